@@ -1,0 +1,54 @@
+"""Spark sessions with the settings that the stages rely on."""
+
+import os
+import sys
+from pathlib import Path
+
+from pyspark.sql import SparkSession
+
+from offkilter.java import require_java
+
+# The same on Spark 3.5 and 4: bad values are errors rather than nulls, and instants never pass through a local zone.
+SQL_SETTINGS = {
+    "spark.sql.ansi.enabled": "true",
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    "spark.sql.mapKeyDedupPolicy": "LAST_WIN",
+}
+_LOCAL_SETTINGS = {
+    "spark.driver.memory": "4g",
+    "spark.ui.enabled": "false",
+    "spark.ui.showConsoleProgress": "false",
+    "spark.python.sql.dataFrameDebugging.enabled": "false",
+}
+
+
+def configure(spark: SparkSession, timezone: str) -> None:
+    """In the user's SQL, `hour(t)` and zone-less times mean the source's zone."""
+    for key, value in SQL_SETTINGS.items():
+        spark.conf.set(key, value)
+    spark.conf.set("spark.sql.session.timeZone", timezone)
+
+
+def local_session(master: str, settings: dict[str, str], log: Path) -> SparkSession:
+    """Start Spark from this process. The JVM and its workers write to `log`."""
+    require_java()
+    os.environ["PYSPARK_PYTHON"] = sys.executable
+    builder = SparkSession.Builder().master(master).appName("offkilter")
+    defaults = dict(_LOCAL_SETTINGS)
+    if master.startswith("local"):
+        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+        defaults["spark.sql.shuffle.partitions"] = str(2 * (os.cpu_count() or 1))
+    for key, value in (defaults | SQL_SETTINGS | settings).items():
+        builder = builder.config(key, value)
+    log.parent.mkdir(parents=True, exist_ok=True)
+    # The JVM inherits these descriptors when it starts, and keeps them after ours are restored.
+    saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
+    try:
+        with log.open("ab") as sink:
+            for descriptor in saved:
+                os.dup2(sink.fileno(), descriptor)
+        return builder.getOrCreate()
+    finally:
+        for descriptor, original in saved.items():
+            os.dup2(original, descriptor)
+            os.close(original)

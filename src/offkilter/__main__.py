@@ -1,0 +1,3 @@
+from offkilter.cli import main
+
+main()

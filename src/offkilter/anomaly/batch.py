@@ -1,0 +1,41 @@
+"""What the detector is given: some customers, and all that is known of them up to a day."""
+
+from dataclasses import dataclass
+from datetime import date, datetime
+
+import pyarrow as pa
+
+from offkilter.pipeline.anomaly import AnomalyPipeline
+
+# How far back each table reaches. Fixed windows keep a day's cost flat as history grows.
+HISTORY_DAYS = 371  # 53 weeks: last year's holiday is in reach
+BREAKDOWN_DAYS = 112
+INCIDENT_DAYS = HISTORY_DAYS
+
+
+@dataclass(frozen=True)
+class Customer:
+    id: str
+    first_day: date
+    timezone: str
+    holidays: str | None = None  # its own region, if it has one
+    name: str | None = None
+    end_date: date | None = None
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Tables have the schemas of offkilter.tables. Their rows come in no set order."""
+
+    pipeline: AnomalyPipeline
+    customers: tuple[Customer, ...]
+    first_day: date  # of the history window
+    last_day: date
+    # Days that the source has not delivered in full. Buckets that end after the instant are unknown, not zero.
+    # None: the whole day is unknown.
+    gaps: dict[date, datetime | None]
+    history: pa.Table
+    breakdown: pa.Table
+    incidents: pa.Table  # published earlier, fleet incidents left out
+    verdicts: pa.Table
+    models: pa.Table  # these customers' rows of the generation in use

@@ -1,0 +1,74 @@
+"""The pipeline file: YAML in, a validated and frozen description out."""
+
+from pathlib import Path
+from typing import Any, get_args
+
+import yaml
+from pydantic import ValidationError
+
+from offkilter.errors import OffkilterError, did_you_mean
+from offkilter.pipeline.anomaly import AnomalyPipeline
+
+__all__ = ["AnomalyPipeline", "Pipeline", "load_pipeline"]
+
+Pipeline = AnomalyPipeline
+_KINDS: dict[str, type[Pipeline]] = {
+    get_args(kind.model_fields["kind"].annotation)[0]: kind for kind in get_args(Pipeline) or [Pipeline]
+}
+
+
+class _Loader(yaml.SafeLoader):
+    """PyYAML keeps the last of two equal keys, which would drop a metric without a word."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        names = [key.value for key, _ in node.value]
+        for index, (key, _) in enumerate(node.value):
+            if key.value in names[:index]:
+                raise yaml.MarkedYAMLError(problem=f'"{key.value}" is given twice', problem_mark=key.start_mark)
+        return super().construct_mapping(node, deep)
+
+
+def load_pipeline(file: str | Path) -> Pipeline:
+    """Read and check a pipeline file. Touches nothing else, so it is safe while Airflow parses DAGs."""
+    path = Path(file).absolute()
+    given = _read_yaml(path)
+    kind = str(given.get("kind", ""))
+    if kind not in _KINDS:
+        raise OffkilterError(f"{path.name}: kind: must be {' or '.join(_KINDS)}.{kind and did_you_mean(kind, _KINDS)}")
+    try:
+        return _KINDS[kind].model_validate(given | {"file": str(path)}, context={"folder": str(path.parent)})
+    except ValidationError as error:
+        raise OffkilterError(f"{path.name}: {_first_problem(error, given)}") from None
+
+
+def _read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        given = yaml.load(path.read_bytes(), _Loader)
+    except OSError as error:
+        raise OffkilterError(f"{path}: can not read the pipeline file: {error.strerror}.") from None
+    except yaml.MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        hint = " Put quotes around a value that starts with a backtick." if "'`'" in str(error.problem) else ""
+        raise OffkilterError(f"{path.name}: {line}{error.problem}.{hint}") from None
+    except yaml.YAMLError:
+        raise OffkilterError(f"{path.name}: is not UTF-8 text. Save it as UTF-8.") from None
+    except ValueError as error:
+        raise OffkilterError(f"{path.name}: has a date that does not exist: {error}.") from None
+    if not isinstance(given, dict):
+        raise OffkilterError(f"{path.name}: is not a pipeline file. It needs keys such as name, kind and source.")
+    return given
+
+
+def _first_problem(error: ValidationError, given: Any) -> str:
+    problem = error.errors()[0]
+    # pydantic's location also names the members of unions, which the user never wrote.
+    keys = []
+    for step in problem["loc"]:
+        if (isinstance(given, dict) and step in given) or (isinstance(given, list) and isinstance(step, int)):
+            keys.append(str(step))
+            given = given[step] if isinstance(given, dict) or int(step) < len(given) else None
+    if problem["type"] == "missing":
+        return f"{'.'.join([*keys, str(problem['loc'][-1])])}: is required."
+    message = problem["msg"].removeprefix("Value error, ")
+    message = message if message.endswith((".", "?")) else f"{message[0].lower()}{message[1:]}."
+    return f"{'.'.join(keys)}: {message}" if keys else message

@@ -1,0 +1,112 @@
+"""`kind: anomaly`: metrics to watch for each customer."""
+
+import re
+from datetime import timedelta
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from offkilter.pipeline.base import BasePipeline, digest
+from offkilter.pipeline.section import Duration, Location, Names, Section, Share, as_list
+
+_HOUR, _DAY = timedelta(hours=1), timedelta(days=1)
+_COUNTS = {"count", "count_if", "approx_count_distinct"}
+
+
+class Metric(Section):
+    sql: str = Field(min_length=1)
+    missing: Literal["zero", "unknown"] | None = None
+    min_effect: float = Field(0, ge=0)
+
+    @property
+    def call(self) -> tuple[str, str] | None:
+        """("sum", "amount") for `sum(amount)`. None unless the whole expression is one call."""
+        match = re.fullmatch(r"(\w+)\s*\((.*)\)", self.sql.strip(), re.DOTALL)
+        if not match:
+            return None
+        depth = 0
+        for bracket in re.findall(r"[()]", re.sub(r"`[^`]*`|'[^']*'|\"[^\"]*\"", "", match[2])):
+            depth += 1 if bracket == "(" else -1
+            if depth < 0:
+                return None
+        return match[1].lower(), match[2].strip()
+
+    @property
+    def shape(self) -> Literal["count", "sum", "average", "gauge"]:
+        function = self.call[0] if self.call else ""
+        if function in _COUNTS:
+            return "count"
+        if function == "sum":
+            return "sum"
+        return "average" if function in {"avg", "mean"} else "gauge"
+
+
+class Model(Section):
+    grid: dict[str, Annotated[list[Any], BeforeValidator(as_list), Field(min_length=1)]] | None = None
+    folds: int = Field(4, ge=2, le=20)
+    min_history: Duration = timedelta(days=28)
+    retrain_every: Duration = timedelta(days=7)
+    max_failed: Share = 0.05
+
+
+class Alerts(Section):
+    per_customer_month: float = Field(0.1, gt=0, le=30)
+
+
+class AnomalyPipeline(BasePipeline):
+    kind: Literal["anomaly"]
+    metrics: dict[
+        str, Annotated[Metric, BeforeValidator(lambda given: {"sql": given} if isinstance(given, str) else given)]
+    ] = Field(min_length=1)
+    dimensions: Names = Field(default_factory=list)
+    explain_by: Names = Field(default_factory=list)
+    every: Duration | None = None  # a plan always has it settled
+    customers: Location | None = None
+    model: Model = Model()
+    alerts: Alerts = Alerts()
+
+    @field_validator("every")
+    @classmethod
+    def _tiles_the_day(cls, every: timedelta | None) -> timedelta | None:
+        if every is None:
+            return None
+        whole, unit = (_HOUR, timedelta(minutes=1)) if every < _HOUR else (_DAY, _HOUR)
+        if not timedelta(minutes=5) <= every <= _DAY or whole % every or every % unit:
+            raise ValueError("must be from 5min to 1d and divide an hour or a day, like 15min, 1h or 6h.")
+        return every
+
+    @model_validator(mode="after")
+    def _has_a_time(self) -> Self:
+        if self.source.time is None:
+            raise ValueError("source.time: is required. Name the column that says when each row happened.")
+        return self
+
+    @property
+    def bucket(self) -> timedelta:
+        return self.every or _HOUR
+
+    @property
+    def breakdown_columns(self) -> list[str]:
+        return list(dict.fromkeys(self.dimensions + self.explain_by))
+
+    def missing_is_zero(self, metric: str) -> bool:
+        """Whether a bucket with no rows counts as 0 rather than as unknown."""
+        spec = self.metrics[metric]
+        if spec.missing:
+            return spec.missing == "zero"
+        return spec.shape in {"count", "sum"} and not getattr(self.source, "cumulative", None)
+
+    def data_fingerprint(self) -> str:
+        metrics = [(name, metric.sql) for name, metric in self.metrics.items()]
+        return digest([self._digest_of({"kind", "source", "every"}), metrics, self.breakdown_columns])
+
+    def model_fingerprint(self) -> str:
+        rest = self._digest_of({"metrics", "dimensions", "calendar", "alerts"})
+        search = self.model.model_dump(mode="json", exclude={"max_failed", "retrain_every"}, exclude_defaults=True)
+        return digest([self.data_fingerprint(), rest, search])
+
+    def expressions(self) -> dict[str, str]:
+        return super().expressions() | {f"metrics.{name}": metric.sql for name, metric in self.metrics.items()}
+
+    def text_columns(self) -> dict[str, list[str]]:
+        return {"dimensions": self.dimensions, "explain_by": self.explain_by}

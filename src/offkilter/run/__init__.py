@@ -1,0 +1,1 @@
+"""One run of a pipeline: its plan, the tries of its stages, and publishing."""

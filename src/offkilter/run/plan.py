@@ -1,0 +1,73 @@
+"""The plan: everything that a run's stages depend on, fixed before any of them starts."""
+
+from __future__ import annotations
+
+import re
+from datetime import date, datetime
+from typing import Annotated
+
+from pydantic import Field
+
+from offkilter import files
+from offkilter.pipeline import Pipeline
+from offkilter.pipeline.base import digest
+from offkilter.store import Store
+from offkilter.store.manifest import Record, SourceFile
+
+SPARK_STAGES = ("features", "train", "evaluate", "score")
+
+
+class Request(Record):
+    """What a run was asked to do."""
+
+    run: str  # Airflow's run id, or any other name that is unique to the run
+    now: datetime  # when it was due: the logical date, else the time that it was started
+    day: date | None = None  # an explicit date: score this day alone
+    scheduled: bool = False  # without `day`: the day follows from `now` rather than from the data
+    intraday: bool = False  # a sub-daily schedule: score the buckets that have closed by `now`
+    backfill: bool = False  # scores its own day alone, and sends nothing
+    force: bool = False  # retrain every model
+    score_only: bool = False  # retrain none
+
+
+class Plan(Record):
+    id: str  # names the content: the same inputs give the same id
+    root: str  # the store
+    request: Request
+    pipeline: Annotated[Pipeline, Field()]
+    day: date | None  # None: the last complete day that has data, which `features` finds
+    until: datetime  # the source counts as complete up to this instant
+    catch_up: bool  # also score the days between the last one scored and `day`
+    base: int  # the manifest that the run builds on
+    listed: datetime
+    files: tuple[SourceFile, ...]  # all of the source. Those that the base has read keep what it learnt of them.
+
+    @property
+    def store(self) -> Store:
+        return Store(self.root)
+
+    @property
+    def key(self) -> str:
+        return run_key(self.request.run)
+
+    @property
+    def uri(self) -> str:
+        return plan_uri(self.store, self.request.run)
+
+
+def run_key(run: str) -> str:
+    """A run's name as it stands in paths. Airflow's run ids hold characters that Hadoop and YARN mangle."""
+    return f"{re.sub(r'[^A-Za-z0-9]+', '-', run).strip('-')[:48]}-{digest(run)[:8]}".lstrip("-")
+
+
+def run_uri(store: Store, run: str, name: str) -> str:
+    """A file in the run's own folder, which retention removes some time after the run."""
+    return store.uri(f"runs/{run_key(run)}/{name}")
+
+
+def plan_uri(store: Store, run: str) -> str:
+    return run_uri(store, run, "plan.json")
+
+
+def load_plan(uri: str) -> Plan:
+    return Plan.model_validate_json(files.read(uri))

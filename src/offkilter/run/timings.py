@@ -1,0 +1,35 @@
+"""Rows of the `runs` table. They start outside the manifests, because a failed run publishes nothing."""
+
+import uuid
+from datetime import UTC, date, datetime
+
+from offkilter import files
+from offkilter.store import Store
+from offkilter.store.manifest import Record
+
+
+class Timing(Record):
+    run: str
+    day: date | None
+    stage: str
+    status: str
+    seconds: float
+    finished: datetime
+
+
+def record_timing(store: Store, run: str, day: date | None, stage: str, status: str, seconds: float) -> None:
+    """`status` is success or failed. The stage `cluster` holds how long a run's cluster lived."""
+    timing = Timing(run=run, day=day, stage=stage, status=status, seconds=round(seconds, 2), finished=datetime.now(UTC))
+    files.write(store.uri(f"timings/{uuid.uuid4().hex}.json"), timing.model_dump_json().encode())
+
+
+def loose_timings(store: Store) -> dict[str, Timing]:
+    """The rows that no manifest has taken in yet, by address."""
+    found = {}
+    for entry in files.walk(store.uri("timings")):
+        if entry.uri.endswith(".json"):
+            try:
+                found[entry.uri] = Timing.model_validate_json(files.read(entry.uri))
+            except FileNotFoundError:  # taken in since the listing
+                continue
+    return found

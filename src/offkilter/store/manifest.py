@@ -1,0 +1,138 @@
+"""The manifest: one version of everything that a pipeline has published."""
+
+from datetime import date, datetime
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+FORMAT = 1
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Part(Record):
+    """A file of a table. Files never change, so a day is replaced by taking it off `days`."""
+
+    path: str  # relative to the store
+    size: int = 0
+    days: tuple[date, ...] | None = None  # the rows that count; None for all, in a table without days
+    stale: bool = False  # it also holds rows of other days
+
+
+class SourceFile(Record):
+    uri: str
+    size: int
+    version: str
+    layout: dict[str, Any] = Field(default_factory=dict)  # how to read it; see offkilter.source
+    days: tuple[date, ...] = ()  # the days that its rows fall on
+    rows: int = 0
+    rejected: int = 0
+    no_customer: int = 0
+
+
+class Delivery(Record):
+    """What the source holds for one day."""
+
+    digest: str  # of the day's aggregates
+    rows: int
+    last: datetime  # the latest row's time
+    by_hour: tuple[int, ...]  # rows in each hour on the source's clock
+
+
+class Sources(Record):
+    """The files that `history` was built from."""
+
+    fingerprint: str
+    listed: datetime
+    files: tuple[SourceFile, ...]
+    days: dict[date, Delivery] = Field(default_factory=dict)
+
+
+class Generation(Record):
+    """A whole set of models, none of which has seen `as_of` or any later day."""
+
+    id: str
+    as_of: date
+    fingerprint: str
+    tables: dict[str, tuple[Part, ...]]  # `models`, `evaluation`, and whatever else goes with them
+
+
+class Scored(Record):
+    """What a day was scored on. When any of it no longer holds, the next run scores the day again."""
+
+    digest: str  # of its history
+    until: datetime | None = None  # set while only the buckets that end by then are scored
+    incidents: str = ""  # digest of its incidents' ids
+    follows: str = ""  # the day before's `incidents`, as they were then
+
+
+class Output(Record):
+    """What a stage hands to later stages, and in the end to `publish`."""
+
+    tables: dict[str, tuple[Part, ...]] = Field(default_factory=dict)
+    # The days that each table's new parts replace. A table that is not named here is replaced whole.
+    replaces: dict[str, tuple[date, ...]] = Field(default_factory=dict)
+    sources: Sources | None = None
+    generations: tuple[Generation, ...] = ()
+    scored: dict[date, Scored | None] = Field(default_factory=dict)  # None withdraws a day
+    summary: tuple[str, ...] = ()  # sentences for the end of the run
+    notices: tuple[str, ...] = ()  # sentences that call for someone's attention; `notify` sends them
+    facts: dict[str, Any] = Field(default_factory=dict)  # JSON for later stages; never published
+
+
+class Manifest(Record):
+    format: int = FORMAT
+    number: int = 0  # 0 is the empty store
+    created: datetime | None = None
+    action: str = "publish"  # or compact, rollback, forget
+    plan: str | None = None  # the plan that this manifest published
+    kind: str | None = None
+    tables: dict[str, tuple[Part, ...]] = Field(default_factory=dict)
+    sources: Sources | None = None
+    generations: tuple[Generation, ...] = ()  # oldest first; the last is current
+    held: bool = False  # after a rollback, until a forced retrain
+    scored: dict[date, Scored] = Field(default_factory=dict)
+    forgotten: tuple[str, ...] = ()  # SHA-256 of each erased customer's id
+
+    @property
+    def current(self) -> Generation | None:
+        return self.generations[-1] if self.generations else None
+
+    def generation_for(self, day: date, fingerprint: str) -> Generation | None:
+        """The newest models that have not seen `day`."""
+        usable = (each for each in reversed(self.generations) if each.as_of <= day and each.fingerprint == fingerprint)
+        return next(usable, None)
+
+    def parts(self, table: str) -> tuple[Part, ...]:
+        """A table's files. The current generation supplies the tables that belong to models."""
+        if table in self.tables or self.current is None:
+            return self.tables.get(table, ())
+        return self.current.tables.get(table, ())
+
+    def paths(self) -> set[str]:
+        groups = [self.tables, *(generation.tables for generation in self.generations)]
+        return {part.path for tables in groups for parts in tables.values() for part in parts}
+
+    def apply(self, output: Output) -> Self:
+        tables = dict(self.tables)
+        for name, parts in output.tables.items():
+            kept = without_days(tables.get(name, ()), set(output.replaces[name])) if name in output.replaces else ()
+            tables[name] = (*kept, *parts)
+        scored = {day: state for day, state in sorted((self.scored | output.scored).items()) if state}
+        # The sort is stable, so of two generations for one day the later is the newer.
+        generations = tuple(sorted((*self.generations, *output.generations), key=lambda each: each.as_of))
+        sources = output.sources or self.sources
+        return self.model_copy(
+            update={"tables": tables, "scored": scored, "generations": generations, "sources": sources}
+        )
+
+
+def without_days(parts: tuple[Part, ...], days: set[date]) -> tuple[Part, ...]:
+    kept = []
+    for part in parts:
+        left = tuple(day for day in part.days or () if day not in days)
+        if left:
+            kept.append(part if left == part.days else part.model_copy(update={"days": left, "stale": True}))
+    return tuple(kept)
