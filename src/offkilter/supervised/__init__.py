@@ -1,0 +1,1 @@
+"""Supervised models and their features, on arrays and Arrow tables. Nothing here needs Spark."""
