@@ -1,0 +1,82 @@
+"""The `notify` task, and the notice that a failed run sends. Light to import: DAG files do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import BaseOperator
+from airflow.sdk.exceptions import AirflowFailException
+
+from offkilter.errors import OffkilterError
+from offkilter.pipeline import Pipeline
+from offkilter_airflow.review import ReviewLink
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+
+class NotifyOperator(BaseOperator):
+    """Sends the run's digest along each of the pipeline's `notify` routes."""
+
+    operator_extra_links = (ReviewLink(),)
+
+    def __init__(self, *, pipeline: Pipeline, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.pipeline = pipeline
+
+    def execute(self, context: Context) -> None:
+        if not self.pipeline.notify:
+            self.log.info("The pipeline file has no notify routes, so nothing is sent.")
+            return
+        from offkilter.digest import send_digests
+        from offkilter.run.plan import load_plan, plan_uri
+        from offkilter.store import Store
+        from offkilter_airflow.notify_channels import deliver
+
+        try:
+            plan = load_plan(plan_uri(Store.of(self.pipeline), context["run_id"]))
+            # Routes come from the file as it is now, so that mending one and clearing this task is enough.
+            send_digests(plan, self.pipeline.notify, deliver)
+        except OffkilterError as error:
+            raise AirflowFailException(str(error)) from None
+
+
+def failure_notice(pipeline: Pipeline) -> Callable[[Context], None]:
+    """An `on_failure_callback` for the DAG and for its tasks. A run sends one notice however many call it.
+
+    Only a task's callback is told the exception, and only the DAG's hears of a run that timed out.
+    """
+
+    def send_failure_notice(context: Context) -> None:
+        run_type = getattr(context.get("dag_run"), "run_type", None)
+        if not pipeline.notify or run_type == "backfill":
+            return
+        from airflow.sdk.log import redact
+
+        from offkilter.buckets import local_day
+        from offkilter.digest import send_failure
+        from offkilter_airflow.notify_channels import deliver
+
+        run, cause = context["run_id"], str(redact(_cause(pipeline, context)))
+        # An hourly schedule that keeps failing for one reason says so once a day.
+        today = local_day(datetime.now(UTC), pipeline.source.timezone)
+        send_failure(pipeline, run, cause, f"{today} {cause}" if run_type == "scheduled" else run, deliver)
+
+    return send_failure_notice
+
+
+def _cause(pipeline: Pipeline, context: Context) -> str:
+    from offkilter.run.attempt import read_failure
+    from offkilter.run.plan import load_plan, plan_uri
+    from offkilter.store import Store
+
+    if error := context.get("exception"):
+        return f"{context['ti'].task_id}: {str(error) or type(error).__name__}"
+    with suppress(Exception):  # the run may have no plan, or its store may be what failed
+        if failure := read_failure(load_plan(plan_uri(Store.of(pipeline), context["run_id"]))):
+            return failure.message
+    reason = str(context.get("reason") or "task_failure").replace("_", " ")
+    return f"Airflow gives the reason as: {reason}. The logs of the run's tasks say more."

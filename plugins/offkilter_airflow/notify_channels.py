@@ -1,0 +1,117 @@
+"""Handing a message to the provider's notifier that fits the route's Airflow connection."""
+
+from __future__ import annotations
+
+import logging
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from airflow.sdk import Connection
+from airflow.sdk.exceptions import AirflowNotFoundException
+from airflow.sdk.log import mask_secret, redact
+
+from offkilter.digest import DeliveryError
+from offkilter.digest.message import Message
+from offkilter.errors import OffkilterError
+from offkilter.pipeline.notify import Route
+from offkilter.pipeline.section import as_list
+from offkilter_airflow.review.link import PREFIX, airflow_url
+
+if TYPE_CHECKING:
+    from airflow.sdk import BaseNotifier
+
+log = logging.getLogger(__name__)
+_TIMEOUT_SECONDS = 30
+
+
+def deliver(route: Route, message: Message) -> None:
+    try:
+        connection = Connection.get(route.connection)
+    except AirflowNotFoundException:
+        raise OffkilterError(
+            f'notify: Airflow has no connection "{route.connection}". Add it under Admin, Connections.'
+        ) from None
+    if connection.conn_type not in _NOTIFIERS:
+        raise OffkilterError(
+            f'notify: the connection "{route.connection}" has the type {connection.conn_type}. '
+            "Use smtp, slack, slackwebhook or http."
+        )
+    _mask_address(connection)
+    page = f"{airflow_url()}{PREFIX}/{message.pipeline.name}/"
+    notifier = _NOTIFIERS[connection.conn_type](connection, route, message, page)
+    try:
+        # Calling the notifier itself would render the message as a template, customers' text and all.
+        notifier.notify({})
+    except Exception as error:
+        cause = f"{type(error).__name__}: {redact(str(error))}"
+        raise DeliveryError(f'Nothing was delivered through "{route.connection}": {cause}') from None
+    log.info('Sent "%s" through %s.', message.subject, route.connection)
+
+
+def _mask_address(connection: Connection) -> None:
+    """Airflow hides passwords, but a webhook's secret is the path or query of its address, which errors quote."""
+    for field in (connection.host, connection.schema, connection.password):
+        if field and "/" in field:
+            address = urlsplit(field if "://" in field else f"//{field}")
+            for secret in (address.path.strip("/"), address.query):
+                if secret:
+                    mask_secret(secret)
+
+
+def _recipients(connection: Connection, route: Route, what: str) -> list[str]:
+    if to := route.to or connection.extra_dejson.get("to"):
+        return list(as_list(to))
+    raise OffkilterError(f'notify: the route through "{route.connection}" needs `to`: {what}.')
+
+
+def _email(connection: Connection, route: Route, message: Message, page: str) -> BaseNotifier:
+    from airflow.providers.smtp.notifications.smtp import SmtpNotifier
+
+    extra = connection.extra_dejson
+    if not extra.get("from_email"):
+        raise OffkilterError(f'notify: the connection "{route.connection}" needs a sender: set its from_email.')
+    return SmtpNotifier(
+        smtp_conn_id=route.connection,
+        auth_type=extra.get("auth_type", "basic"),
+        from_email=extra["from_email"],
+        to=_recipients(connection, route, "one or more email addresses"),
+        subject=message.subject,
+        html_content=message.email(page),
+    )
+
+
+def _slack(connection: Connection, route: Route, message: Message, page: str) -> BaseNotifier:
+    from airflow.providers.slack.notifications.slack import SlackNotifier
+
+    channel, *others = _recipients(connection, route, "a Slack channel")
+    if others:
+        raise OffkilterError(f'notify: a route through "{route.connection}" takes one channel. Add a route for each.')
+    return SlackNotifier(
+        slack_conn_id=route.connection,
+        channel=channel,
+        username="offkilter",
+        text=message.subject,
+        blocks=message.slack_blocks(page),
+        unfurl_links=False,
+    )
+
+
+def _slack_webhook(connection: Connection, route: Route, message: Message, page: str) -> BaseNotifier:
+    from airflow.providers.slack.notifications.slack_webhook import SlackWebhookNotifier
+
+    return SlackWebhookNotifier(
+        slack_webhook_conn_id=route.connection,
+        text=message.subject,
+        blocks=message.slack_blocks(page),
+        unfurl_links=False,
+    )
+
+
+def _webhook(connection: Connection, route: Route, message: Message, page: str) -> BaseNotifier:
+    from airflow.providers.http.notifications.http import HttpNotifier
+
+    timeout = float(connection.extra_dejson.get("timeout", _TIMEOUT_SECONDS))
+    return HttpNotifier(http_conn_id=route.connection, json=message.json(page), extra_options={"timeout": timeout})
+
+
+_NOTIFIERS = {"smtp": _email, "slack": _slack, "slackwebhook": _slack_webhook, "http": _webhook, "https": _webhook}

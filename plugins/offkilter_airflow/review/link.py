@@ -1,0 +1,34 @@
+"""Where the review page is, and the button that leads there from a task."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from airflow.sdk import BaseOperatorLink, conf
+
+if TYPE_CHECKING:
+    from airflow.sdk import BaseOperator
+    from airflow.sdk.types import TaskInstanceKey
+
+PREFIX = "/offkilter"
+
+
+def airflow_url() -> str:
+    """For messages, which are read outside Airflow. The fallback is the one that Airflow's own emails use."""
+    given = conf.get("api", "base_url", fallback="")
+    return (
+        given.rstrip("/") if urlsplit(given).netloc else f"http://localhost:{conf.get('api', 'port')}{airflow_path()}"
+    )
+
+
+def airflow_path() -> str:
+    """Empty, unless Airflow is served below a path."""
+    return urlsplit(conf.get("api", "base_url", fallback="")).path.rstrip("/")
+
+
+class ReviewLink(BaseOperatorLink):
+    name = "Review"
+
+    def get_link(self, operator: BaseOperator, *, ti_key: TaskInstanceKey) -> str:
+        return f"{airflow_path()}{PREFIX}/{ti_key.dag_id}/"

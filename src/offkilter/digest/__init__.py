@@ -1,0 +1,90 @@
+"""What `notify` sends: one message a run to each destination, and never the same news twice."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from offkilter.digest.message import Message
+from offkilter.digest.receipts import Receipts
+from offkilter.digest.routing import wanted_ids
+from offkilter.errors import OffkilterError
+from offkilter.pipeline import Pipeline
+from offkilter.pipeline.notify import Route
+from offkilter.review.incidents import incidents_on, top_level
+from offkilter.review.results import Results
+from offkilter.run.plan import Plan
+from offkilter.run.report import RunReport, run_report
+from offkilter.store import Store
+
+Deliver = Callable[[Route, Message], None]
+
+
+class DeliveryError(Exception):
+    """A message did not arrive. Another try may work. The text holds no secret."""
+
+
+def send_digests(plan: Plan, routes: Sequence[Route], deliver: Deliver) -> None:
+    """Tell each destination what it has not heard yet. One that fails keeps no other from its digest."""
+    if plan.request.backfill or not routes:
+        return
+    report, results = run_report(plan), Results.latest(plan.pipeline)
+    _for_each_destination(routes, lambda shared: _send_digest(plan, report, results, shared, deliver))
+
+
+def _send_digest(plan: Plan, report: RunReport, results: Results, routes: list[Route], deliver: Deliver) -> None:
+    receipts = Receipts.load(plan.store, routes[0].destination, "digests")
+    days = sorted({*report.days, *receipts.owed})
+    # Noted first, so that if this delivery never succeeds the next run's digest makes up for it.
+    receipts = receipts.save(owed=days)
+    incidents = incidents_on(results, days)
+    wanted = wanted_ids(incidents, routes)
+    # Whoever wants a member of a fleet incident hears of the fleet incident.
+    wanted |= {incident.parent for incident in incidents if incident.id in wanted and incident.parent}
+    current = [incident for incident in top_level(incidents) if incident.id in wanted]
+    new = [each for each in current if not receipts.has("incident", each.id) and not each.verdict]
+    day = days[-1] if days else plan.day
+    notices = [text for text in report.notices if not receipts.has("notice", day, text)]
+    notices = notices if any(route.problems for route in routes) else []
+    if plan.pipeline.kind == "anomaly":
+        occasion, is_news = ("day", day), bool(days) and any(route.all_clear for route in routes)
+    else:
+        occasion, is_news = ("run", plan.request.run), bool(report.summary)
+    heard = [("incident", each.id) for each in current] + [("notice", day, text) for text in notices]
+    if new or notices or (is_news and not receipts.has(*occasion)):
+        # The summary is about all customers, which would mislead someone who is sent only some.
+        summary = report.summary if any(route.where is None for route in routes) else []
+        continuing = sum(receipts.has("incident", each.id) for each in current)
+        deliver(routes[0], Message(plan.pipeline, plan.request.run, days, new, continuing, notices, summary))
+        heard.append(occasion)
+    receipts.save(owed=[], heard=heard)
+
+
+def send_failure(pipeline: Pipeline, run: str, cause: str, repeats: str, deliver: Deliver) -> None:
+    """One notice for a failed run. Runs that share `repeats` share a notice."""
+    store, heard = Store.of(pipeline), [("run", run), ("repeats", repeats)]
+
+    def send(routes: list[Route]) -> None:
+        receipts = None
+        with suppress(Exception):  # the run may have failed because the store is out of reach
+            receipts = Receipts.load(store, routes[0].destination, "failures")
+        if not receipts or not any(receipts.has(*each) for each in heard):
+            deliver(routes[0], Message(pipeline, run, failure=cause))
+        if receipts:
+            receipts.save(owed=[], heard=heard)
+
+    _for_each_destination([route for route in pipeline.notify if route.problems], send)
+
+
+def _for_each_destination(routes: Sequence[Route], send: Callable[[list[Route]], None]) -> None:
+    by_destination = defaultdict(list)
+    for route in routes:
+        by_destination[route.destination].append(route)
+    errors: list[Exception] = []
+    for shared in by_destination.values():
+        try:
+            send(shared)
+        except (DeliveryError, OffkilterError) as error:
+            errors.append(error)
+    if errors:
+        worth_retrying = any(isinstance(error, DeliveryError) for error in errors)
+        raise (DeliveryError if worth_retrying else OffkilterError)(" ".join(map(str, errors)))

@@ -1,0 +1,50 @@
+"""`notify.where`: which incidents a route wants. DuckDB evaluates it, since no cluster is up when `notify` runs."""
+
+import re
+from collections.abc import Sequence
+
+import duckdb
+import pyarrow as pa
+
+from offkilter.errors import OffkilterError
+from offkilter.pipeline.notify import Route
+from offkilter.review.incidents import Incident
+from offkilter.tables import INCIDENTS
+
+COLUMNS = INCIDENTS.remove(INCIDENTS.get_field_index("drivers"))
+COLUMNS = COLUMNS.append(pa.field("name", pa.string())).append(pa.field("owner", pa.string()))
+_QUOTED = re.compile(r"""`(?:[^`]|``)*`|'(?:[^'\\]|\\.|'')*'|"(?:[^"\\]|\\.|"")*\"""")
+
+
+def wanted_ids(incidents: Sequence[Incident], routes: Sequence[Route]) -> set[str]:
+    """The incidents that any of the routes wants. A bad filter is an error on a day without incidents too."""
+    rows = pa.Table.from_pylist([_row(incident) for incident in incidents], COLUMNS)
+    wanted: set[str] = set()
+    with duckdb.connect(config={"enable_external_access": False}) as database:
+        for route in routes:
+            try:
+                kept = database.from_arrow(rows).filter(_from_spark(route.where or "true"))
+                wanted.update(each for (each,) in kept.project("id").fetchall())
+            except duckdb.Error as error:
+                raise OffkilterError(
+                    f'notify: where: "{route.where}": {str(error).splitlines()[0]} '
+                    f"A filter can use {', '.join(COLUMNS.names)}."
+                ) from None
+    return wanted
+
+
+def _row(incident: Incident) -> dict[str, object]:
+    who = incident.customer
+    return vars(incident) | ({"customer": who.id, "name": who.name, "owner": who.owner} if who else {})
+
+
+def _from_spark(sql: str) -> str:
+    """Quotes mean what they do in the rest of the pipeline file: backticks a column, either other kind a text."""
+
+    def requote(match: re.Match[str]) -> str:
+        mark, inside = match[0][0], match[0][1:-1]
+        if mark == "`":
+            return '"' + inside.replace("``", "`").replace('"', '""') + '"'
+        return "'" + re.sub(rf"\\(.)|{mark}({mark})", r"\1\2", inside).replace("'", "''") + "'"
+
+    return _QUOTED.sub(requote, sql)

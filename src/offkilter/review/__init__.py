@@ -1,0 +1,1 @@
+"""The review pages, which Airflow serves and `offkilter report` writes to one file."""

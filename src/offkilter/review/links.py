@@ -1,0 +1,53 @@
+"""The address of each view: a URL in Airflow, an anchor in the one-file report."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from offkilter.pipeline.base import digest
+
+
+@dataclass(frozen=True)
+class Links:
+    page: str  # the pipeline's first page, ending in "/"
+
+    def _to(self, path: str, query: dict[str, Any]) -> str:
+        given = urlencode({key: value for key, value in query.items() if value not in (None, "")})
+        return f"{self.page}{path}?{given}" if given else f"{self.page}{path}"
+
+    def incidents(self, **query: Any) -> str:
+        return self._to("", query)
+
+    def csv(self, **query: Any) -> str:
+        return self._to("incidents.csv", query)
+
+    def incident(self, id: str) -> str:
+        return f"{self.page}incidents/{quote(id, safe='')}"
+
+    def customers(self, **query: Any) -> str:
+        return self._to("customers", query)
+
+    def customer(self, id: str) -> str:
+        # In the query, because a browser would resolve an id such as ".." in a path.
+        return f"{self.page}customer?{urlencode({'id': id})}"
+
+    def health(self) -> str:
+        return self._to("health", {})
+
+
+@dataclass(frozen=True)
+class Anchors(Links):
+    """What the report does not hold has no address, and is shown without a link."""
+
+    held_incidents: Collection[str] = ()
+    held_customers: Collection[str] = ()
+
+    def _to(self, path: str, query: dict[str, Any]) -> str:
+        return f"#{path or 'incidents'}"
+
+    def incident(self, id: str) -> str:
+        return f"#incident-{digest(id)}" if id in self.held_incidents else ""
+
+    def customer(self, id: str) -> str:
+        return f"#customer-{digest(id)}" if id in self.held_customers else ""

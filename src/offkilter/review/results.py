@@ -1,0 +1,129 @@
+"""One version of a pipeline's published results. A page or a digest reads through one of these."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import date, timedelta
+from functools import cached_property, lru_cache, reduce
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from offkilter.pipeline import Pipeline
+from offkilter.store import Store
+from offkilter.store.manifest import Manifest, Part
+from offkilter.store.parts import read_parts
+from offkilter.tables import SCHEMAS
+from offkilter.verdicts import standing_in, verdict_log
+
+_READERS = 8  # on S3 most of a read is waiting
+
+
+@dataclass(frozen=True)
+class Profile:
+    id: str
+    name: str
+    zone: str
+    owner: str | None = None
+
+
+@dataclass(frozen=True)
+class Results:
+    pipeline: Pipeline
+    store: Store
+    manifest: Manifest
+
+    @classmethod
+    def latest(cls, pipeline: Pipeline, *, backtest: bool = False) -> Results:
+        store = Store.of(pipeline, backtest=backtest)
+        return cls(pipeline, store, store.latest())
+
+    @property
+    def last_day(self) -> date | None:
+        return max(self.manifest.scored, default=None)
+
+    def read(
+        self,
+        name: str,
+        *,
+        days: Collection[date] | None = None,
+        where: pc.Expression | None = None,
+        columns: list[str] | None = None,
+    ) -> pa.Table:
+        def read(*parts: Part) -> pa.Table:
+            return read_parts(self.store, parts, SCHEMAS.get(name), days=days, where=where, columns=columns)
+
+        with ThreadPoolExecutor(_READERS) as pool:
+            return pa.concat_tables(list(pool.map(read, self.manifest.parts(name))) or [read()])
+
+    def _whole(self, name: str) -> pa.Table:
+        with ThreadPoolExecutor(_READERS) as pool:
+            pieces = pool.map(lambda part: _whole_part(self.store, name, part), self.manifest.parts(name))
+            return pa.concat_tables([SCHEMAS[name].empty_table(), *pieces])
+
+    @cached_property
+    def verdict_log(self) -> pa.Table:
+        return verdict_log(self.store)
+
+    @cached_property
+    def verdicts(self) -> pa.Table:
+        return standing_in(self.verdict_log)
+
+    @cached_property
+    def incidents(self) -> pa.Table:
+        """Every row of `incidents`, with the `verdict` that stands."""
+        rows = self._whole("incidents")
+        return rows.append_column("verdict", look_up(rows["id"], self.verdicts, "incident", "verdict"))
+
+    @cached_property
+    def profile_rows(self) -> pa.Table:
+        return self._whole("profiles")
+
+    def profiles(self, customers: Collection[str]) -> dict[str, Profile]:
+        """A customer that the `customers` file does not list goes by its id, in the source's zone."""
+        listed = {row["customer"]: row for row in self.profile_rows.filter(among("customer", customers)).to_pylist()}
+        found = {}
+        for customer in customers:
+            row = listed.get(customer, {})
+            name, zone = row.get("name") or customer or self.pipeline.name, row.get("timezone")
+            found[customer] = Profile(customer, name, zone or self.pipeline.source.timezone, row.get("owner"))
+        return found
+
+    def matching(self, text: str) -> pc.Expression:
+        """Rows whose customer has this text in its id, name or owner."""
+
+        def has_text(column: str) -> pc.Expression:
+            return pc.match_substring(pc.field(column), text, ignore_case=True)
+
+        named = self.profile_rows.filter(has_text("name") | has_text("owner"))["customer"]
+        return has_text("customer") | among("customer", named)
+
+    @cached_property
+    def bucket(self) -> timedelta:
+        if every := getattr(self.pipeline, "every", None):
+            return every
+        deliveries = self.manifest.sources.days.values() if self.manifest.sources else ()
+        dates_only = bool(deliveries) and not any(any(delivery.by_hour[1:]) for delivery in deliveries)
+        return timedelta(days=1) if dates_only else timedelta(hours=1)
+
+
+@lru_cache(maxsize=1024)  # a part never changes, and every page needs these small tables
+def _whole_part(store: Store, name: str, part: Part) -> pa.Table:
+    return read_parts(store, [part], SCHEMAS[name])
+
+
+def look_up(keys: pa.ChunkedArray, table: pa.Table, key: str, column: str) -> pa.ChunkedArray:
+    """For each of `keys`, `column` of the first row of `table` that has it."""
+    return table[column].take(pc.index_in(keys, table[key]))
+
+
+def among(column: str, values: Collection[str]) -> pc.Expression:
+    return pc.field(column).isin(values if isinstance(values, pa.ChunkedArray) else pa.array(values, pa.string()))
+
+
+def of_customers(customers: Collection[str]) -> pc.Expression:
+    """For a few customers of a large table. Unlike `among`, it lets every version of pyarrow skip row groups."""
+    return reduce(operator.or_, (pc.field("customer") == customer for customer in customers), pc.scalar(False))

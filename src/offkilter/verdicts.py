@@ -1,0 +1,156 @@
+"""What people made of incidents: a log of JSON lines that no run, publish or rollback writes to.
+
+Each verdict or undo is a new file, so writers never collide. Now and then a writer folds the files into one,
+so that a reader never needs more than a few.
+"""
+
+import io
+import json
+import uuid
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, date, datetime, timedelta
+from functools import lru_cache
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from offkilter import files
+from offkilter.errors import OffkilterError, did_you_mean
+from offkilter.store import Store
+from offkilter.store.parts import read_parts
+from offkilter.tables import INCIDENTS, VERDICTS
+
+LABELS = {"real": "Real", "false_alarm": "False alarm", "new_normal": "New normal", "mute": "Muted"}
+UNDO = "undo"
+# The lines of one verdict share an `action`. An undo repeats the lines that it takes back, with its own user and time.
+LOG = VERDICTS.append(pa.field("action", pa.string()))
+_MOST_FILES = 24
+
+
+def record_verdict(store: Store, incident: str, verdict: str, user: str, until: date | None = None) -> int:
+    """Judge a published incident, and with a fleet incident its members. Gives the number of incidents judged."""
+    if verdict not in LABELS:
+        hint = did_you_mean(verdict, LABELS) or f" Use one of {', '.join(LABELS)}."
+        raise OffkilterError(f'"{verdict}" is not a verdict.{hint}')
+    if verdict == "mute" and until is None:
+        raise OffkilterError("A mute needs the last day that it lasts.")
+    if verdict != "mute" and until is not None:
+        raise OffkilterError("Only a mute takes a date.")
+    related = (pc.field("id") == incident) | (pc.field("parent") == incident)
+    rows = read_parts(store, store.latest().parts("incidents"), INCIDENTS, where=related).sort_by("day").to_pylist()
+    days = [row["day"] for row in rows if row["id"] == incident]
+    if not days:
+        raise OffkilterError(f'No published incident has the id "{incident}".')
+    if until is not None and until < days[-1]:
+        raise OffkilterError(f"A mute until {until} would end before the incident's last day, {days[-1]}.")
+    # The span is kept with the verdict, so that it holds whatever later runs make of these days.
+    judged: dict[str, dict[str, Any]] = {}
+    for row in rows:
+        first = {"incident": row["id"]} | {key: row[key] for key in ("customer", "metric", "start")}
+        judged.setdefault(row["id"], first)["end"] = row["end"]
+    stamp = {"verdict": verdict, "until": until, "action": uuid.uuid4().hex}
+    _append(store, [line | stamp for line in judged.values()], user)
+    return len(judged)
+
+
+def undo_verdict(store: Store, incident: str, user: str) -> None:
+    """Take back the verdict that stands. The one before it, if any, stands again."""
+    in_force = _not_undone(verdict_log(store))
+    own = in_force.filter(pc.field("incident") == incident).to_pylist()
+    if not own:
+        raise OffkilterError(f'The incident "{incident}" has no verdict to undo.')
+    last = own[-1]
+    lines = in_force.filter(pc.field("action") == last["action"]).to_pylist() if last["customer"] is None else [last]
+    _append(store, [line | {"verdict": UNDO} for line in lines], user)
+
+
+def standing_verdicts(store: Store) -> pa.Table:
+    """The latest verdict on each incident that has not been undone, oldest first. A fleet incident has no customer."""
+    return standing_in(verdict_log(store))
+
+
+def standing_in(log: pa.Table) -> pa.Table:
+    return _last_of_each(_not_undone(log), ["incident"]).select(VERDICTS.names)
+
+
+def verdict_log(store: Store) -> pa.Table:
+    """Every verdict and undo, oldest first."""
+    return _merged(_snapshot(store).values())
+
+
+def erase_verdicts(store: Store, customer: str) -> None:
+    """Remove every line about one customer."""
+    theirs = pc.field("customer").isin([customer])
+    while holding := {uri: lines for uri, lines in _snapshot(store).items() if lines.filter(theirs).num_rows}:
+        _replace(store, holding, _merged(holding.values()).filter(~theirs))
+
+
+def _not_undone(log: pa.Table) -> pa.Table:
+    undo = pc.equal(log["verdict"], UNDO)
+    keys = pc.binary_join_element_wise(log["action"], log["incident"], " ")
+    return log.filter(pc.invert(pc.is_in(keys, keys.filter(undo))))
+
+
+def _last_of_each(lines: pa.Table, keys: list[str]) -> pa.Table:
+    numbered = lines.select(keys).append_column("line", pa.array(range(lines.num_rows), pa.int64()))
+    return lines.take(numbered.group_by(keys).aggregate([("line", "max")])["line_max"].sort())
+
+
+def _merged(pieces: Collection[pa.Table]) -> pa.Table:
+    # While files are being folded, a line is in two of them.
+    lines = pa.concat_tables([LOG.empty_table(), *pieces]).sort_by([("at", "ascending"), ("action", "ascending")])
+    return _last_of_each(lines, ["action", "incident", "verdict", "at"])
+
+
+def _append(store: Store, lines: list[dict[str, Any]], user: str) -> None:
+    earlier = _snapshot(store)
+    # A writer whose clock is behind must still overrule the verdict that it saw.
+    latest = [pc.max(piece["at"]).as_py() + timedelta(microseconds=1) for piece in earlier.values()]
+    stamp = {"user": user, "at": max([datetime.now(UTC), *latest])}
+    _write(store, [line | stamp for line in lines])
+    if len(earlier) >= _MOST_FILES:
+        _replace(store, earlier, _merged(earlier.values()))
+
+
+def _write(store: Store, lines: list[dict[str, Any]]) -> str:
+    uri = store.uri(f"verdicts/{datetime.now(UTC):%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:12]}.jsonl")
+    files.write(uri, "".join(json.dumps(line, default=lambda time: time.isoformat()) + "\n" for line in lines).encode())
+    return uri
+
+
+def _replace(store: Store, old: Collection[str], lines: pa.Table) -> None:
+    new = [_write(store, lines.to_pylist())] if lines.num_rows else []
+    # If another writer has replaced some of them meanwhile, our copy could bring back lines that it erased.
+    files.delete(old if set(old) <= _listing(store) else new, below=store.uri("verdicts"))
+
+
+def _listing(store: Store) -> set[str]:
+    return {entry.uri for entry in files.walk(store.uri("verdicts")) if entry.uri.endswith(".jsonl")}
+
+
+def _snapshot(store: Store) -> dict[str, pa.Table]:
+    """The lines of each file. A listing made during a fold can miss both sides of it, so it is checked by another."""
+    listed = _listing(store)
+    while True:
+        try:
+            with ThreadPoolExecutor(8) as pool:
+                found = dict(zip(listed, pool.map(_read, listed), strict=True))
+        except FileNotFoundError:
+            found = {}
+        listed = _listing(store)
+        if listed == found.keys():
+            return found
+
+
+@lru_cache(maxsize=8 * _MOST_FILES)  # a file never changes
+def _read(uri: str) -> pa.Table:
+    as_text = pyarrow.json.ParseOptions(
+        pa.schema((name, pa.string()) for name in LOG.names), unexpected_field_behavior="ignore"
+    )
+    try:
+        return pyarrow.json.read_json(io.BytesIO(files.read(uri)), parse_options=as_text).cast(LOG)
+    except pa.ArrowInvalid:
+        raise OffkilterError(f"{uri}: is damaged. Restore it, or delete it and the verdicts in it with it.") from None
