@@ -1,6 +1,7 @@
 """Keeps every test on loopback, and shares one Spark session."""
 
 import os
+import tempfile
 
 import pytest
 from hypothesis import settings
@@ -16,6 +17,8 @@ os.environ.update(
     AWS_CONFIG_FILE=os.devnull,
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     AIRFLOW_CONN_AWS_DEFAULT="aws://",
+    AIRFLOW_HOME=tempfile.mkdtemp(prefix="airflow-"),
+    AIRFLOW__CORE__LOAD_EXAMPLES="false",
     SPARK_LOCAL_IP="127.0.0.1",
     # Tests' jobs are too short to gain from the optimising compiler.
     JAVA_TOOL_OPTIONS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",

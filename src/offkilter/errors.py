@@ -5,7 +5,15 @@ from difflib import get_close_matches
 
 
 class OffkilterError(Exception):
-    """Says what is wrong, where, and what to do. Trying again unchanged will not help."""
+    """Says what is wrong, where, and what to do."""
+
+
+class NotReady(OffkilterError):
+    """The day's data is due but has not arrived. It may yet."""
+
+
+class NothingToDo(OffkilterError):
+    """No data is due, as on a closed day. Not a failure."""
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

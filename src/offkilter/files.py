@@ -7,8 +7,9 @@ import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 _DELETES_PER_CALL = 1000
 _CONFLICT_TRIES = 8
 _make_client: Callable[[], Any] | None = None
+_borrowed_client: ContextVar[Any] = ContextVar("s3_client", default=None)
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,16 @@ def use_s3_client(make_client: Callable[[], Any] | None) -> None:
     _client.cache_clear()
 
 
+@contextmanager
+def through_s3_client(client: Any) -> Iterator[None]:
+    """As `use_s3_client`, for one thread or coroutine of a process that serves many pipelines."""
+    token = _borrowed_client.set(client)
+    try:
+        yield
+    finally:
+        _borrowed_client.reset(token)
+
+
 @cache
 def _client() -> Any:
     import boto3
@@ -55,7 +67,7 @@ def _s3(uri: str) -> Iterator[tuple[Any, str, str]]:
 
     bucket, _, key = uri.removeprefix("s3://").partition("/")
     try:
-        yield _client(), bucket, key
+        yield _borrowed_client.get() or _client(), bucket, key
     except NoCredentialsError:
         raise OffkilterError(f"{uri}: no AWS credentials were found.") from None
     except ClientError as error:
@@ -196,7 +208,7 @@ def arrow_path(uri: str) -> tuple[FileSystem, str]:
         return _arrow_s3(client, bucket, *identity), f"{bucket}/{key}"
 
 
-@cache
+@lru_cache(maxsize=32)
 def _arrow_s3(client: Any, bucket: str, access: str | None, secret: str | None, token: str | None) -> FileSystem:
     from pyarrow import fs
 

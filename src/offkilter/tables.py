@@ -92,4 +92,10 @@ SCHEMAS = {
     "runs": RUNS,
 }
 # Stored for the stages' own use, and left out of what `export`, `query` and `read` give.
-PRIVATE_COLUMNS = {"history": ["day", "events", "log_size"], "scores": ["day"], "models": ["booster", "state"]}
+PRIVATE_COLUMNS = {
+    "history": ["day", "events", "log_size"],
+    "scores": ["day"],
+    "models": ["booster", "state"],
+    "features": ["_label"],
+    "validation": ["_label"],
+}

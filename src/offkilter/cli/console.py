@@ -1,5 +1,6 @@
 """What commands share: the pipeline file argument, and standard error for everything that is not a result."""
 
+from datetime import date
 from pathlib import Path
 from typing import Annotated
 
@@ -10,3 +11,12 @@ from rich.console import Console
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 PipelineFile = Annotated[Path, typer.Argument(metavar="FILE", help="The pipeline file.", show_default=False)]
+Backtest = Annotated[bool, typer.Option("--backtest", help="Use the last backtest's results.")]
+Out = Annotated[Path | None, typer.Option("--out", help="A .csv or .parquet file to write.")]
+
+
+def parse_day(given: str) -> date:
+    try:
+        return date.fromisoformat(given)
+    except ValueError:
+        raise typer.BadParameter(f'"{given}" is not a date. Write it like 2025-03-31.') from None

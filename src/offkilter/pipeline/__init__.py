@@ -1,20 +1,19 @@
 """The pipeline file: YAML in, a validated and frozen description out."""
 
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import yaml
 from pydantic import ValidationError
 
 from offkilter.errors import OffkilterError, did_you_mean
 from offkilter.pipeline.anomaly import AnomalyPipeline
+from offkilter.pipeline.supervised import SupervisedPipeline
 
-__all__ = ["AnomalyPipeline", "Pipeline", "load_pipeline"]
+__all__ = ["AnomalyPipeline", "Pipeline", "SupervisedPipeline", "load_pipeline"]
 
-Pipeline = AnomalyPipeline
-_KINDS: dict[str, type[Pipeline]] = {
-    get_args(kind.model_fields["kind"].annotation)[0]: kind for kind in get_args(Pipeline) or [Pipeline]
-}
+Pipeline = AnomalyPipeline | SupervisedPipeline
+_KINDS: dict[str, type[Pipeline]] = {"anomaly": AnomalyPipeline, "supervised": SupervisedPipeline}
 
 
 class _Loader(yaml.SafeLoader):

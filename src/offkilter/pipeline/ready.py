@@ -15,6 +15,7 @@ class Ready(Section):
     grace: Duration = timedelta(hours=1)
     marker: Location | None = None  # `{day}` in it stands for the date
     timeout: Duration = timedelta(hours=6)
+    min_share: Share = 0.8  # of the regular customers, below which a day is half-delivered; 0 trusts every day
 
 
 @cache

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from datetime import date, datetime
-from typing import Annotated
 
 from pydantic import Field
 
@@ -34,13 +33,15 @@ class Plan(Record):
     id: str  # names the content: the same inputs give the same id
     root: str  # the store
     request: Request
-    pipeline: Annotated[Pipeline, Field()]
+    pipeline: Pipeline = Field(discriminator="kind")
     day: date | None  # None: the last complete day that has data, which `features` finds
     until: datetime  # the source counts as complete up to this instant
     catch_up: bool  # also score the days between the last one scored and `day`
     base: int  # the manifest that the run builds on
     listed: datetime
     files: tuple[SourceFile, ...]  # all of the source. Those that the base has read keep what it learnt of them.
+    side_files: dict[str, str] = Field(default_factory=dict)  # a file that the pipeline names: its copy in the store
+    forgotten: tuple[str, ...] = ()
 
     @property
     def store(self) -> Store:

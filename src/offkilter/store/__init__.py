@@ -53,10 +53,10 @@ class Store:
     def latest(self) -> Manifest:
         return self.manifest(max(self.numbers(), default=0))
 
-    def commit(self, changed: Manifest, action: str, plan: str | None = None) -> Manifest | None:
+    def commit(self, changed: Manifest, action: str) -> Manifest | None:
         """Store a changed copy of a manifest as its successor. None if another writer got there first."""
-        stamp = {"number": changed.number + 1, "created": datetime.now(UTC), "format": FORMAT}
-        successor = changed.model_copy(update=stamp | {"action": action, "plan": plan})
+        stamp = {"number": changed.number + 1, "created": datetime.now(UTC), "format": FORMAT, "action": action}
+        successor = changed.model_copy(update=stamp)
         # Retention frees old numbers, so that this one is absent does not prove that it is next.
         if max(self.numbers(), default=0) > changed.number:
             return None

@@ -1,6 +1,6 @@
 """The manifest: one version of everything that a pipeline has published."""
 
-from datetime import date, datetime
+from datetime import UTC, date, datetime, timedelta
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -37,6 +37,8 @@ class Delivery(Record):
 
     digest: str  # of the day's aggregates
     rows: int
+    events: int  # the rows that `source.where` kept
+    customers: int
     last: datetime  # the latest row's time
     by_hour: tuple[int, ...]  # rows in each hour on the source's clock
 
@@ -45,6 +47,8 @@ class Sources(Record):
     """The files that `history` was built from."""
 
     fingerprint: str
+    zones: str  # digest of the customers' own time zones
+    every: timedelta
     listed: datetime
     files: tuple[SourceFile, ...]
     days: dict[date, Delivery] = Field(default_factory=dict)
@@ -57,12 +61,14 @@ class Generation(Record):
     as_of: date
     fingerprint: str
     tables: dict[str, tuple[Part, ...]]  # `models`, `evaluation`, and whatever else goes with them
+    created: datetime = Field(default_factory=lambda: datetime.now(UTC))
 
 
 class Scored(Record):
     """What a day was scored on. When any of it no longer holds, the next run scores the day again."""
 
     digest: str  # of its history
+    missing: bool = False  # it was due but not delivered, so it has no results
     until: datetime | None = None  # set while only the buckets that end by then are scored
     incidents: str = ""  # digest of its incidents' ids
     follows: str = ""  # the day before's `incidents`, as they were then
@@ -76,7 +82,7 @@ class Output(Record):
     replaces: dict[str, tuple[date, ...]] = Field(default_factory=dict)
     sources: Sources | None = None
     generations: tuple[Generation, ...] = ()
-    scored: dict[date, Scored | None] = Field(default_factory=dict)  # None withdraws a day
+    scored: dict[date, Scored] = Field(default_factory=dict)
     summary: tuple[str, ...] = ()  # sentences for the end of the run
     notices: tuple[str, ...] = ()  # sentences that call for someone's attention; `notify` sends them
     facts: dict[str, Any] = Field(default_factory=dict)  # JSON for later stages; never published
@@ -87,7 +93,7 @@ class Manifest(Record):
     number: int = 0  # 0 is the empty store
     created: datetime | None = None
     action: str = "publish"  # or compact, rollback, forget
-    plan: str | None = None  # the plan that this manifest published
+    plans: tuple[str, ...] = ()  # the plans published most recently
     kind: str | None = None
     tables: dict[str, tuple[Part, ...]] = Field(default_factory=dict)
     sources: Sources | None = None
@@ -120,7 +126,7 @@ class Manifest(Record):
         for name, parts in output.tables.items():
             kept = without_days(tables.get(name, ()), set(output.replaces[name])) if name in output.replaces else ()
             tables[name] = (*kept, *parts)
-        scored = {day: state for day, state in sorted((self.scored | output.scored).items()) if state}
+        scored = dict(sorted((self.scored | output.scored).items()))
         # The sort is stable, so of two generations for one day the later is the newer.
         generations = tuple(sorted((*self.generations, *output.generations), key=lambda each: each.as_of))
         sources = output.sources or self.sources

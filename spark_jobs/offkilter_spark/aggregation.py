@@ -1,0 +1,88 @@
+"""Events to customer x bucket, in the JVM, so that no customer's raw rows reach Python."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import BooleanType, NullType, NumericType
+
+from offkilter.errors import OffkilterError
+from offkilter.pipeline.anomaly import AnomalyPipeline, Metric
+from offkilter_spark.source import checked_sql, column
+
+_HOUR = 3600
+
+
+def with_buckets(spark: SparkSession, rows: DataFrame, pipeline: AnomalyPipeline, zones: dict[str, str]) -> DataFrame:
+    """Adds `_day` and `_bucket` on each customer's own clock, as `offkilter.buckets` has them."""
+    zone = F.lit(pipeline.source.timezone)
+    if zones:
+        own = spark.createDataFrame(list(zones.items()), "_customer string, _zone string")
+        rows, zone = rows.join(F.broadcast(own), "_customer", "left"), F.coalesce("_zone", zone)
+    step = int(pipeline.bucket.total_seconds())
+    instant = F.floor(F.unix_micros("_time") / 1_000_000)
+    clock = F.unix_seconds(F.from_utc_timestamp(F.timestamp_seconds(instant), zone))
+    if step <= _HOUR:
+        bucket = F.timestamp_seconds(instant - F.pmod(clock, step))
+    else:
+        bucket = F.to_utc_timestamp(F.timestamp_seconds(clock - F.pmod(clock, step)), zone)
+    day = F.date_from_unix_date(F.floor(clock / (24 * _HOUR)).cast("int"))
+    return rows.withColumns({"_day": day, "_bucket": bucket})
+
+
+def aggregate(spark: SparkSession, rows: DataFrame, pipeline: AnomalyPipeline) -> DataFrame:
+    """A row for each customer and bucket, and one for each value of each breakdown column in it.
+
+    `split` is that column's position, -1 for the whole bucket, and -2 for the rows that `source.where` left out.
+    Metric n is in `actual_n` and `log_size_n`.
+    """
+    keys = [F.col("_customer").alias("customer"), F.col("_day").alias("day"), F.col("_bucket").alias("time")]
+    counts = [F.count(F.lit(1)).alias("events"), F.max("_time").alias("last")]
+    values = [F.lit(None), *(column(name) for name in pipeline.breakdown_columns)]
+    splits = F.posexplode(F.array(*(value.cast("string") for value in values))).alias("_split", "_value")
+    kept = rows.where("_kept").select("*", splits)
+    grouped = kept.groupBy(*keys, (F.col("_split") - 1).alias("split"), F.col("_value").alias("value"))
+    metrics = []
+    with _zero_divides_to_null(spark, pipeline):
+        for index, (name, metric) in enumerate(pipeline.metrics.items()):
+            _check_metric(rows, name, metric)
+            metrics.append(F.expr(metric.sql).cast("double").alias(f"actual_{index}"))
+            metrics.append(_log_size(metric).alias(f"log_size_{index}"))
+        buckets = grouped.agg(*counts, *metrics)
+    left_out = rows.where(~F.col("_kept")).groupBy(*keys).agg(*counts).withColumn("split", F.lit(-2))
+    return buckets.unionByName(left_out, allowMissingColumns=True)
+
+
+def _check_metric(rows: DataFrame, name: str, metric: Metric) -> None:
+    def build() -> DataFrame:
+        try:
+            return rows.groupBy("_bucket").agg(F.expr(metric.sql))
+        except Exception as error:
+            if "MISSING_AGGREGATION" not in str(error):
+                raise
+            raise OffkilterError(
+                f'metrics.{name}: "{metric.sql}" is not an aggregate. Write it like sum({metric.sql}).'
+            ) from None
+
+    kind = checked_sql(f"metrics.{name}", build).schema[-1].dataType
+    if not isinstance(kind, NumericType | BooleanType | NullType):
+        raise OffkilterError(f'metrics.{name}: "{metric.sql}" gives {kind.simpleString()} values, not numbers.')
+
+
+def _log_size(metric: Metric) -> Column:
+    if metric.call is None or metric.shape not in {"sum", "average"} or re.match(r"(?i)distinct\b", metric.call[1]):
+        return F.lit(None).cast("double")
+    return F.avg(F.log(F.abs(F.expr(metric.call[1]).cast("double"))))  # the log of 0 is null
+
+
+@contextmanager
+def _zero_divides_to_null(spark: SparkSession, pipeline: AnomalyPipeline) -> Iterator[None]:
+    """A ratio with nothing below the line is unknown for that bucket. In ANSI mode it would stop every customer."""
+    divides = any("/" in metric.sql for metric in pipeline.metrics.values())
+    spark.conf.set("spark.sql.ansi.enabled", not divides)
+    try:
+        yield
+    finally:
+        spark.conf.set("spark.sql.ansi.enabled", True)

@@ -1,0 +1,137 @@
+"""Dividing the customers among Spark's tasks, and loading a task's share from the store."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import date, timedelta
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from offkilter.anomaly.engine import Fleet
+
+from offkilter import files
+from offkilter.anomaly.batch import BREAKDOWN_DAYS, HISTORY_DAYS, INCIDENT_DAYS, Batch, Customer
+from offkilter.buckets import days_between
+from offkilter.pipeline.anomaly import AnomalyPipeline
+from offkilter.run.agenda import Agenda
+from offkilter.run.attempt import Attempt, Workspace
+from offkilter.store import Store
+from offkilter.store.manifest import Generation, Manifest, Part
+from offkilter.store.parts import read_parts, scan_parts
+from offkilter.tables import ACTIVITY, MODELS, PROFILES, SCHEMAS
+from offkilter.verdicts import standing_verdicts
+
+_BATCH_BUCKETS = 2_500_000  # rows of history in one task's memory
+_CUSTOMER_BUCKETS = 500  # what a customer with no rows at all costs, in the same unit
+
+
+@dataclass(frozen=True)
+class Loader:
+    """All that a task needs to load any customers' batch."""
+
+    pipeline: AnomalyPipeline
+    store: Store
+    tables: dict[str, tuple[Part, ...]]
+    agenda: Agenda
+    verdicts: pa.Table
+
+    @classmethod
+    def of(cls, attempt: Attempt) -> Loader:
+        pipeline, store = attempt.plan.pipeline, attempt.plan.store
+        assert isinstance(pipeline, AnomalyPipeline)
+        agenda = Agenda.model_validate(attempt.earlier["features"].facts["agenda"])
+        return cls(pipeline, store, attempt.view.tables, agenda, standing_verdicts(store))
+
+    def read(self, name: str, days: Collection[date], where: pc.Expression) -> pa.Table:
+        return read_parts(self.store, self.tables.get(name, ()), SCHEMAS[name], days=days, where=where)
+
+    def standing_incidents(self, last_day: date, where: pc.Expression) -> pa.Table:
+        """Published incidents, but not those that this run replaces."""
+        replaced = {*self.agenda.days, *self.agenda.skipped}
+        return self.read("incidents", set(_window(last_day, INCIDENT_DAYS)) - replaced, where)
+
+    def batch(
+        self, customers: Sequence[Customer], last_day: date, generation: Generation | None, span: int = 1
+    ) -> Batch:
+        """Nothing after `last_day` is loaded. The windows reach back from the first of `span` days that end there."""
+        theirs, window = of_customers(customers), _window(last_day, HISTORY_DAYS + span - 1)
+        return Batch(
+            pipeline=self.pipeline,
+            customers=tuple(customer for customer in customers if customer.first_day <= last_day),
+            first_day=window[0],
+            last_day=last_day,
+            gaps={day: after for day, after in self.agenda.gaps.items() if window[0] <= day <= last_day},
+            history=self.read("history", window, theirs),
+            breakdown=self.read("breakdown", _window(last_day, BREAKDOWN_DAYS + span - 1), theirs),
+            incidents=self.standing_incidents(last_day, theirs),
+            verdicts=self.verdicts.filter(theirs),
+            models=read_parts(self.store, generation.tables["models"] if generation else (), MODELS, where=theirs),
+        )
+
+    def divide(self, slots: int) -> list[tuple[Customer, ...]]:
+        """Every customer, in ranges of ids that cost about the same, and in as many as keep `slots` tasks busy."""
+        customers, costs = self._roster()
+        if not customers:
+            return []
+        count = slots * math.ceil(costs.sum() / _BATCH_BUCKETS / slots)
+        shares = ((costs.cumsum() - costs / 2) * count // costs.sum()).astype(int)
+        edges = [0, *(np.flatnonzero(np.diff(shares)) + 1), len(customers)]
+        return [tuple(customers[start:end]) for start, end in pairwise(edges)]
+
+    def _roster(self) -> tuple[list[Customer], np.ndarray]:
+        if not self.agenda.days:
+            return [], np.empty(0)
+        last_day, buckets_a_day = self.agenda.days[-1], timedelta(days=1) // self.pipeline.bucket
+        recent = _window(last_day, HISTORY_DAYS)[0]
+        totals = pa.schema({"customer": pa.string(), "day": pa.date32(), "cost": pa.int64()}).empty_table()
+        seen = (pc.field("events") > 0) & (pc.field("day") <= last_day)
+        for rows in scan_parts(self.store, self.tables.get("activity", ()), ACTIVITY, where=seen):
+            buckets = pc.multiply(pc.min_element_wise(rows["events"], buckets_a_day), len(self.pipeline.metrics))
+            cost = pc.if_else(pc.greater_equal(rows["day"], recent), buckets, 0)
+            both = pa.concat_tables([totals, pa.table([rows["customer"], rows["day"], cost], totals.column_names)])
+            totals = both.group_by("customer").aggregate([("day", "min"), ("cost", "sum")])
+            totals = totals.rename_columns(both.column_names)
+        profiles = read_parts(self.store, self.tables.get("profiles", ()), PROFILES)
+        roster = totals.join(profiles, "customer").sort_by("customer")
+        customers = [
+            Customer(
+                id=row["customer"],
+                first_day=row["day"],
+                timezone=row["timezone"] or self.pipeline.source.timezone,
+                holidays=row["holidays"],
+                name=row["name"],
+                end_date=row["end_date"],
+            )
+            for row in roster.to_pylist()
+        ]
+        return customers, roster["cost"].to_numpy() + _CUSTOMER_BUCKETS
+
+
+def of_customers(customers: Sequence[Customer]) -> pc.Expression:
+    """The range lets Parquet skip row groups."""
+    ids, column = [customer.id for customer in customers], pc.field("customer")
+    if not ids:
+        return pc.scalar(False)
+    return (column >= min(ids)) & (column <= max(ids)) & column.isin(pa.array(ids, pa.string()))
+
+
+def generation_named(view: Manifest, name: str | None) -> Generation | None:
+    return next((generation for generation in view.generations if generation.id == name), None)
+
+
+def write_fleet(workspace: Workspace, name: str, fleet: Fleet) -> Part:
+    content, path = fleet.model_dump_json().encode(), f"{workspace.folder}/fleet-{name}.json"
+    files.write(workspace.store.uri(path), content)
+    return Part(path=path, size=len(content))
+
+
+def read_fleet(store: Store, part: Part) -> Fleet:
+    return Fleet.model_validate_json(files.read(store.uri(part.path)))
+
+
+def _window(last_day: date, days: int) -> list[date]:
+    return days_between(last_day - timedelta(days=days - 1), last_day)

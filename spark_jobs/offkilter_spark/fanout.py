@@ -1,0 +1,47 @@
+"""Running plain Python on the cluster. The tasks read and write the store themselves, so no row crosses the JVM."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from pyspark import TaskContext
+from pyspark.sql import SparkSession
+
+from offkilter.errors import OffkilterError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def fan_out(spark: SparkSession, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """One task an item, results in order. An OffkilterError comes back as itself, and is not retried."""
+    if not items:
+        return []
+
+    def task(item: Item) -> Result | OffkilterError:
+        use_task_cores()
+        try:
+            return function(item)
+        except OffkilterError as error:
+            return error
+
+    results = []
+    for result in spark.sparkContext.parallelize(items, len(items)).map(task).collect():
+        if isinstance(result, OffkilterError):
+            raise result
+        results.append(result)
+    return results
+
+
+def use_task_cores() -> None:
+    """Arrow would start a thread for each of the node's cores, in every task. Spark sees to OpenMP itself."""
+    import pyarrow as pa
+
+    context = TaskContext.get()
+    pa.set_cpu_count(context.cpus() if context else 1)
+
+
+def task_slots(spark: SparkSession) -> int:
+    """How many tasks can run at once. Executors may still be starting, so those asked for count too."""
+    conf = spark.sparkContext.getConf()
+    asked = int(conf.get("spark.executor.instances") or 0) * int(conf.get("spark.executor.cores") or 1)
+    return max(spark.sparkContext.defaultParallelism, asked, 1)

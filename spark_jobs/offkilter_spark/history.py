@@ -1,0 +1,175 @@
+"""Storing aggregated buckets as the `history`, `breakdown` and `activity` tables, from inside Spark's tasks."""
+
+import math
+from collections.abc import Iterator
+from datetime import date
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import Field
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from offkilter.pipeline.anomaly import AnomalyPipeline
+from offkilter.run.attempt import Workspace
+from offkilter.store.manifest import Delivery, Part, Record
+from offkilter.tables import ACTIVITY, BREAKDOWN, HISTORY, INSTANT
+from offkilter_spark.fanout import use_task_cores
+
+_FILE_ROWS = 1_500_000
+_SOURCE_BYTES_PER_SHARD = 1 << 30
+# A floating-point sum depends on the order of its rows in its last digits. Rounding those away makes results
+# the same for any partitioning, and lets a day's digest tell whether its data changed.
+_DIGITS = 12
+_SUM_DECIMALS = 9
+_MIX = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Written(Record):
+    tables: dict[str, tuple[Part, ...]] = Field(
+        default_factory=lambda: dict.fromkeys(("history", "breakdown", "activity"), ())
+    )
+    days: dict[date, Delivery] = Field(default_factory=dict)
+
+    def plus(self, other: "Written") -> "Written":
+        """The two must not share a customer's day."""
+        days = self.days | {day: _add(self.days.get(day), each) for day, each in other.days.items()}
+        tables = {name: parts + other.tables[name] for name, parts in self.tables.items()}
+        return Written(tables=tables, days=days)
+
+
+def write_history(buckets: DataFrame, pipeline: AnomalyPipeline, workspace: Workspace, source_bytes: int) -> Written:
+    """Each file covers a month and is sorted by customer, so later stages read only the days and customers they need."""
+    shard = F.pmod(F.hash("customer"), math.ceil(max(source_bytes, 1) / _SOURCE_BYTES_PER_SHARD))
+    source_day = F.to_date("time")
+    hour = F.when(source_day < F.col("day"), 0).when(source_day > F.col("day"), 23).otherwise(F.hour("time"))
+    added = {"month": F.trunc("day", "month"), "hour": hour, "key": F.xxhash64("customer", "time", "split", "value")}
+    ordered = buckets.withColumns(added).repartition("month", shard).sortWithinPartitions("month", "customer")
+    written = Written()
+    for row in ordered.mapInArrow(partial(_write_partition, pipeline, workspace), "written string").collect():
+        written = written.plus(Written.model_validate_json(row.written))
+    return written
+
+
+def _write_partition(
+    pipeline: AnomalyPipeline, workspace: Workspace, batches: Iterator[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    use_task_cores()
+    for rows in _files(batches):
+        yield pa.record_batch({"written": [_write_file(rows, pipeline, workspace).model_dump_json()]})
+
+
+def _files(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
+    """Cuts the sorted rows where the month changes, and between customers once a file is full."""
+    held: list[pa.RecordBatch] = []
+    size = 0
+    for batch in batches:
+        while batch.num_rows:
+            belongs = pc.equal(batch["month"], (held[0] if held else batch)["month"][0])
+            if size >= _FILE_ROWS:
+                belongs = pc.and_(belongs, pc.equal(batch["customer"], held[-1]["customer"][-1]))
+            taken = pc.sum(belongs).as_py()
+            if taken:
+                held.append(batch.slice(0, taken))
+                size += taken
+            batch = batch.slice(taken)
+            if batch.num_rows:
+                yield pa.Table.from_batches(held).combine_chunks()
+                held, size = [], 0
+    if held:
+        yield pa.Table.from_batches(held).combine_chunks()
+
+
+def _write_file(rows: pa.Table, pipeline: AnomalyPipeline, workspace: Workspace) -> Written:
+    for index, metric in enumerate(pipeline.metrics.values()):
+        for name in (f"actual_{index}", f"log_size_{index}"):
+            settled = _settle(rows[name].to_numpy(), is_sum=metric.shape == "sum")
+            rows = rows.set_column(rows.column_names.index(name), name, pa.array(settled, from_pandas=True))
+    delivered = rows.filter(pc.field("split") < 0)
+    kept = pc.if_else(pc.equal(delivered["split"], -1), delivered["events"], 0)
+    activity = (
+        delivered.append_column("kept", kept)
+        .group_by(["customer", "day"], use_threads=False)
+        .aggregate([("events", "sum"), ("kept", "sum")])
+        .rename_columns(ACTIVITY.names)
+        .cast(ACTIVITY)
+    )
+    tables = {"history": _history(rows, pipeline), "breakdown": _breakdown(rows, pipeline), "activity": activity}
+    return Written(
+        tables={name: workspace.write(name, table, by_day=True) for name, table in tables.items()},
+        days=_deliveries(rows, activity, len(pipeline.metrics)),
+    )
+
+
+def _settle(values: np.ndarray, *, is_sum: bool) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        decimals = _DIGITS - 1 - np.floor(np.log10(np.abs(values)))
+        scale = 10.0 ** (np.minimum(decimals, _SUM_DECIMALS) if is_sum else decimals)
+        rounded = np.round(values * scale) / scale
+    return np.where(np.isfinite(rounded) & (decimals >= 0), rounded, values) + 0.0  # adding 0 turns -0 into 0
+
+
+def _history(rows: pa.Table, pipeline: AnomalyPipeline) -> pa.Table:
+    whole = rows.filter(pc.field("split") == -1)
+    shared = {name: whole[name] for name in ("customer", "time", "day", "events")}
+    by_metric = [
+        pa.table(
+            shared
+            | {"metric": pa.repeat(name, whole.num_rows), "actual": whole[f"actual_{index}"]}
+            | {"log_size": whole[f"log_size_{index}"]}
+        )
+        for index, name in enumerate(pipeline.metrics)
+    ]
+    history = pa.concat_tables(by_metric).select(HISTORY.names).cast(HISTORY)
+    return history.sort_by([("customer", "ascending"), ("metric", "ascending"), ("time", "ascending")])
+
+
+def _breakdown(rows: pa.Table, pipeline: AnomalyPipeline) -> pa.Table:
+    split, metrics = rows.filter(pc.field("split") >= 0), len(pipeline.metrics)
+    actuals = np.column_stack([split[f"actual_{index}"].to_numpy() for index in range(metrics)]).ravel()
+    offsets = pa.array(np.arange(0, actuals.size + 1, metrics), pa.int32())
+    columns = {name: split[name] for name in ("customer", "day", "time", "value", "events")} | {
+        "dimension": pa.array(pipeline.breakdown_columns, pa.string()).take(split["split"]),
+        "actuals": pa.ListArray.from_arrays(offsets, pa.array(actuals, from_pandas=True)),
+    }
+    return pa.table(columns).select(BREAKDOWN.names).cast(BREAKDOWN)
+
+
+def _deliveries(rows: pa.Table, activity: pa.Table, metrics: int) -> dict[date, Delivery]:
+    digests = rows["key"].to_numpy().view(np.uint64)
+    for name in ("events", *(f"actual_{index}" for index in range(metrics))):
+        numbers = np.nan_to_num(rows[name].to_numpy().astype(np.float64), nan=np.finfo(np.float64).tiny)
+        digests = (digests ^ numbers.view(np.uint64)) * _MIX
+        digests ^= digests >> np.uint64(32)
+    days, hours, events = rows["day"].to_numpy(), rows["hour"].to_numpy(), rows["events"].to_numpy()
+    delivered, last = rows["split"].to_numpy() < 0, rows["last"].cast(pa.int64()).to_numpy()
+    found = {}
+    for total in (
+        activity.group_by("day").aggregate([("rows", "sum"), ("events", "sum"), ([], "count_all")]).to_pylist()
+    ):
+        today = days == np.datetime64(total["day"])
+        by_hour = np.bincount(hours[today & delivered], events[today & delivered], minlength=24)
+        found[total["day"]] = Delivery(
+            digest=f"{digests[today].sum():016x}",
+            rows=total["rows_sum"],
+            events=total["events_sum"],
+            customers=total["count_all"],
+            last=pa.scalar(last[today].max(), INSTANT).as_py(),
+            by_hour=tuple(by_hour.astype(int).tolist()),
+        )
+    return found
+
+
+def _add(first: Delivery | None, second: Delivery) -> Delivery:
+    if first is None:
+        return second
+    return Delivery(
+        digest=f"{(int(first.digest, 16) + int(second.digest, 16)) % 2**64:016x}",
+        rows=first.rows + second.rows,
+        events=first.events + second.events,
+        customers=first.customers + second.customers,
+        last=max(first.last, second.last),
+        by_hour=tuple(a + b for a, b in zip(first.by_hour, second.by_hour, strict=True)),
+    )

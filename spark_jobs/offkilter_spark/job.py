@@ -1,0 +1,69 @@
+"""The one spark-submit entry point: `job.py PLAN STAGE`."""
+
+import logging
+import re
+import sys
+from functools import partial
+from importlib import import_module
+
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
+from pyspark.sql import SparkSession
+
+from offkilter.errors import OffkilterError
+from offkilter.run.attempt import Attempt, finished_stages, record_failure, try_stage
+from offkilter.run.plan import SPARK_STAGES, Plan, load_plan
+from offkilter.store.manifest import Output
+from offkilter_spark.session import configure
+
+log = logging.getLogger("offkilter.job")
+
+# How a task's OffkilterError, and a value that the user's SQL can not handle, read once Spark has wrapped them.
+_USER_ERROR = re.compile(r"^offkilter\.errors\.\w+: (.+)$", re.MULTILINE)
+_BAD_VALUE = re.compile(
+    r"\[(?:CAST_\w+|DIVIDE_BY_ZERO|ARITHMETIC_OVERFLOW|CANNOT_PARSE_\w+|INVALID_ARRAY_INDEX\w*|USER_RAISED_\w+)\] (.+)"
+)
+
+
+def run_stage(plan: Plan, stage: str, spark: SparkSession) -> Output:
+    """Run a stage, after any earlier one whose results are missing or belong to another plan."""
+    configure(spark, plan.pipeline.source.timezone)
+    position = SPARK_STAGES.index(stage)
+    for earlier in SPARK_STAGES[len(finished_stages(plan)) : position]:
+        log.info("%s has not run for this plan, so it runs first.", earlier)
+        try_stage(plan, earlier, partial(_work, earlier, spark))
+    return try_stage(plan, stage, partial(_work, stage, spark))
+
+
+def _work(stage: str, spark: SparkSession, attempt: Attempt) -> Output:
+    package = "offkilter_spark.supervised" if attempt.plan.pipeline.kind == "supervised" else "offkilter_spark"
+    try:
+        return import_module(f"{package}.{stage}").run(attempt, spark)
+    except (PySparkException, Py4JJavaError) as error:
+        if found := _USER_ERROR.search(str(error)):
+            raise OffkilterError(found[1]) from error
+        if found := _BAD_VALUE.search(str(error)):
+            cause = re.split(r" If necessary set| SQLSTATE", found[1])[0]
+            raise OffkilterError(f"The pipeline file's SQL failed on a value in the data: {cause}") from error
+        raise
+
+
+def main(argv: list[str]) -> None:
+    uri, stage = argv
+    logging.basicConfig(format="%(asctime)s %(name)s: %(message)s")
+    logging.getLogger("offkilter").setLevel(logging.INFO)
+    plan = load_plan(uri)
+    try:
+        spark = SparkSession.Builder().appName(f"offkilter {plan.pipeline.name} {stage}").getOrCreate()
+    except Exception as error:
+        record_failure(plan, error)
+        raise
+    output = run_stage(plan, stage, spark)
+    for sentence in (*output.summary, *output.notices):
+        log.info(sentence)
+    # Not in a `finally`: YARN takes a job that stopped its session for one that succeeded.
+    spark.stop()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,86 @@
+"""train: fit models for the customers who are due, on days before the first one that they will score."""
+
+import uuid
+import zlib
+from datetime import date, timedelta
+from functools import partial
+
+from pyspark.sql import SparkSession
+
+from offkilter.anomaly import engine
+from offkilter.anomaly.batch import Customer
+from offkilter.run.agenda import Round
+from offkilter.run.attempt import Attempt, Workspace
+from offkilter.run.rejects import counted
+from offkilter.store.manifest import Generation, Output, Part, Record
+from offkilter_spark.batches import Loader, generation_named, read_fleet, write_fleet
+from offkilter_spark.fanout import fan_out, task_slots
+
+
+class Trained(Record):
+    """Models that `evaluate` has yet to weigh against the current ones."""
+
+    as_of: date
+    previous: str | None
+    fleet: Part
+    models: tuple[Part, ...]
+    customers: int
+
+
+def run(attempt: Attempt, spark: SparkSession) -> Output:
+    loader = Loader.of(attempt)
+    rounds = [each for each in loader.agenda.rounds if each.refresh]
+    shares = loader.divide(task_slots(spark)) if rounds else []
+    results = (_train_round(attempt, spark, loader, shares, each) for each in rounds)
+    trained = [each for each in results if each]
+    summary = [
+        f"Trained {counted(each.customers, 'customer')} on days through {each.as_of - timedelta(days=1)}."
+        for each in trained
+    ]
+    if attempt.view.held and not trained:
+        summary.append("The models are held after a rollback, until a forced retrain.")
+    return Output(
+        facts={"trained": [each.model_dump(mode="json") for each in trained]},
+        summary=tuple(summary or ["No model was due for training."]),
+    )
+
+
+def _train_round(
+    attempt: Attempt, spark: SparkSession, loader: Loader, shares: list[tuple[Customer, ...]], days: Round
+) -> Trained | None:
+    previous = generation_named(attempt.view, days.generation)
+    due = fan_out(spark, partial(_due, loader, days, previous), shares)
+    if previous and not any(due):
+        return None
+    known = [customer for share in shares for customer in share if customer.first_day < days.as_of]
+    # By hash, so that the sample barely changes as customers come and go.
+    sample = sorted(known, key=lambda customer: zlib.crc32(customer.id.encode()))[: engine.FLEET_SAMPLE]
+    [fleet] = fan_out(spark, partial(_train_fleet, loader, attempt.workspace, days, previous), [sample])
+    work = [[each for each in share if each.id in ids] for share, ids in zip(shares, due, strict=True) if ids]
+    parts = fan_out(spark, partial(_train, loader, attempt.workspace, days, previous, fleet), work)
+    models = tuple(part for each in parts for part in each)
+    return Trained(as_of=days.as_of, previous=days.generation, fleet=fleet, models=models, customers=sum(map(len, due)))
+
+
+def _last_day(days: Round) -> date:
+    return days.as_of - timedelta(days=1)
+
+
+def _due(loader: Loader, days: Round, previous: Generation | None, customers: tuple[Customer, ...]) -> set[str]:
+    return set(engine.due(loader.batch(customers, _last_day(days), previous), days.force))
+
+
+def _train_fleet(
+    loader: Loader, workspace: Workspace, days: Round, previous: Generation | None, sample: list[Customer]
+) -> Part:
+    batch = loader.batch(sorted(sample, key=lambda customer: customer.id), _last_day(days), previous)
+    earlier = read_fleet(loader.store, previous.tables["fleet"][0]) if previous else None
+    return write_fleet(workspace, uuid.uuid4().hex[:12], engine.train_fleet(batch, earlier, days.force))
+
+
+def _train(
+    loader: Loader, workspace: Workspace, days: Round, previous: Generation | None, fleet: Part, due: list[Customer]
+) -> tuple[Part, ...]:
+    batch = loader.batch(due, _last_day(days), previous)
+    models = engine.train(batch, read_fleet(loader.store, fleet), [customer.id for customer in due])
+    return workspace.write("candidates", models)

@@ -1,0 +1,16 @@
+from typing import Annotated
+
+import typer
+
+from offkilter.cli.console import PipelineFile, console
+
+
+def forget(file: PipelineFile, customer: Annotated[str, typer.Argument(help="The id, as the tables have it.")]) -> None:
+    """Erase one customer from the store, old versions too, and keep it out."""
+    from offkilter.pipeline import load_pipeline
+    from offkilter.run.forget import forget_customer
+    from offkilter.store import Store
+
+    store = Store.of(load_pipeline(file))
+    forget_customer(store, customer)
+    console.print(f'Erased "{customer}" from {store.root}. Later runs leave its rows out; the source is untouched.')

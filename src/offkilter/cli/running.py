@@ -1,0 +1,118 @@
+"""One run from the command line: progress while it goes, noise to a log file, and a summary at the end."""
+
+import logging
+import os
+import traceback
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, date, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from offkilter import files
+from offkilter.cli.console import console
+from offkilter.cli.progress import StageProgress
+from offkilter.cli.results import print_summary
+from offkilter.errors import NothingToDo, OffkilterError
+from offkilter.pipeline import Pipeline, load_pipeline
+from offkilter.pipeline.cluster import LocalCluster
+from offkilter.run.plan import Plan, Request
+from offkilter.store import Store
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+_KEPT_LOGS = 20
+
+
+def run_pipeline(
+    file: Path, *, day: date | None = None, airflow: bool = False, force: bool = False, score_only: bool = False
+) -> Plan | None:
+    """None where there was nothing to do."""
+    if force and score_only:
+        raise OffkilterError("--force retrains every model and --score-only none. Give one of them.")
+    pipeline, now = load_pipeline(file), datetime.now(UTC)
+    run = f"cli__{now:%Y-%m-%dT%H:%M:%S}_{uuid.uuid4().hex[:4]}"
+    request = Request(run=run, now=now, day=day, force=force, score_only=score_only)
+    try:
+        with run_log(pipeline) as log, StageProgress() as progress:
+            if airflow or not isinstance(pipeline.cluster, LocalCluster):
+                from offkilter_airflow.embedded import run_dag
+
+                plan = run_dag(file, day=day, force=force, score_only=score_only, log=log, on_task=progress.report)
+            else:
+                plan = _run_here(pipeline, request, log, progress)
+    except NothingToDo as quiet:
+        console.print(str(quiet))
+        return None
+    if plan is None:
+        console.print("No data was due.")
+    else:
+        console.print()
+        print_summary(plan)
+    return plan
+
+
+def _run_here(pipeline: Pipeline, request: Request, log: Path, progress: StageProgress) -> Plan | None:
+    from offkilter.cli.in_process import carry_out
+    from offkilter.run.planner import make_plan
+
+    progress.advance("check_source")
+    try:
+        plan = make_plan(pipeline, request)
+    except NothingToDo:
+        progress.report("check_source", "success")
+        raise
+    progress.advance("create_cluster")
+    spark = start_spark(pipeline, log)
+    progress.detail = lambda: _spark_tasks(spark)
+    return carry_out(plan, spark, progress.advance)
+
+
+def start_spark(pipeline: Pipeline, log: Path) -> "SparkSession":
+    """A session on the pipeline's local cluster, or on this machine. It ends with this process."""
+    from offkilter_spark.session import local_session
+
+    cluster = pipeline.cluster if isinstance(pipeline.cluster, LocalCluster) else LocalCluster()
+    return local_session(cluster.master, cluster.spark, log)
+
+
+def _spark_tasks(spark: "SparkSession") -> str:
+    from py4j.protocol import Py4JError
+
+    try:
+        tracker = spark.sparkContext.statusTracker()
+        stages = [info for info in map(tracker.getStageInfo, tracker.getActiveStageIds()) if info]
+    except (Py4JError, OSError):  # the JVM has died, which the stage itself reports
+        return ""
+    total = sum(stage.numTasks for stage in stages)
+    return f"({sum(stage.numCompletedTasks for stage in stages)} of {total} Spark tasks)" if total else ""
+
+
+@contextmanager
+def run_log(pipeline: Pipeline) -> Iterator[Path]:
+    """A new log file. Libraries' warnings go there, and so does the traceback of an error that nobody foresaw."""
+    root = Store.of(pipeline).root
+    folder = Path(pipeline.file).parent / ".offkilter" / pipeline.name if files.is_s3(root) else Path(root)
+    log = folder / "logs" / f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{os.getpid()}.log"
+    try:
+        log.parent.mkdir(parents=True, exist_ok=True)
+        for old in sorted(log.parent.glob("*.log"))[: 1 - _KEPT_LOGS]:
+            old.unlink(missing_ok=True)
+        handler = logging.FileHandler(log, encoding="utf-8")
+    except OSError as error:
+        raise OffkilterError(f"store: can not write to {folder}: {error.strerror}.") from None
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, format="%(asctime)s %(name)s: %(message)s")
+    logging.getLogger("offkilter").setLevel(logging.INFO)
+    logging.captureWarnings(True)
+    for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):  # pyspark prints these errors itself
+        logging.getLogger(name).disabled = True
+    try:
+        yield log
+    except OffkilterError:
+        raise
+    except Exception as error:
+        logging.getLogger("offkilter").exception("The run failed.")
+        cause = traceback.format_exception_only(error)[0].strip().partition("\n")[0]
+        raise OffkilterError(f"{cause}\nThe details are in {log}.") from None

@@ -1,0 +1,213 @@
+"""Which days a run scores, and with which models. Decided once `features` knows what the source holds."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from datetime import date, datetime, timedelta
+
+from pydantic import Field
+
+from offkilter.anomaly.batch import HISTORY_DAYS
+from offkilter.buckets import day_end, days_between, last_bucket_end
+from offkilter.errors import NotReady, OffkilterError
+from offkilter.run.delivery import Deliveries, Gap
+from offkilter.run.plan import Plan
+from offkilter.run.planner import data_range, require_marker
+from offkilter.store.manifest import Manifest, Record, Scored
+
+# One set of models serves at most this many days of a run, so a month's file needs one training.
+ROUND = timedelta(days=35)
+# An incident carries on over a weekend or a holiday.
+_FOLLOWS_WITHIN = 4
+
+
+class Round(Record):
+    """Days that one generation of models scores."""
+
+    days: tuple[date, ...]
+    generation: str | None  # the newest that has not seen the first of them
+    refresh: bool  # first retrain what is due, as of that day
+    force: bool = False
+
+    @property
+    def as_of(self) -> date:
+        return self.days[0]
+
+
+class Agenda(Record):
+    day: date
+    rounds: tuple[Round, ...]
+    news: tuple[date, ...]  # the days that are not mere repairs
+    skipped: dict[date, Scored]  # due but not delivered; their old results go
+    gaps: dict[date, datetime | None] = Field(default_factory=dict)  # as in `Batch`
+    notices: tuple[str, ...] = ()
+
+    @property
+    def days(self) -> list[date]:
+        return [day for each in self.rounds for day in each.days]
+
+
+def make_agenda(plan: Plan, deliveries: Deliveries, zones: Collection[str]) -> Agenda:
+    """`deliveries` is of the store with this run's features in it; `zones` are the customers' own."""
+    view = deliveries.manifest
+    day = plan.day or _last_complete_day(plan, deliveries)
+    last_scored = max(view.scored, default=day)
+    asked = days_between(last_scored + timedelta(days=1), day) if plan.catch_up and last_scored < day else [day]
+    open_until = _open_days(plan, deliveries, day, {*asked, *view.scored}, zones)
+    repairs = _outdated(deliveries, open_until)
+    due = sorted({*asked, *repairs})
+
+    first = max(due[0] - timedelta(days=HISTORY_DAYS), min(deliveries.days, default=day))
+    unfinished = {each: until for each, until in open_until.items() if until < day_end(each, _zone(plan))}
+    gaps = deliveries.gaps({*days_between(first, due[-1]), *due}, unfinished)
+    skipped = {}
+    for each in due:
+        unmarked = each not in unfinished and _is_new(view, each) and _marker_gap(deliveries, each)
+        if unmarked and not plan.request.intraday:
+            gaps[each] = unmarked
+        if each not in deliveries.days or (each in gaps and gaps[each].after is None):
+            # A day that waits for its marker has no digest to match, so every run looks at it again.
+            skipped[each] = Scored(digest="" if unmarked else _digest(deliveries, each), missing=True)
+    days = [each for each in due if each not in skipped]
+    if day in skipped:
+        _refuse_if_pointless(plan, deliveries, day, gaps.get(day), bool(days))
+
+    horizons: dict[date, datetime | None] = {each: gap.after for each, gap in gaps.items()}
+    for each, until in open_until.items():
+        cut = horizons.get(each, until)
+        horizons[each] = cut and min(cut, until)
+    news = [each for each in days if each in asked or _is_new(view, each) or view.scored[each].until]
+    # Only what is new is news: a day that stays missing is noticed once.
+    noticed = [each for each in due if each in gaps and (each in asked or not _is_new(view, each))]
+    return Agenda(
+        day=day,
+        rounds=_rounds(plan, view, days, set(asked)),
+        news=tuple(news),
+        skipped=skipped,
+        gaps=horizons,
+        notices=_notices(deliveries, {each: gaps[each] for each in noticed}),
+    )
+
+
+def followed_incidents(scored: dict[date, Scored], day: date) -> str:
+    """The digest of the incidents that those of `day` may continue."""
+    earlier = (scored.get(day - timedelta(days=back)) for back in range(1, _FOLLOWS_WITHIN + 1))
+    return next((state.incidents for state in earlier if state and not state.missing), "")
+
+
+def _zone(plan: Plan) -> str:
+    return plan.pipeline.source.timezone
+
+
+def _digest(deliveries: Deliveries, day: date) -> str:
+    return deliveries.days[day].digest if day in deliveries.days else ""
+
+
+def _is_new(view: Manifest, day: date) -> bool:
+    return day not in view.scored or view.scored[day].missing
+
+
+def _marker_gap(deliveries: Deliveries, day: date) -> Gap | None:
+    try:
+        if day in deliveries.days and not deliveries.pipeline.calendar.is_closed(day):
+            require_marker(deliveries.pipeline, day)
+    except NotReady as error:
+        return Gap(None, str(error))
+    return None
+
+
+def _last_complete_day(plan: Plan, deliveries: Deliveries) -> date:
+    with_events = [day for day, delivery in deliveries.days.items() if delivery.events]
+    if not with_events:
+        cause = "source.where keeps no row" if deliveries.days else "no row has both a customer and a time"
+        raise OffkilterError(f"There is nothing to score: {cause}.")
+    for day in sorted(with_events, reverse=True):
+        if day_end(day, _zone(plan)) <= plan.until and not _marker_gap(deliveries, day):
+            return day
+    raise OffkilterError(f"No day of the data is complete yet (see source.ready). {data_range(deliveries)}")
+
+
+def _open_days(
+    plan: Plan, deliveries: Deliveries, day: date, days: Collection[date], zones: Collection[str]
+) -> dict[date, datetime]:
+    """The days that have not ended for every customer, and the instant up to which each can be scored."""
+    zone, bucket, view = _zone(plan), deliveries.pipeline.bucket, deliveries.manifest
+    latest = max((delivery.last for delivery in deliveries.days.values() if delivery.last <= plan.listed), default=None)
+    seen = last_bucket_end(latest + bucket, zone, bucket) if latest else plan.until
+    if plan.request.intraday:
+        # A bucket with no rows in or after it may be late rather than silent, until the grace has passed.
+        trusted = last_bucket_end(plan.until - deliveries.pipeline.source.ready.grace, zone, bucket)
+    else:
+        trusted = day_end(day, zone)
+    horizon = min(plan.until, max(seen, trusted))
+    found = {}
+    for each in days:
+        before = view.scored.get(each)
+        if before and not before.missing and before.until is None:
+            continue
+        until = max(horizon, before.until) if before and before.until else horizon
+        if until < max(day_end(each, place) for place in {zone, *zones}):
+            found[each] = until
+    return found
+
+
+def _outdated(deliveries: Deliveries, open_until: dict[date, datetime]) -> set[date]:
+    """The published days whose results no longer follow from the source."""
+    scored = deliveries.manifest.scored
+    was_open = [day for day, state in scored.items() if state.until]
+    cut = {day: gap.after for day, gap in deliveries.gaps(was_open, open_until).items()}
+    changed = {
+        day
+        for day, state in scored.items()
+        if state.digest != _digest(deliveries, day)
+        or (state.until and state.until != cut.get(day, open_until.get(day)))
+        or (not state.missing and state.follows != followed_incidents(scored, day))
+    }
+    # The next day's incidents may have continued theirs.
+    following = {day + timedelta(days=1) for day in changed}
+    return changed | {day for day in following if not _is_new(deliveries.manifest, day)}
+
+
+def _refuse_if_pointless(plan: Plan, deliveries: Deliveries, day: date, gap: Gap | None, other_days: bool) -> None:
+    """The run's own day can not be scored. That fails the run, unless no data was due or other days can be."""
+    explicit = plan.request.day is not None
+    if gap and gap.notice and (explicit or not other_days):
+        raise OffkilterError(gap.notice if day in deliveries.days else f"{gap.notice} {data_range(deliveries)}")
+    if gap is None and explicit:
+        raise OffkilterError(f"There is no data for {day}. {data_range(deliveries)}")
+
+
+def _rounds(plan: Plan, view: Manifest, days: list[date], asked: set[date]) -> tuple[Round, ...]:
+    fingerprint, request = plan.pipeline.model_fingerprint(), plan.request
+    rounds: list[Round] = []
+    for day in days:
+        found = view.generation_for(day, fingerprint)
+        generation, last = found and found.id, rounds[-1] if rounds else None
+        if (
+            last
+            and last.generation == generation
+            and day - last.as_of < ROUND
+            and (day in asked) == (last.as_of in asked)
+        ):
+            rounds[-1] = last.model_copy(update={"days": (*last.days, day)})
+            continue
+        force = request.force and day in asked
+        if found is None and request.score_only:
+            raise OffkilterError(f"No models were trained before {day} for this pipeline file, so it needs training.")
+        if found is None or force:
+            refresh = True
+        elif view.held or request.score_only:
+            refresh = False
+        else:
+            refresh = found.as_of < day if day in asked else day - found.as_of >= ROUND
+        rounds.append(Round(days=(day,), generation=generation, refresh=refresh, force=force))
+    return tuple(rounds)
+
+
+def _notices(deliveries: Deliveries, gaps: dict[date, Gap]) -> tuple[str, ...]:
+    """A month of empty days is one notice."""
+    empty = [day for day, gap in gaps.items() if gap.notice and day not in deliveries.days]
+    if len(empty) < 2:
+        return tuple(gap.notice for gap in gaps.values() if gap.notice)
+    together = f"No data has arrived for {len(empty)} days from {empty[0]} to {empty[-1]}."
+    return (together, *(gap.notice for day, gap in gaps.items() if gap.notice and day not in empty))

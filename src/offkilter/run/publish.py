@@ -1,0 +1,97 @@
+"""publish: make a run's results the store's next version, whole or not at all."""
+
+import logging
+import time
+
+from offkilter.errors import OffkilterError
+from offkilter.run.attempt import base_manifest, finished_stages
+from offkilter.run.compaction import compact
+from offkilter.run.lease import drop_lease
+from offkilter.run.plan import SPARK_STAGES, Plan
+from offkilter.run.retention import kept_generations, sweep
+from offkilter.run.timings import record_timing
+from offkilter.store.manifest import Manifest, Output
+
+log = logging.getLogger(__name__)
+
+_REMEMBERED_PLANS = 200  # far more than the runs whose folders are kept
+_SOURCE_TABLES = ("history", "breakdown", "activity", "rejected", "profiles")
+
+
+class Overtaken(OffkilterError):
+    """Another writer changed what this run read. Nothing is lost: a new plan picks the work up."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"This run was not published, because {cause} while it ran. Run it again from check_source.")
+
+
+def publish(plan: Plan) -> Manifest:
+    """Publishing a plan a second time does nothing."""
+    started, store = time.monotonic(), plan.store
+    manifest = store.latest()
+    while plan.id not in manifest.plans:
+        if store.commit(_merged(plan, manifest), "publish"):
+            record_timing(store, plan.request.run, plan.day, "publish", "success", time.monotonic() - started)
+            _tidy(plan)
+        manifest = store.latest()
+    drop_lease(store, plan.request.run)
+    return manifest
+
+
+def _tidy(plan: Plan) -> None:
+    try:
+        compact(plan.store, f"data/{plan.key}/compact")
+        sweep(plan.store)
+    except (OSError, OffkilterError) as error:
+        # The results are published, and must reach `notify`. The next run tidies what this one could not.
+        log.warning("The store was not tidied: %s", error)
+
+
+def _merged(plan: Plan, latest: Manifest) -> Manifest:
+    markers = finished_stages(plan)
+    for stage in SPARK_STAGES:
+        if stage not in markers:
+            raise OffkilterError(
+                f"Nothing was published: {stage} has not run since the tasks before it last did. "
+                f"Clear {stage} with its downstream tasks."
+            )
+    outputs = [marker.output for marker in markers.values()]
+    if latest.number != plan.base:
+        outputs = _rebased(plan, outputs, latest)
+    merged = latest
+    for output in outputs:
+        merged = merged.apply(output)
+    update = {
+        "kind": plan.pipeline.kind,
+        "plans": (*latest.plans, plan.id)[-_REMEMBERED_PLANS:],
+        "held": latest.held and merged.current == latest.current,
+        "generations": kept_generations(merged.generations),
+    }
+    return merged.model_copy(update=update)
+
+
+def _rebased(plan: Plan, outputs: list[Output], latest: Manifest) -> list[Output]:
+    """The run's outputs as they apply to a store that has moved on, provided that what the run read still holds."""
+    if not set(latest.forgotten) <= set(plan.forgotten):
+        raise Overtaken("a customer was forgotten")
+    base = base_manifest(plan)
+    if latest.held and (not base.held or latest.current != base.current):
+        raise Overtaken("the models were rolled back")
+    features, mine, theirs = outputs[0], outputs[0].sources, latest.sources
+    if mine is None or theirs is None:
+        if latest.current != base.current:
+            raise Overtaken("another run replaced the model")
+        return outputs
+    if theirs == base.sources:
+        return outputs
+    if mine.listed > theirs.listed:
+        # This run saw the later source, so its history stands. The next run repairs any day that this outdates.
+        view = base.apply(features)
+        whole = {"tables": {name: view.tables.get(name, ()) for name in _SOURCE_TABLES}, "replaces": {}}
+        return [features.model_copy(update=whole), *outputs[1:]]
+    if (mine.fingerprint, mine.zones) != (theirs.fingerprint, theirs.zones):
+        raise Overtaken("the pipeline file changed")
+    last = max((day for output in outputs for day in output.scored), default=None)
+    if last and any(mine.days.get(day) != theirs.days.get(day) for day in {*mine.days, *theirs.days} if day <= last):
+        raise Overtaken("another run read newer data for its days")
+    return outputs[1:]

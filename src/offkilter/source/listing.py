@@ -1,0 +1,65 @@
+"""Which files a `source.path` names."""
+
+import re
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from itertools import islice
+
+from offkilter import files
+from offkilter.errors import OffkilterError
+from offkilter.store.manifest import SourceFile
+
+MAX_FILES = 200_000  # every manifest and plan lists them all
+_WILDCARD = re.compile(r"[*?\[]")
+# What lies around in data folders without being data: markers, lock files, unfinished copies, notes, our own files.
+_NOT_DATA = re.compile(
+    r"^([._]|~\$)|^(readme|licen[cs]e)(\.\w+)?$|^(thumbs\.db|desktop\.ini)$|_\$folder\$$"
+    r"|\.(tmp|part|partial|crdownload|crc|done|ready|md5|sha256|bak|md|pdf|html|py|ya?ml)$",
+    re.IGNORECASE,
+)
+
+
+def source_root(path: str) -> str:
+    """The folder that the names of a source's files are relative to."""
+    if files.stat(path):
+        return path.rpartition("/")[0]
+    wildcard = _WILDCARD.search(path)
+    if wildcard is None or any(islice(files.walk(path), 1)):
+        return path.rstrip("/")
+    # The folders above the pattern may have brackets in their own names, as in "exports [2025]/*.csv".
+    starred = re.search(r"[*?]", path)
+    literal = path[: starred.start() if starred else len(path)].rpartition("/")[0]
+    return literal if any(islice(files.walk(literal), 1)) else path[: wildcard.start()].rpartition("/")[0]
+
+
+def list_files(path: str, *, leave_out: Sequence[str] = ()) -> list[SourceFile]:
+    """The data files of a file, folder or glob, by address. `leave_out` has patterns of whole addresses."""
+    single = files.stat(path)
+    entries = [single] if single else list(islice(_matches(path, leave_out), MAX_FILES + 1))
+    if not entries:
+        raise OffkilterError(f"source.path: there are no data files at {path}.")
+    if len(entries) > MAX_FILES:
+        raise OffkilterError(f"source.path: {path} has more than {MAX_FILES:,} files. Merge them, or narrow the path.")
+    found = (SourceFile(uri=entry.uri, size=entry.size, version=entry.version) for entry in entries)
+    return sorted(found, key=lambda file: file.uri)
+
+
+def _matches(path: str, leave_out: Sequence[str]) -> Iterator[files.Entry]:
+    root = source_root(path)
+    pattern = [step for step in path.removeprefix(root).split("/") if step]
+    for entry in files.walk(root):
+        steps = entry.uri.removeprefix(f"{root}/").split("/")
+        # Hive partitions may start with an underscore; Spark's `_temporary` is unfinished work.
+        hidden = any(step.startswith((".", "_")) and "=" not in step for step in steps[:-1])
+        skipped = hidden or _NOT_DATA.search(steps[-1]) or any(fnmatchcase(entry.uri, each) for each in leave_out)
+        if entry.size and not skipped and _fits(steps, pattern):
+            yield entry
+
+
+def _fits(steps: list[str], pattern: list[str]) -> bool:
+    """A pattern that names a folder takes everything below it."""
+    if not pattern:
+        return True
+    if pattern[0] == "**":
+        return any(_fits(steps[skipped:], pattern[1:]) for skipped in range(len(steps)))
+    return bool(steps) and fnmatchcase(steps[0], pattern[0]) and _fits(steps[1:], pattern[1:])

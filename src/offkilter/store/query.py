@@ -1,0 +1,49 @@
+"""SQL over the published tables, by DuckDB, which reads only the files and columns that a query needs."""
+
+import re
+
+import duckdb
+import pyarrow as pa
+import pyarrow.dataset as ds
+
+from offkilter import files
+from offkilter.errors import OffkilterError
+from offkilter.store import Store
+from offkilter.store.manifest import Manifest
+from offkilter.store.published import public_columns, published_table, require_published, stored_schema, table_names
+
+
+def query_tables(store: Store, sql: str) -> pa.Table:
+    manifest = store.latest()
+    require_published(store, manifest)
+    with duckdb.connect(config={"enable_external_access": False, "autoinstall_known_extensions": False}) as database:
+        database.execute("SET TimeZone = 'UTC'")
+        for name in table_names(manifest):
+            if re.search(rf"\b({name}|show)\b", sql, re.IGNORECASE):
+                _register(database, store, manifest, name)
+        try:
+            return database.execute(sql).arrow().read_all()
+        except duckdb.Error as error:
+            tables = f"\nTables: {', '.join(table_names(manifest))}." * isinstance(error, duckdb.CatalogException)
+            raise OffkilterError(str(error).partition("\n\nLINE")[0] + tables) from None
+
+
+def _register(database: duckdb.DuckDBPyConnection, store: Store, manifest: Manifest, name: str) -> None:
+    parts = manifest.parts(name)
+    if name == "runs" or not parts:
+        rows = published_table(store, name, manifest)
+        if rows.num_columns:
+            database.register(name, rows)
+        return
+    filesystem, root = files.arrow_path(store.root)
+    whole = [part for part in parts if not part.stale]
+    groups = [*([whole] if whole else []), *([part] for part in parts if part.stale)]
+    selects = []
+    for index, group in enumerate(groups):
+        paths = [f"{root}/{part.path}" for part in group]
+        dataset = ds.dataset(paths, stored_schema(manifest, name), format="parquet", filesystem=filesystem)
+        database.register(f"_{name}_{index}", dataset)
+        columns = ", ".join('"' + each.replace('"', '""') + '"' for each in public_columns(name, dataset.schema))
+        days = ", ".join(f"DATE '{day}'" for day in group[0].days or ())
+        selects.append(f"SELECT {columns} FROM _{name}_{index}" + f" WHERE day IN ({days})" * group[0].stale)
+    database.execute(f"CREATE VIEW {name} AS {' UNION ALL '.join(selects)}")
