@@ -41,7 +41,7 @@ class Written(Record):
 
 
 def write_history(buckets: DataFrame, pipeline: AnomalyPipeline, workspace: Workspace, source_bytes: int) -> Written:
-    """Each file covers a month and is sorted by customer, so later stages read only the days and customers they need."""
+    """Each file covers a month and is sorted by customer, so a reader can skip other days and customers."""
     shard = F.pmod(F.hash("customer"), math.ceil(max(source_bytes, 1) / _SOURCE_BYTES_PER_SHARD))
     source_day = F.to_date("time")
     hour = F.when(source_day < F.col("day"), 0).when(source_day > F.col("day"), 23).otherwise(F.hour("time"))

@@ -102,9 +102,8 @@ def _day_states(loader: Loader, view: Manifest, incidents: pa.Table) -> dict[dat
 
 def _summary(loader: Loader, customers: pa.Table) -> tuple[str, ...]:
     agenda, sentences = loader.agenda, []
-    repaired = [day for day in agenda.days if day not in agenda.news]
-    if repaired:
-        sentences.append(f"Scored {_span(repaired)} again, after changes to the data.")
+    if agenda.repaired:
+        sentences.append(f"Scored {_span(agenda.repaired)} again, after changes to the data.")
     if agenda.news:
         last = agenda.news[-1]
         statuses = Counter(customers.filter(pc.field("day") == last)["status"].to_pylist())

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator
 
-from offkilter.pipeline.section import Duration, Location, Section, as_list
+from offkilter.pipeline.section import Duration, Location, Section, Share, as_list
 
 Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 

@@ -46,6 +46,10 @@ class Agenda(Record):
     def days(self) -> list[date]:
         return [day for each in self.rounds for day in each.days]
 
+    @property
+    def repaired(self) -> list[date]:
+        return [day for day in self.days if day not in self.news]
+
 
 def make_agenda(plan: Plan, deliveries: Deliveries, zones: Collection[str]) -> Agenda:
     """`deliveries` is of the store with this run's features in it; `zones` are the customers' own."""

@@ -49,7 +49,7 @@ class Deliveries:
             earlier = [each for each in weeks if each in self.days]
             if day not in self.days:
                 gap = self._empty(day, weeks, until)
-            elif ready.marker or not ready.min_share or self.pipeline.calendar.is_closed(day) or len(earlier) < _MIN_WEEKS or self._usual_customers(earlier) < _MIN_FLEET:
+            elif self._is_trusted(day, earlier):
                 gap = None
             else:
                 gap = self._cut_short(day, earlier, until)
@@ -59,6 +59,12 @@ class Deliveries:
             if gap:
                 gaps[day] = gap
         return gaps | self._lacking_regulars(thin)
+
+    def _is_trusted(self, day: date, earlier: list[date]) -> bool:
+        ready = self.pipeline.source.ready
+        if ready.marker or not ready.min_share or self.pipeline.calendar.is_closed(day):
+            return True
+        return len(earlier) < _MIN_WEEKS or self._usual_customers(earlier) < _MIN_FLEET
 
     def _usual_customers(self, earlier: list[date]) -> float:
         return median(self.days[each].customers for each in earlier)
