@@ -8,7 +8,6 @@ import io
 import json
 import uuid
 from collections.abc import Collection
-from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
 from typing import Any
@@ -22,6 +21,7 @@ from offkilter.errors import OffkilterError, did_you_mean
 from offkilter.store import Store
 from offkilter.store.parts import read_parts
 from offkilter.tables import INCIDENTS, VERDICTS
+from offkilter.threads import side_by_side
 
 LABELS = {"real": "Real", "false_alarm": "False alarm", "new_normal": "New normal", "mute": "Muted"}
 UNDO = "undo"
@@ -136,8 +136,7 @@ def _snapshot(store: Store) -> dict[str, pa.Table]:
     listed = _listing(store)
     while True:
         try:
-            with ThreadPoolExecutor(8) as pool:
-                found = dict(zip(listed, pool.map(_read, listed), strict=True))
+            found = dict(zip(listed, side_by_side(_read, listed), strict=True))
         except FileNotFoundError:
             found = {}
         listed = _listing(store)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from datetime import timedelta
 
 from offkilter.digest.message import Message
 from offkilter.digest.receipts import Receipts
@@ -17,6 +18,7 @@ from offkilter.run.report import RunReport, run_report
 from offkilter.store import Store
 
 Deliver = Callable[[Route, Message], None]
+_STILL_NEWS = timedelta(days=7)
 
 
 class DeliveryError(Exception):
@@ -33,7 +35,9 @@ def send_digests(plan: Plan, routes: Sequence[Route], deliver: Deliver) -> None:
 
 def _send_digest(plan: Plan, report: RunReport, results: Results, routes: list[Route], deliver: Deliver) -> None:
     receipts = Receipts.load(plan.store, routes[0].destination, "digests")
-    days = sorted({*report.days, *receipts.owed})
+    # Late data can raise an incident on a day that was scored before. Long afterwards, that is no longer news.
+    repaired = [day for day in report.repaired if (results.last_day or day) - day < _STILL_NEWS]
+    days = sorted({*report.days, *repaired, *receipts.owed})
     # Noted first, so that if this delivery never succeeds the next run's digest makes up for it.
     receipts = receipts.save(owed=days)
     incidents = incidents_on(results, days)
@@ -42,11 +46,11 @@ def _send_digest(plan: Plan, report: RunReport, results: Results, routes: list[R
     wanted |= {incident.parent for incident in incidents if incident.id in wanted and incident.parent}
     current = [incident for incident in top_level(incidents) if incident.id in wanted]
     new = [each for each in current if not receipts.has("incident", each.id) and not each.verdict]
-    day = days[-1] if days else plan.day
+    day = max(report.days, default=plan.day)
     notices = [text for text in report.notices if not receipts.has("notice", day, text)]
     notices = notices if any(route.problems for route in routes) else []
     if plan.pipeline.kind == "anomaly":
-        occasion, is_news = ("day", day), bool(days) and any(route.all_clear for route in routes)
+        occasion, is_news = ("day", day), bool(report.days) and any(route.all_clear for route in routes)
     else:
         occasion, is_news = ("run", plan.request.run), bool(report.summary)
     heard = [("incident", each.id) for each in current] + [("notice", day, text) for text in notices]
@@ -54,7 +58,8 @@ def _send_digest(plan: Plan, report: RunReport, results: Results, routes: list[R
         # The summary is about all customers, which would mislead someone who is sent only some.
         summary = report.summary if any(route.where is None for route in routes) else []
         continuing = sum(receipts.has("incident", each.id) for each in current)
-        deliver(routes[0], Message(plan.pipeline, plan.request.run, days, new, continuing, notices, summary))
+        about = sorted({*report.days, *(each.day for each in new)})
+        deliver(routes[0], Message(plan.pipeline, plan.request.run, about, new, continuing, notices, summary))
         heard.append(occasion)
     receipts.save(owed=[], heard=heard)
 

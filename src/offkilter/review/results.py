@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Collection
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import cached_property, lru_cache, reduce
@@ -16,10 +15,10 @@ from offkilter.pipeline import Pipeline
 from offkilter.store import Store
 from offkilter.store.manifest import Manifest, Part
 from offkilter.store.parts import read_parts
+from offkilter.store.published import stored_schema
 from offkilter.tables import SCHEMAS
+from offkilter.threads import side_by_side
 from offkilter.verdicts import standing_in, verdict_log
-
-_READERS = 8  # on S3 most of a read is waiting
 
 
 @dataclass(frozen=True)
@@ -53,16 +52,16 @@ class Results:
         where: pc.Expression | None = None,
         columns: list[str] | None = None,
     ) -> pa.Table:
-        def read(*parts: Part) -> pa.Table:
-            return read_parts(self.store, parts, SCHEMAS.get(name), days=days, where=where, columns=columns)
+        schema = stored_schema(self.manifest, name)
 
-        with ThreadPoolExecutor(_READERS) as pool:
-            return pa.concat_tables(list(pool.map(read, self.manifest.parts(name))) or [read()])
+        def read(*parts: Part) -> pa.Table:
+            return read_parts(self.store, parts, schema, days=days, where=where, columns=columns)
+
+        return pa.concat_tables(side_by_side(read, self.manifest.parts(name)) or [read()])
 
     def _whole(self, name: str) -> pa.Table:
-        with ThreadPoolExecutor(_READERS) as pool:
-            pieces = pool.map(lambda part: _whole_part(self.store, name, part), self.manifest.parts(name))
-            return pa.concat_tables([SCHEMAS[name].empty_table(), *pieces])
+        pieces = side_by_side(lambda part: _whole_part(self.store, name, part), self.manifest.parts(name))
+        return pa.concat_tables([SCHEMAS[name].empty_table(), *pieces])
 
     @cached_property
     def verdict_log(self) -> pa.Table:
@@ -101,13 +100,9 @@ class Results:
         named = self.profile_rows.filter(has_text("name") | has_text("owner"))["customer"]
         return has_text("customer") | among("customer", named)
 
-    @cached_property
+    @property
     def bucket(self) -> timedelta:
-        if every := getattr(self.pipeline, "every", None):
-            return every
-        deliveries = self.manifest.sources.days.values() if self.manifest.sources else ()
-        dates_only = bool(deliveries) and not any(any(delivery.by_hour[1:]) for delivery in deliveries)
-        return timedelta(days=1) if dates_only else timedelta(hours=1)
+        return self.manifest.sources.every if self.manifest.sources else timedelta(hours=1)
 
 
 @lru_cache(maxsize=1024)  # a part never changes, and every page needs these small tables

@@ -1,0 +1,64 @@
+"""Which pipelines a user may see and judge, and whether a write comes from our own page."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from urllib.parse import urlsplit
+
+from airflow.api_fastapi.app import get_auth_manager
+from airflow.api_fastapi.auth.managers.models.base_user import BaseUser
+from airflow.api_fastapi.auth.managers.models.resource_details import DagDetails
+from airflow.models.dag import DagModel, DagTag
+from airflow.models.serialized_dag import SerializedDagModel
+from airflow.utils.session import create_session
+from fastapi import HTTPException, Request
+from sqlalchemy import select
+
+from offkilter.pipeline import load_pipeline
+from offkilter.review.pages import NotFound
+from offkilter.review.results import Results
+from offkilter_airflow.aws import connected
+from offkilter_airflow.review.link import airflow_url
+
+_TAG, _FIRST_TASK = "offkilter", "check_source"
+
+
+def readable_pipelines(user: BaseUser) -> list[str]:
+    with create_session() as session:
+        tagged = select(DagModel.dag_id).join(DagTag).where(DagTag.name == _TAG, DagModel.is_stale.is_(False))
+        return sorted(
+            set(session.scalars(tagged)) & get_auth_manager().get_authorized_dag_ids(user=user, session=session)
+        )
+
+
+def may_judge(user: BaseUser, dag_id: str) -> bool:
+    details = DagDetails(id=dag_id, team_name=DagModel.get_team_name(dag_id))
+    return get_auth_manager().is_authorized_dag(method="PUT", details=details, user=user)
+
+
+@contextmanager
+def results_of(dag_id: str) -> Iterator[Results]:
+    """The pipeline file is the one that the DAG was built from. No part of a request names a path."""
+    dag = SerializedDagModel.get_dag(dag_id)
+    file = getattr(dag.task_dict.get(_FIRST_TASK), "pipeline_file", None) if dag else None
+    pipeline = load_pipeline(file) if file else None
+    # A file that has been given another name describes another DAG's results, which this user may have no right to.
+    if pipeline is None or pipeline.name != dag_id:
+        raise NotFound(f'Airflow has no offkilter pipeline called "{dag_id}".')
+    with connected(pipeline.cluster):
+        yield Results.latest(pipeline)
+
+
+def refuse_cross_site(request: Request) -> None:
+    """The login is a cookie, which a browser would also attach to a request that another site makes it send.
+
+    No form can set a header. A script can only where CORS allows it, so what the browser says of the origin counts too.
+    """
+    headers = request.headers
+    if site := headers.get("sec-fetch-site"):
+        own = site == "same-origin"
+    elif origin := headers.get("origin"):  # all that browsers send over plain HTTP
+        own = urlsplit(origin).netloc in {headers.get("host"), urlsplit(airflow_url()).netloc}
+    else:
+        own = True
+    if not own or headers.get("x-requested-with") != "offkilter":
+        raise HTTPException(403, "Verdicts are taken only from the review page.")

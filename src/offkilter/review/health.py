@@ -1,0 +1,127 @@
+"""What the health page shows of an anomaly pipeline: its customers, its models and its alerts."""
+
+from collections import Counter
+from datetime import date, timedelta
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from offkilter.buckets import days_between
+from offkilter.review import wording
+from offkilter.review.charts import Chart
+from offkilter.review.customer_views import STATUSES
+from offkilter.review.incidents import without_members
+from offkilter.review.results import Results
+from offkilter.review.series import anomaly_pipeline
+
+HEALTH_DAYS = 30
+_BUDGET_DAYS = 30  # the budget is stated for this many active customer-days
+_FAILED_LISTED = 10
+# Edges of the histogram of a model's error over its baseline's. The outer bars hold all that is beyond.
+_RATIO_EDGES = np.round(np.arange(0.5, 1.21, 0.05), 2)
+
+
+def anomaly_health(results: Results) -> dict[str, Any] | None:
+    last = results.last_day
+    if last is None:
+        return None
+    days = days_between(max(min(results.manifest.scored), last - timedelta(days=HEALTH_DAYS - 1)), last)
+    rows = results.read("customers", days=days, columns=["day", "status"])
+    counted = rows.group_by(["day", "status"]).aggregate([([], "count_all")]).to_pylist()
+    customers = Counter({(row["day"], row["status"]): row["count_all"] for row in counted})
+    failed = results.read("customers", days=[last], where=pc.field("status") == "failed").slice(0, _FAILED_LISTED)
+    profiles = results.profiles(failed["customer"].to_pylist())
+    return {
+        "days": days,
+        "statuses": {status: customers[last, status] for status in STATUSES},
+        "status_chart": _status_chart(days, customers),
+        "failed": [(profiles[row["customer"]], row["reason"]) for row in failed.to_pylist()],
+        "alerts": _alerts(results, days, customers),
+        "models": _models(results),
+    }
+
+
+def _over_days(title: str, days: list[date]) -> Chart:
+    chart = Chart(title, len(days) - HEALTH_DAYS, len(days))
+    chart.label(
+        ((index + 0.5, wording.short_day(day)) for index, day in enumerate(days) if (days[-1] - day).days % 7 == 0)
+    )
+    return chart
+
+
+def _status_chart(days: list[date], customers: Counter[tuple[date, str]]) -> Chart:
+    stacks = [(status, status.capitalize(), [customers[day, status] for day in days]) for status in STATUSES]
+    chart = _over_days("Customers by status", days)
+    chart.scale_to(np.sum([heights for _, _, heights in stacks], axis=0), whole=True).bars(stacks)
+    chart.explain(
+        (index + 0.5, "\n".join([wording.day(day), *(f"{customers[day, status]:,} {status}" for status in STATUSES)]))
+        for index, day in enumerate(days)
+    )
+    return chart
+
+
+def _alerts(results: Results, days: list[date], customers: Counter[tuple[date, str]]) -> dict[str, Any]:
+    """Each incident counts once, on its first day, and a fleet incident for all its members."""
+    begun = without_members(results.incidents).group_by(["id", "verdict"]).aggregate([("day", "min")])
+    begun = begun.filter(pc.field("day_min") >= days[0])
+    by_day, verdicts = Counter(begun["day_min"].to_pylist()), Counter(begun["verdict"].to_pylist())
+    false = Counter(begun.filter(pc.field("verdict") == "false_alarm")["day_min"].to_pylist())
+    rate = anomaly_pipeline(results).alerts.per_customer_month
+    active = np.array([customers[day, "scored"] for day in days])
+    budget = active * rate / _BUDGET_DAYS
+    chart = _over_days("New incidents against the budget", days)
+    chart.scale_to([by_day[day] for day in days], budget, whole=True).bars(
+        [
+            ("failed", "Judged a false alarm", [false[day] for day in days]),
+            ("scored", "Other new incidents", [by_day[day] - false[day] for day in days]),
+        ]
+    )
+    chart.line("budget", np.arange(len(days) + 1).repeat(2)[1:-1], budget.repeat(2), "False alarm budget")
+    chart.explain(
+        (index + 0.5, f"{wording.day(day)}\n{by_day[day]} new, budget {wording.number(budget[index])}")
+        for index, day in enumerate(days)
+    )
+    return {
+        "chart": chart,
+        "new": begun.num_rows,
+        "rate": begun.num_rows * _BUDGET_DAYS / active.sum() if active.any() else None,
+        "budget_rate": rate,
+        "budget": float(budget.sum()),
+        "verdicts": verdicts,
+    }
+
+
+def _models(results: Results) -> dict[str, Any] | None:
+    models = results.read("models", columns=["customer", "metric", "type", "holdout_loss", "baseline_loss"])
+    models = models.filter(pc.field("customer").is_valid())
+    if not models.num_rows:
+        return None
+    loss, baseline = models["holdout_loss"].to_numpy(), models["baseline_loss"].to_numpy()
+    ratios = np.divide(loss, baseline, out=np.full(len(loss), np.nan), where=baseline > 0)
+    lines = []
+    for metric in anomaly_pipeline(results).metrics:
+        own = pc.equal(models["metric"], metric).fill_null(False).to_numpy()
+        compared = ratios[own & np.isfinite(ratios)]
+        lines.append(
+            {
+                "metric": metric,
+                "types": Counter(models["type"].filter(own).to_pylist()).most_common(),
+                "median": float(np.median(compared)) if compared.size else None,
+                "better": float(np.mean(compared < 1)) if compared.size else None,
+            }
+        )
+    ratios = ratios[np.isfinite(ratios)]
+    return {"lines": lines, "median": float(np.median(ratios)) if ratios.size else None, "chart": _ratio_chart(ratios)}
+
+
+def _ratio_chart(ratios: np.ndarray) -> Chart:
+    counts, _ = np.histogram(ratios.clip(_RATIO_EDGES[0], _RATIO_EDGES[-1]), _RATIO_EDGES)
+    better = _RATIO_EDGES[:-1] < 1
+    chart = Chart("Models by their error over the baseline's", 0, len(counts)).scale_to(counts, whole=True)
+    chart.bars([("scored", "Better than the baseline", counts * better), ("inactive", "No better", counts * ~better)])
+    chart.label((index, f"{edge:.1f}") for index, edge in enumerate(_RATIO_EDGES) if index % 2 == 0)
+    spans = [f"{low:.2f} to {high:.2f}" for low, high in zip(_RATIO_EDGES, _RATIO_EDGES[1:], strict=False)]
+    spans[0], spans[-1] = f"Below {_RATIO_EDGES[1]:.2f}", f"{_RATIO_EDGES[-2]:.2f} and more"
+    chart.explain((index + 0.5, f"{spans[index]}\n{wording.count(n, 'model')}") for index, n in enumerate(counts))
+    return chart

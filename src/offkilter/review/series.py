@@ -1,0 +1,143 @@
+"""A customer's values over time, with the buckets that had no rows put back as zero or as unknown."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import date, timedelta
+from functools import reduce
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from offkilter.buckets import day_buckets, day_end, days_between
+from offkilter.pipeline.anomaly import AnomalyPipeline
+from offkilter.review.results import Profile, Results
+
+_VALUES = ("actual", "expected", "low", "high")
+
+
+@dataclass(frozen=True)
+class Window:
+    customer: Profile
+    metric: str
+    first: date
+    last: date
+
+    @property
+    def days(self) -> list[date]:
+        return days_between(self.first, self.last)
+
+
+@dataclass(frozen=True)
+class Series:
+    """An entry for every bucket of the window. NaN is unknown; a day that was not scored has only `actual`."""
+
+    window: Window
+    start: np.ndarray  # epoch seconds
+    end: np.ndarray
+    day: np.ndarray  # days since the window's first
+    slot: np.ndarray  # place in the day, on the wall clock
+    actual: np.ndarray
+    expected: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+def anomaly_pipeline(results: Results) -> AnomalyPipeline:
+    assert isinstance(results.pipeline, AnomalyPipeline)
+    return results.pipeline
+
+
+def scored_series(results: Results, windows: Sequence[Window]) -> list[Series]:
+    """Scores where there are any, and history on the other days."""
+    scores = _read(results, "scores", [(window, window.days) for window in windows], _VALUES)
+    unscored = [
+        set(window.days) - set(pc.unique(rows["day"]).to_pylist()) for window, rows in zip(windows, scores, strict=True)
+    ]
+    history = _read(results, "history", list(zip(windows, unscored, strict=True)), ["actual"])
+    return [_on_grid(results, *each) for each in zip(windows, history, scores, strict=True)]
+
+
+def history_series(results: Results, windows: Sequence[Window]) -> list[Series]:
+    history = _read(results, "history", [(window, window.days) for window in windows], ["actual"])
+    return [_on_grid(results, window, rows, None) for window, rows in zip(windows, history, strict=True)]
+
+
+def _read(
+    results: Results, table: str, wanted: Sequence[tuple[Window, Collection[date]]], values: Sequence[str]
+) -> list[pa.Table]:
+    """The rows of each window on the given days, from one pass over the files."""
+    conditions = [
+        (pc.field("customer") == window.customer.id)
+        & (pc.field("metric") == window.metric)
+        & (pc.field("day") >= min(days, default=date.max))
+        & (pc.field("day") <= max(days, default=date.min))
+        for window, days in wanted
+    ]
+    rows = results.read(
+        table,
+        days={day for _, days in wanted for day in days},
+        where=reduce(operator.or_, conditions, pc.scalar(False)),
+        columns=["customer", "metric", "day", "time", *values],
+    ).combine_chunks()
+    return [rows.filter(condition) for condition in conditions]
+
+
+def _on_grid(results: Results, window: Window, history: pa.Table, scores: pa.Table | None) -> Series:
+    zone, days = window.customer.zone, window.days
+    by_day = [np.array(day_buckets(day, zone, results.bucket), np.int64).reshape(-1, 2) for day in days]
+    start, slot = np.concatenate(by_day).T
+    end = np.append(start[1:], int(day_end(window.last, zone).timestamp()))
+    day = np.repeat(np.arange(len(days)), [len(buckets) for buckets in by_day])
+    values = {name: np.full(len(start), np.nan) for name in _VALUES}
+
+    def place(rows: pa.Table) -> None:
+        seconds = rows["time"].cast(pa.int64()).to_numpy() // 1_000_000
+        at = (np.searchsorted(start, seconds, "right") - 1).clip(0)
+        for name in set(_VALUES) & set(rows.column_names):
+            values[name][at] = rows[name].to_numpy()
+
+    place(history)
+    pipeline = anomaly_pipeline(results)
+    if pipeline.missing_is_zero(window.metric):
+        unknown = np.isnan(values["actual"])
+        has_begun = np.cumsum(~unknown) > 0
+        delivered_until = np.array([_delivered_until(results, each) for each in days])
+        values["actual"][unknown & has_begun & (end <= delivered_until[day])] = 0
+    if scores is not None:
+        place(scores)
+    return Series(window, start, end, day, slot, **values)
+
+
+def _delivered_until(results: Results, day: date) -> float:
+    """Data that has not arrived is not zero."""
+    scored, sources = results.manifest.scored.get(day), results.manifest.sources
+    if scored:
+        return scored.until.timestamp() if scored.until else np.inf
+    return np.inf if (sources and day in sources.days) or results.pipeline.calendar.is_closed(day) else -np.inf
+
+
+def by_day(series: Series, *, total: bool) -> np.ndarray:
+    """Each day's total or mean."""
+    known = ~np.isnan(series.actual)
+    size = len(series.window.days)
+    buckets = np.bincount(series.day[known], minlength=size)
+    sums = np.bincount(series.day[known], series.actual[known], minlength=size)
+    return np.where(buckets > 0, sums if total else sums / buckets.clip(1), np.nan)
+
+
+def usual_week(series: Series, bucket: timedelta, weeks: int) -> np.ndarray:
+    """The lower quartile, median and upper quartile of each bucket from Monday on, over the last weeks."""
+    per_day, days = timedelta(days=1) // bucket, len(series.window.days)
+    recent = series.day >= days - 7 * weeks
+    weekday = (series.day[recent] + series.window.first.weekday()) % 7
+    seen = np.full((weeks, 7 * per_day), np.nan)
+    seen[(days - 1 - series.day[recent]) // 7, weekday * per_day + series.slot[recent]] = series.actual[recent]
+    # np.nanquantile loops over the columns in Python. Sorting puts the unknown last.
+    seen.sort(axis=0)
+    places = np.outer([0.25, 0.5, 0.75], ((~np.isnan(seen)).sum(axis=0) - 1).clip(0))
+    below, above = (np.take_along_axis(seen, rounded(places).astype(int), 0) for rounded in (np.floor, np.ceil))
+    return below + (above - below) * (places % 1)

@@ -1,0 +1,105 @@
+"""Charts of one customer's metric: against its expected range, day by day, and over its usual week."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from offkilter.buckets import day_end, day_start
+from offkilter.review import wording
+from offkilter.review.charts import Chart
+from offkilter.review.incidents import Incident
+from offkilter.review.series import Series, Window, by_day, usual_week
+
+USUAL_WEEKS = 8
+_WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+_DAY = timedelta(days=1)
+
+
+def bucket_name(start: float, zone: str, bucket: timedelta) -> str:
+    local = datetime.fromtimestamp(start, UTC).astimezone(ZoneInfo(zone))
+    return f"{local:%a} {wording.short_day(local)}" + (f" {local:%H:%M}" if bucket < _DAY else "")
+
+
+def range_chart(series: Series, bucket: timedelta, incidents: Sequence[Incident], *, labels: int = 12) -> Chart:
+    window = series.window
+    chart = _over_days(f"{window.metric}, actual against the expected range", window, incidents, labels)
+    drawn = np.concatenate([series.actual, series.low, series.high])
+    chart.scale_to(drawn, from_zero=_near_zero(drawn))
+    middle = (series.start + series.end) / 2
+    # Steps, since the range belongs to a whole bucket.
+    edges = np.column_stack([series.start, series.end]).ravel()
+    chart.band("range", edges, series.low.repeat(2), series.high.repeat(2), "Expected range")
+    chart.line("expected", middle, series.expected, "Expected")
+    chart.line("actual", middle, series.actual, "Actual")
+    outside = (series.actual > series.high) | (series.actual < series.low)
+    marked = outside & np.any([during(series, incident) for incident in incidents], axis=0)
+    chart.dots("alert", middle[marked], series.actual[marked])
+    chart.explain(
+        (x, f"{bucket_name(start, window.customer.zone, bucket)}\n{_against(actual, low, high)}")
+        for x, start, actual, low, high in np.column_stack(
+            [middle, series.start, series.actual, series.low, series.high]
+        ).tolist()
+    )
+    return chart
+
+
+def during(series: Series, incident: Incident) -> np.ndarray:
+    return (series.end > incident.start.timestamp()) & (series.start < incident.end.timestamp())
+
+
+def history_chart(series: Series, incidents: Sequence[Incident], *, total: bool) -> Chart:
+    values, days = by_day(series, total=total), series.window.days
+    begins = int(np.argmax(np.isfinite(values)))
+    values, days = values[begins:], days[begins:]
+    window = Window(series.window.customer, series.window.metric, days[0], days[-1])
+    chart = _over_days(f"{window.metric}, day by day", window, incidents, 10)
+    chart.scale_to(values, from_zero=_near_zero(values))
+    noons = [day_start(day, window.customer.zone).timestamp() + _DAY.total_seconds() / 2 for day in days]
+    chart.line("actual thin", noons, values, "Daily total" if total else "Daily mean")
+    chart.explain(zip(noons, map("{}\n{}".format, map(wording.day, days), map(wording.number, values)), strict=True))
+    return chart
+
+
+def week_chart(series: Series, bucket: timedelta) -> Chart:
+    low, median, high = quartiles = usual_week(series, bucket, USUAL_WEEKS)
+    chart = Chart(f"{series.window.metric}, usual week", 0, 7).scale_to(quartiles, from_zero=_near_zero(quartiles))
+    per_day = len(median) // 7
+    middle = (np.arange(len(median)) + 0.5) / per_day
+    chart.band("range", middle, low, high, "Middle half")
+    chart.line("actual", middle, median, "Median")
+    chart.label((index + 0.5, name) for index, name in enumerate(_WEEKDAYS))
+    chart.dividers = [chart.percent(index) for index in range(1, 7)]
+    clocks = [f" {datetime.min + slot * bucket:%H:%M}" if per_day > 1 else "" for slot in range(per_day)]
+    names = [f"{weekday}{clock}" for weekday in _WEEKDAYS for clock in clocks]
+    chart.explain(zip(middle, map("{}\n{}".format, names, map(wording.number, median)), strict=True))
+    return chart
+
+
+def _over_days(title: str, window: Window, incidents: Sequence[Incident], labels: int) -> Chart:
+    zone, days = window.customer.zone, window.days
+    starts = [day_start(day, zone).timestamp() for day in days]
+    chart = Chart(title, starts[0], day_end(window.last, zone).timestamp())
+    noons = [(start + _DAY.total_seconds() / 2, day) for start, day in zip(starts, days, strict=True)]
+    if len(days) <= 14:
+        chart.label(((noon, f"{day:%a} {day.day}") for noon, day in noons), most=labels)
+        chart.dividers = [chart.percent(start) for start in starts[1:]]
+    elif len(days) <= 120:
+        chart.label(((noon, wording.short_day(day)) for noon, day in noons if day.weekday() == 0), most=labels)
+    else:
+        chart.label(((noon, f"{day:%b %Y}") for noon, day in noons if day.day == 1), most=labels)
+    for incident in incidents:
+        chart.shade(incident.start.timestamp(), incident.end.timestamp())
+    return chart
+
+
+def _near_zero(values: np.ndarray) -> bool:
+    """A gauge that moves between 990 and 1,010 would be a flat line on an axis from zero."""
+    sizes = np.abs(values[np.isfinite(values)])
+    return not sizes.size or sizes.min() <= sizes.max() / 2
+
+
+def _against(actual: float, low: float, high: float) -> str:
+    value = "unknown" if np.isnan(actual) else wording.number(actual)
+    return value if np.isnan(low) else f"{value}, expected {wording.number(low)} to {wording.number(high)}"

@@ -1,0 +1,15 @@
+"""Reading several files at once. On S3, most of a read is waiting."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from typing import TypeVar
+
+_Item, _Result = TypeVar("_Item"), TypeVar("_Result")
+_THREADS = 8
+
+
+def side_by_side(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+    """`map` on threads. Each call keeps the caller's context, which holds its S3 connection."""
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return [future.result() for future in [pool.submit(copy_context().run, function, item) for item in items]]
