@@ -3,8 +3,11 @@
 import uuid
 from datetime import UTC, date, datetime
 
+import numpy as np
+import pandas as pd
 import yaml
 
+import offkilter
 from offkilter.pipeline import load_pipeline
 from offkilter.run.plan import Request
 
@@ -31,3 +34,29 @@ def run_day(file, spark, day=None, **fields):
     from offkilter.cli.in_process import run_in_process
 
     return run_in_process(load_pipeline(file), request_for(day, **fields), spark)
+
+
+def day_of_orders(day, customers, seed=0, per_hour=6):
+    """Steady orders from 08:00 to 18:00 UTC. A day's rows depend on the day, the seed and the customers alone."""
+    random = np.random.default_rng([seed, day.toordinal()])
+    counts = random.poisson(per_hour, (len(customers), 10))
+    who, hour = np.divmod(np.repeat(np.arange(counts.size), counts.ravel()), 10)
+    seconds = (8 + hour) * 3600 + random.integers(0, 3600, len(who))
+    return pd.DataFrame(
+        {
+            "account": np.array(customers, object)[who],
+            "at": pd.Timestamp(day, tz="UTC") + pd.to_timedelta(seconds, unit="s"),
+            "amount": random.lognormal(3, 0.3, len(who)).round(2),
+        }
+    )
+
+
+def write_rows(folder, name, rows):
+    (folder / "data").mkdir(exist_ok=True)
+    pd.DataFrame(rows).to_parquet(folder / "data" / f"{name}.parquet", index=False, coerce_timestamps="us")
+
+
+def rows_of(file, table, **equal):
+    """A published table as dicts, filtered on the given columns."""
+    rows = offkilter.read(file, table).to_pylist()
+    return [row for row in rows if all(row[column] == value for column, value in equal.items())]

@@ -156,7 +156,7 @@ def _deliveries(rows: pa.Table, activity: pa.Table, metrics: int) -> dict[date, 
             rows=total["rows_sum"],
             events=total["events_sum"],
             customers=total["count_all"],
-            last=pa.scalar(last[today].max(), INSTANT).as_py(),
+            last=pa.scalar(int(last[today].max()), INSTANT).as_py(),
             by_hour=tuple(by_hour.astype(int).tolist()),
         )
     return found

@@ -22,7 +22,7 @@ def query_tables(store: Store, sql: str) -> pa.Table:
             if re.search(rf"\b({name}|show)\b", sql, re.IGNORECASE):
                 _register(database, store, manifest, name)
         try:
-            return database.execute(sql).arrow().read_all()
+            return database.execute(sql).to_arrow_table()
         except duckdb.Error as error:
             tables = f"\nTables: {', '.join(table_names(manifest))}." * isinstance(error, duckdb.CatalogException)
             raise OffkilterError(str(error).partition("\n\nLINE")[0] + tables) from None

@@ -1,0 +1,46 @@
+# `make demo` and `make test` set up everything that they need. Nothing is installed outside this folder,
+# except Java and libgomp where the system lacks them.
+
+BIN := .venv/bin
+UV := $(shell command -v uv 2>/dev/null || echo .tools/bin/uv)
+COMPILE := $(UV) pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
+
+.PHONY: demo test test-faults test-all lint lock setup browser
+
+demo: setup
+	$(BIN)/offkilter demo
+
+test: setup browser
+	$(BIN)/pytest
+
+test-faults: setup
+	$(BIN)/pytest tests/faults -m ""
+
+test-all: setup browser
+	$(BIN)/pytest -m ""
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+lock: | $(UV)
+	$(COMPILE) pyproject.toml --group dev -o requirements.lock
+	$(COMPILE) --group cluster -c requirements.lock -o src/offkilter/cluster-requirements.txt
+
+setup: .venv/installed
+	@scripts/system-packages java libgomp
+
+browser:
+	@scripts/system-packages chromium
+
+.venv/installed: requirements.lock pyproject.toml | $(UV)
+	$(UV) venv --quiet --allow-existing --python ">=3.11,<3.14" .venv
+	$(UV) pip sync --quiet --python .venv --require-hashes --compile-bytecode requirements.lock
+	$(UV) pip install --quiet --python .venv --no-deps --editable .
+	@touch $@
+
+.tools/bin/uv:
+	python3 -m pip --version >/dev/null 2>&1 || scripts/system-packages pip
+	python3 -m pip install --quiet --target .tools uv

@@ -1,0 +1,46 @@
+from datetime import timedelta
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+from offkilter import OffkilterError, files
+from offkilter.run.forget import forget_customer
+from offkilter.run.publish import Overtaken, publish
+from offkilter.verdicts import record_verdict
+from tests.run.shop import orders
+
+
+def files_that_mention(store, text):
+    def content(uri):
+        return str(pq.read_table(uri).to_pydict()) if uri.endswith(".parquet") else Path(uri).read_text()
+
+    return [entry.uri for entry in files.walk(store.root) if text in entry.uri or text in content(entry.uri)]
+
+
+def test_a_forgotten_customer_is_in_no_file_and_stays_out(shop):
+    shop.deliver(1, orders(1, silent="eyelet"))
+    shop.run(1, force=True)
+    record_verdict(shop.store, shop.rows("incidents", customer="eyelet")[0]["id"], "real", "analyst")
+    others = [row for row in shop.rows("scores") if row["customer"] != "eyelet"]
+    shop.deliver(2)
+    running = shop.prepare(2)
+    assert files_that_mention(shop.store, "eyelet")
+
+    forget_customer(shop.store, "eyelet")
+    assert files_that_mention(shop.store, "eyelet") == []
+    assert shop.rows("scores") == others
+    with pytest.raises(Overtaken, match="forgotten"):
+        publish(running)
+
+    shop.configure(every="2h")  # reads every file again
+    shop.run(2)
+    assert shop.store.latest().sources.every == timedelta(hours=2)
+    assert files_that_mention(shop.store, "eyelet") == []
+
+
+def test_a_mistyped_id_changes_nothing(shop):
+    before = shop.store.latest()
+    with pytest.raises(OffkilterError, match='no customer "eylet"'):
+        forget_customer(shop.store, "eylet")
+    assert shop.store.latest() == before

@@ -1,0 +1,54 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pyarrow as pa
+import pytest
+
+from offkilter import OffkilterError, files
+from offkilter.store import Store
+from offkilter.store.parts import read_parts, write_part
+
+
+@pytest.fixture(params=["local", "s3"])
+def root(request, tmp_path):
+    return str(tmp_path) if request.param == "local" else request.getfixturevalue("aws")
+
+
+def test_create_never_replaces(root):
+    assert files.create(f"{root}/a/b", b"first")
+    assert not files.create(f"{root}/a/b", b"second")
+    assert files.read(f"{root}/a/b") == b"first"
+    assert [entry.uri for entry in files.walk(f"{root}/a")] == [f"{root}/a/b"]
+
+
+def test_one_of_many_racing_writers_wins(tmp_path):
+    with ThreadPoolExecutor(8) as pool:
+        won = list(pool.map(lambda n: files.create(f"{tmp_path}/key", bytes([n])), range(32)))
+    assert won.count(True) == 1
+    assert files.read(f"{tmp_path}/key") == bytes([won.index(True)])
+
+
+def test_a_missing_file_is_the_same_everywhere(root):
+    assert files.stat(f"{root}/none") is None
+    assert list(files.walk(f"{root}/none")) == []
+    with pytest.raises(FileNotFoundError):
+        files.read(f"{root}/none")
+
+
+def test_a_rewritten_file_has_a_new_version_and_delete_spares_its_neighbour(root):
+    for name in ("a/x", "ab/x"):
+        files.write(f"{root}/{name}", b"1")
+    before = files.stat(f"{root}/a/x")
+    files.write(f"{root}/a/x", b"2")
+    assert files.stat(f"{root}/a/x").version != before.version
+    files.delete([entry.uri for entry in files.walk(f"{root}/a")], below=root)
+    assert [entry.uri for entry in files.walk(root)] == [f"{root}/ab/x"]
+
+
+def test_parquet_round_trips_below_an_odd_folder(root):
+    store, rows = Store(f"{root}/a b+c%20[1]"), pa.table({"customer": ["東京"]})
+    assert read_parts(store, write_part(store, "data", "t", rows)) == rows
+
+
+def test_a_missing_bucket_is_named(aws):
+    with pytest.raises(OffkilterError, match=r"s3://no-such-bucket/.*NoSuchBucket"):
+        list(files.walk("s3://no-such-bucket/data"))
