@@ -11,6 +11,7 @@ from offkilter.pipeline.anomaly import AnomalyPipeline
 HISTORY_DAYS = 371  # 53 weeks: last year's holiday is in reach
 BREAKDOWN_DAYS = 112
 INCIDENT_DAYS = HISTORY_DAYS
+SCORING_DAYS = 168  # of history, which is all that `score` and `due` look at
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,43 @@ import re
 from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
+from offkilter.errors import did_you_mean
 from offkilter.pipeline.base import BasePipeline, digest
 from offkilter.pipeline.section import Duration, Location, Names, Section, Share, as_list
 
 _HOUR, _DAY = timedelta(hours=1), timedelta(days=1)
 _COUNTS = {"count", "count_if", "approx_count_distinct"}
+_Fraction = Annotated[float, Field(gt=0, le=1)]
+_SEARCHABLE: dict[str, Any] = {
+    "num_leaves": Annotated[int, Field(ge=2, le=131072)],
+    "max_depth": int,
+    "learning_rate": PositiveFloat,
+    "n_estimators": PositiveInt,
+    "min_child_samples": NonNegativeInt,
+    "min_child_weight": NonNegativeFloat,
+    "min_split_gain": NonNegativeFloat,
+    "subsample": _Fraction,
+    "subsample_freq": NonNegativeInt,
+    "colsample_bytree": _Fraction,
+    "reg_alpha": NonNegativeFloat,
+    "reg_lambda": NonNegativeFloat,
+    "boosting_type": Literal["gbdt", "dart"],
+    "extra_trees": bool,
+    "path_smooth": NonNegativeFloat,
+}
 
 
 class Metric(Section):
@@ -40,6 +70,10 @@ class Metric(Section):
             return "sum"
         return "average" if function in {"avg", "mean"} else "gauge"
 
+    @property
+    def counts_rows(self) -> bool:
+        return self.call in {("count", "*"), ("count", "1")}
+
 
 class Model(Section):
     grid: dict[str, Annotated[list[Any], BeforeValidator(as_list), Field(min_length=1)]] | None = None
@@ -47,6 +81,21 @@ class Model(Section):
     min_history: Duration = timedelta(days=28)
     retrain_every: Duration = timedelta(days=7)
     max_failed: Share = 0.05
+
+    @field_validator("grid")
+    @classmethod
+    def _lightgbm_takes_it(cls, grid: dict[str, list[Any]] | None) -> dict[str, list[Any]] | None:
+        """A bad value would otherwise fail every customer, on a running cluster."""
+        for name, values in (grid or {}).items():
+            if name not in _SEARCHABLE:
+                hint = did_you_mean(name, _SEARCHABLE) or f" Use any of {', '.join(_SEARCHABLE)}."
+                raise ValueError(f'"{name}" can not be searched.{hint}')
+            try:
+                values[:] = TypeAdapter(list[_SEARCHABLE[name]]).validate_python(values)  # type: ignore[valid-type]
+            except ValidationError as error:
+                problem = error.errors()[0]
+                raise ValueError(f"{name} is {problem['input']}. {problem['msg']}.") from None
+        return grid
 
 
 class Alerts(Section):

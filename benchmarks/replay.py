@@ -1,0 +1,130 @@
+"""Drives the detector day by day as daily runs do, without Spark or a store. The tests use it too."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from datetime import date, timedelta
+
+import duckdb
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from offkilter import tables
+from offkilter.anomaly import engine
+from offkilter.anomaly.batch import BREAKDOWN_DAYS, HISTORY_DAYS, Batch, Customer
+from offkilter.buckets import day_buckets, days_between
+from offkilter.pipeline.anomaly import AnomalyPipeline
+
+
+def pipeline_of(metrics: dict, *, timezone: str = "UTC", **keys: object) -> AnomalyPipeline:
+    """For events that have the columns `customer` and `time`."""
+    source = {"path": "events", "customer": "customer", "time": "time", "timezone": timezone}
+    return AnomalyPipeline.model_validate(
+        {"name": "replay", "kind": "anomaly", "source": source, "metrics": metrics} | keys
+    )
+
+
+def aggregate(pipeline: AnomalyPipeline, events: pd.DataFrame) -> Batch:
+    """All of `events` as one batch, aggregated by DuckDB. `time` must have a zone."""
+    zone = pipeline.source.timezone
+    first, last = (instant.tz_convert(zone).date() for instant in (events["time"].min(), events["time"].max()))
+    buckets = [
+        (start, day) for day in days_between(first, last) for start, _ in day_buckets(day, zone, pipeline.bucket)
+    ]
+    starts, days = np.array([start for start, _ in buckets]), np.array([day for _, day in buckets], "datetime64[D]")
+    place = np.searchsorted(starts, events["time"].dt.as_unit("s").astype("int64"), "right") - 1
+    rows = pa.Table.from_pandas(events.drop(columns="time"), preserve_index=False)
+    rows = rows.append_column("time", pa.array(starts[place] * 10**6, tables.INSTANT))
+    database = duckdb.connect(config={"threads": 1})
+    database.register("events", rows.append_column("day", pa.array(days[place])))
+
+    def gathered(schema: pa.Schema, selections: list[tuple[str, str]]) -> pa.Table:
+        queries = (
+            database.sql(
+                f"SELECT customer, time, day, count(*) AS events, {sql} FROM events GROUP BY ALL", params=[name]
+            )
+            for sql, name in selections
+        )
+        return pa.concat_tables(
+            [schema.empty_table(), *(pa.table(q).select(schema.names).cast(schema) for q in queries)]
+        )
+
+    history = []
+    for name, metric in pipeline.metrics.items():
+        size = f"avg(ln(nullif(abs({metric.call[1]}), 0)))" if metric.shape in {"sum", "average"} else "NULL::DOUBLE"
+        history.append((f"? AS metric, ({metric.sql})::DOUBLE AS actual, {size} AS log_size", name))
+    actuals = ", ".join(f"({metric.sql})::DOUBLE" for metric in pipeline.metrics.values())
+    splits = [
+        (f'? AS dimension, "{name}"::TEXT AS value, [{actuals}] AS actuals', name)
+        for name in pipeline.breakdown_columns
+    ]
+    begun = database.execute("SELECT customer, min(day) FROM events GROUP BY 1 ORDER BY 1").fetchall()
+    return Batch(
+        pipeline=pipeline,
+        customers=tuple(Customer(name, day, zone) for name, day in begun),
+        first_day=first,
+        last_day=last,
+        gaps={},
+        history=gathered(tables.HISTORY, history),
+        breakdown=gathered(tables.BREAKDOWN, splits),
+        incidents=tables.INCIDENTS.empty_table(),
+        verdicts=tables.VERDICTS.empty_table(),
+        models=tables.MODELS.empty_table(),
+    )
+
+
+@dataclass
+class Replay:
+    everything: Batch
+    fleet: engine.Fleet | None = None
+    evaluation: dict[str, float] = field(default_factory=dict)
+    results: list[engine.Scoring] = field(default_factory=list)
+
+    def batch(self, last: date) -> Batch:
+        """What a run would load."""
+        whole = self.everything
+
+        def recent(table: pa.Table, days: int) -> pa.Table:
+            return table.filter((pc.field("day") <= last) & (pc.field("day") > last - timedelta(days=days)))
+
+        return replace(
+            whole,
+            customers=tuple(customer for customer in whole.customers if customer.first_day <= last),
+            first_day=last - timedelta(days=HISTORY_DAYS - 1),
+            last_day=last,
+            history=recent(whole.history, HISTORY_DAYS),
+            breakdown=recent(whole.breakdown, BREAKDOWN_DAYS),
+            incidents=whole.incidents.filter(pc.field("customer").is_valid()),
+        )
+
+    def train(self, day: date, force: bool = False) -> list[str]:
+        """Brings the models up to date for scoring `day`, and says whose were due."""
+        batch = self.batch(day - timedelta(days=1))
+        due = engine.due(batch, force)
+        if due or self.fleet is None:
+            fleet = engine.train_fleet(
+                replace(batch, customers=batch.customers[: engine.FLEET_SAMPLE]), self.fleet, force
+            )
+            models, evidence = engine.evaluate(batch, fleet, engine.train(batch, fleet, due))
+            self.fleet, evaluation = engine.calibrate(batch.pipeline, fleet, evidence)
+            self.evaluation = dict(zip(*evaluation.to_pydict().values(), strict=True))
+            self.everything = replace(self.everything, models=models)
+        return due
+
+    def run(self, first: date, last: date | None = None) -> Replay:
+        for day in days_between(first, last or first):
+            if self.everything.gaps.get(day, True) is None:
+                continue
+            self.train(day)
+            whole, scoring = self.everything, engine.score(self.batch(day), self.fleet, [day])
+            earlier = whole.incidents.filter(pc.field("customer").is_null())
+            incidents = engine.link(whole.pipeline, scoring.incidents, scoring.customers, earlier)
+            self.results.append(replace(scoring, incidents=incidents))
+            self.everything = replace(whole, incidents=pa.concat_tables([whole.incidents, incidents]))
+        return self
+
+    def table(self, name: str) -> pd.DataFrame:
+        """`scores`, `customers` or `incidents`, of all days run."""
+        return pa.concat_tables(getattr(result, name) for result in self.results).to_pandas()

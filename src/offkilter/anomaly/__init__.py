@@ -1,0 +1,1 @@
+"""The detector: arrays and Arrow tables in and out. Its entry points are in `engine`."""

@@ -1,0 +1,102 @@
+"""A customer's history, made ready for forecasting: incidents hidden, and lasting changes adopted."""
+
+from dataclasses import replace
+from datetime import date
+
+import numpy as np
+
+from offkilter.anomaly.baseline import WEEK, Forecast, adopt, forecast, shifted
+from offkilter.anomaly.checks import Outlook
+from offkilter.anomaly.memory import Memory
+from offkilter.anomaly.special_days import HOLIDAY, days_of
+from offkilter.anomaly.standing import GONE_DAYS
+from offkilter.anomaly.state import Channel
+from offkilter.anomaly.timeline import Series, Timeline
+
+_NEGATIVE_SHARE = 0.2  # of a sum's bulk, beyond which it is a balance rather than a flow with some refunds
+_OLD_MIX_WEIGHT = 0.01  # of the days before a lasting change
+_SETTLING_MARGIN = 0.3  # of a change, by which its first day may have misjudged it
+
+
+class Case:
+    def __init__(self, timeline: Timeline, memory: Memory, outliers: list[date]) -> None:
+        self.timeline, self.memory, self.grid = timeline, memory, timeline.grid
+        self.days = days_of(timeline)
+        self.changes = sorted(row for day in memory.changes if (row := self.grid.row(day)) > WEEK)
+        self.away = _absences(timeline.active)
+        self.hidden = self.away.copy()
+        self.hide(outliers)
+
+    def hide(self, outliers: list[date]) -> None:
+        self.hidden |= self.grid.marks((set(outliers) | self.memory.unusual) - self.memory.ordinary)
+
+    def channels(self) -> list[Channel]:
+        """The series that are worth watching."""
+        pipeline, found = self.timeline.pipeline, []
+        counted = any(metric.counts_rows for metric in pipeline.metrics.values())
+        for name, metric in pipeline.metrics.items():
+            readings = self.timeline.readings[name]
+            values = np.nan_to_num(readings.value)
+            negative = -values[values < 0].sum() > _NEGATIVE_SHARE * values[values > 0].sum()
+            found.append(Channel(metric=name, aspect="value", flow=metric.shape in {"count", "sum"} and not negative))
+            # A meter has about as many readings in every bucket. Orders do not, and their number and size are
+            # each far steadier than their sum.
+            events = readings.events[readings.events > 0]
+            if metric.shape not in {"sum", "average"} or not len(events) or np.mean(events == np.median(events)) > 0.9:
+                continue
+            if metric.shape == "sum" and not pipeline.missing_is_zero(name):
+                continue
+            if metric.shape == "sum" and not counted:
+                found.append(Channel(metric=name, aspect="events", flow=True))
+                counted = True
+            if not negative and np.isfinite(readings.size).any():
+                found.append(Channel(metric=name, aspect="size", flow=False))
+        return found
+
+    def series(self, channel: Channel, changes: list[int] | None = None) -> Series:
+        """With the days before each lasting change restated. Hidden days are still in it."""
+        series = self.timeline.series(channel.metric, channel.aspect, channel.flow)
+        for start in self.changes if changes is None else changes:
+            series = replace(series, values=adopt(series.without(self.hidden), self.days, start).values)
+        return series
+
+    def mix_weights(self) -> np.ndarray:
+        weights = (~self.hidden).astype(float)
+        for start in self.changes:
+            weights[:start] *= _OLD_MIX_WEIGHT
+        return weights
+
+    def outlook(self, channel: Channel, forecast: Forecast, expected: np.ndarray, steady: np.ndarray) -> Outlook:
+        floor, ceiling = expected.copy(), expected.copy()
+        # Holidays differ too much to learn from one another: one may be like a working day, and the next like a Sunday.
+        rows = np.flatnonzero(self.days.holiday)
+        if len(rows):
+            undone = np.full(len(rows), -channel.baseline.effects.get(HOLIDAY, 0.0))
+            sunday = forecast.profile[np.maximum(rows - self.days.weekday[rows] - 1, 0)]
+            ways = [expected[rows], shifted(expected[rows], undone, channel.flow), sunday]
+            floor[rows], ceiling[rows] = np.min(ways, axis=0), np.max(ways, axis=0)
+        if channel.flow:
+            floor[self.days.closed] = 0
+        return Outlook(expected, floor, ceiling, forecast.anchor, steady & ~self.days.closed)
+
+    def settle(self, channel: Channel, outlook: Outlook) -> None:
+        """While a new level has been seen for less than a week, neither it nor the old one is unusual today."""
+        today = self.timeline.today
+        if not self.changes or (age := today - self.changes[-1]) >= WEEK:
+            return
+        before = self.series(channel, self.changes[:-1]).without(self.hidden | (np.arange(today + 1) >= today - age))
+        old, new = forecast(before, self.days, channel.baseline).expected[today], outlook.expected[today]
+        beyond = new + (new - old) * _SETTLING_MARGIN / age
+        outlook.floor[today] = np.min([outlook.floor[today], old, beyond], axis=0)
+        outlook.ceiling[today] = np.max([outlook.ceiling[today], old, beyond], axis=0)
+        outlook.steady[:] = False
+
+
+def _absences(active: np.ndarray) -> np.ndarray:
+    """The days on which a customer that is there most days had left, before it came back."""
+    away, days = np.zeros(len(active), bool), np.flatnonzero(active)
+    pauses = np.diff(days)
+    if len(pauses) > WEEK and np.median(pauses) == 1:
+        for place in np.flatnonzero(pauses > GONE_DAYS):
+            away[days[place] + 1 : days[place + 1]] = True
+    return away

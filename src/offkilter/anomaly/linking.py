@@ -1,0 +1,87 @@
+"""An event that hits much of the fleet at once is one incident, the parent of the customers' own."""
+
+from collections import Counter, defaultdict
+from datetime import date, timedelta
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy.special import bdtrc
+
+from offkilter import tables
+from offkilter.anomaly import wording
+from offkilter.anomaly.incidents import incident_id
+from offkilter.anomaly.memory import Row, direction
+from offkilter.anomaly.stretch import Figures
+from offkilter.pipeline.anomaly import AnomalyPipeline
+
+_LEAST_MEMBERS, _LEAST_SHARE = 3, 0.05
+_UNRELATED_RATE = 0.015  # of customers with a real incident of their own on an ordinary day, one way
+_COINCIDENCE = 1e-4  # chance below which so many at once are one event
+_PAUSE = timedelta(days=3)  # a weekend does not end it
+_CHANGES = {1: "rose above normal", -1: "fell below normal", 0: "changed their mix"}
+
+
+def link(pipeline: AnomalyPipeline, incidents: pa.Table, customers: pa.Table, earlier: pa.Table) -> pa.Table:
+    """`incidents` with fleet incidents added and `parent` set. `earlier` has the fleet incidents already published."""
+    judged = customers.filter(pc.equal(customers["status"], "scored"))["day"]
+    scored = {count["values"]: count["counts"] for count in pc.value_counts(judged).to_pylist()}
+    rows = sorted(incidents.to_pylist(), key=lambda row: (row["day"], row["customer"]))
+    groups: dict[tuple[date, int], list[Row]] = defaultdict(list)
+    for row in rows:
+        groups[row["day"], direction(row)].append(row)
+    published, parents = earlier.to_pylist(), []
+    chance = _UNRELATED_RATE + pipeline.alerts.per_customer_month / 30 / 2
+    for (day, way), group in sorted(groups.items()):
+        members, fleet = _simultaneous(group), max(scored.get(day, 0), len(group))
+        if (
+            len(members) < max(_LEAST_MEMBERS, _LEAST_SHARE * fleet)
+            or bdtrc(len(members) - 1, fleet, chance) > _COINCIDENCE
+        ):
+            continue
+        parent = _parent(pipeline, group, way, fleet)
+        going_on = [row for row in published + parents if day - _PAUSE <= row["day"] < day and direction(row) == way]
+        parent["id"] = max(going_on, key=lambda row: row["day"])["id"] if going_on else incident_id(None, day, way)
+        for row in group:
+            row["parent"] = parent["id"]
+        parents.append(parent)
+    return pa.Table.from_pylist(parents + rows, tables.INCIDENTS)
+
+
+def _simultaneous(group: list[Row]) -> list[Row]:
+    """The most incidents that share an instant."""
+    starts, ends = (np.array([row[edge].timestamp() for row in group]) for edge in ("start", "end"))
+    running = np.searchsorted(np.sort(starts), starts, "right") - np.searchsorted(np.sort(ends), starts, "right")
+    instant = starts[running.argmax()]
+    return [row for row, start, end in zip(group, starts, ends, strict=True) if start <= instant < end]
+
+
+def _parent(pipeline: AnomalyPipeline, members: list[Row], way: int, fleet: int) -> Row:
+    # A drift's figures cover several days, and do not add up with a day's.
+    typical = [row for row in members if row["kind"] != "drift"] or members
+    metric = Counter(row["metric"] for row in typical).most_common(1)[0][0]
+    alike = [row for row in typical if row["metric"] == metric]
+    combine = np.sum if not way or pipeline.metrics[metric].shape in {"count", "sum"} else np.mean
+    totals = Figures(*(float(combine([row[column] for row in alike])) for column in ("actual", "expected")))
+    kinds = {row["kind"] for row in typical}
+    start, end = min(row["start"] for row in typical), max(row["end"] for row in typical)
+    one_day = kinds != {"drift"} and end - start > timedelta(hours=25)  # customers in several zones
+    when = wording.weekday(members[0]["day"]) if one_day else wording.when(start, end, pipeline.source.timezone)
+    text = f"{when}: {len(members):,} of {fleet:,} customers {_CHANGES[way]} together."
+    if way:
+        whose = "their incidents" if len(alike) == len(members) else f"{len(alike):,} of their incidents"
+        text += f" Over {whose}, {wording.compared(pipeline, metric, totals, len(alike))}."
+    return {
+        "parent": None,
+        "customer": None,
+        "day": members[0]["day"],
+        "start": start,
+        "end": end,
+        "metric": metric,
+        "kind": kinds.pop() if len(kinds) == 1 else "spike" if way > 0 else "drop",
+        "actual": totals.actual,
+        "expected": totals.expected,
+        "surprise": max(row["surprise"] for row in members),
+        "description": text,
+        "drivers": "[]",
+    }
