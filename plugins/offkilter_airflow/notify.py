@@ -12,6 +12,7 @@ from airflow.sdk.exceptions import AirflowFailException
 
 from offkilter.errors import OffkilterError
 from offkilter.pipeline import Pipeline
+from offkilter_airflow.aws import use_connection
 from offkilter_airflow.review import ReviewLink
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ class NotifyOperator(BaseOperator):
         from offkilter.store import Store
         from offkilter_airflow.notify_channels import deliver
 
+        use_connection(self.pipeline)
         try:
             plan = load_plan(plan_uri(Store.of(self.pipeline), context["run_id"]))
             # Routes come from the file as it is now, so that mending one and clearing this task is enough.
@@ -60,6 +62,7 @@ def failure_notice(pipeline: Pipeline) -> Callable[[Context], None]:
         from offkilter.digest import send_failure
         from offkilter_airflow.notify_channels import deliver
 
+        use_connection(pipeline)
         run, cause = context["run_id"], str(redact(_cause(pipeline, context)))
         # An hourly schedule that keeps failing for one reason says so once a day.
         today = local_day(datetime.now(UTC), pipeline.source.timezone)

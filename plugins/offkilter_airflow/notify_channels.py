@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from copy import copy
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -50,12 +51,10 @@ def deliver(route: Route, message: Message) -> None:
 
 def _mask_address(connection: Connection) -> None:
     """Airflow hides passwords, but a webhook's secret is the path or query of its address, which errors quote."""
-    for field in (connection.host, connection.schema, connection.password):
-        if field and "/" in field:
-            address = urlsplit(field if "://" in field else f"//{field}")
-            for secret in (address.path.strip("/"), address.query):
-                if secret:
-                    mask_secret(secret)
+    addresses = [urlsplit(field) for field in (connection.host, connection.password) if field and "://" in field]
+    secrets = [part.strip("/") for address in addresses for part in (address.path, address.query)]
+    for secret in {*secrets, connection.schema} - {None, "", "http", "https"}:
+        mask_secret(secret)
 
 
 def _recipients(connection: Connection, route: Route, what: str) -> list[str]:
@@ -111,7 +110,13 @@ def _webhook(connection: Connection, route: Route, message: Message, page: str) 
     from airflow.providers.http.notifications.http import HttpNotifier
 
     timeout = float(connection.extra_dejson.get("timeout", _TIMEOUT_SECONDS))
-    return HttpNotifier(http_conn_id=route.connection, json=message.json(page), extra_options={"timeout": timeout})
+    notifier = HttpNotifier(http_conn_id=route.connection, json=message.json(page), extra_options={"timeout": timeout})
+    if "://" not in (connection.host or "") and connection.schema not in {"http", "https"}:
+        # Given as a plain URL, a connection has its path where the hook looks for the scheme, and loses its "https".
+        whole = copy(connection)
+        whole.schema, notifier.endpoint = connection.conn_type, connection.schema
+        notifier.hook.get_connection = lambda conn_id: whole  # type: ignore[method-assign]
+    return notifier
 
 
 _NOTIFIERS = {"smtp": _email, "slack": _slack, "slackwebhook": _slack_webhook, "http": _webhook, "https": _webhook}

@@ -2,7 +2,6 @@
 
 import json
 from datetime import UTC, date, datetime, timedelta
-from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
@@ -66,21 +65,19 @@ def publish(pipeline, *, scored=(), every=timedelta(hours=1), generation=None, *
     return store.commit(store.latest().apply(output).model_copy(update={"kind": pipeline.kind}), "publish")
 
 
-def publish_fleet(pipeline, customers, days, incidents=(), *, loose_days=3, **tables):
-    """Hourly history and scores for every customer: a file a month, and a file each for the last `loose_days`."""
+def publish_fleet(pipeline, customers, days, incidents=(), **tables):
+    """Hourly history and scores for every customer, in a file a day."""
     store, all_days = Store.of(pipeline), days_between(LAST_DAY - timedelta(days=days - 1), LAST_DAY)
     customers, random = sorted(customers), np.random.default_rng(0)
     parts = {"history": (), "scores": (), "customers": (), "incidents": ()}
-    for _, group in groupby(all_days, lambda day: day if (LAST_DAY - day).days < loose_days else day.replace(day=1)):
-        some_days = list(group)
-        of_days = [row for row in incidents if row["day"] in some_days]
-        history, scores = _buckets(pipeline, customers, some_days, of_days, random)
+    for day in all_days:
+        of_day = [row for row in incidents if row["day"] == day]
+        history, scores = _buckets(pipeline, customers, day, of_day, random)
         statuses = [
             {"customer": customer, "day": day, "status": "scored", "surprise": random.exponential()}
             for customer in customers
-            for day in some_days
         ]
-        for name, rows in {"history": history, "scores": scores, "customers": statuses, "incidents": of_days}.items():
+        for name, rows in {"history": history, "scores": scores, "customers": statuses, "incidents": of_day}.items():
             parts[name] += parts_of(store, name, rows)
     models = [
         {
@@ -101,12 +98,11 @@ def publish_fleet(pipeline, customers, days, incidents=(), *, loose_days=3, **ta
     return publish(pipeline, scored=all_days, generation={"models": models}, **parts, **tables)
 
 
-def _buckets(pipeline, customers, days, incidents, random):
-    buckets = [(start, slot, day) for day in days for start, slot in day_buckets(day, ZONE, timedelta(hours=1))]
-    starts, hours, dates = (np.array(column) for column in zip(*buckets, strict=True))
+def _buckets(pipeline, customers, day, incidents, random):
+    starts, hours = np.array(day_buckets(day, ZONE, timedelta(hours=1))).T
     metrics, place = list(pipeline.metrics), {customer: index for index, customer in enumerate(customers)}
     shape = (len(customers), len(metrics), len(starts))
-    usual = (0.3 + 20 * np.exp(-(((hours - 13) / 3.5) ** 2))) * [0.2 if day.weekday() > 4 else 1 for day in dates]
+    usual = (0.3 + 20 * np.exp(-(((hours - 13) / 3.5) ** 2))) * (0.2 if day.weekday() > 4 else 1)
     expected = usual * random.uniform(0.95, 1.05, shape)
     actual = random.poisson(expected).astype(float)
     for row in incidents:
@@ -121,7 +117,7 @@ def _buckets(pipeline, customers, days, incidents, random):
         "time": pa.array(starts * 1_000_000).take(of_bucket),
         "actual": actual,
     }
-    day, spread = pa.array(dates.tolist()).take(of_bucket), 2.6 * np.sqrt(expected)
+    day, spread = pa.repeat(day, len(actual)), 2.6 * np.sqrt(expected)
     ranges = {"expected": expected, "low": (expected - spread).clip(0).round(), "high": (expected + spread + 1).round()}
     scores = pa.table(keys | ranges | {"surprise": abs(actual - expected) / spread, "day": day}).cast(SCORES)
     history = pa.table(keys | {"day": day, "events": actual, "log_size": pa.nulls(len(actual))}).cast(HISTORY)

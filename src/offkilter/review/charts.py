@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from offkilter.review import wording
 
 _SIDE = 1000  # paths are drawn on a square of this side, which is stretched to the chart's box
+_MOST_STEPS = 5  # between the ticks of an axis
 _NARROWEST_SHADE = 0.6  # percent, so that five minutes in a week can still be seen
 
 
@@ -33,20 +34,20 @@ class Chart:
     legend: list[tuple[str, str]] = field(default_factory=list)  # CSS classes, label
 
     def scale_to(self, *values: ArrayLike, from_zero: bool = True, whole: bool = False) -> Chart:
-        """Set the vertical axis to round numbers that hold all the values."""
+        """Make the vertical axis hold all the values, with ticks at round numbers."""
         known = np.concatenate([np.ravel(np.asarray(each, float)) for each in values] + [[0.0] if from_zero else []])
         known = known[np.isfinite(known)]
         low, high = (float(known.min()), float(known.max())) if known.size else (0.0, 1.0)
         reach = max(high - low, abs(high) * 1e-4) if high > low else abs(high) or 1
-        power = 10 ** math.floor(math.log10(reach / 4))
-        step = next(size * power for size in (1, 2, 5, 10) if size * power >= reach / 4)
+        power = 10 ** math.floor(math.log10(reach / _MOST_STEPS))
+        step = next(size * power for size in (1, 2, 5, 10) if size * power >= reach / _MOST_STEPS)
         step = max(step, 1) if whole else step
-        first = math.floor(low / step)
-        last = max(math.ceil(high / step), first + 1)
-        self.bottom, self.top = first * step, last * step
+        self.bottom = math.floor(low / step) * step if low >= 0 else low
+        self.top = max(high, self.bottom + step)
+        ticks = range(math.ceil(self.bottom / step - 1e-9), math.floor(self.top / step + 1e-9) + 1)
         self.y_ticks = [
-            (round(100 * (last - tick) / (last - first), 2), wording.short_number(tick * step))
-            for tick in range(first, last + 1)
+            (round(100 * (self.top - tick * step) / (self.top - self.bottom), 2), wording.short_number(tick * step))
+            for tick in ticks
         ]
         return self
 

@@ -1,7 +1,8 @@
 """What the list of customers and a customer's own page show."""
 
 import json
-from datetime import timedelta
+from collections import Counter
+from datetime import date, timedelta
 from typing import Any
 
 import pyarrow as pa
@@ -28,6 +29,12 @@ def select_customers(results: Results, text: str = "", status: str = "") -> pa.T
         rows = rows.filter(pc.field("status") == status)
     rows = rows.append_column("failed", pc.equal(rows["status"], "failed"))
     return rows.sort_by([("failed", "descending"), ("surprise", "descending"), ("customer", "ascending")])
+
+
+def statuses_on(results: Results, first: date, last: date) -> Counter[str] | None:
+    """How many customers had each status on the last of these days that was scored. None if none was."""
+    day = max((day for day in results.manifest.scored if first <= day <= last), default=None)
+    return Counter(results.read("customers", days=[day], columns=["status"])["status"].to_pylist()) if day else None
 
 
 def customer_lines(results: Results, rows: pa.Table) -> list[dict[str, Any]]:

@@ -71,7 +71,7 @@ def _curves(results: Results, figures: dict[str, float]) -> list[tuple[Chart, st
         chart = Chart(title, 0, 1).scale_to([1])
         chart.line("chance", [0, 1], [0, 1] if curve == "roc" else [common, common], "Guessing")
         chart.line("scored", x, y, "The model")
-        chart.label((tick / 4, f"{tick / 4:g}") for tick in range(5))
+        chart.label((tick / 5, f"{tick / 5:g}") for tick in range(6))
         chart.explain((a, f"{across} {a:.3f}\n{up} {b:.3f}") for a, b in zip(x, y, strict=True))
         drawn.append((chart, f"Across: {across}. Up: {up}."))
     return drawn

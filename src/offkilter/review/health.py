@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import date, timedelta
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from offkilter.review.series import anomaly_pipeline
 HEALTH_DAYS = 30
 _BUDGET_DAYS = 30  # the budget is stated for this many active customer-days
 _FAILED_LISTED = 10
+_FEWEST_BARS = 10  # room is left for this many, so that a first day's bar does not fill the chart
 # Edges of the histogram of a model's error over its baseline's. The outer bars hold all that is beyond.
 _RATIO_EDGES = np.round(np.arange(0.5, 1.21, 0.05), 2)
 
@@ -43,7 +45,7 @@ def anomaly_health(results: Results) -> dict[str, Any] | None:
 
 
 def _over_days(title: str, days: list[date]) -> Chart:
-    chart = Chart(title, len(days) - HEALTH_DAYS, len(days))
+    chart = Chart(title, 0, max(len(days), _FEWEST_BARS))
     chart.label(
         ((index + 0.5, wording.short_day(day)) for index, day in enumerate(days) if (days[-1] - day).days % 7 == 0)
     )
@@ -121,7 +123,7 @@ def _ratio_chart(ratios: np.ndarray) -> Chart:
     chart = Chart("Models by their error over the baseline's", 0, len(counts)).scale_to(counts, whole=True)
     chart.bars([("scored", "Better than the baseline", counts * better), ("inactive", "No better", counts * ~better)])
     chart.label((index, f"{edge:.1f}") for index, edge in enumerate(_RATIO_EDGES) if index % 2 == 0)
-    spans = [f"{low:.2f} to {high:.2f}" for low, high in zip(_RATIO_EDGES, _RATIO_EDGES[1:], strict=False)]
+    spans = [f"{low:.2f} to {high:.2f}" for low, high in pairwise(_RATIO_EDGES)]
     spans[0], spans[-1] = f"Below {_RATIO_EDGES[1]:.2f}", f"{_RATIO_EDGES[-2]:.2f} and more"
     chart.explain((index + 0.5, f"{spans[index]}\n{wording.count(n, 'model')}") for index, n in enumerate(counts))
     return chart

@@ -15,13 +15,13 @@ import pyarrow.compute as pc
 from offkilter.errors import OffkilterError
 from offkilter.export import write_csv
 from offkilter.review import incidents
-from offkilter.review.customer_views import STATUSES, customer_lines, customer_view, select_customers
+from offkilter.review.customer_views import STATUSES, customer_lines, customer_view, select_customers, statuses_on
 from offkilter.review.evaluation import supervised_health
 from offkilter.review.health import anomaly_health
 from offkilter.review.incident_views import cards, day_strip, find_incident, incident_view
 from offkilter.review.incidents import Filter, Incident
 from offkilter.review.links import Links
-from offkilter.review.results import Results, look_up
+from offkilter.review.results import Results, among, look_up
 from offkilter.review.run_times import run_times
 from offkilter.review.templating import render
 
@@ -75,7 +75,7 @@ class Pages:
         matching = incidents.matching(results, wanted)
         rows = incidents.ranked(incidents.between(matching, first, last))
         shown, paging = _one_page(rows, page, size)
-        waiting = matching.filter(pc.field("verdict").is_null() & ~pc.field("id").isin(rows["id"]))
+        waiting = matching.filter(pc.field("verdict").is_null() & ~among("id", rows["id"]))
         return {
             "wanted": wanted,
             "query": asdict(wanted),
@@ -86,7 +86,7 @@ class Pages:
             "open": rows["verdict"].null_count,
             "open_earlier": len(pc.unique(incidents.between(waiting, last - _WEEK + timedelta(days=1), last)["id"])),
             "strip": day_strip(results, matching, last),
-            "scored": any(first <= day <= last for day in results.manifest.scored),
+            "statuses": None if rows.num_rows else statuses_on(results, first, last),
         }
 
     def incidents_csv(self, wanted: Filter) -> bytes:

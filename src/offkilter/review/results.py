@@ -116,7 +116,9 @@ def look_up(keys: pa.ChunkedArray, table: pa.Table, key: str, column: str) -> pa
 
 
 def among(column: str, values: Collection[str]) -> pc.Expression:
-    return pc.field(column).isin(values if isinstance(values, pa.ChunkedArray) else pa.array(values, pa.string()))
+    # An empty chunked array would lose its type.
+    listed = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else pa.array(values, pa.string())
+    return pc.field(column).isin(listed)
 
 
 def of_customers(customers: Collection[str]) -> pc.Expression:

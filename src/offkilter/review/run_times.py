@@ -62,10 +62,10 @@ def _chart(runs: list[Run], stages: list[str]) -> Chart:
     heights = np.array([[run.seconds[stage] / 60 for run in runs] for stage in stages])
     idle = (np.array([run.cluster_minutes or 0 for run in runs]) - heights.sum(axis=0)).clip(0)
     stacks = [(f"stage{min(index, 4)}", stage, heights[index]) for index, stage in enumerate(stages)]
-    chart = Chart("Minutes by stage, for each run", len(runs) - _CHARTED, len(runs))
+    chart = Chart("Minutes by stage, for each run", 0, max(len(runs), _LISTED))
     chart.scale_to(heights.sum(axis=0) + idle).bars([*stacks, ("inactive", "rest of the cluster's life", idle)])
     labels = [(index + 0.5, wording.short_day(run.day or run.finished)) for index, run in enumerate(runs)]
-    chart.label(labels[::-3][::-1])
+    chart.label(labels)
     chart.explain(
         (x, "\n".join([run.name, *(f"{stage} {wording.duration(time)}" for stage, time in run.seconds.items())]))
         for (x, _), run in zip(labels, runs, strict=True)

@@ -40,13 +40,14 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for name in ("number", "percent", "duration", "day", "short_day", "moment", "words"):
+    for name in ("number", "percent", "duration", "day", "short_day", "moment", "surprise", "words"):
         environment.filters[name] = getattr(wording, name)
     environment.globals.update(
         asset=_asset,
         content_policy=content_policy,
         count=wording.count,
         day_range=wording.day_range,
+        period=wording.period,
         KINDS=KINDS,
         VERDICTS=LABELS,
     )

@@ -1,7 +1,7 @@
 """Numbers and times as the pages and messages write them."""
 
 import math
-from datetime import date, datetime
+from datetime import date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
 MISSING = "–"
@@ -59,6 +59,19 @@ def day_range(first: date, last: date) -> str:
 def moment(instant: datetime, zone: str) -> str:
     local = instant.astimezone(ZoneInfo(zone))
     return f"{local:%a} {short_day(local)} {local.year}, {local:%H:%M %Z}"
+
+
+def period(start: datetime, end: datetime, zone: str) -> str:
+    first, last = (instant.astimezone(ZoneInfo(zone)) for instant in (start, end))
+    if first.time() == last.time() == time():
+        return day_range(first.date(), last.date() - timedelta(days=1))
+    if first.date() == last.date():
+        return f"{day(first.date())}, {first:%H:%M} to {last:%H:%M %Z}"
+    return f"{first:%a} {short_day(first)}, {first:%H:%M} to {moment(end, zone)}"
+
+
+def surprise(value: float | None) -> str:
+    return MISSING if finite(value) is None else f"{value:.1f}"
 
 
 def words(name: str) -> str:

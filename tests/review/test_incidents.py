@@ -1,0 +1,55 @@
+from datetime import timedelta
+
+import pytest
+
+from offkilter.review.incidents import Filter, describe, select
+from offkilter.review.results import Results
+from offkilter.store import Store
+from offkilter.verdicts import record_verdict
+from tests.review.stores import LAST_DAY, incident, orders_pipeline, publish
+
+YESTERDAY = LAST_DAY - timedelta(days=1)
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    pipeline = orders_pipeline(tmp_path_factory.mktemp("incidents"))
+    incidents = [
+        incident("long", "c1", YESTERDAY, surprise=20.0, description="First day."),
+        incident("long", "c1", surprise=5.0, description="Second day."),
+        incident("old", "c2", YESTERDAY, surprise=4.0),
+        incident("quiet", "c2", kind="silence", surprise=7.0),
+        incident("fleet", None, surprise=9.0),
+        incident("m1", "c3", parent="fleet"),
+        incident("m2", "50%_off", parent="fleet"),
+    ]
+    publish(pipeline, incidents=incidents, profiles=[{"customer": "c2", "name": "Harbor Supply", "owner": "east"}])
+    record_verdict(Store.of(pipeline), "quiet", "real", "user")
+    return Results.latest(pipeline)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "ids"),
+    [
+        (Filter(), ["fleet", "quiet", "long"]),
+        (Filter(day=YESTERDAY), ["long", "old"]),
+        (Filter(days=7), ["long", "fleet", "quiet", "old"]),
+        (Filter(kind="silence"), ["quiet"]),
+        (Filter(verdict="real"), ["quiet"]),
+        (Filter(verdict="open"), ["fleet", "long"]),
+        (Filter(customer="harbor", days=7), ["quiet", "old"]),
+        (Filter(customer="EAST"), ["quiet"]),
+        (Filter(customer="c3"), ["m1"]),
+        (Filter(customer="%_"), ["m2"]),
+        (Filter(customer="c.*"), []),
+    ],
+)
+def test_incidents_are_filtered_and_ranked(results, wanted, ids):
+    assert select(results, wanted)["id"].to_pylist() == ids
+
+
+def test_an_incident_has_the_sentence_of_the_day_asked_for_and_the_span_of_all_its_days(results):
+    fleet, quiet, long = describe(results, select(results, Filter()))
+    assert (fleet.title, quiet.title, long.title) == ("2 customers at once", "Harbor Supply", "c1")
+    assert (long.description, long.days) == ("Second day.", (YESTERDAY, LAST_DAY))
+    assert long.end - long.start == timedelta(hours=27)

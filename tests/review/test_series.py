@@ -1,0 +1,65 @@
+import warnings
+from datetime import date, timedelta
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from offkilter.buckets import day_start, days_between
+from offkilter.review.results import Profile, Results
+from offkilter.review.series import Series, Window, by_day, history_series, scored_series, usual_week
+from tests.review.stores import LAST_DAY, ZONE, orders_pipeline, publish
+
+ACME = Profile("acme", "acme", ZONE)
+DAYS = days_between(LAST_DAY - timedelta(days=3), LAST_DAY)
+
+
+def bucket(day, hour, actual, metric="orders", zone=ZONE, **more):
+    time = day_start(day, zone) + timedelta(hours=hour)
+    return {"customer": "acme", "metric": metric, "day": day, "time": time, "actual": actual} | more
+
+
+def test_no_rows_is_zero_only_for_a_count_after_its_first_row_on_a_delivered_day(tmp_path):
+    pipeline = orders_pipeline(tmp_path, metrics={"orders": "count(*)", "price": "avg(amount)"})
+    rows = [bucket(DAYS[1], 5, 7.0, metric) for metric in pipeline.metrics]
+    publish(pipeline, history=rows, scored=[DAYS[0], DAYS[1], DAYS[3]])
+    windows = [Window(ACME, metric, DAYS[0], DAYS[-1]) for metric in pipeline.metrics]
+    orders, price = history_series(Results.latest(pipeline), windows)
+    np.testing.assert_equal(orders.actual, [np.nan] * 29 + [7] + [0] * 18 + [np.nan] * 24 + [0] * 24)
+    np.testing.assert_equal(by_day(orders, total=True), [np.nan, 7, np.nan, 0])
+    np.testing.assert_equal(by_day(price, total=False), [np.nan, 7, np.nan, np.nan])
+
+
+def test_days_before_the_first_scored_one_come_from_history(tmp_path):
+    pipeline = orders_pipeline(tmp_path)
+    history = [bucket(day, 9, 5.0) for day in DAYS]
+    publish(pipeline, history=history, scores=[bucket(LAST_DAY, 9, 5.0, expected=4.0, low=1.0, high=9.0)], scored=DAYS)
+    [series] = scored_series(Results.latest(pipeline), [Window(ACME, "orders", DAYS[0], LAST_DAY)])
+    assert series.actual[9::24].tolist() == [5] * 4
+    np.testing.assert_equal(series.high[9::24], [np.nan, np.nan, np.nan, 9])
+
+
+@pytest.mark.parametrize(
+    ("zone", "day", "hours"),
+    [(ZONE, date(2025, 3, 9), 23), (ZONE, date(2024, 11, 3), 25), ("Asia/Kolkata", date(2025, 3, 9), 24)],
+)
+def test_every_hour_of_a_local_day_has_its_own_bucket(tmp_path, zone, day, hours):
+    pipeline = orders_pipeline(tmp_path)
+    publish(pipeline, history=[bucket(day, hour, float(hour), zone=zone) for hour in range(hours)], scored=[day])
+    [series] = history_series(Results.latest(pipeline), [Window(Profile("acme", "", zone), "orders", day, day)])
+    assert series.actual.tolist() == list(range(hours))
+
+
+@given(st.lists(st.none() | st.integers(-50, 50), min_size=1, max_size=40))
+def test_the_usual_week_has_the_quartiles_of_each_weekday(values):
+    window = Window(ACME, "orders", LAST_DAY - timedelta(days=len(values) - 1), LAST_DAY)
+    actual, index = np.array(values, float), np.arange(len(values))
+    series = Series(window, index, index, index, 0 * index, actual, actual, actual, actual)
+    recent = list(zip(window.days, actual, strict=True))[-28:]
+    with warnings.catch_warnings(action="ignore"):  # numpy warns of a weekday that has no value
+        expected = [
+            np.nanquantile([np.nan, *(value for day, value in recent if day.weekday() == weekday)], [0.25, 0.5, 0.75])
+            for weekday in range(7)
+        ]
+    np.testing.assert_allclose(usual_week(series, timedelta(days=1), 4).T, expected)
