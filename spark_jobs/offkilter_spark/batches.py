@@ -11,10 +11,10 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from offkilter.anomaly.engine import Fleet
 
 from offkilter import files
 from offkilter.anomaly.batch import BREAKDOWN_DAYS, HISTORY_DAYS, INCIDENT_DAYS, Batch, Customer
+from offkilter.anomaly.engine import Fleet
 from offkilter.buckets import days_between
 from offkilter.pipeline.anomaly import AnomalyPipeline
 from offkilter.run.agenda import Agenda
@@ -55,10 +55,16 @@ class Loader:
         return self.read("incidents", set(_window(last_day, INCIDENT_DAYS)) - replaced, where)
 
     def batch(
-        self, customers: Sequence[Customer], last_day: date, generation: Generation | None, span: int = 1
+        self,
+        customers: Sequence[Customer],
+        last_day: date,
+        generation: Generation | None,
+        *,
+        history_days: int = HISTORY_DAYS,
+        breakdown_days: int = BREAKDOWN_DAYS,
     ) -> Batch:
-        """Nothing after `last_day` is loaded. The windows reach back from the first of `span` days that end there."""
-        theirs, window = of_customers(customers), _window(last_day, HISTORY_DAYS + span - 1)
+        """Nothing after `last_day` is loaded, so nothing after it can sway a result."""
+        theirs, window = of_customers(customers), _window(last_day, history_days)
         return Batch(
             pipeline=self.pipeline,
             customers=tuple(customer for customer in customers if customer.first_day <= last_day),
@@ -66,7 +72,7 @@ class Loader:
             last_day=last_day,
             gaps={day: after for day, after in self.agenda.gaps.items() if window[0] <= day <= last_day},
             history=self.read("history", window, theirs),
-            breakdown=self.read("breakdown", _window(last_day, BREAKDOWN_DAYS + span - 1), theirs),
+            breakdown=self.read("breakdown", _window(last_day, breakdown_days), theirs),
             incidents=self.standing_incidents(last_day, theirs),
             verdicts=self.verdicts.filter(theirs),
             models=read_parts(self.store, generation.tables["models"] if generation else (), MODELS, where=theirs),

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from pyspark.sql import SparkSession
 
 from offkilter.anomaly import engine
-from offkilter.anomaly.batch import Customer
+from offkilter.anomaly.batch import SCORING_DAYS, Customer
 from offkilter.run.attempt import Attempt, Workspace
 from offkilter.store.manifest import Generation, Output, Part
 from offkilter.store.parts import read_parts
@@ -48,17 +48,20 @@ def _generation(
 def _evaluate(
     loader: Loader, workspace: Workspace, trained: Trained, previous: Generation | None, share: tuple[Customer, ...]
 ) -> tuple[tuple[Part, ...], pa.Table]:
-    batch = loader.batch(share, trained.as_of - timedelta(days=1), previous)
+    last_day, fleet = trained.as_of - timedelta(days=1), read_fleet(loader.store, trained.fleet)
     candidates = read_parts(loader.store, trained.models, MODELS, where=of_customers(share))
-    models, evidence = engine.evaluate(batch, read_fleet(loader.store, trained.fleet), candidates)
-    return workspace.write("models", models.sort_by("customer")), evidence
+    retrained = set(candidates["customer"].to_pylist())
+    # Customers who keep their models need far less of their data loaded.
+    new = loader.batch([each for each in share if each.id in retrained], last_day, previous)
+    rest = [each for each in share if each.id not in retrained]
+    old = loader.batch(rest, last_day, previous, history_days=SCORING_DAYS, breakdown_days=0)
+    models, evidence = zip(*(engine.evaluate(batch, fleet, candidates) for batch in (new, old)), strict=True)
+    return workspace.write("models", pa.concat_tables(models).sort_by("customer")), pa.concat_tables(evidence)
 
 
 def _against_baseline(loader: Loader, generation: Generation) -> tuple[str, ...]:
-    measured = pc.is_finite(pc.field("holdout_loss")) & (pc.field("baseline_loss") > 0)
-    columns = ["holdout_loss", "baseline_loss"]
-    models = read_parts(loader.store, generation.tables["models"], MODELS, where=measured, columns=columns)
-    if not models.num_rows:
-        return ()
-    ratio = pc.mean(pc.divide(models["holdout_loss"], models["baseline_loss"])).as_py()
-    return (f"On held-out days, the models' loss averages {ratio:.0%} of the seasonal baseline's.",)
+    figure = pc.field("metric") == "loss_over_baseline"
+    ratios = read_parts(loader.store, generation.tables["evaluation"], where=figure)["value"].to_pylist()
+    return tuple(
+        f"On held-out days, the models' loss averages {each:.0%} of the seasonal baseline's." for each in ratios
+    )

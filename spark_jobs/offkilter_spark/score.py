@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 from pyspark.sql import SparkSession
 
 from offkilter.anomaly import engine
-from offkilter.anomaly.batch import Customer
+from offkilter.anomaly.batch import SCORING_DAYS, Customer
+from offkilter.anomaly.mix import MIX_DAYS
 from offkilter.errors import OffkilterError
 from offkilter.pipeline.base import digest
 from offkilter.run.agenda import Round, followed_incidents
@@ -64,7 +65,10 @@ def _score(
     scores: tuple[Part, ...] = ()
     customers, incidents = [], []
     for each, generation in rounds:
-        batch = loader.batch(share, each.days[-1], generation, span=(each.days[-1] - each.as_of).days + 1)
+        span = (each.days[-1] - each.as_of).days
+        batch = loader.batch(
+            share, each.days[-1], generation, history_days=SCORING_DAYS + span, breakdown_days=MIX_DAYS + 1 + span
+        )
         batch = replace(batch, incidents=pa.concat_tables([batch.incidents, *incidents]))
         scoring = engine.score(batch, read_fleet(loader.store, generation.tables["fleet"][0]), list(each.days))
         scores += workspace.write("scores", scoring.scores.sort_by("customer"), by_day=True)

@@ -8,7 +8,7 @@ from functools import partial
 from pyspark.sql import SparkSession
 
 from offkilter.anomaly import engine
-from offkilter.anomaly.batch import Customer
+from offkilter.anomaly.batch import SCORING_DAYS, Customer
 from offkilter.run.agenda import Round
 from offkilter.run.attempt import Attempt, Workspace
 from offkilter.run.rejects import counted
@@ -67,7 +67,8 @@ def _last_day(days: Round) -> date:
 
 
 def _due(loader: Loader, days: Round, previous: Generation | None, customers: tuple[Customer, ...]) -> set[str]:
-    return set(engine.due(loader.batch(customers, _last_day(days), previous), days.force))
+    batch = loader.batch(customers, _last_day(days), previous, history_days=SCORING_DAYS, breakdown_days=0)
+    return set(engine.due(batch, days.force))
 
 
 def _train_fleet(
@@ -81,6 +82,6 @@ def _train_fleet(
 def _train(
     loader: Loader, workspace: Workspace, days: Round, previous: Generation | None, fleet: Part, due: list[Customer]
 ) -> tuple[Part, ...]:
-    batch = loader.batch(due, _last_day(days), previous)
+    batch = loader.batch(due, _last_day(days), previous, breakdown_days=0)
     models = engine.train(batch, read_fleet(loader.store, fleet), [customer.id for customer in due])
     return workspace.write("candidates", models)

@@ -47,7 +47,8 @@ class Shop:
         return Store.of(load_pipeline(self.file))
 
     def configure(self, **keys):
-        write_pipeline(self.folder, **keys)
+        # With so small a budget, the planted silences are the only incidents.
+        write_pipeline(self.folder, alerts={"per_customer_month": 0.001}, **keys)
 
     def deliver_history(self):
         self.configure()

@@ -20,7 +20,7 @@ from offkilter.run.plan import Plan, Request, run_uri
 from offkilter.run.timings import record_timing
 from offkilter.source.inspection import dates_only, inspect_files
 from offkilter.source.listing import list_files
-from offkilter.store import Store
+from offkilter.store import Store, settled
 from offkilter.store.manifest import Manifest, SourceFile
 
 _HOUR, _DAY = timedelta(hours=1), timedelta(days=1)
@@ -82,10 +82,8 @@ def _inspected_files(pipeline: Pipeline, base: Manifest) -> list[SourceFile]:
     leave_out = [glob.escape(uri).replace("{day}", "*") for uri in others if uri]
     listing = list_files(pipeline.source.path, leave_out=leave_out)
     known = {}
-    if base.sources and isinstance(pipeline, AnomalyPipeline):
-        settled = pipeline.model_copy(update={"every": pipeline.every or base.sources.every})
-        if settled.data_fingerprint() == base.sources.fingerprint:
-            known = {(file.uri, file.size, file.version): file for file in base.sources.files}
+    if base.sources and settled(pipeline, base).data_fingerprint() == base.sources.fingerprint:
+        known = {(file.uri, file.size, file.version): file for file in base.sources.files}
     return inspect_files(pipeline, [known.get((file.uri, file.size, file.version), file) for file in listing])
 
 
@@ -128,12 +126,11 @@ def _require_data(
         return
     is_open = until < day_end(day, pipeline.source.timezone)
     gap = deliveries.gaps([day], {day: until} if is_open else None).get(day)
-    last_scored = max(deliveries.manifest.scored, default=day)
-    owed = request.day is None and not request.backfill and any(last_scored < each < day for each in sources.days)
-    if owed:
+    waits = request.day is None and not request.backfill
+    if waits and _owes_earlier_days(deliveries, day):
         return
     if gap and gap.notice and (gap.after is None or (request.day is None and not is_open)):
-        raise (NotReady if request.day is None and not request.backfill else OffkilterError)(
+        raise (NotReady if waits else OffkilterError)(
             gap.notice if day in sources.days else f"{gap.notice} {data_range(deliveries)}"
         )
     if day not in sources.days:
@@ -142,6 +139,16 @@ def _require_data(
         if request.day:
             raise OffkilterError(f"There is no data for {day}. {data_range(deliveries)}")
         raise NothingToDo(f"There is no data for {day}, and none is usual on a {day:%A}{' so early' * is_open}.")
+
+
+def _owes_earlier_days(deliveries: Deliveries, day: date) -> bool:
+    """Whether data that is already here has yet to be scored: after a pause, or the last hours of yesterday."""
+    scored = deliveries.manifest.scored
+    last_scored = max(scored, default=day)
+    unfinished = {each for each, state in scored.items() if state.until and each < day}
+    return any(last_scored < each < day for each in deliveries.days) or bool(
+        unfinished - set(deliveries.gaps(unfinished))
+    )
 
 
 def data_range(deliveries: Deliveries) -> str:

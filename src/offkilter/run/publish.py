@@ -48,6 +48,8 @@ def _tidy(plan: Plan) -> None:
 
 
 def _merged(plan: Plan, latest: Manifest) -> Manifest:
+    if not set(latest.forgotten) <= set(plan.forgotten):
+        raise Overtaken("a customer was forgotten")
     markers = finished_stages(plan)
     for stage in SPARK_STAGES:
         if stage not in markers:
@@ -72,8 +74,6 @@ def _merged(plan: Plan, latest: Manifest) -> Manifest:
 
 def _rebased(plan: Plan, outputs: list[Output], latest: Manifest) -> list[Output]:
     """The run's outputs as they apply to a store that has moved on, provided that what the run read still holds."""
-    if not set(latest.forgotten) <= set(plan.forgotten):
-        raise Overtaken("a customer was forgotten")
     base = base_manifest(plan)
     if latest.held and (not base.held or latest.current != base.current):
         raise Overtaken("the models were rolled back")

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from offkilter import files
 from offkilter.errors import OffkilterError
-from offkilter.pipeline import Pipeline
+from offkilter.pipeline import AnomalyPipeline, Pipeline
 from offkilter.store.manifest import FORMAT, Manifest
 
 
@@ -63,3 +63,10 @@ class Store:
         uri, content = self.manifest_uri(successor.number), successor.model_dump_json().encode()
         # A retried request whose first reply was lost finds its own manifest there.
         return successor if files.create(uri, content) or files.read(uri) == content else None
+
+
+def settled(pipeline: Pipeline, manifest: Manifest) -> Pipeline:
+    """The pipeline with the bucket that the data called for, where its file leaves that open."""
+    if isinstance(pipeline, AnomalyPipeline) and pipeline.every is None and manifest.sources:
+        return pipeline.model_copy(update={"every": manifest.sources.every})
+    return pipeline

@@ -2,7 +2,7 @@
 
 from offkilter.errors import OffkilterError
 from offkilter.pipeline import Pipeline
-from offkilter.store import Store
+from offkilter.store import Store, settled
 from offkilter.store.manifest import Generation
 from offkilter.store.published import require_published
 
@@ -16,7 +16,7 @@ def roll_back(pipeline: Pipeline) -> Generation:
         if len(manifest.generations) < 2:
             raise OffkilterError("There are no earlier models to go back to.")
         earlier = manifest.generations[:-1]
-        if earlier[-1].fingerprint != pipeline.model_fingerprint():
+        if earlier[-1].fingerprint != settled(pipeline, manifest).model_fingerprint():
             raise OffkilterError(
                 "The previous models were trained for an earlier version of the pipeline file. "
                 "Restore that version first, then roll back."
