@@ -12,6 +12,7 @@ from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
@@ -95,7 +96,7 @@ def _not_undone(log: pa.Table) -> pa.Table:
 
 
 def _last_of_each(lines: pa.Table, keys: list[str]) -> pa.Table:
-    numbered = lines.select(keys).append_column("line", pa.array(range(lines.num_rows), pa.int64()))
+    numbered = lines.select(keys).append_column("line", pa.array(np.arange(lines.num_rows)))
     return lines.take(numbered.group_by(keys).aggregate([("line", "max")])["line_max"].sort())
 
 

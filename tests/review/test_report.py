@@ -59,10 +59,10 @@ def test_incidents_are_filtered_in_the_page(page, report, label, value):
 def test_views_fit_a_small_laptop_in_light_and_dark(page, report):
     page.set_viewport_size({"width": 960, "height": 640})
     page.goto(report)
-    overflowing = "[document.documentElement, ...document.querySelectorAll('.panel')].filter((e) => e.scrollWidth > e.clientWidth).length"
+    overflowing = "boxes => boxes.filter((box) => box.scrollWidth > box.clientWidth).length"
     for view in page.eval_on_selector_all(".view", "views => views.map((view) => view.id)"):
         page.goto(f"{report}#{view}")
-        assert page.evaluate(overflowing) == 0, view
+        assert page.eval_on_selector_all("html, .panel", overflowing) == 0, view
     for scheme, colour in (("light", "rgb(245, 246, 249)"), ("dark", "rgb(12, 18, 32)")):
         page.emulate_media(color_scheme=scheme)
         expect(page.locator("body")).to_have_css("background-color", colour)

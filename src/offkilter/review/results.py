@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Set
 from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import cached_property, lru_cache, reduce
@@ -58,6 +58,17 @@ class Results:
             return read_parts(self.store, parts, schema, days=days, where=where, columns=columns)
 
         return pa.concat_tables(side_by_side(read, self.manifest.parts(name)) or [read()])
+
+    def read_customers(self, name: str, days_of: Mapping[str, Set[date]], columns: list[str]) -> pa.Table:
+        """Each customer's own days, and perhaps more. A file is searched only for the customers who need it."""
+
+        def read(part: Part) -> pa.Table:
+            needing = [customer for customer, days in days_of.items() if not days.isdisjoint(part.days or ())]
+            parts = [part] if needing else []
+            return read_parts(self.store, parts, SCHEMAS[name], where=of_customers(needing), columns=columns)
+
+        empty = SCHEMAS[name].empty_table().select(columns)
+        return pa.concat_tables([empty, *side_by_side(read, self.manifest.parts(name))])
 
     def _whole(self, name: str) -> pa.Table:
         pieces = side_by_side(lambda part: _whole_part(self.store, name, part), self.manifest.parts(name))

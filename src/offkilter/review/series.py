@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import operator
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
-from functools import reduce
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +13,7 @@ import pyarrow.compute as pc
 
 from offkilter.buckets import day_buckets, day_end, days_between
 from offkilter.pipeline.anomaly import AnomalyPipeline
-from offkilter.review.results import Profile, Results
+from offkilter.review.results import Profile, Results, of_customers
 
 _VALUES = ("actual", "expected", "low", "high")
 
@@ -70,20 +69,18 @@ def _read(
     results: Results, table: str, wanted: Sequence[tuple[Window, Collection[date]]], values: Sequence[str]
 ) -> list[pa.Table]:
     """The rows of each window on the given days, from one pass over the files."""
-    conditions = [
-        (pc.field("customer") == window.customer.id)
-        & (pc.field("metric") == window.metric)
-        & (pc.field("day") >= min(days, default=date.max))
-        & (pc.field("day") <= max(days, default=date.min))
+    days_of = defaultdict(set)
+    for window, days in wanted:
+        days_of[window.customer.id].update(days)
+    rows = results.read_customers(table, days_of, ["customer", "metric", "day", "time", *values]).combine_chunks()
+    return [
+        rows.filter(
+            of_customers([window.customer.id])
+            & (pc.field("metric") == window.metric)
+            & pc.field("day").isin(pa.array(days, pa.date32()))
+        )
         for window, days in wanted
     ]
-    rows = results.read(
-        table,
-        days={day for _, days in wanted for day in days},
-        where=reduce(operator.or_, conditions, pc.scalar(False)),
-        columns=["customer", "metric", "day", "time", *values],
-    ).combine_chunks()
-    return [rows.filter(condition) for condition in conditions]
 
 
 def _on_grid(results: Results, window: Window, history: pa.Table, scores: pa.Table | None) -> Series:
