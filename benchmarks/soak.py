@@ -89,9 +89,8 @@ def main():
             assert by_day.to_dict() == expected.value_counts().to_dict(), table
         third, tables = len(seconds) // 3, len(store.latest().paths())
         print(f"{len(days)} days, {kills} runs killed, {late_files} late files: every day is published exactly once.")
-        print(
-            f"Median run: {median(seconds[:third]):.1f} s in the first third, {median(seconds[-third:]):.1f} s in the last."
-        )
+        early, recent = median(seconds[:third]), median(seconds[-third:])
+        print(f"Median run: {early:.1f} s in the first third, {recent:.1f} s in the last.")
         print(f"Files in the store: {counts[len(days) // 2]} half way, {counts[-1]} at the end, {tables} of them live.")
 
 
