@@ -9,6 +9,7 @@ from offkilter.run.lease import drop_lease
 from offkilter.run.plan import SPARK_STAGES, Plan, Request
 from offkilter.run.planner import make_plan
 from offkilter.run.publish import Overtaken, publish
+from offkilter.store import Store
 from offkilter_spark.job import run_stage
 
 _TRIES = 4
@@ -32,7 +33,7 @@ def carry_out(plan: Plan, spark: SparkSession, on_stage: Callable[[str], None]) 
             except Overtaken:
                 if not tries_left:
                     raise
-                plan = make_plan(plan.pipeline, plan.request)
+                plan = make_plan(plan.pipeline, plan.request, backtest=plan.store != Store.of(plan.pipeline))
         return plan
     finally:
         # Unlike a DAG's run, this one can not be resumed, so nothing of it needs keeping.
