@@ -7,43 +7,29 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import BaseOperator
-from airflow.sdk.exceptions import AirflowFailException
-
-from offkilter.errors import OffkilterError
 from offkilter.pipeline import Pipeline
 from offkilter_airflow.aws import use_connection
+from offkilter_airflow.operators.base import RunOperator
 from offkilter_airflow.review import ReviewLink
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
 
-class NotifyOperator(BaseOperator):
+class NotifyOperator(RunOperator):
     """Sends the run's digest along each of the pipeline's `notify` routes."""
 
     operator_extra_links = (ReviewLink(),)
 
-    def __init__(self, *, pipeline: Pipeline, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.pipeline = pipeline
-
-    def execute(self, context: Context) -> None:
+    def work(self, context: Context, **state: Any) -> None:
         if not self.pipeline.notify:
             self.log.info("The pipeline file has no notify routes, so nothing is sent.")
             return
         from offkilter.digest import send_digests
-        from offkilter.run.plan import load_plan, plan_uri
-        from offkilter.store import Store
         from offkilter_airflow.notify_channels import deliver
 
-        use_connection(self.pipeline)
-        try:
-            plan = load_plan(plan_uri(Store.of(self.pipeline), context["run_id"]))
-            # Routes come from the file as it is now, so that mending one and clearing this task is enough.
-            send_digests(plan, self.pipeline.notify, deliver)
-        except OffkilterError as error:
-            raise AirflowFailException(str(error)) from None
+        # Routes come from the file as it is now, so that mending one and clearing this task is enough.
+        send_digests(self.plan(context), self.pipeline.notify, deliver)
 
 
 def failure_notice(pipeline: Pipeline) -> Callable[[Context], None]:

@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 
 from offkilter.buckets import day_start, days_between
 from offkilter.review.results import Profile, Results
-from offkilter.review.series import Series, Window, by_day, history_series, scored_series, usual_week
+from offkilter.review.series import Series, Window, by_day, history_series, part_of, scored_series, usual_week
+from offkilter.store import Store
+from offkilter.store.manifest import Output, Scored
 from tests.review.stores import LAST_DAY, ZONE, orders_pipeline, publish
 
 ACME = Profile("acme", "acme", ZONE)
@@ -31,6 +33,16 @@ def test_no_rows_is_zero_only_for_a_count_after_its_first_row_on_a_delivered_day
     np.testing.assert_equal(by_day(price, total=False), [np.nan, 7, np.nan, np.nan])
 
 
+def test_a_day_under_way_is_unknown_from_there_on_and_has_no_total(tmp_path):
+    pipeline = orders_pipeline(tmp_path)
+    manifest = publish(pipeline, history=[bucket(day, 0, 7.0) for day in DAYS[-2:]], scored=DAYS)
+    until_noon = {LAST_DAY: Scored(digest="", until=day_start(LAST_DAY, ZONE) + timedelta(hours=12))}
+    results = Results(pipeline, Store.of(pipeline), manifest.apply(Output(scored=until_noon)))
+    [series] = history_series(results, [Window(ACME, "orders", *DAYS[-2:])])
+    np.testing.assert_equal(series.actual[24:], [7] + [0] * 11 + [np.nan] * 12)
+    np.testing.assert_equal(by_day(series, total=True), [7, np.nan])
+
+
 def test_days_before_the_first_scored_one_come_from_history(tmp_path):
     pipeline = orders_pipeline(tmp_path)
     history = [bucket(day, 9, 5.0) for day in DAYS]
@@ -38,6 +50,16 @@ def test_days_before_the_first_scored_one_come_from_history(tmp_path):
     [series] = scored_series(Results.latest(pipeline), [Window(ACME, "orders", DAYS[0], LAST_DAY)])
     assert series.actual[9::24].tolist() == [5] * 4
     np.testing.assert_equal(series.high[9::24], [np.nan, np.nan, np.nan, 9])
+
+
+@pytest.mark.parametrize(("value", "spend"), [("valves", 30), (None, 12), ("pumps", 0)])
+def test_a_values_part_of_a_metric_comes_from_the_breakdown(tmp_path, value, spend):
+    pipeline, row = orders_pipeline(tmp_path), bucket(LAST_DAY, 9, 42.0, "spend", dimension="product")
+    breakdown = [row | {"value": "valves", "actuals": [3, 30]}, row | {"value": None, "actuals": [1, 12]}]
+    publish(pipeline, history=[row], breakdown=breakdown, scored=[LAST_DAY])
+    results = Results.latest(pipeline)
+    [series] = history_series(results, [Window(ACME, "spend", LAST_DAY, LAST_DAY)])
+    np.testing.assert_equal(part_of(results, series, "product", value), [np.nan] * 9 + [spend] + [0] * 14)
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,7 @@ def customer_view(results: Results, id: str) -> dict[str, Any] | None:
     for series in history_series(results, [Window(profile, metric, first, last) for metric in pipeline.metrics]):
         name = series.window.metric
         metric = pipeline.metrics[name]
-        history = history_chart(series, incidents, total=metric.shape in {"count", "sum"})
+        history = history_chart(series, incidents, total=pipeline.missing_is_zero(name))
         week = week_chart(series, results.bucket)
         metrics.append({"name": name, "sql": metric.sql, "history": history, "week": week, "model": models.get(name)})
     muted = results.verdicts.filter(theirs & (pc.field("verdict") == "mute") & (pc.field("until") >= last))

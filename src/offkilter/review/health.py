@@ -75,8 +75,8 @@ def _alerts(results: Results, days: list[date], customers: Counter[tuple[date, s
     chart = _over_days("New incidents against the budget", days)
     chart.scale_to([by_day[day] for day in days], budget, whole=True).bars(
         [
-            ("failed", "Judged a false alarm", [false[day] for day in days]),
-            ("scored", "Other new incidents", [by_day[day] - false[day] for day in days]),
+            ("failed", "Judged false", [false[day] for day in days]),
+            ("scored", "Other incidents" if false else "Incidents", [by_day[day] - false[day] for day in days]),
         ]
     )
     chart.line("budget", np.arange(len(days) + 1).repeat(2)[1:-1], budget.repeat(2), "False alarm budget")

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offkilter.buckets import days_between
+from offkilter.buckets import days_between, local_day
 from offkilter.review.charts import Chart
 from offkilter.review.incidents import Incident, between, describe, ranked
 from offkilter.review.results import Results, of_customers
@@ -20,6 +20,7 @@ from offkilter.review.series import Series, Window, anomaly_pipeline, scored_ser
 from offkilter.review.series_charts import bucket_name, during, range_chart
 
 STRIP_DAYS = 30
+_CARD_BUCKETS, _LONG_CARD_BUCKETS = 84, 480  # before an incident; and in all, for one that has lasted
 _MEMBERS_LISTED = 50
 _BUCKETS_LISTED = 48
 _USUAL_MIX_DAYS = 28
@@ -37,7 +38,7 @@ def cards(results: Results, incidents: Sequence[Incident]) -> list[Card]:
     subjects = {incident.id: subject for incident in incidents if (subject := _subject(results, incident))}
     windows = [_window(results, each, _metrics(results, each)[0], wide=False) for each in subjects.values()]
     series = dict(zip(subjects, scored_series(results, windows), strict=True))
-    charts = {id: range_chart(series[id], results.bucket, [each], labels=6) for id, each in subjects.items()}
+    charts = {id: range_chart(results, series[id], each, labels=6) for id, each in subjects.items()}
     return [Card(incident, series.get(incident.id), charts.get(incident.id)) for incident in incidents]
 
 
@@ -65,7 +66,7 @@ def incident_view(results: Results, incident: Incident) -> dict[str, Any]:
         "incident": incident,
         "subject": subject,
         "zone": incident.customer.zone if incident.customer else results.pipeline.source.timezone,
-        "charts": [(each.window.metric, range_chart(each, results.bucket, [subject])) for each in series if subject],
+        "charts": [(each.window.metric, range_chart(results, each, subject)) for each in series if subject],
         "buckets": _buckets(results, series[0], subject) if subject else [],
         "mix": _mix(results, incident),
         "days": results.incidents.filter(pc.field("id") == incident.id).sort_by("day").to_pylist(),
@@ -94,11 +95,13 @@ def _window(results: Results, incident: Incident, metric: str, *, wide: bool) ->
     """Enough days before the incident to show what is usual, in few enough buckets to tell apart."""
     assert incident.customer
     per_day = timedelta(days=1) // results.bucket
-    before = int(np.clip(84 // per_day, 1, 28))
-    before = max(2 * before + 1, 7 if per_day <= 96 else 0) if wide else before
-    last = min(incident.days[-1] + timedelta(days=before // 4 + 1), max(results.last_day or incident.day, incident.day))
-    last = min(last, incident.day + timedelta(days=before))
-    first = max(incident.days[0] - timedelta(days=before), incident.day - timedelta(days=3 * before))
+    before = timedelta(days=int(np.clip(_CARD_BUCKETS // per_day, 1, 28)))
+    if wide:  # reaches the same weekday a week before
+        before = max(2 * before, timedelta(days=7))
+    longest = max(3 * before, timedelta(days=_LONG_CARD_BUCKETS // per_day))
+    first = max(local_day(incident.start, incident.customer.zone) - before, incident.day - longest)
+    after = min(incident.days[-1] + before // 4 + timedelta(days=1), incident.day + before)
+    last = max(incident.day, min(after, results.last_day or after))
     return Window(incident.customer, metric, first, last)
 
 

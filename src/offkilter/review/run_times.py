@@ -14,6 +14,7 @@ from offkilter.run.plan import SPARK_STAGES
 from offkilter.store.published import published_table
 
 _CHARTED, _LISTED = 30, 10
+_TABULATED = ("check_source", "create_cluster", *SPARK_STAGES, "publish")
 _CLUSTER = "cluster"  # not a stage: how long the run's cluster lived
 
 
@@ -46,25 +47,24 @@ def run_times(results: Results) -> dict[str, Any] | None:
         run.seconds[row["stage"]] += row["seconds"]
         run.outcomes[row["stage"]] = row["status"]
     runs = list(by_name.values())
-    seen = dict.fromkeys(stage for run in runs for stage in run.seconds)
-    stages = [*SPARK_STAGES, *(stage for stage in seen if stage not in {*SPARK_STAGES, _CLUSTER})]
+    stages = [stage for stage in _TABULATED if any(stage in run.seconds for run in runs)]
     minutes = [run.cluster_minutes for run in runs if run.cluster_minutes is not None]
     return {
         "stages": stages,
         "runs": runs[::-1][:_LISTED],
         "count": len(runs),
-        "chart": _chart(runs, stages),
+        "chart": _chart(runs),
         "cluster_minutes": sum(minutes) if minutes else None,
     }
 
 
-def _chart(runs: list[Run], stages: list[str]) -> Chart:
-    heights = np.array([[run.seconds[stage] / 60 for run in runs] for stage in stages])
+def _chart(runs: list[Run]) -> Chart:
+    heights = np.array([[run.seconds[stage] / 60 for run in runs] for stage in SPARK_STAGES])
     idle = (np.array([run.cluster_minutes or 0 for run in runs]) - heights.sum(axis=0)).clip(0)
-    stacks = [(f"stage{min(index, 4)}", stage, heights[index]) for index, stage in enumerate(stages)]
+    stacks = list(zip(SPARK_STAGES, SPARK_STAGES, heights, strict=True))
     chart = Chart("Minutes by stage, for each run", 0, max(len(runs), _LISTED))
     chart.scale_to(heights.sum(axis=0) + idle).bars([*stacks, ("inactive", "rest of the cluster's life", idle)])
-    labels = [(index + 0.5, wording.short_day(run.day or run.finished)) for index, run in enumerate(runs)]
+    labels = [(index + 0.5, wording.short_day(run.day) if run.day else "") for index, run in enumerate(runs)]
     chart.label(labels)
     chart.explain(
         (x, "\n".join([run.name, *(f"{stage} {wording.duration(time)}" for stage, time in run.seconds.items())]))

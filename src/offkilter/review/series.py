@@ -65,6 +65,25 @@ def history_series(results: Results, windows: Sequence[Window]) -> list[Series]:
     return [_on_grid(results, window, rows, None) for window, rows in zip(windows, history, strict=True)]
 
 
+def part_of(results: Results, series: Series, dimension: str, value: str | None) -> np.ndarray:
+    """The metric over only the rows that have this value, in the same buckets."""
+    window, pipeline = series.window, anomaly_pipeline(results)
+    has_value = pc.field("value").is_null() if value is None else pc.field("value") == value
+    where = of_customers([window.customer.id]) & (pc.field("dimension") == dimension) & has_value
+    rows = results.read("breakdown", days=window.days, where=where, columns=["time", "actuals"])
+    part = series.actual * (0 if pipeline.missing_is_zero(window.metric) else np.nan)
+    # Stored in the order that the metrics had at the last run. The file may have gained one since.
+    index = list(pipeline.metrics).index(window.metric)
+    rows = rows.filter(pc.list_value_length(pc.field("actuals")) > index)
+    part[_places(series.start, rows)] = pc.list_element(rows["actuals"], index).to_numpy()
+    return part
+
+
+def _places(starts: np.ndarray, rows: pa.Table) -> np.ndarray:
+    seconds = rows["time"].cast(pa.int64()).to_numpy() // 1_000_000
+    return (np.searchsorted(starts, seconds, "right") - 1).clip(0)
+
+
 def _read(
     results: Results, table: str, wanted: Sequence[tuple[Window, Collection[date]]], values: Sequence[str]
 ) -> list[pa.Table]:
@@ -92,8 +111,7 @@ def _on_grid(results: Results, window: Window, history: pa.Table, scores: pa.Tab
     values = {name: np.full(len(start), np.nan) for name in _VALUES}
 
     def place(rows: pa.Table) -> None:
-        seconds = rows["time"].cast(pa.int64()).to_numpy() // 1_000_000
-        at = (np.searchsorted(start, seconds, "right") - 1).clip(0)
+        at = _places(start, rows)
         for name in set(_VALUES) & set(rows.column_names):
             values[name][at] = rows[name].to_numpy()
 
@@ -118,12 +136,14 @@ def _delivered_until(results: Results, day: date) -> float:
 
 
 def by_day(series: Series, *, total: bool) -> np.ndarray:
-    """Each day's total or mean."""
+    """Each day's total or mean. A day that has not ended has no total: it would look like a drop."""
     known = ~np.isnan(series.actual)
     size = len(series.window.days)
-    buckets = np.bincount(series.day[known], minlength=size)
     sums = np.bincount(series.day[known], series.actual[known], minlength=size)
-    return np.where(buckets > 0, sums if total else sums / buckets.clip(1), np.nan)
+    if total:
+        return np.where(known[np.diff(series.day, append=size) > 0], sums, np.nan)
+    buckets = np.bincount(series.day[known], minlength=size)
+    return np.where(buckets > 0, sums / buckets.clip(1), np.nan)
 
 
 def usual_week(series: Series, bucket: timedelta, weeks: int) -> np.ndarray:

@@ -10,7 +10,8 @@ from offkilter.buckets import day_end, day_start
 from offkilter.review import wording
 from offkilter.review.charts import Chart
 from offkilter.review.incidents import Incident
-from offkilter.review.series import Series, Window, by_day, usual_week
+from offkilter.review.results import Results
+from offkilter.review.series import Series, Window, by_day, part_of, usual_week
 
 USUAL_WEEKS = 8
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
@@ -22,10 +23,17 @@ def bucket_name(start: float, zone: str, bucket: timedelta) -> str:
     return f"{local:%a} {wording.short_day(local)}" + (f" {local:%H:%M}" if bucket < _DAY else "")
 
 
-def range_chart(series: Series, bucket: timedelta, incidents: Sequence[Incident], *, labels: int = 12) -> Chart:
-    window = series.window
-    chart = _over_days(f"{window.metric}, actual against the expected range", window, incidents, labels)
-    drawn = np.concatenate([series.actual, series.low, series.high])
+def range_chart(results: Results, series: Series, incident: Incident, *, labels: int = 12) -> Chart:
+    window, bucket = series.window, results.bucket
+    chart = _over_days(f"{window.metric}, actual against the expected range", window, labels)
+    chart.shade(incident.start.timestamp(), incident.end.timestamp())
+    # A change of mix need not move the total, so the value that moved gets a line of its own.
+    moved = incident.drivers[:1] if incident.kind == "mix" else []
+    parts = {
+        f"{each['dimension']} = {each['value'] or 'blank'}": part_of(results, series, each["dimension"], each["value"])
+        for each in moved
+    }
+    drawn = np.concatenate([series.actual, series.low, series.high, *parts.values()])
     chart.scale_to(drawn, from_zero=_near_zero(drawn))
     middle = (series.start + series.end) / 2
     # Steps, since the range belongs to a whole bucket.
@@ -33,9 +41,11 @@ def range_chart(series: Series, bucket: timedelta, incidents: Sequence[Incident]
     chart.band("range", edges, series.low.repeat(2), series.high.repeat(2), "Expected range")
     chart.line("expected", middle, series.expected, "Expected")
     chart.line("actual", middle, series.actual, "Actual")
-    outside = (series.actual > series.high) | (series.actual < series.low)
-    marked = outside & np.any([during(series, incident) for incident in incidents], axis=0)
-    chart.dots("alert", middle[marked], series.actual[marked])
+    for label, part in parts.items():
+        chart.line("alert", middle, part, label)
+    if not parts:
+        marked = ((series.actual > series.high) | (series.actual < series.low)) & during(series, incident)
+        chart.dots("alert", middle[marked], series.actual[marked])
     chart.explain(
         (x, f"{bucket_name(start, window.customer.zone, bucket)}\n{_against(actual, low, high)}")
         for x, start, actual, low, high in np.column_stack(
@@ -50,13 +60,15 @@ def during(series: Series, incident: Incident) -> np.ndarray:
 
 
 def history_chart(series: Series, incidents: Sequence[Incident], *, total: bool) -> Chart:
-    values, days = by_day(series, total=total), series.window.days
+    values, days, zone = by_day(series, total=total), series.window.days, series.window.customer.zone
     begins = int(np.argmax(np.isfinite(values)))
     values, days = values[begins:], days[begins:]
     window = Window(series.window.customer, series.window.metric, days[0], days[-1])
-    chart = _over_days(f"{window.metric}, day by day", window, incidents, 10)
+    chart = _over_days(f"{window.metric}, day by day", window, 10)
+    for incident in incidents:
+        chart.shade(day_start(incident.days[0], zone).timestamp(), day_end(incident.days[-1], zone).timestamp())
     chart.scale_to(values, from_zero=_near_zero(values))
-    noons = [day_start(day, window.customer.zone).timestamp() + _DAY.total_seconds() / 2 for day in days]
+    noons = [day_start(day, zone).timestamp() + _DAY.total_seconds() / 2 for day in days]
     chart.line("actual thin", noons, values, "Daily total" if total else "Daily mean")
     chart.explain(zip(noons, map("{}\n{}".format, map(wording.day, days), map(wording.number, values)), strict=True))
     return chart
@@ -77,7 +89,7 @@ def week_chart(series: Series, bucket: timedelta) -> Chart:
     return chart
 
 
-def _over_days(title: str, window: Window, incidents: Sequence[Incident], labels: int) -> Chart:
+def _over_days(title: str, window: Window, labels: int) -> Chart:
     zone, days = window.customer.zone, window.days
     starts = [day_start(day, zone).timestamp() for day in days]
     chart = Chart(title, starts[0], day_end(window.last, zone).timestamp())
@@ -89,8 +101,6 @@ def _over_days(title: str, window: Window, incidents: Sequence[Incident], labels
         chart.label(((noon, wording.short_day(day)) for noon, day in noons if day.weekday() == 0), most=labels)
     else:
         chart.label(((noon, f"{day:%b %Y}") for noon, day in noons if day.day == 1), most=labels)
-    for incident in incidents:
-        chart.shade(incident.start.timestamp(), incident.end.timestamp())
     return chart
 
 
