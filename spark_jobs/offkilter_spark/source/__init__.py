@@ -1,46 +1,65 @@
 """The source's rows as one typed DataFrame."""
 
-from pathlib import PurePosixPath
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import reduce
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
 
+from offkilter.files import is_s3
 from offkilter.pipeline.base import BasePipeline
+from offkilter.source import layout
+from offkilter.source.content import plain_name
+from offkilter.source.layout import Layout, Table
+from offkilter.source.meters import Rule
+from offkilter.source.rows import Recipe
 from offkilter.store.manifest import SourceFile
-from offkilter_spark.source.sql import checked_sql, column, quoted
+from offkilter_spark.source.arrow_route import read_with_arrow
+from offkilter_spark.source.derived import finished
+from offkilter_spark.source.parquet_route import read_with_spark, scan_key, spark_reads_s3
+from offkilter_spark.source.sql import by_index, checked_sql, column, quoted
 
 __all__ = ["checked_sql", "column", "quoted", "read_source"]
 
+_SPARK_TYPES = dict.fromkeys((layout.TEXT, layout.CODE, layout.NUMERAL), "string")
+_SPARK_TYPES |= {layout.NUMBER: "double", layout.WHOLE: "bigint", layout.TIME: "timestamp"}
+_MAX_SCANS = 16  # Parquet files of rarer schemas go through Arrow, so that the plan stays small
 
-def read_source(spark: SparkSession, pipeline: BasePipeline, files: list[SourceFile]) -> DataFrame:
-    source, uris, form = pipeline.source, [file.uri for file in files], files[0].layout["format"]
-    texts = {source.customer, source.id, *(name for names in pipeline.text_columns().values() for name in names)}
-    if form == "parquet":
-        rows = spark.read.parquet(*uris)
-    elif form == "libsvm":
-        rows = spark.read.text(uris)
-    else:
-        schema = spark.read.csv(uris[:3], header=True, inferSchema=True, escape='"').schema
-        types = [f"{quoted(f.name)} {'string' if f.name in texts else f.dataType.simpleString()}" for f in schema]
-        rows = spark.read.csv(uris, header=True, schema=",".join(types), escape='"')
-    tails = F.lit([uri.rsplit("/", 1)[-1] for uri in uris])
-    rows = rows.withColumn("_index", (F.array_position(tails, F.col("_metadata.file_name")) - 1).cast("int"))
-    rows = rows.withColumn("_file", F.lit([PurePosixPath(uri).name.split(".")[0] for uri in uris])[F.col("_index")])
-    if form == "libsvm":
-        pairs = "regexp_extract_all(value, '(\\\\d+):(\\\\S+)', {})"
-        rows = rows.selectExpr(
-            "double(split(value, ' ')[0]) label",
-            f"cast({pairs.format(1)} as array<int>) indices",
-            f"cast({pairs.format(2)} as array<double>) `values`",
-            "_index",
-            "_file",
-        )
-    rows = rows.withColumns({name: column(name).cast("string") for name in rows.columns if name in texts})
-    for name, sql in source.columns.items():
-        rows = checked_sql(f"source.columns.{name}", lambda: rows.withColumn(name, F.expr(sql)))  # noqa: B023
-    customer = F.nullif(column(source.customer).cast("string"), F.lit("")) if source.customer else F.lit(pipeline.name)
-    time = (column(source.time_columns[0]) if source.time else F.lit(None)).cast("timestamp")
-    rejected = F.when(time.isNull() & F.lit(bool(source.time)), "no time")
-    kept = F.coalesce(F.expr(source.where or "true"), F.lit(False))
-    added = {"_customer": customer, "_time": time, "_rejected": rejected, "_row": F.when(rejected.isNotNull(), "")}
-    return checked_sql("source.where", lambda: rows.withColumns(added | {"_kept": kept}))
+
+def read_source(
+    spark: SparkSession, pipeline: BasePipeline, files: Sequence[SourceFile], *, positions: bool = False
+) -> DataFrame:
+    """The rows of one or more inspected files. A row's values do not depend on which other files are read with it,
+    except that a meter needs `context_days` around it.
+
+    Beside the user's columns there are:
+    `_customer`, `_time` and, with `source.id`, `_id`;
+    `_file` (as `customer: _file` names it) and `_index` (its file's position in `files`);
+    `_rejected` (why the row is unreadable, or null) and `_row` (a rejected row's text);
+    `_kept` (it is readable, passes `source.where`, and a meter's use is known);
+    `_position` (its number in its file, from 1), if `positions` are asked for.
+    """
+    layouts = [Layout.of(file.layout) for file in files]
+    recipe = Recipe.of(pipeline, layouts[0].kinds)
+    columns = [f"{quoted(name)} {_SPARK_TYPES.get(kind, kind)}" for name, kind in recipe.kinds.items()]
+    columns += ["_index int", "_file string", "_rejected string", "_row string", "_excusable boolean"]
+    schema = StructType.fromDDL(",".join(columns + ["_position bigint"] * positions))
+    assert isinstance(schema, StructType)
+
+    reachable = not is_s3(files[0].uri) or spark_reads_s3(spark)
+    groups: dict[str | None, list[tuple[int, SourceFile, Table]]] = defaultdict(list)
+    for index, (file, each) in enumerate(zip(files, layouts, strict=True)):
+        for table in each.tables:
+            groups[scan_key(file, table, recipe) if reachable else None].append((index, file, table))
+    others = groups.pop(None, [])
+    scans = sorted(groups.values(), key=len, reverse=True)
+    others += [table for group in scans[_MAX_SCANS:] for table in group]
+    frames = [read_with_spark(spark, group, recipe, schema) for group in scans[:_MAX_SCANS]]
+    if others or not frames:
+        frames.append(read_with_arrow(spark, others, recipe, schema))
+
+    names = by_index([plain_name(file.uri) for file in files])
+    rows = reduce(DataFrame.union, frames).withColumn("_file", F.coalesce("_file", names))
+    return finished(rows, pipeline, recipe, Rule.of(pipeline, layouts[0].rhythm), sum(file.size for file in files))

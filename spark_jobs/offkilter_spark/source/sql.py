@@ -1,7 +1,8 @@
 """Users' SQL and column names in Spark, with errors that name the key in the pipeline file."""
 
+import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from pyspark.errors import AnalysisException
@@ -23,8 +24,21 @@ def column(name: str) -> Column:
     return F.col(quoted(name))
 
 
+def literal(text: str) -> str:
+    """Text as a string in SQL."""
+    return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
+
+
+def by_index(texts: Sequence[str]) -> Column:
+    """Each row's own of these texts, one for each file. One literal keeps the plan small for thousands of files."""
+    return F.split(F.lit("\0".join(texts)), "\\x00")[F.col("_index")]
+
+
 def checked_sql(key: str, build: Callable[[], Built]) -> Built:
     """Return `build()`, which applies the SQL of `key` to a DataFrame. Nothing is computed."""
+    # PySpark 4 also logs these errors, as JSON with a Java stack trace.
+    logging.getLogger("SQLQueryContextLogger").disabled = True
+    logging.getLogger("DataFrameQueryContextLogger").disabled = True
     try:
         return build()
     except AnalysisException as error:  # a ParseException is one too

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from offkilter.pipeline.ready import Ready
 from offkilter.pipeline.section import Duration, Location, Names, Section, Share, Zone
+from offkilter.source.time_format import interpret
 
 FILE = "_file"  # as `source.customer`: each file is one customer
 
@@ -39,7 +40,7 @@ class Source(Section):
     delimiter: str | None = None
     decimal: Literal[".", ","] | None = None
     time_format: str | None = None
-    sheet: str | None = None
+    sheet: Names = Field(default_factory=list)
     cumulative: Annotated[
         Cumulative | None, BeforeValidator(lambda given: {"columns": given} if isinstance(given, str | list) else given)
     ] = None
@@ -70,6 +71,13 @@ class Source(Section):
             return name and codecs.lookup(name).name
         except LookupError:
             raise ValueError(f'unknown encoding "{name}". Use a name such as utf-8 or windows-1252.') from None
+
+    @field_validator("time_format")
+    @classmethod
+    def _is_a_date_pattern(cls, given: str | None) -> str | None:
+        if given is not None:
+            interpret(given)
+        return given
 
     @field_validator("delimiter")
     @classmethod

@@ -1,38 +1,132 @@
-"""Works out how to read each file of a source. Needs no Java."""
+"""Works out how to read each file of a source, and refuses what is missing or ambiguous. Needs no Java."""
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-from pyarrow import csv
+import re
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from offkilter.errors import OffkilterError, did_you_mean
-from offkilter.files import arrow_path
+from offkilter.files import is_s3
 from offkilter.pipeline.base import BasePipeline
+from offkilter.source import meters
+from offkilter.source.content import Stored
+from offkilter.source.layout import Layout, Table
+from offkilter.source.names import suggestion
+from offkilter.source.needs import Need, Needs, needs_of
+from offkilter.source.settling import settle
+from offkilter.source.sql_scan import Mention
+from offkilter.source.survey import Survey, survey_file
 from offkilter.store.manifest import SourceFile
+
+_S3_THREADS = 8  # the time goes to waiting for S3
 
 
 def inspect_files(pipeline: BasePipeline, files: list[SourceFile]) -> list[SourceFile]:
-    return [file if file.layout else file.model_copy(update={"layout": _layout(pipeline, file)}) for file in files]
+    """The files with their layouts. Only those without one are opened, but what they show may change the others'."""
+    needs = needs_of(pipeline)
 
+    def survey(file: SourceFile) -> list[Survey]:
+        return survey_file(Stored(file.uri, file.size), pipeline.source, needs)
 
-def _layout(pipeline: BasePipeline, file: SourceFile) -> dict:
-    system, path = arrow_path(file.uri)
-    source = pipeline.source
-    if ".parquet" in path:
-        form, schema = "parquet", pq.read_schema(path, filesystem=system)
-    elif source.format == "libsvm" or path.endswith((".libsvm", ".svm", ".train", ".test")):
-        return {"format": "libsvm", "dates_only": False}
-    else:
-        form, schema = "csv", csv.open_csv(system.open_input_stream(path)).schema
-    for key, name in [("customer", source.customer), *(("time", each) for each in source.time_columns)]:
-        if name and name not in [*schema.names, *source.columns, "_file"]:
-            raise OffkilterError(f'source.{key}: no column "{name}" in {file.uri}.{did_you_mean(name, schema.names)}')
-    dates = source.time in schema.names and pa.types.is_date(schema.field(source.time).type)
-    return {"format": form, "dates_only": dates}
+    def tables_of(file: SourceFile) -> Sequence[Table]:
+        if file.layout:
+            return Layout.of(file.layout).tables
+        surveys = survey(file)
+        for each in surveys:
+            _require_columns(pipeline, needs, each)
+        return [each.table for each in surveys]
+
+    pool = ThreadPoolExecutor(_S3_THREADS if is_s3(pipeline.source.path) else 1)
+    try:
+        tables = list(pool.map(tables_of, files))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    first = next((file for file, found in zip(files, tables, strict=True) if found), None)
+    if first is None:
+        raise OffkilterError(f"source.path: {pipeline.source.path} has only empty files.")
+    anywhere = {name for found in tables for table in found for name in table.fields}
+    if doubtful := [need for need in needs.columns if need.name not in anywhere and _is_certain(need)]:
+        _require_somewhere(pipeline, needs, doubtful, survey(first)[0])
+    for need in needs.columns:  # a word such as `day` is a column after all, if some file has it
+        if need.name in anywhere and not _is_certain(need):
+            lacking = (file for file, found in zip(files, tables, strict=True) if _lacks(need, found))
+            if file := next(lacking, None):
+                raise _missing(pipeline, need.key, need.asked[0][1], survey(file)[0])
+    layouts = settle(tables, needs, lambda file, table: survey(files[file])[table])
+    return [file.model_copy(update={"layout": each.stored()}) for file, each in zip(files, layouts, strict=True)]
 
 
 def dates_only(pipeline: BasePipeline, files: list[SourceFile]) -> bool:
-    return all(file.layout["dates_only"] for file in files)
+    """Whether buckets shorter than a day would make no sense."""
+    source, needs = pipeline.source, needs_of(pipeline)
+    tables = [table for file in files for table in Layout.of(file.layout).tables]
+    rhythms = {table.rhythm for table in tables if table.rhythm}
+    if rhythms and "frequent" not in rhythms:
+        return True
+    if len(source.time_columns) != 1 or any(table.wide == "clock" for table in tables):
+        return False
+    names = [need.name for need in needs.columns if "time" in need.uses]
+    if not names:
+        derived = source.columns.get(source.time_columns[0], "")
+        return bool(
+            re.fullmatch(r"(?is)\s*((try_)?(to|make)_date\(.*|date\(.*|(try_)?cast\(.* as date\s*)\)\s*", derived)
+        )
+    return not any(table.fields[name].clock for table in tables for name in names if name in table.fields)
 
 
-def context_days(pipeline: BasePipeline) -> int:
-    return 0
+def context_days(pipeline: BasePipeline, files: Sequence[SourceFile] = ()) -> int:
+    """How many days away a row can affect other rows, or depend on them. `files` are any of the inspected ones."""
+    if not pipeline.source.cumulative:
+        return 0
+    return meters.Rule.of(pipeline, Layout.of(files[0].layout).rhythm if files else "daily").reach
+
+
+def _is_certain(need: Need) -> bool:
+    return any(mention.certain for _, mention in need.asked)
+
+
+def _is_covered(mention: Mention, present: Collection[str], derived: Collection[str] = ()) -> bool:
+    """Whether the user's coalesce has something to put in its place."""
+    others = {name.lower() for name in mention.stand_ins} - {mention.name.lower()}
+    return mention.has_default or not others.isdisjoint(name.lower() for name in (*present, *derived))
+
+
+def _lacks(need: Need, tables: Sequence[Table]) -> bool:
+    without = (table for table in tables if need.name not in table.fields)
+    return any(not _is_covered(mention, table.fields) for table in without for _, mention in need.asked)
+
+
+def _require_columns(pipeline: BasePipeline, needs: Needs, survey: Survey) -> None:
+    for need in needs.columns:
+        for key, mention in need.asked if need.name not in survey.table.fields else ():
+            if mention.certain and not _is_covered(mention, survey.table.fields, pipeline.source.columns):
+                raise _missing(pipeline, key, mention, survey)
+
+
+def _require_somewhere(pipeline: BasePipeline, needs: Needs, doubtful: list[Need], survey: Survey) -> None:
+    """coalesce must not hide a typing error."""
+    unused = [name for name in survey.header if not needs.get(name)]
+    for need in doubtful:
+        key, mention = need.asked[0]
+        if len(mention.stand_ins) == 1 or did_you_mean(need.name, unused):
+            raise _missing(pipeline, key, mention, survey)
+
+
+def _missing(pipeline: BasePipeline, key: str, mention: Mention, survey: Survey) -> OffkilterError:
+    start, dotted = f'{key}: no column "{mention.name}" in {survey.where}.', f"{mention.name}.{mention.member}"
+    in_sql = key in pipeline.expressions()
+    sql = pipeline.expressions().get(key, "").lower()
+    odd = [name for name in survey.header if name.lower() in sql and f"`{name.lower()}`" not in sql]
+    odd = [name for name in odd if not name.isidentifier() and mention.name.lower() in name.lower()]
+    if in_sql and (odd or dotted in survey.header):
+        return OffkilterError(f"{start} In SQL, write such a name in backticks: `{odd[0] if odd else dotted}`.")
+    if mention.name.lower() in map(str.lower, pipeline.source.columns) and key != f"source.columns.{mention.name}":
+        return OffkilterError(f"{start} A derived column can only use those that are listed before it.")
+    hint = suggestion(mention.name, [*survey.header, *pipeline.source.columns])
+    if (
+        not mention.stand_ins
+        and not survey.where.startswith(pipeline.source.path + " ")
+        and survey.where != pipeline.source.path
+    ):
+        sample = f"coalesce(`{mention.name}`, ...)"
+        hint += f" If only some files lack it, say in source.columns what stands in for it: {sample}."
+    return OffkilterError(start + hint)

@@ -1,0 +1,1 @@
+"""A module for each format. Each finds a file's columns, and gives its rows as `Cells`."""

@@ -1,0 +1,128 @@
+"""CSV and its kin. Arrow parses regular blocks; Python's csv module takes those with anything odd in them."""
+
+import csv
+import re
+from collections.abc import Collection, Iterator, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
+
+from offkilter.source.cells import Cells, heading
+from offkilter.source.header import LOOKED_AT, find_header
+from offkilter.source.layout import Table
+
+_DELIMITERS = ",;\t|"
+_ENOUGH_CELLS = 50_000  # to find a header by, in a table with very many columns
+
+
+def sniff(head: str, wanted: Collection[str], delimiter: str | None) -> tuple[str, int, list[str]]:
+    """The delimiter, the number of lines above the header, and the header."""
+    lines = head.split("\n", LOOKED_AT)[:LOOKED_AT]
+    told = re.fullmatch(r'(?i)"?sep=(.)"?\W*', lines[0])  # Excel's own hint
+    if told:
+        lines[0] = ""
+    candidates = []
+    for mark in [told[1]] if told else dict.fromkeys((delimiter or "") + _DELIMITERS):
+        if candidates and not any(mark in line for line in lines):
+            continue
+        starts, rows, cells = [], [], 0
+        for start, _, row in _records(lines, mark, None):
+            starts.append(start)
+            rows.append([heading(cell) for cell in row])
+            if (cells := cells + len(row)) > _ENOUGH_CELLS:
+                break
+        index, matches = find_header(rows, wanted)
+        width = len(rows[index])
+        fitting = sum(len(row) >= width and not any(row[width:]) for row in rows[index:]) if width > 1 else 0
+        candidates.append(
+            ((matches, mark == delimiter and width > 1, fitting, width), (mark, starts[index], rows[index]))
+        )
+    return max(candidates, key=lambda candidate: candidate[0])[1]
+
+
+def split_header(block: str, table: Table) -> tuple[list[str], str]:
+    """The header, and what follows it, of the block that starts a file."""
+    lines = block.split("\n", table.header + LOOKED_AT)[table.header :]
+    _, end, row = next(_records(lines[:LOOKED_AT], table.delimiter, None), (0, 0, []))
+    return [heading(cell) for cell in row], "\n".join(lines[end:])
+
+
+def starts_row(line: str, table: Table) -> bool:
+    """False for a line that is likely to be the inside or the end of a quoted cell."""
+    return line.count('"') % 2 == 0 and 2 * (line.count(table.delimiter) + 1) > table.width
+
+
+def parse(block: str, table: Table, needed: int) -> Cells:
+    """`needed` is how many cells a row must have to reach every column in use."""
+    return _regular(block, table) or _irregular(block, table, needed)
+
+
+def _regular(block: str, table: Table) -> Cells | None:
+    """None unless every line is one whole row."""
+    content, mark = block.rstrip("\n").encode(), table.delimiter
+    if not content or mark == " " or f'{mark} "'.encode() in content:
+        return None
+    # Some exports end every row, but not the header, with a delimiter.
+    width = max(table.width, len(_alone(block[: block.find("\n") % (len(block) + 1)], mark)))
+    names = [str(index) for index in range(width)]
+    try:
+        parsed = arrow_csv.read_csv(
+            pa.BufferReader(content),
+            arrow_csv.ReadOptions(use_threads=False, block_size=len(content) + 1, column_names=names),
+            arrow_csv.ParseOptions(delimiter=mark, newlines_in_values=True),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+        )
+    except pa.ArrowInvalid:
+        return None
+    columns = [column.combine_chunks() for column in parsed.columns]
+    beyond = any(pc.max(pc.binary_length(column)).as_py() for column in columns[table.width :])
+    if beyond or parsed.num_rows != content.count(b"\n") + 1:
+        return None
+    return Cells(dict(enumerate(columns[: table.width])), parsed.num_rows, delimiter=mark)
+
+
+def _irregular(block: str, table: Table, needed: int) -> Cells:
+    lines, width = block.removesuffix("\n").split("\n"), table.width
+    rows, faults, texts = [], {}, {}
+    for start, end, row in _records(lines, table.delimiter, width):
+        if len(row) != width:
+            cut_off = end == len(lines) and not block.endswith("\n")
+            short = len(row) < (width if cut_off else needed)
+            if short or any(cell.strip() for cell in row[width:]):
+                faults[len(rows)] = f"the row has {len(row)} cells, and the header has {width}"
+                texts[len(rows)] = "\n".join(lines[start:end])
+            row = row[:width] + [""] * (width - len(row))
+        rows.append(row)
+    columns = [pa.array(values, pa.string()) for values in zip(*rows, strict=True)]
+    return Cells(dict(enumerate(columns)), len(rows), faults, texts, table.delimiter)
+
+
+def _records(lines: Sequence[str], mark: str, width: int | None) -> Iterator[tuple[int, int, list[str]]]:
+    """Each row with the lines that it spans. A stray quote spoils its own line, and never swallows the next ones."""
+    start = 0
+    while start < len(lines):
+        line, end = lines[start], start + 1
+        if '"' not in line:
+            row = line.split(mark) if mark != " " else line.split()
+        else:
+            following = (f"{lines[index]}\n" for index in range(start, len(lines)))
+            reader = csv.reader(following, delimiter=mark, skipinitialspace=True, strict=True)
+            try:
+                row = next(reader)
+                end = start + reader.line_num
+                spanned = lines[start + 1 : end]
+                # Two stray quotes in one column would make one cell of all the rows between them.
+                swallowed = width and width > 1 and all(each.count(mark) >= width - 1 for each in (line, *spanned))
+                if spanned and width and (len(row) not in {width, width + 1} or swallowed):
+                    raise csv.Error
+            except csv.Error:
+                row, end = _alone(line, mark), start + 1
+        yield start, end, row
+        start = end
+
+
+def _alone(line: str, mark: str) -> list[str]:
+    if line.count('"') % 2 or len(line) > csv.field_size_limit():
+        return line.split(mark)
+    return next(csv.reader([line], delimiter=mark, skipinitialspace=True), [])

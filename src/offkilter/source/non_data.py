@@ -1,0 +1,167 @@
+"""Rows that an export has among its data: blank rows, repeated headers, units, subtotals and footers."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from offkilter.source.cells import Cells
+from offkilter.source.layout import Key
+from offkilter.source.names import fold
+from offkilter.source.times import mask
+
+_SUBTOTAL = r"sub[- ]?tota+l[es]?|grand[- ]total|zwischensumme|gesamtsumme|sous[- ]total|total general|total général"
+_TOTAL = rf"{_SUBTOTAL}|tota+l[esi]?|totaux|sum|summe|gesamt|gesamtergebnis|ergebnis|somme|suma|合計|合计|小計|小计"
+TOTAL_LABEL = rf"(?i)^[\s*=]*(?:(?:{_TOTAL})(?:[\s:(].*)?|.*\s(?:{_TOTAL}))[\s:*=]*$"
+_SUBTOTAL_LABEL = rf"(?i)^[\s*=]*(?:(?:{_SUBTOTAL})(?:[\s:(].*)?|.*\s(?:{_SUBTOTAL}))[\s:*=]*$"
+_FOOTER_CELLS = 2  # "Exported by", "Ann"
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """What has been made of a run of cells."""
+
+    names: Mapping[Key, str]  # of the columns in use
+    numbers: Mapping[Key, pa.Array]
+    timeless: np.ndarray | None  # the rows with no readable time; None if the source has no time
+    times: frozenset[Key]  # the columns that hold times
+    customer: Key | None
+
+
+def non_data(cells: Cells, parsed: Parsed) -> np.ndarray:
+    """Which rows to leave out without counting them as rejected. A row that may be spoilt data is not among them."""
+    found, labelled = np.zeros(cells.length, bool), _labels(cells, parsed)
+    suspects = np.flatnonzero(_suspects(cells, parsed)).tolist()
+    rows = dict(zip(suspects, cells.rows(suspects), strict=True))
+    for index, row in rows.items():
+        found[index] = (not any(row.values()) and not _has_own_text(cells, index)) or _repeats_header(row, parsed)
+        if parsed.timeless is not None and labelled[index]:
+            # Not so a payment to "Total Fitness" whose time is missing: that has its other cells filled.
+            leading = [row.get(key) for key in (0, parsed.customer or 0, *parsed.times)]
+            found[index] = labelled[index].strip() in leading or list(row.values()).count("") > 1
+    found |= _totals(cells, parsed, labelled, rows, found)
+    first = next((index for index in range(cells.length) if not found[index]), None)
+    if cells.first and first in rows and _is_units(rows[first], parsed):
+        found[first] = True
+    if cells.last:
+        found[_footer(cells, rows, found, parsed) :] = True
+    return found
+
+
+def _has_own_text(cells: Cells, index: int) -> bool:
+    line = cells.lines.get(index, "") if isinstance(cells.lines, dict) else cells.lines[index]
+    return bool(line.replace(cells.delimiter, "").strip(' \t"\x00\x1a\ufeff'))
+
+
+def _suspects(cells: Cells, parsed: Parsed) -> np.ndarray:
+    """A cheap first cut, so that ordinary rows never reach Python."""
+    if parsed.timeless is not None:
+        return parsed.timeless
+    if parsed.numbers:
+        return np.all([mask(values.is_null()) for values in parsed.numbers.values()], axis=0)
+    filled = np.sum([mask(cells.values(key).is_valid()) for key in cells.columns], axis=0)
+    named = [mask(pc.equal(cells.values(key), name)) for key, name in parsed.names.items() if isinstance(key, int)]
+    return (filled < min(2, len(cells.columns))) | (named[0] if len(named) > 1 else False)
+
+
+def _labels(cells: Cells, parsed: Parsed) -> np.ndarray:
+    """Each row's cell that reads like "Total", or ""."""
+    labels = np.full(cells.length, "", object)
+    for key, column in cells.columns.items():
+        if not pa.types.is_string(column.type):
+            continue
+        rows = None
+        if key in parsed.numbers:
+            rows = np.flatnonzero(mask(parsed.numbers[key].is_null()))
+        elif key in parsed.times:
+            rows = np.flatnonzero(parsed.timeless) if parsed.timeless is not None else np.zeros(0, int)
+        texts = column if rows is None else column.take(rows)
+        if _may_have_label(texts):
+            hits = np.flatnonzero(mask(pc.match_substring_regex(texts, TOTAL_LABEL)))
+            labels[hits if rows is None else rows[hits]] = texts.take(hits).to_pylist()
+    return labels
+
+
+def _may_have_label(texts: pa.Array) -> bool:
+    """One search of all the column's bytes is many times quicker than one for each cell."""
+    content = texts.buffers()[2]
+    whole = pa.array([content.to_pybytes() if content else b""], pa.binary())
+    return pc.match_substring_regex(whole, r"(?i)tota|sum|gesamt|ergebnis|somme|\xe8\xa8\x88|\xe8\xae\xa1")[0].as_py()
+
+
+def _repeats_header(row: dict[Key, str], parsed: Parsed) -> bool:
+    names = {key: name for key, name in parsed.names.items() if isinstance(key, int)}
+    return bool(names) and all(fold(row.get(key, "")) == fold(name) for key, name in names.items())
+
+
+def _totals(
+    cells: Cells, parsed: Parsed, labelled: np.ndarray, rows: dict[int, dict[Key, str]], found: np.ndarray
+) -> np.ndarray:
+    """Totals that have a time, or no label. "Total" is also a company, so they must add up."""
+    totals = np.zeros(cells.length, bool)
+    named = np.flatnonzero((labelled != "") & ~found)
+    # Without a label, it must have nothing but numbers.
+    bare = [index for index, row in rows.items() if not found[index] and not any(map(_is_word, row.values()))]
+    bare = [index for index in bare if not any(rows[index].get(key) for key in (*parsed.times, parsed.customer or ""))]
+    if not len(named) and not bare:
+        return totals
+    candidates = np.zeros(cells.length, bool)
+    candidates[named] = candidates[bare] = True
+    adds_up = _adds_up(parsed, candidates | found)
+    totals[bare] = adds_up[bare]
+    plain = np.array([not re.match(_SUBTOTAL_LABEL, label) for label in labelled[named]], bool)
+    # One such row may add up by chance, and one may not because its rows began in the block before.
+    for group in (named[plain], named[~plain]):
+        totals[group] = 2 * adds_up[group].sum() > len(group)
+    if not parsed.numbers or totals[named[~plain]].any():
+        totals[named[~plain]] = True
+    if parsed.customer is not None and len(named):
+        customers = cells.values(parsed.customer).take(named)
+        totals[named[mask(pc.match_substring_regex(customers.cast(pa.string()), _SUBTOTAL_LABEL))]] = True
+    return totals
+
+
+def _is_word(cell: str) -> bool:
+    return bool(cell) and not any(mark.isdigit() for mark in cell)
+
+
+def _adds_up(parsed: Parsed, apart: np.ndarray) -> np.ndarray:
+    """Which of the rows `apart` hold the sum of the other rows since an earlier one of them, or since the start."""
+    marks, agrees = np.flatnonzero(apart), np.zeros(len(apart), bool)
+    counted = np.cumsum(~apart)[marks]
+    for column in parsed.numbers.values():
+        values = column.cast(pa.float64(), safe=False).fill_null(0).to_numpy()
+        running, stated = np.cumsum(np.where(apart, 0, values))[marks], values[marks]
+        for back in (1, 2, 3, len(marks)):  # blank rows and lesser subtotals may lie between
+            summed, count = (each - np.r_[np.zeros(back), each][: len(marks)] for each in (running, counted))
+            agrees[marks] |= (stated != 0) & (count > 0) & np.isclose(summed, stated, rtol=1e-9, atol=0.011)
+    return agrees
+
+
+def _is_units(row: dict[Key, str], parsed: Parsed) -> bool:
+    """A row under the header with "kWh" or "m3" where a number should be, and no number or time anywhere."""
+    under_numbers = [row.get(key, "") for key in parsed.numbers]
+    return any(under_numbers) and not any(re.search(r"(?<![A-Za-z^])\d|\d\d", cell) for cell in row.values())
+
+
+def _footer(cells: Cells, rows: dict[int, dict[Key, str]], found: np.ndarray, parsed: Parsed) -> int:
+    """Where the remarks under the table begin."""
+    start = cells.length
+    while start - 1 in rows or (start and found[start - 1]):
+        start -= 1
+    apart = False  # a blank row or a total lies between the table and here
+    for index in range(start, cells.length):
+        row = rows.get(index, {})
+        filled = [cell for cell in row.values() if cell]
+        apart = apart or not filled or bool(found[index])
+        dated = any(re.match(r"\d", row.get(key, "")) for key in parsed.times)
+        remark = len(filled) == 1 and len(row) > 1 and " " in filled[0] and not dated
+        labelled = bool(filled) and filled[0].endswith(":")
+        few = len(filled) <= _FOOTER_CELLS and (apart or (2 * len(filled) <= len(row) and not dated))
+        # Where rows have no time, one with few cells may well be data.
+        if not (found[index] or remark or labelled or (few and parsed.timeless is not None)):
+            start = index + 1
+    return start
