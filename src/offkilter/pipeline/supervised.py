@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, ByteSize, Field, field_validator, model_va
 
 from offkilter.pipeline.base import BasePipeline, digest
 from offkilter.pipeline.section import Location, Names, Section, Share, as_list
+from offkilter.pipeline.source import FILE
 
 ModelType = Literal["auto", "lightgbm", "xgboost", "spark_gbt", "logistic"]
 Task = Literal["binary", "multiclass", "regression"]
@@ -67,6 +68,7 @@ class Model(Section):
     folds: int = Field(3, ge=2, le=20)  # of the search, inside the training rows
     memory: ByteSize | None = None
     workers: int | None = Field(None, ge=1)
+    refit: bool = False
     tolerance: float = Field(0, ge=0)
     per_customer: bool = False
     min_rows: int = Field(100, ge=10)
@@ -122,6 +124,8 @@ class SupervisedPipeline(BasePipeline):
             raise ValueError("model.per_customer: needs many rows for each customer, but features.series gives one.")
         if self.label and self.label.path and not (source.customer or source.id):
             raise ValueError("label.path: needs source.customer or source.id, to match labels with rows.")
+        if self.validation.path and source.customer == FILE:
+            raise ValueError("validation.path: can not be used where each file is a customer. Use holdout or folds.")
         if self.label and self.label.column in self.features.series:
             raise ValueError(f'features.series: "{self.label.column}" is the label, which would give itself away.')
         return self
@@ -133,6 +137,15 @@ class SupervisedPipeline(BasePipeline):
 
         paths = [path for path in (self.label and self.label.path, self.validation.path) if path]
         return [*module_files(self).values(), *(file.uri for path in paths for file in list_files(path))]
+
+    def expressions(self) -> dict[str, str]:
+        # As arithmetic, so that the reader takes these columns for numbers, and rejects a row where one is not.
+        quoted = {column: column.replace("`", "``") for column in self.features.series}
+        return super().expressions() | {f"features.series.{name}": f"sum(`{text}`)" for name, text in quoted.items()}
+
+    def text_columns(self) -> dict[str, list[str]]:
+        is_derived = self.features.sql or self.features.series
+        return {} if is_derived else {"features.categorical": self.features.categorical}
 
     def data_fingerprint(self) -> str:
         return self._digest_of({"kind", "source", "features", "label"})

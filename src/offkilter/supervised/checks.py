@@ -1,13 +1,76 @@
 """What can be refused before a cluster is paid for."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from importlib.util import find_spec
 
-from offkilter.errors import OffkilterError
+from offkilter.errors import OffkilterError, did_you_mean
 from offkilter.pipeline.supervised import SupervisedPipeline
 from offkilter.run.plan import Request
+from offkilter.source.layout import Layout
+from offkilter.source.listing import list_files
 from offkilter.store.manifest import Manifest, SourceFile
+from offkilter.supervised.label_file import label_key, read_labels
+from offkilter.supervised.labels import one_label_each
+from offkilter.supervised.params import TREES, check_names, known_names
+from offkilter.supervised.series import BUILT_INS
+from offkilter.supervised.user_code import module_files, user_functions
+
+_QUICK_LABEL_BYTES = 2 << 20  # larger files are checked on the cluster
 
 
 def check_plan(pipeline: SupervisedPipeline, files: Sequence[SourceFile], base: Manifest, request: Request) -> None:
-    if request.score_only and base.current is None and not pipeline.model.coefficients:
+    model = pipeline.model
+    if request.score_only and base.current is None and not model.coefficients:
         raise OffkilterError("There is no model to score with yet. Run once without --score-only.")
+    layout = Layout.of(files[0].layout)
+    has_own_labels = all(table.format == "libsvm" for table in layout.tables)
+    if not (pipeline.label or has_own_labels or model.coefficients or request.score_only):
+        raise OffkilterError(
+            "label: is required. Name the column to predict, or give {column, path} for a file of labels."
+        )
+    label, columns = pipeline.label, [*layout.kinds, *pipeline.source.columns]
+    is_needed = not (model.coefficients or request.score_only or base.held or pipeline.features.sql)
+    if label and is_needed and not label.path and label.column.casefold() not in map(str.casefold, columns):
+        raise OffkilterError(f'label: there is no column "{label.column}".{did_you_mean(label.column, columns)}')
+    _check_functions(pipeline)
+    _check_side_files(pipeline)
+    library = "lightgbm" if model.type == "auto" else model.type
+    if library in TREES and (model.params or model.grid):
+        with suppress(OSError):  # Airflow's own machine may lack LightGBM's native library. `features` checks again.
+            check_names(model, known_names(library), library)
+
+
+def _check_functions(pipeline: SupervisedPipeline) -> None:
+    for column, functions in pipeline.features.series.items():
+        for name in functions:
+            if ":" not in name and name not in BUILT_INS:
+                hint = did_you_mean(name, BUILT_INS) or " A function of your own is written module:function."
+                raise OffkilterError(f'features.series.{column}: there is no built-in "{name}".{hint}')
+    beside = {name.split("/")[0].removesuffix(".py") for name in module_files(pipeline)}
+    for function in user_functions(pipeline):
+        root = function.partition(":")[0].partition(".")[0]
+        if root not in beside and find_spec(root) is None:
+            raise OffkilterError(f"features.series: {function} needs a file {root}.py beside the pipeline file.")
+
+
+def _check_side_files(pipeline: SupervisedPipeline) -> None:
+    if pipeline.validation.path:
+        _listed("validation.path", pipeline.validation.path)
+    if pipeline.label and pipeline.label.path:
+        listed = _listed("label.path", pipeline.label.path)
+        if sum(file.size for file in listed) <= _QUICK_LABEL_BYTES:
+            keys = (
+                ["customer"]
+                if pipeline.features.series
+                else [key for key in ("id", "customer") if getattr(pipeline.source, key)]
+            )
+            key = label_key(pipeline, listed[0].uri, keys)
+            one_label_each(read_labels(pipeline, [file.uri for file in listed], key), key)
+
+
+def _listed(key: str, path: str) -> list[SourceFile]:
+    try:
+        return list_files(path)
+    except OffkilterError as error:
+        raise OffkilterError(f"{key}: {str(error).removeprefix('source.path: ')}") from None

@@ -1,0 +1,109 @@
+"""Three series features, beside the usual recipe and a bare scan, all in one warm session.
+
+python -m benchmarks.series_features [--meters 20000] [--days 14] [--by-time]
+"""
+
+import argparse
+import shutil
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+from pyspark.sql import SparkSession
+from scipy.signal import find_peaks
+
+from benchmarks.supervised_runs import METERS, THREE_FEATURES, plan_for, session, write_meters
+from offkilter.run.plan import Plan
+from offkilter.store.parts import read_parts
+from offkilter_spark.job import run_stage
+
+WINDOW_SQL = """
+SELECT DISTINCT
+  meter,
+  MAX(CASE WHEN hour(read_at) < 8 OR hour(read_at) > 17 THEN flow END) OVER (PARTITION BY meter) AS flow_off_hours_max,
+  MAX(flow) OVER (PARTITION BY meter) AS flow_max
+FROM readings
+"""
+REPEATS = 3  # of the two quick methods; the median counts
+
+
+def usual_recipe(spark: SparkSession, folder: Path) -> None:
+    def count_peaks(rows: pd.DataFrame) -> pd.DataFrame:
+        peaks, _ = find_peaks(rows.sort_values("read_at")["flow"].to_numpy())
+        return pd.DataFrame({"meter": [rows["meter"].iloc[0]], "flow_num_peaks": [len(peaks)]})
+
+    readings = spark.read.parquet(str(folder / "readings"))
+    readings.createOrReplaceTempView("readings")
+    peaks = readings.groupBy("meter").applyInPandas(count_peaks, "meter string, flow_num_peaks long")
+    peaks.join(spark.sql(WINDOW_SQL), "meter").write.mode("overwrite").parquet(str(folder / "usual"))
+
+
+def bare_scan(spark: SparkSession, folder: Path) -> None:
+    readings = spark.read.parquet(str(folder / "readings"))
+    readings.groupBy("meter").max("flow").write.mode("overwrite").parquet(str(folder / "scanned"))
+
+
+def seconds(work: Callable[..., object], *arguments: object) -> float:
+    started = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - started
+
+
+def into_daily_files(folder: Path) -> None:
+    """As a collector writes them: a file a day, with all meters' readings of one instant together."""
+    readings = ds.dataset((folder / "readings").rename(folder / "by-meter"))
+    (folder / "readings").mkdir()
+    day = pc.field("read_at").cast(pa.date32())
+    for each in readings.to_table({"day": day})["day"].unique():
+        pq.write_table(
+            readings.to_table(filter=day == each).sort_by("read_at"), folder / "readings" / f"{each}.parquet"
+        )
+    shutil.rmtree(folder / "by-meter")
+
+
+def features_plan(folder: Path) -> Plan:
+    return plan_for(folder, source=METERS, features=THREE_FEATURES, label={"column": "type", "path": "types.parquet"})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--meters", type=int, default=20_000)
+    parser.add_argument("--days", type=int, default=14)
+    parser.add_argument("--by-time", action="store_true", help="daily files in time order, not a meter after another")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        small, full = Path(scratch, "small"), Path(scratch, "full")
+        write_meters(small, max(options.meters // 20, 10), options.days)
+        write_meters(full, options.meters, options.days)
+        if options.by_time:
+            into_daily_files(full)
+        spark = session(Path(scratch))
+        run_stage(features_plan(small), "features", spark)  # this also sets the session's zone
+        usual_recipe(spark, small)
+        bare_scan(spark, small)
+
+        plan = features_plan(full)
+        ours = statistics.median(seconds(run_stage, plan, "features", spark) for _ in range(REPEATS))
+        floor = statistics.median(seconds(bare_scan, spark, full) for _ in range(REPEATS))
+        usual = seconds(usual_recipe, spark, full)
+        expected = pd.read_parquet(full / "usual").set_index("meter").sort_index().astype(float)
+        found = read_parts(plan.store, run_stage(plan, "features", spark).tables["features"]).to_pandas()
+        pd.testing.assert_frame_equal(
+            found.set_index("customer").sort_index()[expected.columns], expected, check_names=False, check_exact=True
+        )
+        spark.stop()
+    print(f"{options.meters:,} meters x {options.days} days of 96 readings; the results are equal")
+    print(f"usual recipe   {usual:6.1f} s")
+    print(f"offkilter      {ours:6.1f} s   {usual / ours:.1f} times faster, {ours / floor:.1f} times the bare scan")
+    print(f"scan, groupBy  {floor:6.1f} s")
+
+
+if __name__ == "__main__":
+    main()

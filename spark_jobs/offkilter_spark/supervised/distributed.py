@@ -1,0 +1,219 @@
+"""Training across the cluster: XGBoost through `xgboost.spark`, and Spark ML's boosted trees and linear models."""
+
+import json
+import tempfile
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark.errors import IllegalArgumentException
+from pyspark.ml.classification import GBTClassifier, LogisticRegression
+from pyspark.ml.linalg import VectorUDT
+from pyspark.ml.regression import GBTRegressor, LinearRegression
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+from scipy import sparse
+
+from offkilter import files
+from offkilter.errors import OffkilterError
+from offkilter.run.attempt import Workspace
+from offkilter.supervised.encoding import Matrix
+from offkilter.supervised.examples import Rows
+from offkilter.supervised.fitted import Fitted, feature_types, from_xgboost, shares
+from offkilter.supervised.layout import LABEL
+from offkilter.supervised.metrics import Tally, sum_tallies
+from offkilter.supervised.one_node import library_errors
+from offkilter.supervised.params import Params
+from offkilter.supervised.recipe import Recipe
+from offkilter.supervised.spark_trees import read_trees
+from offkilter.supervised.split import Selection
+from offkilter_spark.fanout import fan_out, task_slots, use_task_cores
+from offkilter_spark.supervised.resources import runs_in_one_process
+
+_BATCH_ROWS = 10_000
+_SPARSE_VECTOR, _DENSE_VECTOR = 0, 1  # the codes of Spark's VectorUDT
+
+
+def spark_estimator(library: str, task: str) -> Any:
+    """Spark has no logistic model of an amount, so `logistic` then means its linear counterpart."""
+    classifier, regressor = (
+        (GBTClassifier, GBTRegressor) if library == "spark_gbt" else (LogisticRegression, LinearRegression)
+    )
+    return regressor() if task == "regression" else classifier()
+
+
+@dataclass(frozen=True)
+class DistributedLearner:
+    library: str
+    recipe: Recipe
+    spark: SparkSession
+    rows: Rows
+    workspace: Workspace
+    workers: int
+    stops_early = False
+
+    def fit(self, params: Params, rows: Selection) -> Fitted:
+        fit = {"xgboost": self._xgboost, "spark_gbt": self._trees, "logistic": self._linear}[self.library]
+        try:
+            with library_errors(self.library):
+                return fit(params, rows)
+        except (IllegalArgumentException, TypeError, ValueError) as error:
+            if "param" not in str(error).casefold():
+                raise
+            raise OffkilterError(f"model.params: {self.library} refused them: {str(error).rstrip('.')}.") from None
+
+    def trial(self, params: Params, train: Selection, test: Selection) -> tuple[Tally, None] | None:
+        recipe, divided = self.recipe, self.rows.divided(task_slots(self.spark))
+
+        def labels_of(share: Rows) -> set[float]:
+            return {
+                label
+                for rows in _selected(share, recipe, train)
+                for label in np.unique(recipe.target.encode(rows[LABEL]))[:2]
+            }
+
+        if len(set().union(*fan_out(self.spark, labels_of, divided))) < 2:
+            return None
+        fitted = self.fit(params, train)
+
+        def judge(share: Rows) -> Tally:
+            predict, tally = fitted.predictor(recipe.encoding, recipe.target), Tally(recipe.target)
+            for rows in _selected(share, recipe, test):
+                tally = tally.add(
+                    Tally.of(recipe.target, recipe.target.encode(rows[LABEL]), predict(rows), exact=False)
+                )
+            return tally
+
+        tallies = fan_out(self.spark, judge, divided)
+        return sum_tallies(tallies), None
+
+    def _frame(self, selection: Selection, encode: Callable[[pa.Table], Matrix], *, vectors: bool = True) -> DataFrame:
+        """`label` and `features`. Tasks read the store themselves, so Spark needs no connector for it."""
+        recipe, divided = self.recipe, self.rows.divided(task_slots(self.spark))
+
+        def read(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            use_task_cores()
+            for number in (number for batch in batches for number in batch["id"].to_pylist()):
+                for table in _selected(divided[number], recipe, selection):
+                    for rows in (table.slice(start, _BATCH_ROWS) for start in range(0, table.num_rows, _BATCH_ROWS)):
+                        features = _vectors(encode(rows)) if vectors else _lists(encode(rows))
+                        yield pa.RecordBatch.from_pydict(
+                            {"label": recipe.target.encode(rows[LABEL]), "features": features}
+                        )
+
+        kind = VectorUDT() if vectors else T.ArrayType(T.FloatType())
+        schema = T.StructType([T.StructField("label", T.DoubleType()), T.StructField("features", kind)])
+        return self.spark.range(len(divided), numPartitions=len(divided)).mapInArrow(read, schema)
+
+    def _xgboost(self, params: Params, rows: Selection) -> Fitted:
+        from xgboost.collective import Config
+        from xgboost.spark import SparkXGBRegressor
+
+        if self.spark.conf.get("spark.dynamicAllocation.enabled", "false") == "true":
+            raise OffkilterError(
+                "cluster.spark: xgboost.spark needs all of its workers at once. "
+                "Set spark.dynamicAllocation.enabled to false."
+            )
+        encoding = self.recipe.encoding
+        # The regressor takes any objective. The classifier would read the rows once more, to count the classes.
+        estimator = SparkXGBRegressor(
+            num_workers=self.workers,
+            force_repartition=True,  # a worker without rows would hang the others
+            missing=float(encoding.missing),
+            enable_sparse_data_optim=bool(encoding.sparse_width),
+            feature_types=feature_types(encoding),
+            coll_cfg=Config(tracker_host_ip="127.0.0.1" if runs_in_one_process(self.spark) else None),
+            verbose=False,
+            **params,
+        )
+        model = estimator.fit(self._frame(rows, encoding.matrix, vectors=bool(encoding.sparse_width)))
+        return from_xgboost(model.get_booster(), params, encoding)
+
+    def _trees(self, params: Params, rows: Selection) -> Fitted:
+        encoding, target = self.recipe.encoding, self.recipe.target
+        # Each has one more value than it has categories, for a missing one, and Spark needs at least two.
+        sizes = {place: max(len(encoding.columns[place].categories or ()) + 1, 2) for place in encoding.categorical}
+        params = params | {"maxBins": max([params.get("maxBins", 32), *sizes.values()])}
+        nominal = [{"idx": place, "num_vals": size} for place, size in sizes.items()]
+        described = {"ml_attr": {"num_attrs": encoding.width, "attrs": {"nominal": nominal}}}
+        frame = self._frame(rows, encoding.filled).withMetadata("features", described).persist()
+        try:
+            # Spark's boosted trees know two classes only, so each of several gets its own, against the rest.
+            labels = {f"class-{each}/": (F.col("label") == each).cast("double") for each in range(target.outputs)}
+            labels = labels if target.task == "multiclass" else {"": F.col("label")}
+            estimator = spark_estimator("spark_gbt", target.task).setParams(**params)
+            models = {folder: estimator.fit(frame.withColumn("label", label)) for folder, label in labels.items()}
+        finally:
+            frame.unpersist()
+        saved = {folder: self._save(model) for folder, model in models.items()}
+        gains = np.sum([model.featureImportances.toArray() for model in models.values()], axis=0)
+        named = {folder + name: content for folder, each in saved.items() for name, content in each.items()}
+        booster = json.dumps([read_trees(each) for each in saved.values()])
+        return Fitted("spark_gbt", params, booster, shares(gains, encoding), named)
+
+    def _linear(self, params: Params, rows: Selection) -> Fitted:
+        from pyspark.ml.stat import Summarizer
+
+        encoding, target = self.recipe.encoding, self.recipe.target
+        estimator = spark_estimator("logistic", target.task).setParams(**params)
+        frame = self._frame(rows, encoding.one_hot)
+        if target.task != "regression":
+            estimator.setFamily("multinomial" if target.task == "multiclass" else "binomial")
+            frame = frame.withMetadata("label", {"ml_attr": {"type": "nominal", "num_vals": len(target.classes)}})
+        try:
+            model = estimator.fit(frame.persist())
+            spread = frame.select(Summarizer.std(F.col("features"))).collect()[0][0].toArray()
+        finally:
+            frame.unpersist()
+        if target.task == "regression":
+            coefficients, intercepts = model.coefficients.toArray()[None, :], [model.intercept]
+        else:
+            coefficients, intercepts = model.coefficientMatrix.toArray(), model.interceptVector.toArray().tolist()
+        # A coefficient times its column's deviation does not depend on the column's unit.
+        gains = np.bincount(encoding.one_hot_owners(), np.abs(coefficients).sum(axis=0) * spread, encoding.width)
+        booster = json.dumps({"coefficients": coefficients.tolist(), "intercepts": intercepts})
+        return Fitted(
+            "logistic", params, booster, shares(gains, encoding), self._save(model) if rows.fold is None else {}
+        )
+
+    def _save(self, model: Any) -> dict[str, bytes]:
+        """Executors write part of a saved model, so on a cluster it has to pass through the store."""
+        with tempfile.TemporaryDirectory() as local:
+            shared = self.workspace.store.uri(self.workspace.folder)
+            folder = f"{local if runs_in_one_process(self.spark) else shared}/saving-{uuid.uuid4().hex[:12]}"
+            model.write().save(folder if files.is_s3(folder) else f"file://{folder}")
+            found = {entry.uri.removeprefix(f"{folder}/"): entry.uri for entry in files.walk(folder)}
+            return {
+                name: files.read(uri)
+                for name, uri in found.items()
+                if not name.rpartition("/")[2].startswith((".", "_"))
+            }
+
+
+def _selected(share: Rows, recipe: Recipe, selection: Selection) -> Iterator[pa.Table]:
+    for rows in share:
+        yield rows.filter(recipe.split.select(recipe.split.places(rows), selection))
+
+
+def _lists(matrix: np.ndarray) -> pa.Array:
+    return pa.ListArray.from_arrays(np.arange(0, matrix.size + 1, matrix.shape[1], np.int32), matrix.ravel())
+
+
+def _vectors(matrix: Matrix) -> pa.Array:
+    count, width = matrix.shape
+    if sparse.issparse(matrix):
+        matrix.sort_indices()
+        offsets = matrix.indptr.astype(np.int32)
+        kind, size = _SPARSE_VECTOR, pa.array(np.full(count, width, np.int32))
+        indices = pa.ListArray.from_arrays(offsets, matrix.indices.astype(np.int32))
+        values = pa.ListArray.from_arrays(offsets, matrix.data.astype(np.float64))
+    else:
+        kind, size, indices = _DENSE_VECTOR, pa.nulls(count, pa.int32()), pa.nulls(count, pa.list_(pa.int32()))
+        values = _lists(matrix)
+    return pa.StructArray.from_arrays(
+        [pa.array(np.full(count, kind, np.int8)), size, indices, values], ["type", "size", "indices", "values"]
+    )

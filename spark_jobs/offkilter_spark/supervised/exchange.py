@@ -1,0 +1,96 @@
+"""A shuffle of Arrow tables. Spark moves each as one value, and never looks at its rows."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+from pyspark import RDD
+from pyspark.sql import DataFrame, SparkSession
+
+from offkilter.errors import OffkilterError
+from offkilter.supervised.layout import text_hashes
+from offkilter_spark.fanout import use_task_cores
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Named = Iterable[tuple[str, pa.Table]]
+BATCH_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """Brings all rows that share a value of `key` to one task. They arrive under the name that they were sent by."""
+
+    key: str
+    buckets: int
+
+    def pieces(self, tables: Named) -> Iterator[tuple[int, tuple[str, bytes]]]:
+        use_task_cores()
+        for name, table in tables:
+            if not table.num_rows:
+                continue
+            buckets = (text_hashes(table[self.key]) % np.uint64(self.buckets)).astype(np.int64)
+            order, rows = np.argsort(buckets, kind="stable"), table.combine_chunks()
+            for members in np.split(order, np.flatnonzero(np.diff(buckets[order])) + 1):
+                yield int(buckets[members[0]]), (name, _to_bytes(rows.take(members)))
+
+    def send(self, spark: SparkSession, items: Sequence[Item], read: Callable[[Item], Named]) -> RDD:
+        """`read` turns each item into tables, in a task of its own."""
+        return spark.sparkContext.parallelize(items, len(items) or 1).flatMap(lambda item: self.pieces(read(item)))
+
+    def send_frame(self, frame: DataFrame, prepare: Callable[[pa.Table], Named]) -> RDD:
+        def encode(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            for bucket, (name, content) in self.pieces(each for rows in coalesced(batches) for each in prepare(rows)):
+                yield pa.RecordBatch.from_pydict({"bucket": [bucket], "name": [name], "content": [content]})
+
+        pieces = frame.mapInArrow(encode, "bucket long, name string, content binary")
+        return pieces.rdd.map(lambda row: (row[0], (row[1], row[2])))
+
+    def receive(self, sent: list[RDD], work: Callable[[dict[str, pa.Table]], Result]) -> list[Result]:
+        """Run `work` on each bucket that has rows. An OffkilterError comes back as itself, and is not retried."""
+
+        def task(pieces: Iterable[tuple[int, tuple[str, bytes]]]) -> list[Result | OffkilterError]:
+            use_task_cores()
+            arrived: dict[str, list[pa.Table]] = {}
+            for _, (name, content) in pieces:
+                arrived.setdefault(name, []).append(pa.ipc.open_stream(content).read_all())
+            # Joined a name at a time, so that the pieces' bytes are freed as their copy is made.
+            tables = {name: pa.concat_tables(arrived.pop(name)).combine_chunks() for name in list(arrived)}
+            try:
+                return [work(tables)] if tables else []
+            except OffkilterError as error:
+                return [error]
+
+        results = reduce(RDD.union, sent).partitionBy(self.buckets, int).mapPartitions(task).collect()
+        for result in results:
+            if isinstance(result, OffkilterError):
+                raise result
+        return results
+
+
+def _to_bytes(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return sink.getvalue().to_pybytes()
+
+
+def coalesced(batches: Iterable[pa.RecordBatch], limit: int = BATCH_BYTES) -> Iterator[pa.Table]:
+    """Spark's small batches, as tables of about `limit` bytes."""
+    held, size = [], 0
+    for batch in batches:
+        held.append(batch)
+        size += batch.nbytes
+        if size >= limit:
+            yield pa.Table.from_batches(held)
+            held, size = [], 0
+    if size:
+        yield pa.Table.from_batches(held)
+
+
+def whole_waves(tasks: float, slots: int) -> int:
+    """At least this many tasks, and enough to keep every slot busy until the last one ends."""
+    return max(int(np.ceil(tasks / slots)), 1) * slots

@@ -1,0 +1,214 @@
+"""features: the `features` table, with a row for each customer or for each row of the source."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+from pyspark import RDD
+from pyspark.sql import SparkSession
+from pyspark.sql.pandas.types import to_arrow_type
+
+from offkilter.errors import OffkilterError, did_you_mean
+from offkilter.pipeline.supervised import SupervisedPipeline
+from offkilter.run.attempt import Attempt
+from offkilter.run.rejects import counted
+from offkilter.source.inspection import inspect_files
+from offkilter.store.manifest import Output, SourceFile
+from offkilter.supervised.assembly import one_row_each, side_by_side, with_labels
+from offkilter.supervised.feature_table import Built, FeatureWriter, Written, without_forgotten
+from offkilter.supervised.inputs import module_sources, pipeline_of, side_files_at, training_horizon, why_not_train
+from offkilter.supervised.label_file import label_key, read_labels
+from offkilter.supervised.layout import LABEL, Kind, Layout
+from offkilter.supervised.series_features import series_columns, series_features
+from offkilter_spark.fanout import fan_out, task_slots, use_task_cores
+from offkilter_spark.supervised.exchange import Exchange, coalesced, whole_waves
+from offkilter_spark.supervised.frames import Frame, find_column, label_name, query_frames, require_column, row_frame
+from offkilter_spark.supervised.pooled import check_parameter_names
+from offkilter_spark.supervised.source_rows import SourceRows
+
+# What one task joins at a time: about 130 MB of packed readings, or of rows with a dozen columns.
+BUCKET_READINGS, BUCKET_ROWS = 16_000_000, 1_000_000
+
+
+def run(attempt: Attempt, spark: SparkSession) -> Output:
+    plan, pipeline = attempt.plan, pipeline_of(attempt.plan)
+    trains = why_not_train(plan, attempt.view) is None and not pipeline.model.coefficients
+    if trains:
+        check_parameter_names(pipeline, pipeline.model.task)  # before the slow part
+    layout, written, summary = _Builder(attempt, spark, pipeline, "features", trains).build(plan.files)
+    built = Built(layout=layout, features=written)
+    if trains and (path := pipeline.validation.path):
+        given = side_files_at(plan, path)
+        source = pipeline.source.model_copy(update={"path": given[0].uri if len(given) == 1 else path})
+        of_given = pipeline.model_copy(update={"source": source})
+        try:
+            its_layout, held_out, _ = _Builder(attempt, spark, of_given, "validation", trains).build(
+                inspect_files(of_given, given)
+            )
+        except OffkilterError as error:
+            raise OffkilterError(f"validation.path: {error}") from None
+        for name in sorted(layout.features.keys() - its_layout.features.keys()):
+            raise OffkilterError(
+                f'validation.path: lacks the feature "{name}".{did_you_mean(name, its_layout.features)}'
+            )
+        if layout.sparse != its_layout.sparse:
+            raise OffkilterError("validation.path: must have the same format as the source.")
+        built = built.model_copy(update={"validation": held_out})
+    kind = "sparse features" if layout.sparse else counted(len(layout.features), "feature")
+    summary.append(f"Built {kind} for {written.rows:,} {layout.unit}.")
+    if written.too_late and trains:
+        summary.append(
+            f"Left out {counted(written.too_late, 'label')} from {plan.day} on, which its model may not see."
+        )
+    if written.unmatched and not built.validation.parts:
+        summary.append(f"Found nothing in the source for {counted(written.unmatched, 'label')} of label.path.")
+    return Output(
+        tables={"features": written.parts, "validation": built.validation.parts},
+        summary=tuple(summary),
+        facts={"built": built.model_dump(mode="json")},
+    )
+
+
+@dataclass(frozen=True)
+class _Builder:
+    attempt: Attempt
+    spark: SparkSession
+    pipeline: SupervisedPipeline
+    table: str
+    trains: bool
+
+    def build(self, files: Sequence[SourceFile]) -> tuple[Layout, Written, list[str]]:
+        wanted = self.pipeline.features
+        with SourceRows(self.spark, self.pipeline, files, self.attempt.plan.forgotten) as source:
+            if wanted.sql:
+                frames = query_frames(self.spark, source.view, self.pipeline)
+            else:
+                frames = [] if wanted.series else [row_frame(source.view, self.pipeline)]
+            layout = self._layout(frames, source)
+            writer = FeatureWriter(self.attempt.workspace, self.table, layout, training_horizon(self.attempt.plan))
+            if layout.keys == ("customer",):
+                written = self._of_customers(source, frames, writer)
+            else:
+                written = self._of_rows(source, frames[0], writer)
+            summary = source.account()
+        if not written.rows:
+            filters = "features.sql and source.where" if wanted.sql else "source.where and source.customer"
+            raise OffkilterError(f"There is no row to build features from. {' '.join(summary)} Check {filters}.")
+        return layout, written, summary
+
+    def _layout(self, frames: list[Frame], source: SourceRows) -> Layout:
+        wanted, of_series = self.pipeline.features, series_columns(self.pipeline)
+        excluded, categorical = ({name.casefold() for name in names} for names in (wanted.exclude, wanted.categorical))
+        features: dict[str, Kind] = {}
+        named: list[tuple[str, Kind]] = [each for frame in frames for each in frame.features.items()]
+        named += [(name, "text" if name.casefold() in categorical else "number") for name in of_series]
+        for name, kind in named:
+            if name in features:
+                raise OffkilterError(f'features: two features are called "{name}". Rename one with AS.')
+            if name.casefold() not in excluded:
+                features[name] = kind
+        layout = Layout(keys=frames[0].keys if frames else ("customer",), features=features)
+        if layout.sparse and not (frames and "indices" in frames[0].rows.columns):
+            raise OffkilterError("features: there is no feature. The customer, time, id and label columns never are.")
+        known = [*source.columns, *(name for frame in frames for name in frame.columns), *features, *of_series]
+        for key in ("categorical", "exclude", "allow_leak"):
+            for name in getattr(wanted, key):
+                if layout.sparse and not (name.isdecimal() and key != "categorical") and name not in known:
+                    raise OffkilterError(
+                        f'features.{key}: "{name}" does not apply. Sparse features are numbers, named by their index.'
+                    )
+                # Rows that are only scored may well lack a column that was excluded for being known too late.
+                if self.trains and self.table == "features" and not layout.sparse:
+                    require_column(name, known, f"features.{key}")
+        return layout
+
+    def _of_rows(self, source: SourceRows, frame: Frame, writer: FeatureWriter) -> Written:
+        source.account()
+        if label_files := self._label_files():
+            pipeline, keys = self.pipeline, frame.keys
+            (key,) = fan_out(self.spark, lambda uri: label_key(pipeline, uri, keys), label_files[:1])
+            exchange = Exchange(key, whole_waves(source.rows / BUCKET_ROWS, task_slots(self.spark)))
+            sent = [exchange.send_frame(frame.rows, lambda rows: [("rows", rows)]), self._send_labels(exchange)]
+            return Written.total(
+                exchange.receive(sent, lambda tables: _labelled(tables.get("rows"), tables, key, writer))
+            )
+        if not frame.has_label:
+            self._require_no_label(frame.columns, frame.where)
+
+        def write(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            use_task_cores()
+            written = Written.total(map(writer.write, coalesced(batches)))
+            yield pa.RecordBatch.from_pydict({"written": [written.model_dump_json()]})
+
+        reports = frame.rows.mapInArrow(write, "written string").collect()
+        return Written.total(Written.model_validate_json(row.written) for row in reports)
+
+    def _of_customers(self, source: SourceRows, frames: list[Frame], writer: FeatureWriter) -> Written:
+        pipeline, plan = self.pipeline, self.attempt.plan
+        label = None
+        if not self._label_files() and not any(frame.has_label for frame in frames):
+            label = find_column(label_name(pipeline), source.columns) if pipeline.label else None
+            if label is None:
+                self._require_no_label(source.columns, "label")
+        exchange = Exchange("customer", whole_waves(source.rows / BUCKET_READINGS, task_slots(self.spark)))
+        sent = [self._send_labels(exchange)] if self._label_files() else []
+        if pipeline.features.series or label:
+            sent.append(source.send_series(exchange, label))
+        labelled = next((frame for frame in frames if frame.has_label), None)
+        sent += [_send_query(exchange, frame, frame is labelled) for frame in frames]
+        queries, empty = [frame.where for frame in frames], _empty_features(frames, pipeline)
+        modules, forgotten = module_sources(plan), frozenset(plan.forgotten)
+
+        def assemble(arrived: dict[str, pa.Table]) -> tuple[Written, pa.Table | None]:
+            tables = {name: without_forgotten(rows, forgotten) for name, rows in arrived.items()}
+            pieces = [one_row_each(tables[where], where) for where in queries if where in tables]
+            if "series" in tables and tables["series"].num_rows:
+                pieces.append(series_features(pipeline, tables["series"], modules))
+            return _labelled(side_by_side([empty, *pieces]), tables, "customer", writer), arrived.get("counts")
+
+        results = exchange.receive(sent, assemble)
+        source.take_counts([counts for _, counts in results if counts is not None])
+        return Written.total(written for written, _ in results)
+
+    def _label_files(self) -> list[str]:
+        label = self.pipeline.label
+        return [file.uri for file in side_files_at(self.attempt.plan, label.path)] if label and label.path else []
+
+    def _send_labels(self, exchange: Exchange) -> RDD:
+        pipeline = self.pipeline
+        return exchange.send(
+            self.spark, [self._label_files()], lambda uris: [("labels", read_labels(pipeline, uris, exchange.key))]
+        )
+
+    def _require_no_label(self, columns: Sequence[str], where: str) -> None:
+        """Rows that are only scored need none."""
+        if self.trains:
+            require_column(label_name(self.pipeline), columns, "label" if where == "features" else where)
+
+
+def _send_query(exchange: Exchange, frame: Frame, with_label: bool) -> RDD:
+    where = frame.where
+
+    def prepare(rows: pa.Table) -> Iterator[tuple[str, pa.Table]]:
+        yield where, rows.select([name for name in rows.column_names if name != LABEL])
+        if with_label:
+            yield "labels", rows.select(["customer", LABEL])
+
+    return exchange.send_frame(frame.rows.distinct(), prepare)
+
+
+def _empty_features(frames: list[Frame], pipeline: SupervisedPipeline) -> pa.Table:
+    """Gives a task every column, with its type, even if a query has no row for any of that task's customers."""
+    fields = [(name, to_arrow_type(frame.rows.schema[name].dataType)) for frame in frames for name in frame.features]
+    return pa.schema(
+        [("customer", pa.string()), *fields, *((name, pa.float64()) for name in series_columns(pipeline))]
+    ).empty_table()
+
+
+def _labelled(rows: pa.Table | None, tables: dict[str, pa.Table], key: str, writer: FeatureWriter) -> Written:
+    unmatched = 0
+    if "labels" in tables:
+        keys = pa.table({key: pa.array([], pa.string())})
+        rows, unmatched = with_labels(keys if rows is None else rows, tables["labels"], key)
+    written = writer.write(rows) if rows is not None and rows.num_rows else Written()
+    return written.model_copy(update={"unmatched": unmatched})

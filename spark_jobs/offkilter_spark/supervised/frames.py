@@ -1,0 +1,222 @@
+"""The source and the user's SQL as DataFrames whose columns are keys, features and the label."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from offkilter.errors import OffkilterError, did_you_mean
+from offkilter.pipeline.supervised import SupervisedPipeline
+from offkilter.supervised.layout import DRAW, LABEL, Kind
+from offkilter_spark.source import checked_sql, column, quoted
+
+# Columns of the view that carry a row's keys through `SELECT *`.
+HIDDEN = {"customer": "_customer", "time": "_time", "id": "_id", "file": "_file", "row": "_position"}
+_READERS_OWN = ("_index", "_rejected", "_row", "_kept")
+_COMMENTS = r"(?:\s|--[^\n]*\n|/\*.*?\*/)*"
+
+
+@dataclass(frozen=True)
+class Frame:
+    """`rows` has the keys, then the features, then `_label` and `_draw` where there are such."""
+
+    rows: DataFrame
+    keys: tuple[str, ...]
+    features: dict[str, Kind]
+    columns: tuple[str, ...]  # all that there were to choose from
+    where: str = "features"
+
+    @property
+    def has_label(self) -> bool:
+        return LABEL in self.rows.columns
+
+
+def as_view(rows: DataFrame, pipeline: SupervisedPipeline) -> DataFrame:
+    """Usable rows of `read_source`, as the user's SQL sees them."""
+    source = pipeline.source
+    content = [name for name in rows.columns if name not in (*HIDDEN.values(), *_READERS_OWN, *source.columns)]
+    draw = F.xxhash64(*map(column, [source.id] if source.id else sorted(content)))
+    added = {DRAW: draw}
+    if label := find_column(label_name(pipeline), rows.columns):
+        added[LABEL] = column(label)
+    return rows.withColumns(added).drop(*_READERS_OWN)
+
+
+def find_column(name: str | None, columns: Sequence[str]) -> str | None:
+    """Spark SQL ignores case, so its result may spell a column differently."""
+    return (
+        next((each for each in columns if name and each.casefold() == name.casefold()), None)
+        if name not in columns
+        else name
+    )
+
+
+def label_name(pipeline: SupervisedPipeline) -> str:
+    return pipeline.label.column if pipeline.label else "label"
+
+
+def label_values(rows: DataFrame, name: str) -> Column:
+    kind = rows.schema[name].dataType
+    is_number = isinstance(kind, T.NumericType) and not isinstance(kind, T.IntegralType)
+    return column(name).cast(
+        "double" if is_number else kind if isinstance(kind, T.IntegralType | T.BooleanType) else "string"
+    )
+
+
+def query_frames(spark: SparkSession, view: DataFrame, pipeline: SupervisedPipeline) -> list[Frame]:
+    """A frame for each query of `features.sql`."""
+    checked_sql("source.view", lambda: view.createOrReplaceTempView(quoted(pipeline.source.view)))
+    try:
+        queries = pipeline.features.sql
+        keys = ["features.sql"] if len(queries) == 1 else [f"features.sql.{place}" for place in range(len(queries))]
+        return [_query_frame(spark, view, pipeline, sql, key) for sql, key in zip(queries, keys, strict=True)]
+    finally:
+        spark.catalog.dropTempView(pipeline.source.view)
+
+
+def _query_frame(spark: SparkSession, view: DataFrame, pipeline: SupervisedPipeline, sql: str, where: str) -> Frame:
+    sql = re.sub(r"^\s*<SQL>|;(\s|--[^\n]*)*$", "", sql)  # as dbplyr's show_query prints it, and as people end it
+    # As a subquery, because Spark would carry out a command such as INSERT at once.
+    rows = checked_sql(where, lambda: spark.sql(f"SELECT * FROM ({sql}\n)"))
+    for name, times in Counter(name.casefold() for name in rows.columns).items():
+        if times > 1:
+            raise OffkilterError(f'{where}: gives two columns called "{name}". Rename one with AS.')
+    source, keys = pipeline.source, _keys(rows, pipeline)
+    has_row_keys = bool(source.time or source.id or (pipeline.label and pipeline.label.path))
+    names_rows = "time" in keys or "id" in keys
+    needs_one = len(pipeline.features.sql) > 1 or bool(pipeline.features.series)
+    if needs_one and "customer" not in keys:
+        raise OffkilterError(
+            f"{where}: must give each row's customer, so that it can be joined with the other features. "
+            f"Select {quoted(source.customer) if source.customer else 'source.customer'}."
+        )
+    if "customer" in keys and not pipeline.model.per_customer:
+        of_customers = _frame(rows, pipeline, {"customer": keys["customer"]}, where)
+        if needs_one or (has_row_keys and not names_rows and "row" not in keys) or _repeats(of_customers, names_rows):
+            return of_customers
+    return row_frame(_with_row_keys(spark, view, rows, sql), pipeline, where)
+
+
+def _repeats(frame: Frame, names_rows: bool) -> bool:
+    """Whether each customer has the same features in all of its rows."""
+    distinct = frame.rows.groupBy("customer", F.xxhash64(F.lit(0), *map(column, frame.features))).count()
+    each = distinct.groupBy("customer").agg(F.count(F.lit(1)).alias("kinds"), F.sum("count").alias("rows"))
+    kinds, rows = each.agg(F.max("kinds"), F.max("rows")).collect()[0]
+    return kinds == 1 and (rows > 1 or not names_rows)
+
+
+def _with_row_keys(spark: SparkSession, view: DataFrame, rows: DataFrame, sql: str) -> DataFrame:
+    """A plain SELECT keeps each row's keys and label within reach, although it does not name them."""
+    lacking = [name for name in view.columns if name in (*HIDDEN.values(), DRAW, LABEL) and name not in rows.columns]
+    start = re.match(rf"{_COMMENTS}SELECT\s+(?!DISTINCT\b|ALL\b)", sql, re.IGNORECASE | re.DOTALL)
+    if not (lacking and start) or re.search(r"\b(GROUP|ORDER)\s+BY\s+(ALL\b|\d)|\bUNION\b", sql, re.IGNORECASE):
+        return rows
+    try:
+        widened = f"SELECT * FROM ({start[0]}{', '.join(lacking)}, {sql[start.end() :]}\n)"
+        return checked_sql("", lambda: spark.sql(widened))
+    except OffkilterError:  # it aggregates, or its subquery has dropped them
+        return rows
+
+
+def _keys(rows: DataFrame, pipeline: SupervisedPipeline) -> dict[str, Column]:
+    source, keys = pipeline.source, {}
+    for key, own, kind in (
+        ("customer", source.customer, "string"),
+        ("time", source.time_columns[0] if source.time else None, "timestamp"),
+        ("id", source.id, "string"),
+    ):
+        if own and (
+            name := next(filter(None, (find_column(each, rows.columns) for each in (f"_{key}", own, key))), None)
+        ):
+            keys[key] = column(name).cast(kind)
+    if "id" not in keys and HIDDEN["row"] in rows.columns and HIDDEN["file"] in rows.columns:
+        keys |= {key: column(HIDDEN[key]) for key in ("file", "row")}
+    return keys
+
+
+def row_frame(rows: DataFrame, pipeline: SupervisedPipeline, where: str = "features") -> Frame:
+    """A frame with a row for each of `rows`."""
+    keys, source = _keys(rows, pipeline), pipeline.source
+    for key, own, reason in (
+        ("customer", source.customer, "to keep customers apart"),
+        ("time", source.time_columns[0] if source.time else None, "to hold out the latest rows"),
+        ("id", source.id, "to join predictions back to their rows"),
+    ):
+        is_spared = key == "id" and "time" in keys  # rows that sum up a period have no id
+        if own and key not in keys and not is_spared:
+            raise OffkilterError(f"{where}: must select {quoted(own)} (source.{key}), {reason}.")
+    if "id" not in keys and "row" not in keys:
+        keys["row"] = F.monotonically_increasing_id()
+    visible = [name for name in rows.columns if name not in HIDDEN.values()]
+    draw = (
+        column(DRAW) if DRAW in rows.columns else F.xxhash64(*([keys["id"]] if "id" in keys else map(column, visible)))
+    )
+    return _frame(rows, pipeline, keys, where, draw)
+
+
+def _frame(
+    rows: DataFrame, pipeline: SupervisedPipeline, keys: dict[str, Column], where: str, draw: Column | None = None
+) -> Frame:
+    source, wanted = pipeline.source, pipeline.features
+    label = find_column(label_name(pipeline), rows.columns)
+    declared = {"customer": source.customer, "time": source.time_columns[0] if source.time else None, "id": source.id}
+    # A query may have renamed a key to its role, as in `meter AS customer`.
+    renamed = [key for key, own in declared.items() if own and not find_column(own, rows.columns)]
+    identifying = [*HIDDEN.values(), DRAW, LABEL, label, source.customer, source.id, *source.time_columns, *renamed]
+    left_out = {name.casefold() for name in (*identifying, *wanted.exclude) if name}
+    categorical = {name.casefold() for name in wanted.categorical}
+    selected = [each.alias(key) for key, each in keys.items()]
+    features: dict[str, Kind] = {}
+    fields = [field for field in rows.schema if field.name.casefold() not in left_out]
+    if {field.name for field in fields if isinstance(field.dataType, T.ArrayType)} == {"indices", "values"}:
+        for other in (field.name for field in fields if field.name not in {"indices", "values"}):
+            raise OffkilterError(
+                f'{where}: "{other}" can not stand beside sparse features. Add it to features.exclude.'
+            )
+        selected += [column("indices").cast("array<int>"), column("values").cast("array<double>")]
+    elif not fields and not wanted.series and len(wanted.sql) < 2:
+        raise OffkilterError(
+            f"{where}: there is no feature. The customer, time, id and label columns are never features."
+        )
+    else:
+        for field in fields:
+            name = field.name
+            while name.casefold() in keys or (name != field.name and name in rows.columns):
+                name += "_"
+            is_text = isinstance(field.dataType, T.StringType) or field.name.casefold() in categorical
+            features[name] = "text" if is_text else "number"
+            selected.append(_feature_values(field, where).alias(name))
+    if not (pipeline.label and pipeline.label.path) and (label or LABEL in rows.columns):
+        selected.append(label_values(rows, label or LABEL).alias(LABEL))
+    if draw is not None:
+        selected.append(draw.alias(DRAW))
+    chosen = rows.select(*selected)
+    chosen = chosen.where("customer IS NOT NULL") if "customer" in keys else chosen
+    return Frame(chosen, tuple(keys), features, tuple(rows.columns), where)
+
+
+def _feature_values(field: T.StructField, where: str) -> Column:
+    kind = field.dataType
+    if isinstance(kind, T.DecimalType | T.NullType):
+        return column(field.name).cast("double")
+    if isinstance(kind, T.DayTimeIntervalType):  # the difference of two times, in seconds
+        return column(field.name).cast("interval second").cast("decimal(24, 6)").cast("double")
+    if isinstance(
+        kind, T.NumericType | T.StringType | T.BooleanType | T.DateType | T.TimestampType | T.TimestampNTZType
+    ):
+        return column(field.name)
+    raise OffkilterError(
+        f'{where}: "{field.name}" has the type {kind.simpleString()}, which no model takes. '
+        "Derive numbers from it, or add it to features.exclude."
+    )
+
+
+def require_column(name: str, columns: Sequence[str], where: str) -> str:
+    if found := find_column(name, columns):
+        return found
+    visible = [each for each in columns if not each.startswith("_")]
+    raise OffkilterError(f'{where}: there is no column "{name}".{did_you_mean(name, visible)}')

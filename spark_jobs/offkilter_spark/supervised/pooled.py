@@ -1,0 +1,107 @@
+"""The one model over all rows: where to train it, and its search and fit for each round of the split."""
+
+from dataclasses import dataclass
+
+from pyspark.sql import SparkSession
+
+from offkilter.pipeline.supervised import SupervisedPipeline
+from offkilter.run.attempt import Workspace
+from offkilter.run.rejects import counted
+from offkilter.supervised.encoding import Profile
+from offkilter.supervised.examples import Rows
+from offkilter.supervised.fitted import Fitted
+from offkilter.supervised.one_node import OneNodeLearner, memory_needed
+from offkilter.supervised.params import Params, candidates, check_names, known_names, untranslated
+from offkilter.supervised.recipe import Recipe
+from offkilter.supervised.split import Selection
+from offkilter.supervised.tuning import Learner, Trial, is_settled, search
+from offkilter_spark.fanout import fan_out, task_slots
+from offkilter_spark.supervised.resources import node_cores, node_memory
+
+ROWS_PER_WORKER = 50_000  # with fewer, XGBoost's workers spend longer agreeing on a split than finding it
+
+
+@dataclass(frozen=True)
+class Method:
+    library: str
+    fits_one_node: bool
+    workers: int
+    rows: int
+    reason: str
+
+
+def choose_method(spark: SparkSession, pipeline: SupervisedPipeline, recipe: Recipe, profile: Profile) -> Method:
+    model, slots = pipeline.model, task_slots(spark) // int(spark.conf.get("spark.task.cpus", "1") or 1)
+    needed, available = memory_needed(profile, recipe), int(model.memory or node_memory(spark))
+    fits = needed <= available
+    workers = min(model.workers or (max(profile.rows // ROWS_PER_WORKER, 1) if fits else slots), slots)
+    size = f"{profile.rows:,} rows of {counted(recipe.encoding.width, 'feature')} need about {_size(needed)}"
+    library, on_workers = model.type, f"XGBoost on {counted(workers, 'worker')}"
+    if model.type == "auto" and fits:
+        library = "lightgbm"
+        reason = f"Chose LightGBM on one node: {size}, which fits in its {_size(available)}."
+        reason += " Distributing it would only be slower."
+    elif model.type == "auto":
+        library = "xgboost"
+        reason = f"Chose distributed {on_workers}: {size}, and one node has {_size(available)}."
+        if ignored := untranslated(model):
+            reason += f" It has no counterpart of {', '.join(ignored)}."
+    else:
+        names = {"lightgbm": "LightGBM on one node", "xgboost": on_workers, "spark_gbt": "Spark ML's boosted trees"}
+        names["logistic"] = "Spark ML's linear model"
+        reason = f"Trained {names[model.type]}, as model.type asks."
+    return Method(library, fits, workers, profile.rows, reason)
+
+
+def _size(size: int) -> str:
+    unit, name = next((each for each in ((1e9, "GB"), (1e6, "MB")) if size >= each[0]), (1e3, "kB"))
+    return f"{size / unit:,.1f} {name}"
+
+
+def check_parameter_names(pipeline: SupervisedPipeline, task: str | None) -> None:
+    """Without `task`, it accepts the names of both a classifier and a regressor."""
+    model = pipeline.model
+    library = "lightgbm" if model.type == "auto" else model.type
+    if not (model.params or model.grid):
+        return
+    if library in {"lightgbm", "xgboost"}:
+        check_names(model, known_names(library), library)
+    else:
+        from offkilter_spark.supervised.distributed import spark_estimator
+
+        estimators = [spark_estimator(library, each) for each in ([task] if task else ["binary", "regression"])]
+        check_names(model, {param.name for estimator in estimators for param in estimator.params}, library)
+
+
+def fit_rounds(
+    spark: SparkSession, workspace: Workspace, pipeline: SupervisedPipeline, recipe: Recipe, rows: Rows, method: Method
+) -> tuple[list[Fitted], list[Trial]]:
+    """A model for each of `recipe.fitted_rounds`, each tuned on its own training rows, and the last one's trials."""
+    check_parameter_names(pipeline, recipe.target.task)
+    library, threads, rounds = method.library, node_cores(spark), recipe.fitted_rounds
+    grid = candidates(pipeline.model, library, recipe.target, method.rows)
+
+    def tune(learner: Learner) -> list[list[Trial]]:
+        return [search(learner, grid, round, recipe.split.folds) for round in rounds]
+
+    def fit(learner: Learner, best: list[Params]) -> list[Fitted]:
+        return [learner.fit(params, Selection("train", round)) for round, params in zip(rounds, best, strict=True)]
+
+    def on_one_node(also_fit: bool) -> tuple[list[list[Trial]], list[Fitted]]:
+        learner = OneNodeLearner.load(library, recipe, rows, threads)
+        trials = tune(learner)
+        return trials, fit(learner, [each[0].params for each in trials]) if also_fit else []
+
+    # In a task, because a cluster's driver is its smallest process.
+    if library == "lightgbm":
+        trials, fitted = fan_out(spark, on_one_node, [True])[0]
+        return fitted, trials[-1]
+    from offkilter_spark.supervised.distributed import DistributedLearner
+
+    distributed = DistributedLearner(library, recipe, spark, rows, workspace, method.workers)
+    # Starting XGBoost's workers takes seconds, which a search would pay for each candidate and fold.
+    if library == "xgboost" and method.fits_one_node and not is_settled(grid, library):
+        trials, _ = fan_out(spark, on_one_node, [False])[0]
+    else:
+        trials = tune(distributed)
+    return fit(distributed, [each[0].params for each in trials]), trials[-1]

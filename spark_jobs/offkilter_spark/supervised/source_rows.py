@@ -1,0 +1,123 @@
+"""The source's usable rows, for SQL or as packed series, and the count of those that were not usable."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+from pyspark import RDD
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from offkilter.pipeline.supervised import SupervisedPipeline
+from offkilter.run.rejects import account_rows
+from offkilter.source.layout import Layout
+from offkilter.source.rows import Recipe
+from offkilter.store.manifest import SourceFile
+from offkilter.supervised.layout import LABEL
+from offkilter.supervised.readings import PACK_ROWS, SeriesReader, Share, needs_no_sql, packed, plan_shares
+from offkilter_spark.fanout import task_slots
+from offkilter_spark.source import column, read_source
+from offkilter_spark.supervised.exchange import Exchange, whole_waves
+from offkilter_spark.supervised.frames import as_view, label_values, require_column
+
+_TASK_ROWS = 8 * PACK_ROWS
+
+
+class SourceRows:
+    """Nothing is read until it is asked for. Series that need no SQL never touch a DataFrame."""
+
+    def __init__(
+        self, spark: SparkSession, pipeline: SupervisedPipeline, files: Sequence[SourceFile], forgotten: Sequence[str]
+    ) -> None:
+        self._spark, self._pipeline, self._files, self._forgotten = spark, pipeline, list(files), forgotten
+        self._layouts = [Layout.of(file.layout) for file in files]
+        self._is_direct = bool(pipeline.features.series) and needs_no_sql(pipeline)
+        self._counts: list[dict] | None = None
+        self._persisted: DataFrame | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._persisted is not None:
+            self._persisted.unpersist()
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self._layouts[0].kinds, *self._pipeline.source.columns]
+
+    @cached_property
+    def _all(self) -> DataFrame:
+        features, source = self._pipeline.features, self._pipeline.source
+        positions = not (features.series or source.id)
+        rows = read_source(self._spark, self._pipeline, self._files, positions=positions)
+        is_cheap = not source.cumulative and all(
+            table.format == "parquet" for each in self._layouts for table in each.tables
+        )
+        if not is_cheap and not self._is_direct:  # it is read at least twice: to count, and to build
+            self._persisted = rows.persist()
+        return rows
+
+    @cached_property
+    def view(self) -> DataFrame:
+        rows = self._all.where("_rejected IS NULL AND _kept AND _customer IS NOT NULL")
+        if self._forgotten and self._pipeline.source.customer:
+            rows = rows.where(~F.sha2("_customer", 256).isin(*self._forgotten))
+        return as_view(rows, self._pipeline)
+
+    @cached_property
+    def _shares(self) -> list[Share]:
+        return plan_shares(self._files, task_slots(self._spark))
+
+    @property
+    def rows(self) -> float:
+        """Perhaps an estimate."""
+        if self._is_direct:
+            return sum(share.rows for share in self._shares)
+        self.account()
+        return sum(count["rows"] for count in self._counts or ())
+
+    def send_series(self, exchange: Exchange, label: str | None) -> RDD:
+        """They arrive as `series` and `labels`. If `counts` arrives too, it is for `take_counts`."""
+        values = tuple(require_column(name, self.columns, "features.series") for name in self._pipeline.features.series)
+        if self._is_direct:
+            reader = SeriesReader(Recipe.of(self._pipeline, self._layouts[0].kinds), values, label)
+            return exchange.send(self._spark, self._tasks(), reader.read)
+        labels = [label_values(self.view, label).alias(LABEL)] if label else []
+        if not values:
+            pairs = self.view.select(F.col("_customer").alias("customer"), *labels).distinct()
+            return exchange.send_frame(pairs, lambda rows: [("labels", rows)])
+        numbers = [column(name).cast("double").alias(str(place)) for place, name in enumerate(values)]
+        return exchange.send_frame(self.view.select("_customer", F.unix_micros("_time"), *numbers, *labels), packed)
+
+    def _tasks(self) -> list[list[Share]]:
+        """Neighbours stay together: they tend to hold the same customers, whose readings then pack into one row."""
+        rows = np.array([share.rows for share in self._shares])
+        count = whole_waves(rows.sum() / _TASK_ROWS, task_slots(self._spark))
+        tasks = (np.cumsum(rows) - rows / 2) * count // max(rows.sum(), 1)
+        return [[self._shares[place] for place in np.flatnonzero(tasks == task)] for task in np.unique(tasks)]
+
+    def take_counts(self, tables: list[pa.Table]) -> None:
+        if self._is_direct:
+            self._counts = [count for table in tables for count in table.to_pylist()]
+
+    def account(self) -> list[str]:
+        """Raises if too many rows are unreadable."""
+        if self._counts is None:
+            counts = self._all.groupBy(F.col("_index").alias("file")).agg(
+                F.count(F.lit(1)).alias("rows"),
+                F.count("_rejected").alias("rejected"),
+                F.expr("count_if(_rejected IS NULL AND _customer IS NULL)").alias("no_customer"),
+                F.min("_rejected").alias("example"),
+            )
+            self._counts = [row.asDict() for row in counts.collect()]
+        files, examples = list(self._files), []
+        for count in sorted(self._counts, key=lambda each: each["file"]):
+            file = files[count["file"]]
+            files[count["file"]] = file.model_copy(
+                update={key: getattr(file, key) + count[key] for key in ("rows", "rejected", "no_customer")}
+            )
+            examples += [f"{file.uri}: {count['example']}"] if count["example"] else []
+        return account_rows(self._pipeline, files, examples)

@@ -1,0 +1,161 @@
+"""train: settle the problem and the split, look for leaks, search the grid, and fit. `evaluate` judges the result."""
+
+import json
+from collections import Counter
+from dataclasses import replace
+from datetime import UTC, date, datetime, timedelta
+
+import pyarrow as pa
+from pyspark.sql import SparkSession
+
+from offkilter import files
+from offkilter.buckets import local_day
+from offkilter.errors import OffkilterError
+from offkilter.pipeline.supervised import SupervisedPipeline
+from offkilter.run.attempt import Attempt
+from offkilter.store.manifest import Output, Part
+from offkilter.supervised.coefficients import given_model
+from offkilter.supervised.examples import Rows
+from offkilter.supervised.feature_table import Built
+from offkilter.supervised.fitted import Fitted
+from offkilter.supervised.inputs import inputs_digest, pipeline_of, why_not_train
+from offkilter.supervised.labels import Target, choose_target
+from offkilter.supervised.model_set import ModelSet, model_row, model_table
+from offkilter.supervised.preflight import describe_split, refuse_leaks, require_labels, require_usable_split
+from offkilter.supervised.recipe import Recipe
+from offkilter.supervised.split import HOLD_OUT_ALL, plan_split
+from offkilter.supervised.survey import Survey
+from offkilter.supervised.tuning import Trial
+from offkilter_spark.fanout import fan_out, task_slots
+from offkilter_spark.supervised.own_models import train_own_models
+from offkilter_spark.supervised.pooled import choose_method, fit_rounds
+
+
+def run(attempt: Attempt, spark: SparkSession) -> Output:
+    plan, base, pipeline = attempt.plan, attempt.view, pipeline_of(attempt.plan)
+    if reason := why_not_train(plan, base):
+        return Output(summary=(reason,))
+    built = Built.model_validate(attempt.earlier["features"].facts["built"])
+    earlier = ModelSet.load(plan.store, base.current.tables).recipe.target if base.current else None
+    if pipeline.model.coefficients:
+        return _take_coefficients(attempt, built, earlier)
+
+    require_labels(pipeline, built)
+    target = choose_target(pipeline, Counter(dict(built.features.labels)), earlier)
+    rows = Rows(plan.store, built.features.parts)
+    surveys = fan_out(spark, lambda share: Survey.of(share, built, target), rows.divided(task_slots(spark)))
+    survey = Survey.total([each for found in surveys for each in found])
+    even = survey.keys["even"].to_numpy(zero_copy_only=False)
+    recipe = Recipe(
+        target=target,
+        encoding=survey.profile.encoding(built.layout, pipeline.features.exclude),
+        split=plan_split(pipeline, survey.keys, even, stratify=target.task != "regression"),
+        refit=pipeline.model.refit or bool(pipeline.validation.folds),
+        per_customer=pipeline.model.per_customer,
+        inputs=inputs_digest(plan),
+    )
+    if pipeline.validation.path:
+        recipe = recipe.model_copy(update={"refit": False})
+    require_usable_split(pipeline, built, recipe, survey.keys)
+    notices = refuse_leaks(pipeline, recipe, survey.rows)
+
+    method = choose_method(spark, pipeline, recipe, survey.profile)
+    fitted, trials = fit_rounds(spark, attempt.workspace, pipeline, recipe, rows, method)
+    through = _trained_through(pipeline, recipe, survey.keys) or _day_before(attempt)
+    tables = _write_pooled(attempt, recipe, fitted, through, method.reason)
+    summary = [_describe_problem(built, target), describe_split(pipeline, recipe.split), method.reason]
+    if len(trials) > 1:
+        tables["trials"] = attempt.workspace.write("trials", _trials_table(trials, target))
+        differing = [
+            name for name, value in trials[0].params.items() if any(each.params.get(name) != value for each in trials)
+        ]
+        best = ", ".join(f"{name} {trials[0].params[name]}" for name in differing)
+        summary.append(f"Of {len(trials)} candidates, the best had {best}.")
+    if recipe.per_customer:
+        examples = replace(rows, validation=built.validation.parts)
+        own = train_own_models(spark, attempt.workspace, pipeline, recipe, examples, built.features.labelled, through)
+        for name, parts in own.tables.items():
+            tables[name] += parts
+        summary, notices = [*summary, *own.summary], [*notices, *own.notices]
+    facts = {
+        "tables": Output(tables=tables).model_dump(mode="json")["tables"],
+        "independent": _independent(recipe, survey.keys),
+    }
+    return Output(summary=tuple(summary), notices=tuple(notices), facts=facts)
+
+
+def _take_coefficients(attempt: Attempt, built: Built, earlier: Target | None) -> Output:
+    pipeline = pipeline_of(attempt.plan)
+    fitted, encoding = given_model(pipeline.model, built.layout)
+    counts = Counter(dict(built.features.labels))
+    if len(counts) > 2:
+        raise OffkilterError("model.coefficients: tell two classes apart, but the label has more than two values.")
+    target = Target(name="label", task="binary", classes=(0, 1))
+    if len(counts) == 2:
+        target = choose_target(pipeline, counts, earlier)
+    recipe = Recipe(target=target, encoding=encoding, split=HOLD_OUT_ALL, inputs=inputs_digest(attempt.plan))
+    reason = "Took the logistic coefficients from the pipeline file."
+    tables = _write_pooled(attempt, recipe, [fitted], None, reason)
+    return Output(
+        summary=(reason,),
+        facts={"tables": Output(tables=tables).model_dump(mode="json")["tables"], "independent": True},
+    )
+
+
+def _write_pooled(
+    attempt: Attempt, recipe: Recipe, fitted: list[Fitted], through: date | None, reason: str
+) -> dict[str, tuple[Part, ...]]:
+    """The first part of `models` holds the pooled model alone."""
+    workspace, described = attempt.workspace, recipe.model_dump(mode="json")
+    rows = [
+        model_row(each, recipe.target.name, {"round": round, "recipe": described}, through, reason=reason)
+        for round, each in enumerate(fitted)
+    ]
+    saved = {f"model/{name}": content for name, content in fitted[-1].files.items()}
+    saved["recipe.json"] = json.dumps(described, indent=1, ensure_ascii=False).encode()
+    for name, content in saved.items():
+        files.write(workspace.store.uri(f"{workspace.folder}/{name}"), content)
+    return {
+        "models": workspace.write("models", model_table(rows[-1:])),
+        "fold_models": workspace.write("fold_models", model_table(rows[:-1])),
+        "model_files": tuple(
+            Part(path=f"{workspace.folder}/{name}", size=len(content)) for name, content in saved.items()
+        ),
+    }
+
+
+def _describe_problem(built: Built, target: Target) -> str:
+    labelled = f"{built.features.labelled:,} labelled {built.layout.unit}"
+    if target.task == "regression":
+        return f'"{target.name}" is an amount, known for {labelled}.'
+    if target.task == "multiclass":
+        return f'"{target.name}" has {len(target.classes)} classes, in {labelled}.'
+    positives = dict(built.features.labels)[target.classes[1]]
+    meaning = f'`probability` is the chance that "{target.name}" is "{target.classes[1]}"'
+    return f"{meaning}, as it is for {positives:,} of {labelled}."
+
+
+def _trials_table(trials: list[Trial], target: Target) -> pa.Table:
+    columns = {"params": [json.dumps(each.params) for each in trials]}
+    losses = pa.array([each.loss for each in trials], from_pandas=True)
+    if target.task == "regression":
+        return pa.table(columns | {"rmse": losses})
+    return pa.table(columns | {"auc": pa.array([each.merit for each in trials], from_pandas=True), "log_loss": losses})
+
+
+def _trained_through(pipeline: SupervisedPipeline, recipe: Recipe, keys: pa.Table) -> date | None:
+    if "time" not in keys.column_names or keys["time"].null_count:
+        return None
+    times = keys["time"].cast(pa.int64()).to_numpy()
+    if recipe.split.by == "time" and recipe.split.cuts and not recipe.refit:
+        times = times[times < recipe.split.cuts[0]]
+    return local_day(datetime.fromtimestamp(int(times.max()) / 1e6, UTC), pipeline.source.timezone)
+
+
+def _day_before(attempt: Attempt) -> date | None:
+    return attempt.plan.day and attempt.plan.day - timedelta(days=1)
+
+
+def _independent(recipe: Recipe, keys: pa.Table) -> bool:
+    """Rows that share their customer's label are not separate examples."""
+    return recipe.split.by != "customer" or len(keys["customer"].unique()) == keys.num_rows

@@ -1,0 +1,46 @@
+"""Joins the pieces that a shuffle has brought together into rows of the `features` table."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from offkilter.errors import OffkilterError
+from offkilter.supervised.labels import first_repeat, one_label_each
+from offkilter.supervised.layout import LABEL
+
+
+def one_row_each(rows: pa.Table, where: str) -> pa.Table:
+    """SQL with window functions repeats a customer's row for each of its readings."""
+    numbered = [str(place) for place in range(rows.num_columns)]  # pyarrow takes a leading dot for a path
+    distinct = rows.rename_columns(numbered).group_by(numbered, use_threads=False).aggregate([])
+    distinct = distinct.rename_columns(rows.column_names)
+    if (several := first_repeat(distinct, "customer")) is None:
+        return distinct
+    name = next(name for name in several.column_names if len(pc.unique(several[name])) > 1)
+    first, second = pc.unique(several[name])[:2].to_pylist()
+    raise OffkilterError(
+        f'{where}: gives customer "{several["customer"][0]}" different rows, where one row for each customer is '
+        f'needed: "{name}" is both {first} and {second}. Aggregate it, with GROUP BY or a window over the whole '
+        "customer, or leave it out."
+    )
+
+
+def side_by_side(tables: Sequence[pa.Table]) -> pa.Table:
+    """A full outer join on `customer`, in order of it. Of two columns with one name, the later stands."""
+    customers = pc.unique(
+        pa.chunked_array([chunk for each in tables for chunk in each["customer"].chunks], pa.string())
+    )
+    customers = customers.sort()
+    columns = {"customer": customers}
+    for table in tables:
+        aligned = table.drop_columns("customer").take(pc.index_in(customers, table["customer"].combine_chunks()))
+        columns |= dict(zip(aligned.column_names, aligned.columns, strict=True))
+    return pa.table(columns)
+
+
+def with_labels(rows: pa.Table, labels: pa.Table, key: str) -> tuple[pa.Table, int]:
+    """Also how many labels belong to no row."""
+    labels = one_label_each(labels, key)
+    places = pc.index_in(rows[key], labels[key].combine_chunks())
+    return rows.append_column(LABEL, labels[LABEL].take(places)), labels.num_rows - pc.count_distinct(places).as_py()

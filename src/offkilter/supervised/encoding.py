@@ -1,0 +1,194 @@
+"""From feature columns to the matrix that a model takes. It is saved with the model, and never refitted to score."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy import sparse
+
+from offkilter.errors import OffkilterError, did_you_mean
+from offkilter.store.manifest import Record
+from offkilter.supervised.layout import Layout
+
+MAX_CATEGORIES = 500  # the commonest; the others count as missing
+MAX_SPARSE_WIDTH = 1 << 22  # every library keeps some state for each column, whether it is used or not
+_COUNTED_CATEGORIES = 20 * MAX_CATEGORIES
+_LARGEST = float(np.finfo(np.float32).max) / 2
+Matrix = Any  # a dense array, or a CSR matrix
+
+
+class Column(Record):
+    name: str
+    categories: tuple[str, ...] | None = None  # a category's code is its place here
+    mean: float | None = None  # None: a missing value is not filled in
+    lowest: float = 0
+    has_gaps: bool = False
+
+    def numbers(self, rows: pa.Table) -> np.ndarray:
+        if self.categories is None:
+            return as_numbers(rows[self.name], self.name)
+        codes = pc.index_in(as_text(rows[self.name]), pa.array(self.categories, pa.string()))
+        return codes.cast(pa.float64()).to_numpy()
+
+
+class Encoding(Record):
+    columns: tuple[Column, ...] = ()
+    sparse_width: int = 0  # for sparse rows, whose indices are the matrix's columns
+    dropped: tuple[int, ...] = ()
+    missing: str = "nan"  # "0" for sparse rows. XGBoost gives wrong answers, silently, if it is told otherwise.
+
+    @property
+    def width(self) -> int:
+        return self.sparse_width or len(self.columns)
+
+    @property
+    def categorical(self) -> list[int]:
+        return [place for place, column in enumerate(self.columns) if column.categories is not None]
+
+    def name(self, place: int) -> str:
+        return str(place) if self.sparse_width else self.columns[place].name
+
+    def misfit(self, layout: Layout) -> str | None:
+        """Why rows of this layout can not be encoded, if they can not."""
+        if layout.sparse != bool(self.sparse_width):
+            return f"it needs {'sparse rows' if self.sparse_width else 'named columns'}."
+        for column in self.columns:
+            if column.name not in layout.features:
+                hint = did_you_mean(column.name, layout.features.keys() - {each.name for each in self.columns})
+                return f'it needs the feature "{column.name}", which is not there.{hint}'
+        return None
+
+    def matrix(self, rows: pa.Table, dtype: type = np.float32) -> Matrix:
+        """Categories are codes, and a missing value is NaN."""
+        if self.sparse_width:
+            return self._sparse(rows).astype(dtype)
+        matrix: np.ndarray = np.empty((rows.num_rows, len(self.columns)), dtype)
+        for place, column in enumerate(self.columns):
+            matrix[:, place] = column.numbers(rows)
+        return matrix
+
+    def _sparse(self, rows: pa.Table) -> Matrix:
+        indices, values = rows["indices"].combine_chunks(), as_numbers(pc.list_flatten(rows["values"]), "values")
+        owners, places = pc.list_parent_indices(indices).to_numpy(), pc.list_flatten(indices).to_numpy()
+        kept = (places < self.sparse_width) & (np.abs(values) > 0) & ~np.isin(places, self.dropped)
+        return sparse.csr_matrix((values[kept], (owners[kept], places[kept])), (rows.num_rows, self.sparse_width))
+
+    def filled(self, rows: pa.Table) -> Matrix:
+        """For Spark's trees, which refuse NaN: a missing value is one more category, or lower than any seen."""
+        matrix = self.matrix(rows, np.float64)
+        for place, column in enumerate(self.columns):
+            fill = column.lowest - 1 - abs(column.lowest) if column.categories is None else len(column.categories)
+            np.nan_to_num(matrix[:, place], copy=False, nan=fill)
+        return matrix
+
+    def one_hot(self, rows: pa.Table) -> Matrix:
+        """For linear models: a column for each category, and the mean and a flag for a missing number."""
+        matrix = self.matrix(rows, np.float64)
+        if self.sparse_width:
+            return matrix
+        blocks = []
+        for numbers, column in zip(matrix.T, self.columns, strict=True):
+            gaps = np.isnan(numbers)
+            if column.categories is not None:
+                ones = np.ones((~gaps).sum()), (np.flatnonzero(~gaps), numbers[~gaps].astype(int))
+                blocks.append(sparse.csr_matrix(ones, (len(numbers), len(column.categories))))
+            else:
+                known = numbers if column.mean is None else np.where(gaps, column.mean, numbers)
+                blocks.append(np.column_stack([known, gaps] if column.has_gaps else [known]))
+        return sparse.hstack(list(map(sparse.csr_matrix, blocks)), "csr") if self.categorical else np.hstack(blocks)
+
+    def one_hot_owners(self) -> np.ndarray:
+        """The feature that each column of `one_hot` comes from."""
+        widths = [1 + each.has_gaps if each.categories is None else len(each.categories) for each in self.columns]
+        return np.repeat(np.arange(self.width), widths or 1)
+
+
+def stack(matrices: list[Matrix]) -> Matrix:
+    return sparse.vstack(matrices, "csr") if sparse.issparse(matrices[0]) else np.concatenate(matrices)
+
+
+def as_text(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """12 and 12.0 are the same category, whichever way a file happens to type them."""
+    if pa.types.is_floating(values.type):
+        whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2.0**63))
+        digits = pc.if_else(whole, values, None).cast(pa.int64()).cast(pa.string())
+        return pc.coalesce(digits, pc.if_else(pc.is_nan(values), None, values).cast(pa.string()))
+    return values.cast(pa.string())
+
+
+def as_numbers(values: pa.ChunkedArray, name: str) -> np.ndarray:
+    """Times are seconds since the epoch. An infinite value is a missing one."""
+    if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
+        return values.cast(pa.timestamp("us"), safe=False).cast(pa.int64()).to_numpy() / 1e6
+    try:
+        numbers = values.cast(pa.float64(), safe=False).to_numpy()
+    except pa.ArrowInvalid as error:
+        raise OffkilterError(f'features: the model needs "{name}" to be a number. {error}.') from None
+    return np.where(np.isinf(numbers), np.nan, numbers.clip(-_LARGEST, _LARGEST))
+
+
+@dataclass
+class Profile:
+    """What the encoding must know of the labelled rows. Tasks each fill one, and the driver adds them up."""
+
+    rows: int = 0
+    entries: int = 0
+    width: int = 0
+    known: Counter[str] = field(default_factory=Counter)
+    totals: dict[str, float] = field(default_factory=dict)
+    lowest: dict[str, float] = field(default_factory=dict)
+    categories: dict[str, Counter[str]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, rows: pa.Table, layout: Layout) -> "Profile":
+        profile = cls(rows.num_rows, rows.num_rows * len(layout.features))
+        if layout.sparse:
+            indices = pc.list_flatten(rows["indices"])
+            profile.entries, profile.width = len(indices), (pc.max(indices).as_py() or 0) + 1
+        for name, kind in layout.features.items():
+            if kind == "text":
+                seen = pc.value_counts(as_text(rows[name]).drop_null())
+                seen = seen.sort("descending", by="counts")[:_COUNTED_CATEGORIES]
+                profile.categories[name] = Counter(
+                    dict(zip(*(each.to_pylist() for each in seen.flatten()), strict=True))
+                )
+            else:
+                numbers = as_numbers(rows[name], name)
+                numbers = numbers[~np.isnan(numbers)]
+                profile.known[name], profile.totals[name] = len(numbers), float(numbers.sum())
+                profile.lowest[name] = float(numbers.min(initial=0))
+        return profile
+
+    def add(self, other: "Profile") -> "Profile":
+        self.rows, self.entries = self.rows + other.rows, self.entries + other.entries
+        self.width = max(self.width, other.width)
+        self.known.update(other.known)
+        for name, total in other.totals.items():
+            self.totals[name] = self.totals.get(name, 0) + total
+            self.lowest[name] = min(self.lowest.get(name, 0), other.lowest[name])
+        for name, counts in other.categories.items():
+            both = self.categories.get(name, Counter()) + counts
+            self.categories[name] = Counter(dict(both.most_common(_COUNTED_CATEGORIES)))
+        return self
+
+    def encoding(self, layout: Layout, excluded: list[str]) -> Encoding:
+        if not layout.sparse:
+            return Encoding(columns=tuple(map(self._column, layout.features)))
+        if self.width > MAX_SPARSE_WIDTH:
+            raise OffkilterError(
+                f"features: index {self.width - 1:,} is past the limit of {MAX_SPARSE_WIDTH - 1:,}. "
+                "Number the features densely, or hash them into fewer columns."
+            )
+        return Encoding(sparse_width=self.width, dropped=tuple(int(each) for each in excluded), missing="0")
+
+    def _column(self, name: str) -> Column:
+        if name in self.categories:
+            # A value seen once teaches nothing, and may be someone's name or address.
+            ranked = sorted((-times, value) for value, times in self.categories[name].items() if times > 1)
+            return Column(name=name, categories=tuple(value for _, value in ranked[:MAX_CATEGORIES]))
+        known = self.known[name]
+        mean = self.totals[name] / max(known, 1)
+        return Column(name=name, mean=mean, lowest=self.lowest[name], has_gaps=known < self.rows)

@@ -1,0 +1,54 @@
+"""The labelled rows of a run, as tasks read them from the store."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from offkilter import files
+from offkilter.store import Store
+from offkilter.store.manifest import Part
+from offkilter.supervised.layout import LABEL
+from offkilter.supervised.split import GIVEN
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some files of `features`, and of `validation`, whose rows are never trained on."""
+
+    store: Store
+    features: tuple[Part, ...]
+    validation: tuple[Part, ...] = ()
+    labelled_only: bool = True
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        """A file at a time, and never an empty table."""
+        for part in (*self.features, *self.validation):
+            rows = read_part(self.store, part)
+            if self.labelled_only and rows[LABEL].null_count:
+                rows = rows.filter(pc.is_valid(rows[LABEL]))
+            if rows.num_rows:
+                yield rows.append_column(GIVEN, pa.nulls(rows.num_rows)) if part in self.validation else rows
+
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in (*self.features, *self.validation))
+
+    def divided(self, count: int) -> list["Rows"]:
+        """At most `count` shares of about the same size."""
+        shares = [replace(self, features=parts, validation=()) for parts in _divided(self.features, count)]
+        return shares + [replace(self, features=(), validation=parts) for parts in _divided(self.validation, count)]
+
+
+def _divided(parts: Sequence[Part], count: int) -> list[tuple[Part, ...]]:
+    sizes = np.array([part.size for part in parts])
+    shares = (np.cumsum(sizes) - sizes / 2) * count // max(sizes.sum(), 1)
+    return [tuple(parts[place] for place in np.flatnonzero(shares == share)) for share in np.unique(shares)]
+
+
+def read_part(store: Store, part: Part) -> pa.Table:
+    """Not through a dataset, which takes a dot in a column's name for a path into a struct."""
+    return pq.ParquetFile(pa.BufferReader(files.read(store.uri(part.path)))).read()

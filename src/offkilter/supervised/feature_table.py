@@ -1,0 +1,87 @@
+"""Writing the `features` table from a task, and what the task reports back."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from offkilter.errors import OffkilterError
+from offkilter.run.attempt import Workspace
+from offkilter.store.manifest import Part, Record
+from offkilter.supervised.labels import MAX_CLASSES, Class, cleaned, count_labels
+from offkilter.supervised.layout import DRAW, LABEL, Layout, with_distinct_draws
+from offkilter.tables import INSTANT
+
+PART_ROWS = 250_000
+
+
+class Written(Record):
+    parts: tuple[Part, ...] = ()
+    rows: int = 0
+    labelled: int = 0
+    labels: tuple[tuple[Class, int], ...] = ()  # complete only where there are few enough to be classes
+    too_late: int = 0  # labels that the run's date keeps from the model
+    unmatched: int = 0  # labels that belong to no row
+
+    @classmethod
+    def total(cls, each: Iterable[Self]) -> Self:
+        parts: list[Part] = []
+        sums: Counter[str] = Counter()
+        labels: Counter[Class] = Counter()
+        for written in each:
+            parts += written.parts
+            sums.update(written.model_dump(exclude={"parts", "labels"}))
+            labels.update(dict(written.labels))
+        return cls(parts=tuple(parts), labels=tuple(sorted(labels.items())[: MAX_CLASSES + 1]), **sums)
+
+
+class Built(Record):
+    """What `features` tells the later stages."""
+
+    layout: Layout
+    features: Written
+    validation: Written = Written()
+
+
+@dataclass(frozen=True)
+class FeatureWriter:
+    workspace: Workspace
+    table: str
+    layout: Layout
+    horizon: int | None
+
+    def write(self, rows: pa.Table) -> Written:
+        too_late = 0
+        labels = cleaned(rows[LABEL]) if LABEL in rows.column_names else pa.chunked_array([pa.nulls(len(rows))])
+        if "time" in self.layout.keys:
+            rows = rows.set_column(rows.column_names.index("time"), "time", rows["time"].cast(INSTANT))
+            if self.horizon is not None and labels.null_count < len(labels):
+                early = pc.if_else(pc.less(rows["time"].cast(pa.int64()), self.horizon), labels, None)
+                labels, too_late = early, early.null_count - labels.null_count
+        draws = [DRAW] if DRAW in rows.column_names else []
+        if draws and "id" not in self.layout.keys:
+            rows = with_distinct_draws(rows)
+        if self.layout.sparse and pc.min(pc.list_flatten(rows["indices"])).as_py() in range(-(2**31), 0):
+            raise OffkilterError("features: a sparse row has a negative index.")
+        features = self.layout.features or ("indices", "values")
+        rows = rows.select([*self.layout.keys, *features, *draws]).append_column(LABEL, labels)
+        slices = (rows.slice(start, PART_ROWS) for start in range(0, rows.num_rows, PART_ROWS))
+        return Written(
+            parts=tuple(part for each in slices for part in self.workspace.write(self.table, each)),
+            rows=rows.num_rows,
+            labelled=rows.num_rows - labels.null_count,
+            labels=tuple(count_labels(labels).items()),
+            too_late=too_late,
+        )
+
+
+def without_forgotten(rows: pa.Table, forgotten: frozenset[str]) -> pa.Table:
+    if not forgotten or "customer" not in rows.column_names:
+        return rows
+    names = pc.unique(rows["customer"]).to_pylist()
+    erased = [name for name in names if hashlib.sha256(name.encode()).hexdigest() in forgotten]
+    return rows.filter(pc.invert(pc.is_in(rows["customer"], pa.array(erased, pa.string())))) if erased else rows

@@ -1,0 +1,151 @@
+"""Labels: cleaning them, matching them to customers or rows, and what kind of problem they pose."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from offkilter.errors import OffkilterError, did_you_mean
+from offkilter.pipeline.supervised import SupervisedPipeline, Task
+from offkilter.store.manifest import Record
+from offkilter.supervised.layout import LABEL
+
+MAX_CLASSES = 100
+MAX_NUMBERED_CLASSES = 20  # whole numbers with more values than this are taken for amounts
+_YES = {"1", "true", "t", "yes", "y", "positive"}
+_AMOUNT_OBJECTIVES = ("reg", "count:", "poisson", "gamma", "tweedie", "huber", "quantile", "l1", "l2", "mae", "mse")
+Class = bool | int | float | str
+
+
+class Target(Record):
+    name: str
+    task: Task
+    classes: tuple[Class, ...] = ()  # of two, the second is the positive one
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes) if self.task == "multiclass" else 1
+
+    def encode(self, labels: pa.ChunkedArray) -> np.ndarray:
+        """Amounts as they are, and classes by their number. NaN for a class that is not known."""
+        if self.task != "regression":
+            labels = pc.index_in(labels.cast(pa.string()), pa.array(self.classes).cast(pa.string()))
+        return labels.cast(pa.float64(), safe=False).to_numpy()
+
+    def columns(self, scores: np.ndarray) -> dict[str, pa.Array]:
+        """The `predictions` table's columns for a model's scores."""
+        unknown = np.isnan(scores[:, 0])
+        if self.task == "regression":
+            return {"prediction": pa.array(scores[:, 0], pa.float64(), mask=unknown)}
+        names = ["probability"] if self.task == "binary" else [f"probability_{each}" for each in self.classes]
+        chosen = pa.array(self.classes).take(pa.array(likeliest(scores), mask=unknown))
+        chances = {name: pa.array(scores[:, place], pa.float64(), mask=unknown) for place, name in enumerate(names)}
+        return {"prediction": chosen, **chances}
+
+
+def likeliest(scores: np.ndarray) -> np.ndarray:
+    return (scores[:, 0] > 0.5).astype(np.int64) if scores.shape[1] == 1 else scores.argmax(axis=1)
+
+
+def cleaned(labels: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Blank text and NaN are no label."""
+    if pa.types.is_string(labels.type):
+        labels = pc.utf8_trim_whitespace(labels)
+        return pc.if_else(pc.equal(labels, ""), None, labels)
+    return pc.if_else(pc.is_finite(labels), labels, None) if pa.types.is_floating(labels.type) else labels
+
+
+def typed(texts: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A file's labels, as numbers if all of them are."""
+    labels = cleaned(texts)
+    with suppress(pa.ArrowInvalid):
+        return cleaned(labels.cast(pa.float64()))
+    return labels
+
+
+def one_label_each(labels: pa.Table, key: str) -> pa.Table:
+    pairs = pa.table({key: labels[key], LABEL: cleaned(labels[LABEL])}).drop_null()
+    pairs = pairs.group_by([key, LABEL], use_threads=False).aggregate([])
+    if (rows := first_repeat(pairs, key)) is not None:
+        first, second, *_ = sorted(rows[LABEL].cast(pa.string()).to_pylist())
+        raise OffkilterError(
+            f'label: {key} "{rows[key][0]}" has conflicting labels, "{first}" and "{second}". It can have only one.'
+        )
+    return pairs
+
+
+def first_repeat(rows: pa.Table, key: str) -> pa.Table | None:
+    """The rows of the first key that has several."""
+    seen = pc.value_counts(rows[key])
+    repeated = seen.field("values").filter(pc.greater(seen.field("counts"), 1))
+    return rows.filter(pc.equal(rows[key], pc.min(repeated))) if len(repeated) else None
+
+
+def count_labels(labels: pa.ChunkedArray) -> Counter[Class]:
+    """Rows for each label. It stops once there are too many labels for them to be classes."""
+    seen = pc.value_counts(labels.drop_null())[: MAX_CLASSES + 1]
+    return Counter(dict(zip(seen.field("values").to_pylist(), seen.field("counts").to_pylist(), strict=True)))
+
+
+def choose_target(pipeline: SupervisedPipeline, counts: Counter[Class], earlier: Target | None) -> Target:
+    name = pipeline.label.column if pipeline.label else "label"
+    numeric = not any(isinstance(each, str | bool) for each in counts)
+    whole = numeric and all(float(each).is_integer() for each in counts)
+    classes: list[Class] = sorted(int(each) if whole else each for each in counts)
+    if len(classes) == 1:
+        raise OffkilterError(
+            f'label: there is only one class: every "{name}" is "{classes[0]}". A model needs examples of two or more.'
+        )
+    task = pipeline.model.task
+    if task is None and numeric:
+        amounts = str(pipeline.model.params.get("objective")).startswith(_AMOUNT_OBJECTIVES)
+        if amounts or (len(classes) > 2 and (not whole or len(classes) > MAX_NUMBERED_CLASSES)):
+            task = "regression"
+    if task == "regression":
+        if not numeric:
+            raise OffkilterError(f'model.task: regression needs numbers, but "{name}" holds {_listed(classes)}.')
+        return Target(name=name, task=task)
+    if len(classes) > (2 if task == "binary" else MAX_CLASSES):
+        limit = "two values" if task == "binary" else f"{MAX_CLASSES} classes"
+        raise OffkilterError(f'label: "{name}" has more than {limit}: {_listed(classes)}. Is it the right column?')
+    _refuse_spellings(name, classes)
+    if len(classes) > 2:
+        if pipeline.label and pipeline.label.positive is not None:
+            raise OffkilterError(f'label.positive: needs two classes, but "{name}" holds {_listed(classes)}.')
+        return Target(name=name, task="multiclass", classes=tuple(classes))
+    positive = _positive(pipeline, classes, counts, earlier)
+    return Target(name=name, task="binary", classes=(*(each for each in classes if each != positive), positive))
+
+
+def _refuse_spellings(name: str, classes: Sequence[Class]) -> None:
+    spelt: dict[str, Class] = {}
+    for each in classes:
+        if (other := spelt.setdefault(str(each).casefold(), each)) != each:
+            raise OffkilterError(f'label: "{name}" holds both "{other}" and "{each}". Spell each class one way.')
+
+
+def _positive(
+    pipeline: SupervisedPipeline, classes: list[Class], counts: Counter[Class], earlier: Target | None
+) -> Class:
+    said_yes = [each for each in classes if str(each).casefold() in _YES]
+    if pipeline.label and (given := pipeline.label.positive) is not None:
+        named = [each for each in classes if str(each).casefold() == str(given).casefold()]
+        if isinstance(given, bool) and len(said_yes) == 1:  # YAML reads a bare yes or no as a boolean
+            named = [each for each in classes if (each in said_yes) == given]
+        if not named:
+            hint = did_you_mean(str(given), map(str, classes))
+            raise OffkilterError(f'label.positive: "{given}" is not one of {_listed(classes)}.{hint}')
+        return named[0]
+    if not isinstance(classes[1], str):
+        return classes[1]
+    # `probability` must not change its meaning on the day that the rarer class becomes the commoner.
+    if earlier and set(earlier.classes) == set(classes):
+        return earlier.classes[1]
+    return said_yes[0] if said_yes else min(reversed(classes), key=counts.__getitem__)
+
+
+def _listed(classes: Sequence[Class]) -> str:
+    return ", ".join(f'"{each}"' for each in classes[:5]) + (", ..." if len(classes) > 5 else "")

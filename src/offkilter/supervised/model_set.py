@@ -1,0 +1,65 @@
+"""The models of one generation, as rows of the `models` and `fold_models` tables."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from offkilter.store import Store
+from offkilter.store.manifest import Part
+from offkilter.store.parts import read_parts
+from offkilter.supervised.fitted import Fitted
+from offkilter.supervised.recipe import Recipe
+from offkilter.tables import MODELS
+
+
+def model_row(
+    fitted: Fitted, label: str, state: dict[str, Any], trained_through: date | None, **more: Any
+) -> dict[str, Any]:
+    return {
+        "metric": label,
+        "type": fitted.type,
+        "params": json.dumps(fitted.params),
+        "trained_through": trained_through,
+        "importance": json.dumps(fitted.importance, ensure_ascii=False),
+        "booster": fitted.booster or None,
+        "state": json.dumps(state),
+        **more,
+    }
+
+
+def model_table(rows: Sequence[dict[str, Any]]) -> pa.Table:
+    return pa.Table.from_pylist(list(rows), MODELS)
+
+
+def fitted_from(row: dict[str, Any]) -> Fitted:
+    return Fitted(row["type"], json.loads(row["params"]), row["booster"], json.loads(row["importance"]))
+
+
+@dataclass(frozen=True)
+class ModelSet:
+    """The pooled model of each round is loaded. Customers' own models stay in `parts` until a task needs them."""
+
+    recipe: Recipe
+    pooled: dict[int, Fitted]
+    parts: tuple[Part, ...]
+
+    @classmethod
+    def load(cls, store: Store, tables: dict[str, tuple[Part, ...]]) -> "ModelSet":
+        parts = (*tables["models"], *tables.get("fold_models", ()))
+        rows = read_parts(store, parts, MODELS, where=pc.field("customer").is_null()).to_pylist()
+        states = [json.loads(row["state"]) for row in rows]
+        pooled = {state["round"]: fitted_from(row) for state, row in zip(states, rows, strict=True)}
+        return cls(Recipe.model_validate(states[0]["recipe"]), pooled, parts)
+
+    @property
+    def round_in_use(self) -> int:
+        return self.recipe.fitted_rounds[-1]
+
+    @property
+    def in_use(self) -> Fitted:
+        return self.pooled[self.round_in_use]

@@ -1,0 +1,148 @@
+"""Features from series and SQL, and the labels that go with them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.signal import find_peaks
+
+from examples.meters.make_data import ZONE, readings
+from offkilter.errors import OffkilterError
+from offkilter.pipeline import load_pipeline
+from offkilter.run.planner import make_plan
+from offkilter.store.parts import read_parts
+from offkilter_spark.job import run_stage
+from tests.pipelines import request_for
+from tests.supervised.cases import events
+
+METERS = {"customer": "meter", "time": "read_at", "timezone": ZONE}
+SERIES = {"flow": ["num_peaks", "off_hours_max", "max"]}
+ODD_IDS = ["000123", "123", "a/b", "O'Neil", "=1+1", "東京", "123456789012345678"]
+DBPLYR = """<SQL>
+SELECT `meter`, `type`, `max_flow`, `off_hours`
+FROM (
+  SELECT
+    `q01`.*,
+    MAX(`flow`) OVER (PARTITION BY `meter`) AS `max_flow`,
+    MAX(CASE WHEN (`hour` < 8.0 OR `hour` > 17.0) THEN `flow` END) OVER (PARTITION BY `meter`) AS `off_hours`
+  FROM (
+    SELECT `water data`.*, HOUR(`read_at`) AS `hour`
+    FROM `water data`
+  ) `q01`
+) `q02`;
+"""
+
+
+@pytest.fixture(scope="module")
+def water():
+    rows, types = (table.to_pandas() for table in readings(0, 40, 2))
+    return rows.merge(types).replace({"meter": dict(zip(types.meter, ODD_IDS, strict=False))})
+
+
+def built(project):
+    """The `features` stage alone, with its private columns."""
+    plan = make_plan(load_pipeline(project.file), request_for())
+    output = run_stage(plan, "features", project.spark)
+    rows = read_parts(plan.store, output.tables["features"]).to_pandas()
+    return rows.sort_values(list(rows.columns[:1]), ignore_index=True), " ".join(output.summary)
+
+
+def by_hand(water):
+    hour, meters = water.read_at.dt.tz_convert(ZONE).dt.hour, water.sort_values("read_at").groupby("meter")
+    columns = {
+        "flow_num_peaks": meters.flow.agg(lambda flow: len(find_peaks(flow)[0])),
+        "flow_off_hours_max": water[(hour < 8) | (hour > 17)].groupby("meter").flow.max(),
+        "flow_max": meters.flow.max(),
+        "_label": meters.type.first(),
+    }
+    return pd.DataFrame(columns).rename_axis("customer").reset_index()
+
+
+@pytest.mark.parametrize("saved", ["clean", "wall clock", "dirty", "csv", "through spark"])
+def test_series_features_are_the_same_however_they_are_read(project, water, saved):
+    rows = water.sample(frac=1, random_state=0) if saved != "clean" else water.sort_values("read_at")
+    if saved == "wall clock":
+        rows = rows.assign(read_at=rows.read_at.dt.tz_convert(ZONE).dt.tz_localize(None))
+    if saved in {"dirty", "through spark"}:
+        spoilt = rows[:3].assign(flow=[1e6, 1e6, np.inf], meter=[None, "a/b", "a/b"])
+        spoilt.iloc[1, spoilt.columns.get_loc("read_at")] = pd.NaT
+        rows = pd.concat([spoilt, rows.replace({"meter": {"123": " 123 "}})])
+    for number, start in enumerate(range(0, len(rows), 3000)):
+        project.save(rows[start : start + 3000], f"data/{number}.{'csv' if saved == 'csv' else 'parquet'}")
+    project.write(
+        METERS | {"where": "flow >= 0" if saved == "through spark" else None}, features={"series": SERIES}, label="type"
+    )
+    found, said = built(project)
+    pd.testing.assert_frame_equal(found, by_hand(water), check_dtype=False)
+    assert f"Read {len(rows):,} rows" in said
+    assert ("Rejected 2 rows" in said and "Left out 1 row " in said) == (len(rows) > len(water))
+
+
+def test_too_many_unreadable_readings_fail_the_run(project, water):
+    project.save(water.assign(read_at=water.read_at.where(water.index % 10 > 0)))
+    project.write(METERS, features={"series": SERIES}, label="type")
+    with pytest.raises(OffkilterError, match=r"768 of 7,680 rows are unreadable"):
+        built(project)
+
+
+def test_sql_from_dbplyr_is_reduced_and_joined_with_the_series(project, water):
+    project.save(water)
+    few = "SELECT meter, count(*) AS readings FROM `water data` WHERE meter = '000123' GROUP BY 1"
+    project.write(METERS | {"view": "water data"}, features={"sql": [DBPLYR, few], "series": SERIES}, label="type")
+    found, _ = built(project)
+    pd.testing.assert_frame_equal(found[by_hand(water).columns], by_hand(water), check_dtype=False)
+    assert found.max_flow.equals(found.flow_max) and found.off_hours.equals(found.flow_off_hours_max)
+    assert found.set_index("customer").readings.dropna().to_dict() == {"000123": 192}
+
+
+def test_sql_that_keeps_the_time_but_repeats_one_row_is_reduced(project, water):
+    project.save(water)
+    sql = "SELECT meter, read_at, max(flow) OVER (PARTITION BY meter) AS flow_max FROM source"
+    project.write(METERS, features={"sql": sql}, label="type")
+    pd.testing.assert_frame_equal(built(project)[0], by_hand(water)[["customer", "flow_max", "_label"]])
+
+
+def test_a_plain_select_keeps_its_rows_keys_and_label(project):
+    rows = events(50)
+    project.save(rows.drop(columns="key"), "data/clicks.csv")
+    project.write({"time": "at"}, features={"sql": "-- twice\nselect `Net (£)` * 2 AS time from source"}, label="y")
+    found, _ = built(project)
+    assert list(found.columns[:4]) == ["time", "file", "row", "time_"]
+    assert found.row.tolist() == list(range(1, 51)) and found._label.tolist() == rows.y.tolist()
+    assert found.time_.tolist() == pytest.approx((rows["Net (£)"] * 2).tolist())
+
+
+def test_a_file_labels_single_rows_by_their_id(project):
+    rows = events(50)
+    project.save(rows[["key", "gappy"]])
+    project.save(pd.concat([rows[:20], events(3, seed=1)])[["key", "y"]], "labels.csv")
+    project.write({"id": "key"}, label={"column": "y", "path": "labels.csv"})
+    found, said = built(project)
+    assert found._label.fillna(-1).tolist() == [*rows.y[:20], *[-1] * 30]
+    assert "nothing in the source for 3 labels" in said
+
+
+@pytest.mark.parametrize(
+    ("features", "message"),
+    [
+        ({"sql": "SELECT meter, flow FROM source"}, r'gives customer ".+" different rows.*"flow" is both'),
+        ({"sql": "SELECT max(flow) AS top FROM source", "series": SERIES}, "must give each row's customer"),
+        ({"sql": "SELECT meter, max(flwo) FROM source GROUP BY 1"}, r"features\.sql: .*`flwo`"),
+        ({"sql": "SELECT meter, collect_list(flow) AS flows FROM source GROUP BY 1"}, '"flows" has the type array'),
+        ({"sql": "DROP VIEW source"}, r"features\.sql: "),
+        ({"exclude": ["flwo"]}, 'features.exclude: there is no column "flwo". Did you mean "flow"'),
+        ({"series": {"flow": ["mine:fussy"]}}, r'mine:fussy failed for customer ".+" at line 1 of mine\.py'),
+    ],
+)
+def test_faulty_features_name_their_cause(project, water, features, message):
+    project.save(water)
+    (project.folder / "mine.py").write_text("def fussy(values): return values[1000]")
+    project.write(METERS, features=features, label="type")
+    with pytest.raises(OffkilterError, match=message):
+        built(project)
+
+
+def test_a_customer_with_two_labels_is_named(project, water):
+    project.save(water.assign(type=water.type.where(water.index != 5, "farm")))
+    project.write(METERS, features={"series": SERIES}, label="type")
+    with pytest.raises(OffkilterError, match='customer "000123" has conflicting labels'):
+        built(project)

@@ -1,0 +1,62 @@
+"""Scoring without training."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.special import expit
+
+from examples.meters import make_data
+from offkilter.errors import OffkilterError
+from offkilter.run.forget import forget_customer
+from tests.supervised.cases import events
+
+
+def test_the_meters_example_scores_all_customers_but_a_forgotten_one(project):
+    for name in ("meters.yaml", "my_features.py"):
+        shutil.copy(Path(make_data.__file__).with_name(name), project.folder)
+    make_data.write(project.folder / "data", meters=300, days=7)
+    project.file = project.folder / "meters.yaml"
+    project.run()
+    found, truth = project.read("predictions"), make_data.readings(0, 300, 7)[1].to_pandas()
+    assert list(found.columns) == ["customer", "prediction", "probability"]
+    assert found.customer.equals(truth.meter) and (found.prediction == truth.type)[180:].mean() > 0.85
+    assert project.figures.rows == 54 and project.read("features").flow_lunch_ratio.notna().all()
+    forget_customer(project.store, "M0000007")
+    project.run(score_only=True)
+    assert project.read("predictions").equals(found.drop(7).reset_index(drop=True))
+
+
+def test_new_rows_without_a_label_are_scored_by_name_not_by_position(project):
+    rows = events().drop(columns=["kind", "size"])
+    project.save(rows)
+    project.write({"id": "key", "time": "at"}, label="y")
+    project.run()
+    before, model = project.read("predictions"), project.store.latest().current
+    (project.folder / "data/rows.parquet").unlink()
+    fresh = rows[:100].drop(columns="y").iloc[:, ::-1].assign(extra=1)
+    fresh.loc[0, "x[0].colour"] = "never seen"
+    project.save(fresh, "data/new.csv")
+    project.run(score_only=True)
+    after = project.read("predictions")
+    assert project.store.latest().current == model and 0 < after.probability[0] < 1
+    np.testing.assert_allclose(after.probability[1:], before.probability[1:100])
+    project.save(fresh.drop(columns="gappy"), "data/new.csv")
+    with pytest.raises(OffkilterError, match='needs the feature "gappy"'):
+        project.run(score_only=True)
+    assert project.read("predictions").equals(after)
+
+
+@pytest.mark.parametrize("label", [None, "y"])
+def test_given_coefficients_score_without_training(project, label):
+    rows = events(100)
+    project.save(rows)
+    coefficients = {"gappy": -0.25, "(Intercept)": 0.5, "Net (£)": 2}
+    project.write({"id": "key"}, label=label, model={"coefficients": coefficients})
+    said = project.run(score_only=label is None)
+    np.testing.assert_allclose(
+        project.read("predictions").probability, expit(0.5 + 2 * rows["Net (£)"] - 0.25 * rows.gappy)
+    )
+    assert f"{rows.gappy.isna().sum()} rows have no prediction" in said
+    assert ("AUC 0.8" in said) == bool(label)
