@@ -1,0 +1,33 @@
+"""Where a run's Spark job goes. Operators know only the `Cluster` interface."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from offkilter.errors import OffkilterError
+from offkilter.pipeline import Pipeline
+from offkilter.pipeline.cluster import EmrCluster
+
+if TYPE_CHECKING:
+    from offkilter_airflow.clusters.interface import Cluster, Run
+
+
+def open_cluster(run: Run) -> Cluster:
+    if isinstance(run.cluster, EmrCluster):
+        from offkilter_airflow.clusters.emr.cluster import Emr
+
+        return Emr(run, run.cluster)
+    from offkilter_airflow.clusters.local import Local
+
+    return Local(run, run.cluster)
+
+
+def require_reachable_data(pipeline: Pipeline) -> None:
+    if not isinstance(pipeline.cluster, EmrCluster):
+        return
+    # The pipeline's other files travel with the plan.
+    for key, value in {"store": pipeline.store, "source.path": pipeline.source.path}.items():
+        if not value.startswith("s3://"):
+            name = Path(pipeline.file).name
+            raise OffkilterError(f"{name}: {key}: an EMR cluster can not reach {value}. Give an s3:// address.")

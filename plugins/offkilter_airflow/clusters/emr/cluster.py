@@ -1,0 +1,190 @@
+"""A run's EMR cluster and its steps."""
+
+import logging
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any
+
+from offkilter import files
+from offkilter.archive import Archive
+from offkilter.errors import OffkilterError
+from offkilter.pipeline.cluster import EmrCluster
+from offkilter.store.manifest import Record
+from offkilter_airflow.clusters.emr import deployment, requests
+from offkilter_airflow.clusters.emr.api import Api, Refused, find_settled, is_live, make_once, seconds_lived, tags_of
+from offkilter_airflow.clusters.interface import CLUSTER_NOTE, Job, Run, Status, record_cluster_time
+
+log = logging.getLogger(__name__)
+
+# A question is at most two calls, and an account regains one call every two seconds.
+SPACING_SECONDS = 5.0
+_LIVE_STEP = ("PENDING", "RUNNING", "CANCEL_PENDING")
+# A new cluster would end the same way, or someone wanted this one gone.
+_FINAL_REASONS = {"VALIDATION_ERROR", "BOOTSTRAP_FAILURE", "USER_REQUEST"}
+
+
+class _Order(Record):
+    """Written before a cluster is asked for, so that later tasks know to look for one."""
+
+    deployment: str
+    asked: datetime
+    id: str | None = None
+
+
+class Emr:
+    def __init__(self, run: Run, spec: EmrCluster) -> None:
+        self.run, self.spec = run, spec
+        self.archive = Archive(spec.python, spec.cpu, tuple(sorted(spec.requirements)))
+        self.poll_seconds = spec.poll.total_seconds()
+        self.spacing_seconds = SPACING_SECONDS
+
+    @cached_property
+    def api(self) -> Api:
+        return Api(self.spec.connection, self.spec.region)
+
+    def prepare(self) -> str:
+        # A step that EMR would refuse must come to light before there is a cluster to pay for.
+        trial = Job(name="0" * 8, plan="", cluster="", asked=datetime.now(UTC))
+        requests.step_request(self.run, self.spec, self.archive, trial)
+        new = self.archive.upload(self.run.shared_store)
+        return f"{'Uploaded' if new else 'The store already has'} {self.archive.uri(self.run.shared_store)}."
+
+    def start(self) -> str:
+        if self.spec.id:
+            if not is_live(existing := self.api.describe(self.spec.id)):
+                raise OffkilterError(f"cluster.id: {_how_it_ended(existing).problem}")
+            return self.spec.id
+        order = self._order()
+        if order and order.id:
+            if is_live(earlier := self.api.describe(order.id)):
+                return order.id
+            self._count(earlier)
+            order = None
+        owner = deployment.deployment_for((self.spec.connection, self.api.client.meta.region_name))
+
+        def create() -> str:
+            self._save(_Order(deployment=owner, asked=datetime.now(UTC)))
+            try:
+                return self.api.call("run_job_flow", **requests.cluster_request(self.run, self.spec, owner))[
+                    "JobFlowId"
+                ]
+            except Refused:
+                files.delete([self.run.uri(CLUSTER_NOTE)], below=self.run.store.root)
+                raise
+
+        cluster_id = make_once(create, lambda: self._oldest(owner), order.asked if order else None)
+        self._save(_Order(deployment=owner, asked=datetime.now(UTC), id=cluster_id))
+        return cluster_id
+
+    def readiness(self, cluster_id: str) -> Status:
+        cluster = self.api.describe(cluster_id)
+        if not is_live(cluster):
+            return _how_it_ended(cluster)
+        return Status(waiting=cluster["Status"]["State"] in {"STARTING", "BOOTSTRAPPING"})
+
+    def submit(self, job: Job, *, again: bool) -> str:
+        step = requests.step_request(self.run, self.spec, self.archive, job)
+        try:
+            return make_once(
+                lambda: self.api.call("add_job_flow_steps", JobFlowId=job.cluster, Steps=[step])["StepIds"][0],
+                lambda: next(iter(self._steps(job)), None),
+                job.asked if again else None,
+            )
+        except Refused:
+            if is_live(cluster := self.api.describe(job.cluster)):
+                raise
+            ending = _how_it_ended(cluster)
+            raise (OffkilterError if ending.final else RuntimeError)(ending.problem) from None
+
+    def status(self, job: Job) -> Status:
+        step = self.api.call("describe_step", ClusterId=job.cluster, StepId=job.id)["Step"]["Status"]
+        if step["State"] == "COMPLETED":
+            return Status(waiting=False)
+        if not is_live(cluster := self.api.describe(job.cluster)):
+            return _how_it_ended(cluster)
+        if step["State"] in _LIVE_STEP:
+            return Status(waiting=True)
+        details = step.get("FailureDetails", {})
+        said = [details.get("Reason"), details.get("Message"), step.get("StateChangeReason", {}).get("Message")]
+        said.append(details.get("LogFile") and f"Log: {details['LogFile']}")
+        problem = " ".join([f"EMR step {job.id} is {step['State']}.", *filter(None, said)])
+        return Status(False, problem, final=step["State"] == "CANCELLED")
+
+    def cancel(self, job: Job) -> None:
+        # With no id, the request may be too recent to show, but such a step ends itself at its stop file.
+        if live := self._steps(job, StepStates=["PENDING", "RUNNING"]):
+            with suppress(Refused):  # the step or the cluster has ended since the listing
+                self.api.call("cancel_steps", ClusterId=job.cluster, StepIds=live)
+                log.info("Cancelled %s.", ", ".join(live))
+
+    def stop(self) -> None:
+        if self.spec.id:
+            return
+        try:
+            order = self._order()
+        except Exception:  # a store that is out of reach is no reason to leave a cluster running
+            log.exception("The run's note of its cluster can not be read.")
+            order = None
+        owner = order.deployment if order else None
+        if order and not order.id:
+            find_settled(lambda: self._oldest(owner), order.asked)
+        clusters = {cluster["Id"]: cluster for cluster in self._live(owner)}
+        if order and order.id and order.id not in clusters:
+            clusters[order.id] = self.api.describe(order.id)
+        live = [name for name, cluster in clusters.items() if is_live(cluster)]
+        self.api.terminate(live)
+        log.info("Terminated %s.", ", ".join(live) or "nothing: the run has no live cluster")
+        for cluster in clusters.values():
+            self._count(cluster)
+
+    def links(self, cluster_id: str) -> dict[str, str]:
+        from airflow.providers.amazon.aws.links.emr import EmrClusterLink, EmrLogsLink
+
+        meta = self.api.client.meta
+        where = {"aws_domain": EmrClusterLink.get_aws_domain(meta.partition), "region_name": meta.region_name}
+        links = {EmrClusterLink.name: EmrClusterLink().format_link(job_flow_id=cluster_id, **where)}
+        if logs := self._log_uri(cluster_id):
+            bucket, _, prefix = logs.partition("://")[2].partition("/")
+            folder = f"{prefix.strip('/')}/{cluster_id}".lstrip("/")
+            links[EmrLogsLink.name] = EmrLogsLink().format_link(log_uri=bucket, job_flow_id=folder, **where)
+        return links
+
+    def _log_uri(self, cluster_id: str) -> str | None:
+        if self.spec.id:
+            return self.api.describe(cluster_id).get("LogUri")
+        return requests.cluster_request(self.run, self.spec, "").get("LogUri")
+
+    def _steps(self, job: Job, **filters: Any) -> list[str]:
+        steps = self.api.listing("list_steps", "Steps", ClusterId=job.cluster, **filters)
+        return [step["Id"] for step in steps if step["Name"] == requests.step_name(self.run, job)]
+
+    def _live(self, owner: str | None) -> list[dict[str, Any]]:
+        """A name proves nothing, since anyone can choose it."""
+        named = self.api.live_clusters(lambda name: name == requests.cluster_name(self.run))
+        tagged = [(tags_of(cluster).get(requests.DEPLOYMENT), cluster) for cluster in named]
+        return [cluster for tag, cluster in tagged if tag and (tag == owner or tag in deployment.known_deployments())]
+
+    def _oldest(self, owner: str | None) -> str | None:
+        return next((cluster["Id"] for cluster in self._live(owner)), None)
+
+    def _order(self) -> _Order | None:
+        try:
+            return _Order.model_validate_json(files.read(self.run.uri(CLUSTER_NOTE)))
+        except FileNotFoundError:
+            return None
+
+    def _save(self, order: _Order) -> None:
+        files.write(self.run.uri(CLUSTER_NOTE), order.model_dump_json().encode())
+
+    def _count(self, cluster: dict[str, Any]) -> None:
+        record_cluster_time(self.run.store, self.run.id, self.run.day, cluster["Id"], seconds_lived(cluster))
+
+
+def _how_it_ended(cluster: dict[str, Any]) -> Status:
+    status = cluster["Status"]
+    reason = status.get("StateChangeReason", {})
+    said = [reason.get("Message"), *(each.get("ErrorMessage") for each in status.get("ErrorDetails", []))]
+    ended = f"EMR cluster {cluster['Id']} has ended ({reason.get('Code', status['State'])})."
+    idle = "auto-termination" in reason.get("Message", "").lower()
+    return Status(False, " ".join([ended, *filter(None, said)]), reason.get("Code") in _FINAL_REASONS and not idle)

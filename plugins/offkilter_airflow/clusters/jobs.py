@@ -1,0 +1,83 @@
+"""A run has one Spark job at a time, and a note of it in the store, through which each task finds it."""
+
+import logging
+import time
+import uuid
+from datetime import UTC, datetime
+
+from offkilter import files
+from offkilter.pipeline.cluster import EmrCluster
+from offkilter.run.attempt import clear_failure
+from offkilter.run.plan import Plan
+from offkilter_airflow.clusters import open_cluster
+from offkilter_airflow.clusters.interface import CLUSTER_NOTE, Cluster, Job, Run, record_cluster_time
+
+log = logging.getLogger(__name__)
+
+_EXIT_SECONDS = 30
+_EXIT_POLL_SECONDS = 3
+
+
+def current_job(run: Run) -> Job | None:
+    try:
+        return Job.model_validate_json(files.read(run.uri("job.json")))
+    except FileNotFoundError:
+        return None
+
+
+def ensure_job(run: Run, cluster: Cluster, plan: Plan, cluster_id: str | None = None) -> Job:
+    """The job that an earlier task or try submitted for this plan, else a new one."""
+    job = current_job(run)
+    usable = job and job.plan == plan.id and cluster_id in {None, job.cluster} and not files.stat(job.stop_uri(run))
+    if job and usable and job.id:
+        log.info("Attached to job %s on %s.", job.id, job.cluster)
+        return job
+    cluster_id = cluster_id or cluster.start()
+    again = bool(job and usable and job.cluster == cluster_id)
+    if job is None or not again:
+        if job:
+            cancel_job(run, cluster, job)
+        cluster.prepare()
+        clear_failure(plan)
+        job = Job(name=uuid.uuid4().hex[:8], plan=plan.id, cluster=cluster_id, asked=datetime.now(UTC))
+        # Written before the request, so that a crash between the two can't lead to a second job.
+        _save(run, job)
+    job = job.model_copy(update={"id": cluster.submit(job, again=again)})
+    _save(run, job)
+    log.info("Submitted job %s to %s.", job.id, job.cluster)
+    return job
+
+
+def _save(run: Run, job: Job) -> None:
+    files.write(run.uri("job.json"), job.model_dump_json().encode())
+
+
+def retire_job(run: Run, job: Job) -> None:
+    """For a job that has ended or is ending: the next try submits another."""
+    files.write(job.stop_uri(run), b"")
+    if not (isinstance(run.cluster, EmrCluster) and run.cluster.id is None):
+        # The cluster is not ours, so what counts is how long the job had it.
+        record_cluster_time(run.store, run.id, run.day, job.name, (datetime.now(UTC) - job.asked).total_seconds())
+
+
+def cancel_job(run: Run, cluster: Cluster, job: Job) -> None:
+    retire_job(run, job)
+    cluster.cancel(job)
+
+
+def release(run: Run, cluster: Cluster, *, finished: bool = False) -> None:
+    """Leave nothing of the run on any cluster. A job that has `finished` its stages gets a moment to exit."""
+    try:
+        if job := current_job(run):
+            deadline = time.monotonic() + _EXIT_SECONDS
+            while finished and job.id and cluster.status(job).waiting and time.monotonic() < deadline:
+                time.sleep(min(cluster.poll_seconds, _EXIT_POLL_SECONDS))
+            cancel_job(run, cluster, job)
+    finally:
+        cluster.stop()
+
+
+def release_if_held(run: Run) -> None:
+    """As `release`, with no call to the cluster's service for a run that has never asked it for anything."""
+    if files.stat(run.uri("job.json")) or files.stat(run.uri(CLUSTER_NOTE)):
+        release(run, open_cluster(run))

@@ -1,0 +1,90 @@
+"""A pipeline file as a DAG."""
+
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from airflow.sdk import DAG, Param, chain
+
+from offkilter.pipeline import load_pipeline
+from offkilter.run.plan import SPARK_STAGES
+from offkilter_airflow.clusters import require_reachable_data
+from offkilter_airflow.notify import NotifyOperator, failure_notice
+from offkilter_airflow.operators.check_source import CheckSourceOperator
+from offkilter_airflow.operators.cluster import (
+    CreateClusterOperator,
+    TerminateClusterOperator,
+    UploadDependenciesOperator,
+)
+from offkilter_airflow.operators.publish import PublishOperator
+from offkilter_airflow.operators.stage import StageOperator
+from offkilter_airflow.schedule import timetable
+
+_TEARDOWN_RETRIES = 5
+_ON_CALL = """\
+Trains and scores this pipeline's models. A failed run changes nothing that is published.
+
+| red task | what it means | what to do |
+| --- | --- | --- |
+| `check_source` | The day's data is missing, or does not fit the pipeline file. | Fix what the log names, and clear the task. The next run also catches up. |
+| `upload_dependencies` | The cluster's archive could not be built or stored. | Run `offkilter package` where PyPI is in reach. |
+| `create_cluster` | The cluster did not start. | The log has the reason. `offkilter doctor` checks the account. |
+| `features` to `score` | The Spark job failed in that stage. | The log has the job's own error. Fix it, and clear the task with those after it. |
+| `terminate_cluster` | **A cluster may still be running.** | Clear the task. The reaper and the idle timeout end it otherwise. |
+| `publish` | Another writer changed what this run read. | Clear `check_source` with those after it. |
+| `notify` | The results are published, but a message was not delivered. | Fix the connection, and clear the task. |
+"""  # noqa: E501
+
+
+def _form() -> dict[str, Param]:
+    return {
+        "date": Param(
+            None,
+            type=["null", "string"],
+            format="date",
+            title="Date",
+            description="The local day to score. Leave it empty for yesterday, and any days that were missed.",
+        ),
+        "force": Param(False, type="boolean", title="Force retraining", description="Retrain every model."),
+        "score_only": Param(False, type="boolean", title="Score only", description="Retrain no model."),
+    }
+
+
+def build_dag(file: str | Path, *, attended: bool = False, **options: Any) -> DAG:
+    """`options` go to Airflow's `DAG`. Its `default_args` and `tags` add to ours.
+
+    `attended` is for a run that someone watches from a terminal: it waits for no data, and sends no failure notice.
+    """
+    pipeline = load_pipeline(file)
+    require_reachable_data(pipeline)
+    notice = [] if attended else [failure_notice(pipeline)]
+    default_args = {"retries": 2, "retry_delay": timedelta(seconds=30), **options.pop("default_args", {})}
+    default_args["on_failure_callback"] = notice + _as_list(default_args.get("on_failure_callback"))
+    settings: dict[str, Any] = {
+        "description": f"offkilter {pipeline.kind} pipeline, from {Path(pipeline.file).name}",
+        "doc_md": _ON_CALL,
+        "schedule": timetable(pipeline),
+        "catchup": False,  # a run scores the days that were missed
+        "max_active_runs": 1,
+        "params": _form(),
+        "default_args": default_args,
+        "tags": {"offkilter", *options.pop("tags", ())},
+        "on_failure_callback": notice + _as_list(options.pop("on_failure_callback", None)) or None,
+    }
+    with DAG(pipeline.name, **settings | options) as dag:
+        setups = [
+            CheckSourceOperator(task_id="check_source", pipeline=pipeline, attended=attended),
+            UploadDependenciesOperator(task_id="upload_dependencies", pipeline=pipeline),
+            CreateClusterOperator(task_id="create_cluster", pipeline=pipeline),
+        ]
+        stages = [StageOperator(task_id=stage, pipeline=pipeline) for stage in SPARK_STAGES]
+        terminate = TerminateClusterOperator(task_id="terminate_cluster", pipeline=pipeline, retries=_TEARDOWN_RETRIES)
+        publish = PublishOperator(task_id="publish", pipeline=pipeline)
+        chain(*setups, *stages, publish, NotifyOperator(task_id="notify", pipeline=pipeline))
+        # A teardown runs if any of its setups succeeded, so it follows a create_cluster that failed halfway.
+        stages[-1] >> terminate.as_teardown(setups=setups, on_failure_fail_dagrun=True)
+    return dag
+
+
+def _as_list(callbacks: Any) -> list[Any]:
+    return callbacks if isinstance(callbacks, list) else [callbacks] if callbacks else []

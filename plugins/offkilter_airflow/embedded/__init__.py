@@ -1,0 +1,83 @@
+"""One DAG run in an Airflow that exists only for it, in a child process."""
+
+import json
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+from datetime import date
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from offkilter.errors import NothingToDo, OffkilterError
+from offkilter.pipeline import load_pipeline
+from offkilter.run.plan import Plan
+from offkilter_airflow.clusters import require_reachable_data
+from offkilter_airflow.home import environment, prepare_home
+
+CLEAN_UP_FAILED = 3  # the child's exit code
+
+
+def run_dag(
+    pipeline_file: Path,
+    *,
+    day: date | None,
+    force: bool,
+    score_only: bool,
+    log: Path,
+    on_task: Callable[[str, str], None],
+) -> Plan:
+    """Raises NothingToDo where no data is due. `on_task` hears each task's id and new state."""
+    pipeline = load_pipeline(pipeline_file)
+    require_reachable_data(pipeline)
+    form = {"date": day and day.isoformat(), "force": force, "score_only": score_only}
+    on_task("check_source", "running")
+    with TemporaryDirectory(prefix="offkilter-airflow-") as folder, log.open("ab") as sink:
+        prepare_home(Path(folder), sink)
+        # In its own session, the child misses Ctrl-C. It cleans up when its input closes, even if we are killed.
+        child = subprocess.Popen(
+            [sys.executable, "-P", "-m", f"{__name__}.child", "run", pipeline.file, json.dumps(form)],
+            env=environment(Path(folder)),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=sink,
+            start_new_session=True,
+        )
+        assert child.stdin and child.stdout
+        heard: dict[str, Any] = {}
+        try:
+            for line in child.stdout:
+                news = json.loads(line)
+                heard = news | heard  # the first error is the cause of the rest
+                if "task" in news:
+                    on_task(news["task"], news["state"])
+                    if (news["task"], news["state"]) == ("terminate_cluster", "failed"):
+                        heard["leak"] = True
+        except BaseException:
+            on_task("terminate_cluster", "running")
+            _wait_for_clean_up(child, log)
+            on_task("terminate_cluster", "success")
+            raise
+        _wait_for_clean_up(child, log)
+    if "error" in heard:
+        hint = "" if heard["user_error"] else f"\nThe details are in {log}."
+        leak = "\nThe cluster could not be terminated, and may still be running." if "leak" in heard else ""
+        raise OffkilterError(heard["error"] + leak + hint)
+    if "nothing_to_do" in heard:
+        raise NothingToDo(heard["nothing_to_do"])
+    if "plan" not in heard:
+        raise OffkilterError(f"Airflow stopped before the run had ended. The details are in {log}.")
+    return Plan.model_validate_json(heard["plan"])
+
+
+def _wait_for_clean_up(child: subprocess.Popen[bytes], log: Path) -> None:
+    assert child.stdin and child.stdout
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # a second Ctrl-C must not take the home from under it
+    try:
+        child.stdin.close()
+        child.stdout.read()
+        if child.wait() == CLEAN_UP_FAILED:
+            raise OffkilterError(f"The cluster could not be terminated, and may still be running. See {log}.")
+    finally:
+        signal.signal(signal.SIGINT, handler)

@@ -1,0 +1,103 @@
+"""The process behind `run_dag`. It reports on standard output, a JSON object a line.
+
+child run PIPELINE_FILE FORM
+child clean_up PIPELINE_FILE RUN_ID
+"""
+
+import json
+import os
+import runpy
+import sys
+import threading
+import traceback
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+from offkilter.errors import OffkilterError
+from offkilter.pipeline import load_pipeline
+from offkilter_airflow.embedded import CLEAN_UP_FAILED
+
+_DAG_FILE = """\
+from datetime import timedelta
+
+from offkilter_airflow import build_dag
+
+dag = build_dag({file!r}, attended=True, default_args={{"retries": 1, "retry_delay": timedelta(seconds=5)}})
+"""
+
+
+class _Reporter:
+    def __init__(self, channel: IO[str]) -> None:
+        self.channel, self.run = channel, ""
+
+    def say(self, **news: Any) -> None:
+        with suppress(BrokenPipeError):
+            print(json.dumps(news), file=self.channel, flush=True)
+
+    def on_task(self, state: str, context: Any) -> None:
+        from airflow.sdk.exceptions import AirflowFailException
+
+        self.run, task = context["run_id"], context["ti"].task_id
+        self.say(task=task, state=state)
+        if state == "failed":
+            error = context.get("exception")
+            user_error = isinstance(error, AirflowFailException)
+            first_line = str(error).strip().partition("\n")[0] or type(error).__name__
+            self.say(error=str(error) if user_error else f"{task}: {first_line}", user_error=user_error)
+
+
+def run(file: str, form: str) -> None:
+    reporter = _Reporter(os.fdopen(os.dup(1), "w"))
+    os.dup2(2, 1)
+    threading.Thread(target=_clean_up_when_abandoned, args=(file, reporter), daemon=True).start()
+    dag_file = Path(os.environ["AIRFLOW__CORE__DAGS_FOLDER"], "pipeline.py")
+    dag_file.write_text(_DAG_FILE.format(file=file), encoding="utf-8")
+    try:
+        dag = runpy.run_path(str(dag_file))["dag"]
+    except OffkilterError as error:
+        reporter.say(error=str(error), user_error=True)
+        return
+    for task in dag.tasks:
+        for event, state in {"execute": "running", "success": "success", "failure": "failed"}.items():
+            getattr(task, f"on_{event}_callback").append(partial(reporter.on_task, state))
+    dag.get_task("check_source").on_skipped_callback.append(partial(_on_nothing_to_do, reporter))
+    dag_run = dag.test(run_conf=json.loads(form))
+    if dag_run.state == "success" and dag_run.get_task_instance("publish").state == "success":
+        plan = dag.get_task("publish").plan({"run_id": dag_run.run_id})
+        reporter.say(plan=plan.model_dump_json())
+
+
+def _on_nothing_to_do(reporter: _Reporter, context: Any) -> None:
+    reporter.say(task="check_source", state="success")
+    reporter.say(nothing_to_do=context["task"].nothing_to_do)
+
+
+def _clean_up_when_abandoned(file: str, reporter: _Reporter) -> None:
+    os.read(0, 1)
+    # Replacing the process stops the run dead, so that it can't start a cluster behind the clean-up's back.
+    os.execv(sys.executable, [sys.executable, "-P", "-m", __spec__.name, "clean_up", file, reporter.run])
+
+
+def clean_up(file: str, run_id: str) -> None:
+    if not run_id:
+        return
+    from offkilter_airflow.aws import use_connection
+    from offkilter_airflow.clusters.interface import Run
+    from offkilter_airflow.clusters.jobs import release_if_held
+
+    try:
+        pipeline = load_pipeline(file)
+        use_connection(pipeline)
+        release_if_held(Run.of(pipeline, run_id))
+    except Exception:
+        traceback.print_exc()
+        sys.exit(CLEAN_UP_FAILED)
+
+
+if __name__ == "__main__":
+    {"run": run, "clean_up": clean_up}[sys.argv[1]](*sys.argv[2:])
+    # Airflow's in-process API server leaves threads that an orderly exit would wait for.
+    sys.stderr.flush()
+    os._exit(0)

@@ -1,0 +1,91 @@
+"""What every task of a pipeline shares."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import date
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from airflow.sdk import BaseOperator
+from airflow.sdk.exceptions import AirflowFailException
+
+from offkilter.errors import OffkilterError
+from offkilter.pipeline import Pipeline
+from offkilter_airflow.aws import use_connection
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+    from offkilter.run.plan import Plan
+    from offkilter_airflow.triggers import Event, TaskTrigger
+
+
+class RunOperator(BaseOperator):
+    """Reaches the store through the pipeline's connection, and does not retry what is the user's to fix."""
+
+    timed = True  # False where the work itself leaves its row in the `runs` table
+
+    def __init__(self, *, pipeline: Pipeline, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.pipeline = pipeline
+        self.day: date | None = None
+        self.started = 0.0
+
+    def work(self, context: Context, event: Event | None) -> None:
+        """Called at the start of each try, and again after each deferral, with the trigger's event."""
+        raise NotImplementedError
+
+    def execute(self, context: Context) -> None:
+        self.resume(context, {"started": time.time()})
+
+    def resume(self, context: Context, event: Event) -> None:
+        self.started = event["started"]
+        use_connection(self.pipeline)
+        try:
+            with self._timing(context):
+                self.work(context, event if "cause" in event else None)
+        except OffkilterError as error:
+            raise AirflowFailException(str(error)) from None
+
+    def wait_for(self, trigger: TaskTrigger, **kept: float) -> NoReturn:
+        """The event brings `kept` back. `defer` has its own way to do that, but `dag.test()` loses it."""
+        self.defer(trigger=trigger.keeping(started=self.started, **kept), method_name="resume")
+
+    def plan(self, context: Context) -> Plan:
+        from offkilter.run.plan import load_plan, plan_uri
+        from offkilter.store import Store
+
+        try:
+            plan = load_plan(plan_uri(Store.of(self.pipeline), context["run_id"]))
+        except FileNotFoundError:
+            raise OffkilterError("This run has no plan in the store. Clear check_source and what follows it.") from None
+        self.day = plan.day
+        return plan
+
+    def record(self, context: Context, status: str) -> None:
+        from offkilter.run.timings import record_timing
+        from offkilter.store import Store
+
+        seconds = time.time() - self.started
+        record_timing(Store.of(self.pipeline), context["run_id"], self.day, self.task_id, status, seconds)
+
+    @contextmanager
+    def _timing(self, context: Context) -> Iterator[None]:
+        from airflow.sdk.exceptions import AirflowSkipException
+
+        try:
+            yield
+        except AirflowSkipException:
+            raise
+        except Exception:
+            with suppress(Exception):  # the store may be what failed
+                if not self.failure_is_recorded():
+                    self.record(context, "failed")
+            raise
+        if self.timed:
+            self.record(context, "success")
+
+    def failure_is_recorded(self) -> bool:
+        return False

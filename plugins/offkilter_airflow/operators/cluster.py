@@ -1,0 +1,146 @@
+"""The tasks that set up and tear down the cluster, and what they share with the stages."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from offkilter.errors import OffkilterError
+from offkilter.pipeline.cluster import EmrCluster
+from offkilter_airflow.clusters import open_cluster
+from offkilter_airflow.links import ClusterLink, LogsLink
+from offkilter_airflow.operators.base import RunOperator
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+    from offkilter.run.plan import Plan
+    from offkilter_airflow.clusters.interface import Cluster, Job, Run
+    from offkilter_airflow.triggers import Event
+
+_START_SECONDS = 3600  # beyond the wait for spot capacity
+
+
+class ClusterFailure(Exception):
+    """A cluster or its job failed in a way that another try may get past."""
+
+
+class _Killed(BaseException):
+    pass
+
+
+class ClusterOperator(RunOperator):
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.links: dict[str, str] = {}
+        self._submitting = False
+
+    def open(self, plan: Plan) -> tuple[Run, Cluster]:
+        """From the plan, so that editing the pipeline file does not change clusters under a run."""
+        from offkilter_airflow.clusters.interface import Run
+
+        run = Run.of(plan.pipeline, plan.request.run, plan.day)
+        return run, open_cluster(run)
+
+    def show_links(self, cluster: Cluster, job: Job) -> None:
+        try:
+            self.links = cluster.links(job.cluster)
+        except Exception as error:
+            self.log.warning("No links to the cluster: %s", error)
+        for name, address in self.links.items():
+            self.log.info("%s: %s", name, address)
+
+    def fail(self, problem: str, *, final: bool) -> NoReturn:
+        raise (OffkilterError if final else ClusterFailure)(problem)
+
+    @contextmanager
+    def cancelling_if_killed(self, run: Run, cluster: Cluster) -> Iterator[None]:
+        """Airflow calls `on_kill` after a timeout too. That has left this block by then, so the next try attaches."""
+        from offkilter_airflow.clusters.jobs import cancel_job, current_job
+
+        self._submitting = True
+        try:
+            yield
+        except _Killed:
+            self._submitting = False
+            if job := current_job(run):
+                cancel_job(run, cluster, job)
+            raise ClusterFailure("The task was killed, and has cancelled its job.") from None
+        finally:
+            self._submitting = False
+
+    def on_kill(self) -> None:
+        if self._submitting:
+            raise _Killed
+
+
+class LinkedOperator(ClusterOperator):
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if isinstance(self.pipeline.cluster, EmrCluster):
+            self.operator_extra_links = (ClusterLink(), LogsLink())
+
+
+class UploadDependenciesOperator(ClusterOperator):
+    def work(self, context: Context, event: Event | None) -> None:
+        _, cluster = self.open(self.plan(context))
+        self.log.info("%s", cluster.prepare())
+
+
+class CreateClusterOperator(LinkedOperator):
+    """Also queues the job, so that the cluster starts on it the moment it is up."""
+
+    def work(self, context: Context, event: Event | None) -> None:
+        from offkilter.run.attempt import finished_stages
+        from offkilter.run.plan import SPARK_STAGES
+        from offkilter_airflow.clusters.jobs import current_job, ensure_job, release, retire_job
+        from offkilter_airflow.triggers import ClusterTrigger
+
+        plan = self.plan(context)
+        run, cluster = self.open(plan)
+        if len(finished_stages(plan)) == len(SPARK_STAGES):
+            self.log.info("Every stage has run on these inputs, so no cluster is needed.")
+            return
+        job = current_job(run) if event else None
+        if job is None or event is None:
+            with self.cancelling_if_killed(run, cluster):
+                job = ensure_job(run, cluster, plan, cluster.start())
+            self.show_links(cluster, job)
+            if isinstance(spec := run.cluster, EmrCluster):
+                self._warn_without_reaper(context, spec)
+                deadline = time.time() + _START_SECONDS + (spec.task.spot_wait.total_seconds() if spec.task else 0)
+                self.wait_for(ClusterTrigger(run.model_dump_json(), job.model_dump_json(), deadline))
+            return
+        self.show_links(cluster, job)
+        if event["cause"] == "deadline":
+            release(run, cluster)
+            self.fail(f"{job.cluster} has not started in time.", final=False)
+        if event["status"]["problem"]:
+            retire_job(run, job)
+            self.fail(event["status"]["problem"], final=event["status"]["final"])
+
+    def _warn_without_reaper(self, context: Context, spec: EmrCluster) -> None:
+        from offkilter_airflow.reaper import REAPER
+
+        with suppress(Exception):  # Airflow answers with an error for a DAG that it does not have
+            if spec.id or not context["ti"].get_dag(REAPER).is_paused:
+                return
+        self.log.warning("The DAG %s is missing or paused. A stray cluster would last until its idle timeout.", REAPER)
+
+
+class TerminateClusterOperator(ClusterOperator):
+    def work(self, context: Context, event: Event | None) -> None:
+        from offkilter.run.attempt import finished_stages
+        from offkilter.run.plan import SPARK_STAGES
+        from offkilter_airflow.clusters.interface import Run
+        from offkilter_airflow.clusters.jobs import release
+
+        run, finished = Run.of(self.pipeline, context["run_id"]), False
+        try:
+            plan = self.plan(context)
+            run, finished = self.open(plan)[0], len(finished_stages(plan)) == len(SPARK_STAGES)
+        except Exception as error:
+            self.log.warning("The plan can not be read (%s). Going by the pipeline file.", error)
+        release(run, open_cluster(run), finished=finished)

@@ -1,0 +1,153 @@
+"""Waiting for data, a cluster or a stage, in the triggerer, where it holds no worker."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any, Self, TypeVar
+
+from airflow.triggers.base import BaseTrigger, TriggerEvent
+
+from offkilter import files
+from offkilter.errors import OffkilterError
+from offkilter_airflow.aws import s3_client
+from offkilter_airflow.clusters import open_cluster
+from offkilter_airflow.clusters.interface import Cluster, Job, Run, Status
+from offkilter_airflow.clusters.jobs import cancel_job
+
+T = TypeVar("T")
+Event = dict[str, Any]  # its "cause" is the store, the cluster (with a "status") or the deadline
+
+TICK_SECONDS = 1.0
+_PATIENCE_SECONDS = 900  # with errors, before the task is left to try again
+
+
+class _Pace:
+    """Hands out moments at which to ask, so that any number of tasks together stay under a rate limit."""
+
+    def __init__(self) -> None:
+        self._last = float("-inf")
+
+    def book(self, spacing: float) -> float:
+        if not spacing:
+            return time.monotonic()
+        self._last = max(time.monotonic(), self._last + spacing)
+        return self._last
+
+
+_PACE = _Pace()
+
+
+class TaskTrigger(BaseTrigger):
+    """Fires at `deadline`, in seconds since the epoch."""
+
+    def __init__(self, deadline: float, kept: dict[str, float] | None = None) -> None:
+        super().__init__()
+        self.deadline = deadline
+        self._given: dict[str, Any] = {"deadline": deadline, "kept": kept or {}}
+
+    def keeping(self, **kept: float) -> Self:
+        self._given["kept"] = kept
+        return self
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        return f"{type(self).__module__}.{type(self).__name__}", self._given
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        yield TriggerEvent(await self._wait() | self._given["kept"])
+
+    async def _wait(self) -> Event:
+        await asyncio.sleep(self.deadline - time.time())
+        return {"cause": "deadline"}
+
+
+class ClusterTrigger(TaskTrigger):
+    """Fires when the job's cluster is ready or has ended, or at `deadline`."""
+
+    def __init__(self, run: str, job: str, deadline: float, kept: dict[str, float] | None = None) -> None:
+        super().__init__(deadline, kept)
+        self._given |= {"run": run, "job": job}
+        self.dag_run, self.job = Run.model_validate_json(run), Job.model_validate_json(job)
+
+    @cached_property
+    def cluster(self) -> Cluster:
+        return open_cluster(self.dag_run)
+
+    @cached_property
+    def _s3(self) -> Any:
+        return s3_client(self.dag_run.cluster)
+
+    def ask_cluster(self) -> Status:
+        return self.cluster.readiness(self.job.cluster)
+
+    def store_has_news(self) -> bool:
+        return False
+
+    async def in_thread(self, work: Callable[[], T]) -> T:
+        def connected() -> T:
+            with files.through_s3_client(self._s3):
+                return work()
+
+        return await asyncio.to_thread(connected)
+
+    async def _wait(self) -> Event:
+        cluster = await asyncio.to_thread(lambda: self.cluster)
+        due, booked, answered = time.monotonic() + cluster.poll_seconds, None, time.monotonic()
+        while True:
+            try:
+                if await self.in_thread(self.store_has_news):
+                    return {"cause": "store"}
+                if time.time() > self.deadline:
+                    return {"cause": "deadline"}
+                if booked is None and time.monotonic() >= due:
+                    booked = _PACE.book(cluster.spacing_seconds)
+                if booked is not None and time.monotonic() >= booked:
+                    due, booked = time.monotonic() + cluster.poll_seconds, None
+                    status = await self.in_thread(self.ask_cluster)
+                    if not status.waiting:
+                        return {"cause": "cluster", "status": asdict(status)}
+                    answered = time.monotonic()
+            except OffkilterError as error:
+                return {"cause": "cluster", "status": asdict(Status(False, str(error)))}
+            except Exception as error:
+                if time.monotonic() - answered > _PATIENCE_SECONDS + cluster.poll_seconds:
+                    raise
+                self.log.warning("Could not check on the job, and will try again: %s", error)
+            await asyncio.sleep(TICK_SECONDS if booked is None else min(TICK_SECONDS, booked - time.monotonic()))
+
+    async def on_kill(self) -> None:
+        await self.in_thread(lambda: cancel_job(self.dag_run, self.cluster, self.job))
+
+
+class StageTrigger(ClusterTrigger):
+    """Fires when the stage leaves a new marker, when the job leaves its error or ends, or at `deadline`.
+
+    The store is watched closely, since that is cheap. The cluster is asked now and then, in case the job has died.
+    """
+
+    def __init__(
+        self, run: str, job: str, deadline: float, stage: str, seen: str | None, kept: dict[str, float] | None = None
+    ) -> None:
+        super().__init__(run, job, deadline, kept)
+        self._given |= {"stage": stage, "seen": seen}
+        self.stage, self.seen = stage, seen
+
+    def ask_cluster(self) -> Status:
+        return self.cluster.status(self.job)
+
+    def _has_new_marker(self) -> bool:
+        return marker_version(self.dag_run, self.stage) != self.seen
+
+    def store_has_news(self) -> bool:
+        return self._has_new_marker() or files.stat(self.dag_run.uri("failure.json")) is not None
+
+    async def on_kill(self) -> None:
+        # Of two triggerers that ran this trigger, the slower one is killed too, and later stages need the job.
+        if not await self.in_thread(self._has_new_marker):
+            await super().on_kill()
+
+
+def marker_version(run: Run, stage: str) -> str | None:
+    entry = files.stat(run.uri(f"{stage}.json"))
+    return entry.version if entry else None

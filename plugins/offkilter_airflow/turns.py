@@ -1,0 +1,66 @@
+"""A pipeline's runs take turns, each building on what the one before published.
+
+`max_active_runs` does not hold for a backfill, which would otherwise start ten clusters that all do the same work.
+This is about cost and order alone: `publish` is safe without it.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+
+from offkilter import files
+from offkilter.run.plan import Request, run_key
+from offkilter.store import Store
+from offkilter.store.manifest import Record
+
+
+class _Ticket(Record):
+    run: str
+    backfill: bool
+    due: datetime
+    serving: bool = False
+
+    @property
+    def place(self) -> tuple[bool, datetime, str]:
+        """Today's run does not wait for the whole of a backfill."""
+        return self.backfill, self.due, self.run
+
+
+def _uri(store: Store, run: str) -> str:
+    return store.uri(f"queue/{run_key(run)}.json")
+
+
+def join_queue(store: Store, request: Request, *, serving: bool = False) -> _Ticket:
+    ticket = _Ticket(run=request.run, backfill=request.backfill, due=request.now, serving=serving)
+    files.write(_uri(store, request.run), ticket.model_dump_json().encode())
+    return ticket
+
+
+def leave_queue(store: Store, run: str) -> None:
+    files.delete([_uri(store, run)], below=store.uri("queue"))
+
+
+def run_ahead(store: Store, request: Request, is_running: Callable[[str], bool]) -> str | None:
+    """The run to wait for. None when it is this run's turn, which then lasts until the run is over."""
+    mine = join_queue(store, request)
+    ahead = [each for each in _others(store, mine, is_running) if each.serving or each.place < mine.place]
+    if not ahead:
+        join_queue(store, request, serving=True)
+        # Of two that step forward at once, at least one sees the other.
+        if ahead := [each for each in _others(store, mine, is_running) if each.serving]:
+            join_queue(store, request)
+    return min(ahead, key=lambda each: (not each.serving, each.place)).run if ahead else None
+
+
+def _others(store: Store, mine: _Ticket, is_running: Callable[[str], bool]) -> list[_Ticket]:
+    tickets = []
+    for entry in list(files.walk(store.uri("queue"))):
+        with suppress(FileNotFoundError):
+            ticket = _Ticket.model_validate_json(files.read(entry.uri)) if entry.uri.endswith(".json") else mine
+            if ticket.run == mine.run:
+                continue
+            if is_running(ticket.run):
+                tickets.append(ticket)
+            else:
+                leave_queue(store, ticket.run)
+    return tickets

@@ -1,0 +1,159 @@
+"""The archive that gives a cluster's bare Python everything that a job imports."""
+
+import gzip
+import hashlib
+import io
+import platform
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.util import find_spec
+from pathlib import Path
+
+from offkilter import files
+from offkilter.cache import cached
+from offkilter.errors import OffkilterError
+from offkilter.pipeline.base import digest
+from offkilter.pipeline.cluster import Cluster, EmrCluster
+
+FOLDER = "deps"  # where Spark unpacks it, in the working folder of the driver and of each executor
+PYTHON = f"./{FOLDER}/python"
+
+_PINS = Path(__file__).with_name("cluster-requirements.txt")
+_THIS_PYTHON = "{}.{}".format(*sys.version_info)
+_UNUSED_SECONDS = 3600  # an archive takes seconds to put together again from its cached wheels
+# Spark starts this in place of Python, so nothing depends on how a cluster passes environment variables on.
+# Without the right Python any other will do, since the preflight then says what is wrong.
+_STARTER = """#!/bin/sh
+here=$(cd "$(dirname "$0")" && pwd)
+export PYTHONPATH="$here${{PYTHONPATH:+:$PYTHONPATH}}"
+export LD_LIBRARY_PATH="$here/native${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"
+export PYTHONNOUSERSITE=1
+exec "$(command -v python{python} || command -v python3)" "$@"
+"""
+
+
+def package_folder(name: str) -> Path:
+    """Where a package is installed, without importing it."""
+    spec = find_spec(name)
+    if spec is None or spec.origin is None:
+        raise OffkilterError(f"{name} is not installed.")
+    return Path(spec.origin).parent
+
+
+def launch_script() -> Path:
+    return package_folder("offkilter_spark") / "launch.py"
+
+
+@dataclass(frozen=True)
+class Archive:
+    python: str
+    architecture: str
+    requirements: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, cluster: Cluster) -> "Archive | None":
+        """None for a cluster that needs none."""
+        extras = tuple(sorted(cluster.requirements))
+        if isinstance(cluster, EmrCluster):
+            return cls(cluster.python, cluster.cpu, extras)
+        if cluster.in_one_process:
+            return None
+        return cls(_THIS_PYTHON, cluster.architecture or platform.machine().replace("arm64", "aarch64"), extras)
+
+    @cached_property
+    def name(self) -> str:
+        """Follows from the wheels' hashes and our code, so it is known without building anything."""
+        code = {name: hashlib.sha256(content).hexdigest() for name, content in self._code.items()}
+        return f"offkilter-{self.python}-{self.architecture}-{digest([self._wheels_digest, code])}"
+
+    def uri(self, store: str) -> str:
+        """Beside the pipelines of a store, which all share it."""
+        return f"{store.rstrip('/')}/_archives/{self.name}.tar.gz"
+
+    def script_uri(self, store: str) -> str:
+        return self.uri(store).removesuffix(".tar.gz") + ".py"
+
+    def upload(self, store: str) -> bool:
+        """Whether it was new to the store. If not, nothing is built either."""
+        if files.stat(self.uri(store)) and files.stat(self.script_uri(store)):
+            return False
+        files.write(self.script_uri(store), launch_script().read_bytes())
+        files.write(self.uri(store), self.build().read_bytes())
+        return True
+
+    def build(self) -> Path:
+        built = cached(f"archives/{self.name}.tar.gz", self._assemble)
+        for old in built.parent.glob("offkilter-*.tar.gz"):
+            entry = files.stat(str(old))
+            if entry and entry.modified < time.time() - _UNUSED_SECONDS:
+                old.unlink(missing_ok=True)
+        return built
+
+    @cached_property
+    def _code(self) -> dict[str, bytes]:
+        code = {"python": _STARTER.format(python=self.python).encode()}
+        for folder in map(package_folder, ("offkilter", "offkilter_spark")):
+            for path in sorted(folder.rglob("*")):
+                inside = path.relative_to(folder.parent)
+                if path.is_file() and not any(part.startswith((".", "__pycache__")) for part in inside.parts):
+                    code[inside.as_posix()] = path.read_bytes()
+        return code
+
+    @property
+    def _wheels_digest(self) -> str:
+        return digest([_PINS.read_text(), self.python, self.architecture, self.requirements])
+
+    def _assemble(self, target: Path) -> None:
+        # Gzip streams can be joined, so a change to our code does not pack the wheels again.
+        shutil.copyfile(cached(f"archives/wheels-{self._wheels_digest}.gz", self._pack_wheels), target)
+        with gzip.open(target, "ab") as sink, tarfile.open(fileobj=sink, mode="w|") as tar:
+            for name, content in self._code.items():
+                member = tarfile.TarInfo(name)
+                member.size, member.mode = len(content), 0o755 if name == "python" else 0o644
+                tar.addfile(member, io.BytesIO(content))
+
+    def _pack_wheels(self, target: Path) -> None:
+        with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+            folder = Path(scratch, FOLDER)
+            self._install(folder, "--require-hashes", "--no-deps", "--requirement", str(_PINS))
+            if self.requirements:
+                pins = Path(scratch, "pins.txt")
+                pins.write_text(re.sub(r" \\\n\s+--hash=\S+", "", _PINS.read_text()))
+                self._install(folder, "--constraint", str(pins), *self.requirements)
+            for unused in (*folder.glob("pandas/tests"), *folder.glob("s[ck]*/**/tests"), folder / "pyarrow/include"):
+                shutil.rmtree(unused, ignore_errors=True)
+            # LightGBM's wheel expects the system to have OpenMP. scikit-learn's brings a copy along.
+            (folder / "native").mkdir()
+            shutil.copyfile(next(folder.glob("scikit_learn.libs/libgomp*")), folder / "native/libgomp.so.1")
+            if self.python == _THIS_PYTHON:
+                # YARN unpacks to a read-only folder, where every Python worker would compile its imports anew.
+                compiler = [sys.executable, "-m", "compileall", "-qq", "-j2", "--invalidation-mode=unchecked-hash"]
+                subprocess.run([*compiler, "-s", scratch, str(folder)], check=False, capture_output=True)
+            with gzip.open(target, "wb", compresslevel=1) as sink:
+                # Never closed, because that would write the end of the archive before our code is in it.
+                tar = tarfile.TarFile(fileobj=sink, mode="w", dereference=True)
+                for path in sorted(folder.iterdir()):
+                    tar.add(path, path.name, filter=_readable_by_all)
+
+    def _install(self, folder: Path, *what: str) -> None:
+        target = ["--python-version", self.python, "--python-platform", f"{self.architecture}-manylinux_2_28"]
+        command = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", sys.executable, *target]
+        command += ["--only-binary", ":all:", "--target", str(folder), *what]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise OffkilterError(
+                f"The cluster's archive could not be built: {' '.join(done.stderr.split())} "
+                "If this machine can not reach PyPI, run `offkilter package` on one that can."
+            )
+
+
+def _readable_by_all(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    mode = 0o755 if member.isdir() or member.mode & 0o100 else 0o644
+    return member.replace(mode=mode, mtime=0, uid=0, gid=0, uname="", gname="", deep=False)

@@ -1,0 +1,67 @@
+"""DAG runs in this process, through Airflow's own `dag.test()`: real states, retries and teardown, and no scheduler."""
+
+import os
+import runpy
+import shutil
+import tempfile
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from offkilter_airflow.home import prepare_home
+
+_DAG_FILE = """\
+from datetime import timedelta
+
+from offkilter_airflow import build_dag
+
+dag = build_dag({file!r}, default_args={{"retry_delay": timedelta(0)}})
+"""
+
+
+@cache
+def _dags_folder():
+    from airflow import settings
+
+    with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("wb") as log:
+        prepare_home(Path(folder), log)
+        home = Path(os.environ["AIRFLOW_HOME"])
+        if not (home / "airflow.db").exists():
+            shutil.copyfile(Path(folder, "airflow.db"), home / "airflow.db")
+    Path(settings.DAGS_FOLDER).mkdir(exist_ok=True)
+    return Path(settings.DAGS_FOLDER)
+
+
+@dataclass
+class Outcome:
+    run: str = ""
+    state: str = ""
+    states: dict = field(default_factory=dict)
+    tries: dict = field(default_factory=dict)
+    errors: list = field(default_factory=list)  # task and message of each failed try
+
+
+def load_dag(text):
+    path = _dags_folder() / "under_test.py"
+    path.write_text(text)
+    return runpy.run_path(str(path))["dag"]
+
+
+def pipeline_dag(file):
+    return load_dag(_DAG_FILE.format(file=str(file)))
+
+
+def run(dag, logical_date=None, **conf):
+    outcome = Outcome()
+
+    def note(context):
+        outcome.errors.append((context["ti"].task_id, str(context["exception"])))
+
+    for task in dag.tasks:
+        task.on_failure_callback.append(note)
+        task.on_retry_callback.append(note)
+    dag_run = dag.test(run_conf=conf, **{"logical_date": logical_date} if logical_date else {})
+    outcome.run, outcome.state = dag_run.run_id, str(dag_run.state)
+    for task in dag_run.get_task_instances():
+        outcome.states[task.task_id], outcome.tries[task.task_id] = str(task.state), task.try_number
+    return outcome
