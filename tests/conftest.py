@@ -1,5 +1,6 @@
 """Keeps every test on loopback, and shares one Spark session."""
 
+import logging
 import os
 import tempfile
 
@@ -31,6 +32,7 @@ settings.load_profile("seeded")
 def spark(tmp_path_factory):
     from offkilter_spark.session import local_session
 
+    logging.getLogger("py4j").setLevel(logging.WARNING)  # Airflow's import turns INFO on
     session = local_session("local[2]", {}, tmp_path_factory.mktemp("spark") / "spark.log")
     yield session
     session.stop()

@@ -4,7 +4,7 @@ A metric may be any aggregate, so a day can not be patched. Each day that a new,
 touches is aggregated again from every file that has rows on it.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 
@@ -15,6 +15,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from offkilter import files as storage
+from offkilter.buckets import days_between
 from offkilter.pipeline.anomaly import AnomalyPipeline
 from offkilter.pipeline.base import digest
 from offkilter.profiles import own_zones
@@ -66,9 +67,9 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
     examples = [f"{row['file']}: {row['reason']}" for row in rejects.slice(0, 1).to_pylist()]
     summary = account_rows(pipeline, fresh, examples) if fresh else ["No source file is new or changed."]
 
-    reach = context_days(pipeline)
-    touched = _around((day for file in (*gone, *fresh) for day in file.days), reach)
-    in_reach = _around(touched, reach)
+    reach, span = context_days(pipeline, plan.files), {day for file in (*old_files, *fresh) for day in file.days}
+    touched = _around({day for file in (*gone, *fresh) for day in file.days}, reach, span)
+    in_reach = _around(touched, reach, span)
     needed = [file for file in (*unchanged, *fresh) if not in_reach.isdisjoint(file.days)]
     written = Written()
     if needed:
@@ -95,7 +96,8 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         summary=tuple(summary),
     )
     agenda = make_agenda(plan, Deliveries(pipeline, plan.store, base.apply(output)), set(reader.zones.values()))
-    return output.model_copy(update={"facts": {"agenda": agenda.model_dump(mode="json")}, "notices": agenda.notices})
+    facts = {"agenda": agenda.model_dump(mode="json")}
+    return output.model_copy(update={"day": agenda.day, "facts": facts, "notices": agenda.notices})
 
 
 def _profiles(side_files: dict[str, str]) -> pa.Table:
@@ -107,8 +109,15 @@ def _number(day: date) -> int:
     return (day - date(1970, 1, 1)).days
 
 
-def _around(days: Iterable[date], reach: int) -> set[date]:
-    return {day + timedelta(days=offset) for day in set(days) for offset in range(-reach, reach + 1)}
+def _around(days: set[date], reach: int, span: set[date]) -> set[date]:
+    """The days within `reach` of `days`, from the first to the last of `span`."""
+    if not reach or not days:
+        return days
+    near, last, end, step = set(), min(span), max(span), timedelta(days=reach)
+    for day in sorted(days):
+        start, last = max(day - step, last), min(day + step, end)
+        near.update(days_between(start, last))
+    return near
 
 
 def _survey(reader: _Reader, files: list[SourceFile]) -> tuple[list[SourceFile], pa.Table]:

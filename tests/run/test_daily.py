@@ -96,6 +96,9 @@ def test_a_day_without_data_is_refused_before_spark_and_publishes_nothing(shop):
         shop.configure(calendar={"closed": ["tue"]})
         with pytest.raises(NothingToDo, match="closed day"):
             shop.run_on_schedule(at(2, 6))
+        shop.deliver(-3, name="late")
+        with pytest.raises(NotReady, match=f"No data has arrived for {day(2)}"):
+            shop.run_on_schedule(at(3, 6))
     finally:
         shop.spark = spark
     assert shop.store.latest() == before

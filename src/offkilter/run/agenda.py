@@ -12,7 +12,7 @@ from offkilter.buckets import day_end, days_between, last_bucket_end
 from offkilter.errors import NotReady, OffkilterError
 from offkilter.run.delivery import Deliveries, Gap
 from offkilter.run.plan import Plan
-from offkilter.run.planner import data_range, require_marker
+from offkilter.run.readiness import data_range, require_marker
 from offkilter.store.manifest import Manifest, Record, Scored
 
 # One set of models serves at most this many days of a run, so a month's file needs one training.

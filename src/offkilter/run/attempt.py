@@ -7,6 +7,7 @@ import traceback
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import date
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -88,6 +89,11 @@ def finished_stages(plan: Plan) -> dict[str, Marker]:
     return markers
 
 
+def run_day(plan: Plan, markers: dict[str, Marker]) -> date | None:
+    """The plan's day, or the one that `features` found for it."""
+    return plan.day or next((marker.output.day for marker in markers.values()), None)
+
+
 def try_stage(plan: Plan, stage: str, work: Callable[[Attempt], Output]) -> Output:
     """Run `work` under a fresh prefix, and leave its marker or its error. The earlier stages must have finished."""
     finished = finished_stages(plan)
@@ -105,7 +111,8 @@ def try_stage(plan: Plan, stage: str, work: Callable[[Attempt], Output]) -> Outp
     read = {each: marker.attempt for each, marker in earlier.items()}
     marker = Marker(attempt=name, plan=plan.id, read=read, output=output)
     files.write(run_uri(plan.store, plan.request.run, f"{stage}.json"), marker.model_dump_json().encode())
-    record_timing(plan.store, plan.request.run, plan.day, stage, "success", time.monotonic() - started)
+    day = run_day(plan, {**earlier, stage: marker})
+    record_timing(plan.store, plan.request.run, day, stage, "success", time.monotonic() - started)
     return output
 
 

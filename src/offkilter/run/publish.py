@@ -4,7 +4,7 @@ import logging
 import time
 
 from offkilter.errors import OffkilterError
-from offkilter.run.attempt import base_manifest, finished_stages
+from offkilter.run.attempt import base_manifest, finished_stages, run_day
 from offkilter.run.compaction import compact
 from offkilter.run.lease import drop_lease
 from offkilter.run.plan import SPARK_STAGES, Plan
@@ -31,7 +31,8 @@ def publish(plan: Plan) -> Manifest:
     manifest = store.latest()
     while plan.id not in manifest.plans:
         if store.commit(_merged(plan, manifest), "publish"):
-            record_timing(store, plan.request.run, plan.day, "publish", "success", time.monotonic() - started)
+            day = run_day(plan, finished_stages(plan))
+            record_timing(store, plan.request.run, day, "publish", "success", time.monotonic() - started)
             _tidy(plan)
         manifest = store.latest()
     drop_lease(store, plan.request.run)

@@ -81,6 +81,7 @@ class Output(Record):
     # The days that each table's new parts replace. A table that is not named here is replaced whole.
     replaces: dict[str, tuple[date, ...]] = Field(default_factory=dict)
     sources: Sources | None = None
+    day: date | None = None  # the run's day, where the plan left it to the data
     generations: tuple[Generation, ...] = ()
     scored: dict[date, Scored] = Field(default_factory=dict)
     summary: tuple[str, ...] = ()  # sentences for the end of the run

@@ -22,7 +22,10 @@ def query_tables(store: Store, sql: str) -> pa.Table:
             if re.search(rf"\b({name}|show)\b", sql, re.IGNORECASE):
                 _register(database, store, manifest, name)
         try:
-            return database.execute(sql).to_arrow_table()
+            result = database.sql(sql)
+            if result is None:
+                raise OffkilterError("That statement gives no rows. The published tables can only be read.")
+            return result.to_arrow_table()
         except duckdb.Error as error:
             tables = f"\nTables: {', '.join(table_names(manifest))}." * isinstance(error, duckdb.CatalogException)
             raise OffkilterError(str(error).partition("\n\nLINE")[0] + tables) from None
