@@ -5,6 +5,7 @@ exponentially, and a few incidents, which lie far out. Only the first part sets 
 """
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 from pydantic import BaseModel
@@ -16,9 +17,18 @@ _INCIDENT_SCALE = 4.0  # incidents lie about three times this many nats into the
 _CHECKS_PER_CHANCE = 2.5  # checks overlap, so that this many give one independent chance of an alarm
 
 
-def day_rarity(highest: np.ndarray, checks: int) -> np.ndarray:
-    """Allows for the number of checks, so that customers with more of them do not alert more."""
-    return highest - math.log(max(checks / _CHECKS_PER_CHANCE, 1))
+@dataclass(frozen=True)
+class Rarity:
+    """Of some checks. One with a handicap gets a smaller part of the alert budget: each nat divides it by e."""
+
+    nats: np.ndarray  # days by checks
+    handicaps: np.ndarray
+
+
+def shared_out(rarities: list[Rarity]) -> list[np.ndarray]:
+    """Allows for the number of a customer's checks, so that one with more of them does not alert more."""
+    checks = sum(np.exp(-each.handicaps).sum() for each in rarities)
+    return [each.nats - each.handicaps - math.log(max(checks / _CHECKS_PER_CHANCE, 1)) for each in rarities]
 
 
 def alert_surprise(per_customer_month: float) -> float:

@@ -38,7 +38,8 @@ class Case:
             readings = self.timeline.readings[name]
             values = np.nan_to_num(readings.value)
             negative = -values[values < 0].sum() > _NEGATIVE_SHARE * values[values > 0].sum()
-            found.append(Channel(metric=name, aspect="value", flow=metric.shape in {"count", "sum"} and not negative))
+            value = Channel(metric=name, aspect="value", flow=metric.shape in {"count", "sum"} and not negative)
+            found.append(value)
             # A meter has about as many readings in every bucket. Orders do not, and their number and size are
             # each far steadier than their sum.
             events = readings.events[readings.events > 0]
@@ -50,6 +51,7 @@ class Case:
                 found.append(Channel(metric=name, aspect="events", flow=True))
                 counted = True
             if not negative and np.isfinite(readings.size).any():
+                value.parted = metric.shape == "sum"
                 found.append(Channel(metric=name, aspect="size", flow=False))
         return found
 
@@ -59,6 +61,11 @@ class Case:
         for start in self.changes if changes is None else changes:
             series = replace(series, values=adopt(series.without(self.hidden), self.days, start).values)
         return series
+
+    @property
+    def precedents(self) -> np.ndarray:
+        """The days that show what the customer can do: all but its absences and the incidents confirmed as real."""
+        return ~(self.away | self.grid.marks(self.memory.confirmed))
 
     def mix_weights(self) -> np.ndarray:
         weights = (~self.hidden).astype(float)

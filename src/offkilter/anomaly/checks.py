@@ -7,12 +7,14 @@ from pydantic import BaseModel
 from scipy.special import log_ndtr
 
 from offkilter.anomaly.baseline import WEEK
-from offkilter.anomaly.noise import Noise, Totals, fit_noise, windows
+from offkilter.anomaly.noise import COVERED, Noise, Totals, fit_noise, windows
 from offkilter.anomaly.tails import Tails, fit_tails
-from offkilter.anomaly.timeline import Series
+from offkilter.anomaly.timeline import Series, ratio
 
 DRIFT_DAYS = (3, 7, 14)
 _DRIFT_CLIP = 3.0  # deviations that one day can add to a drift: a single burst is not one
+# A stretch that beats the series' record by this share of its whole range, or more, counts this many times as rare.
+_RECORD_MARGIN, _RECORD_BOOST = 0.5, 3.0
 RANGE_DEVIATIONS = 2.576  # either side of a normal law's middle 99%
 
 
@@ -56,11 +58,35 @@ class Watch(BaseModel):
         peaks = _peaks(self.noise, series.rows(days), outlook.floor[days], outlook.ceiling[days])
         return np.hstack([peaks, drifts / np.tile([wander or np.inf for wander in self.wander], 2)])
 
+    def handicaps(self, within: float, drift: float) -> np.ndarray:
+        return np.array([drift if check.days else within for check in self.checks])
+
     def bucket_surprise(self, totals: Totals) -> np.ndarray:
         deviations = self.noise.deviations(totals)
         out = deviations / np.where(deviations < 0, *self.reach)
         inside = -(log_ndtr(-RANGE_DEVIATIONS * np.minimum(out, 1)) + np.log(2)) / np.log(10)
         return np.maximum(inside, 0) + self.decay * np.log10(np.maximum(out, 1))
+
+
+def record_boost(series: Series, outlook: Outlook, counted: np.ndarray) -> np.ndarray:
+    """Days by checks: a factor on the rarity of what goes beyond anything on the `counted` days before it.
+
+    A gauge follows no known law, so a fitted tail is a guess. That it has never gone this far is a fact.
+    """
+    grid, weights = windows(series.values.shape[1]), series.weights
+    error = series.values - np.clip(series.values, outlook.floor, outlook.ceiling)
+    running = np.zeros((3, len(error), error.shape[1] + 1))
+    np.cumsum([error * weights, weights, weights > 0], axis=2, out=running[:, :, 1:])
+    total, weight, known = running[:, :, grid.end] - running[:, :, grid.start]
+    mean = ratio(total, weight) * (known >= COVERED * (grid.end - grid.start))
+    peaks = np.stack([np.maximum.reduceat(side, grid.offsets, axis=1) for side in (mean, -mean)], axis=1)
+    # The first day that is known has no forecast to be measured from.
+    told = counted & (np.cumsum(weights.any(axis=1)) > 1) & weights.any(axis=1)
+    records = np.zeros_like(peaks)
+    records[1:] = np.maximum.accumulate(np.maximum(peaks, 0) * told[:, None, None])[:-1]
+    margin = ratio(peaks - records, records.sum(axis=1, keepdims=True)) * (np.cumsum(told) > WEEK + 3)[:, None, None]
+    boost = 1 + (_RECORD_BOOST - 1) * np.clip(margin / _RECORD_MARGIN, 0, 1)
+    return np.hstack([boost.reshape(len(error), -1), np.ones((len(error), 2 * len(DRIFT_DAYS)))])
 
 
 def _peaks(noise: Noise, series: Series, floor: np.ndarray, ceiling: np.ndarray) -> np.ndarray:
@@ -92,7 +118,7 @@ def _drift_sums(daily: np.ndarray, steady: np.ndarray, trend: float) -> np.ndarr
 def fit_watch(
     series: Series, outlook: Outlook, ordinary: np.ndarray, reference: np.ndarray, fleet_scale: list[float] | None
 ) -> tuple[Watch, np.ndarray]:
-    """The watch, and every day's rarity by check.
+    """The watch, and every day's deviations by check.
 
     The noise is fitted to the `ordinary` days. The tails are fitted to the `reference` days, which keep incidents that
     nobody has confirmed: leaving those out would make each alert lower the bar for the next.
@@ -104,7 +130,7 @@ def fit_watch(
     trend = float(np.median(daily[told]) * told.sum() / (told.sum() + 2 * WEEK)) if told.any() else 0.0
     sums = _sums(daily, outlook.steady, trend)[1][told]
     wander = [
-        float(max(np.sqrt(np.mean(sums[:, place] ** 2)), np.sqrt(days)) * (1 + days / len(sums)))
+        float(max(_spread(sums[:, place]), np.sqrt(days)) * (1 + days / len(sums)))
         if len(sums) >= max(3 * days, 2 * WEEK)
         else 0.0
         for place, days in enumerate(DRIFT_DAYS)
@@ -113,11 +139,16 @@ def fit_watch(
     reach, decay = _bucket_range(
         noise.deviations(noise.buckets(calm.values[known], expected[known], calm.weights[known]))
     )
-    blank = Tails(onset=[], scale=[], support=[])
-    watch = Watch(noise=noise, trend=trend, wander=wander, tails=blank, reach=reach, decay=decay)
+    watch = Watch(noise=noise, trend=trend, wander=wander, tails=Tails(), reach=reach, decay=decay)
     deviations = watch.deviations(series, outlook, slice(None))
     watch.tails = fit_tails(deviations[reference & series.weights.any(axis=1)], fleet_scale)
-    return watch, watch.tails.rarity(deviations)
+    return watch, deviations
+
+
+def _spread(sums: np.ndarray) -> float:
+    """A deviation that an earlier drift or two do not inflate."""
+    share, normal = 0.75, 1.15  # a normal law has that share within that many deviations
+    return float(np.quantile(np.abs(sums), share)) / normal
 
 
 def _bucket_range(deviations: np.ndarray) -> tuple[tuple[float, float], float]:

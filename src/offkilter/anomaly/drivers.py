@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow.compute as pc
 
 from offkilter.anomaly.case import Case
 from offkilter.anomaly.mix import MIX_DAYS
@@ -37,7 +36,7 @@ def find_drivers(case: Case, metric: str, buckets: np.ndarray, figures: Figures,
     inside[buckets] = True
     leads = []
     for column in case.timeline.pipeline.breakdown_columns:
-        split = case.timeline.split(column)
+        split = case.timeline.split(column, MIX_DAYS + 1)
         leads += _leads(case, column, split, metric, (inside[split.bucket], usual[split.bucket]), figures, by_number)
     drivers: list[Driver] = []
     for _, driver in sorted(leads, key=lambda lead: -lead[0]):
@@ -58,16 +57,11 @@ def _leads(
     pipeline = case.timeline.pipeline
     if not periods[0].any() or not periods[1].any():
         return []
-    actuals = case.timeline.ledger.batch.breakdown["actuals"].take(split.source)
-    amounts = pc.list_element(actuals, list(pipeline.metrics).index(metric)).to_numpy(zero_copy_only=False)
+    amounts = case.timeline.ledger.amounts(metric)[split.source]
     known = np.isfinite(amounts)
-    order = np.lexsort((split.value, split.bucket))  # sums must not depend on the order of rows
 
     def by_value(weights: np.ndarray) -> list[np.ndarray]:
-        return [
-            np.bincount(split.value[order], np.where(rows & known, weights, 0)[order], len(split.names))
-            for rows in periods
-        ]
+        return [np.bincount(split.value, np.where(rows & known, weights, 0), len(split.names)) for rows in periods]
 
     events, usual_events = by_value(split.events)
     event_share = ratio(usual_events, usual_events.sum())

@@ -1,21 +1,43 @@
 """Picks each metric's model on the held-out days, and learns what ordinary errors look like."""
 
 import json
+from dataclasses import dataclass
 
 import numpy as np
 
 from offkilter.anomaly import boosting
 from offkilter.anomaly.baseline import VIEWS, Forecast, fit_baseline, forecast
-from offkilter.anomaly.calibration import day_rarity
+from offkilter.anomaly.batch import BREAKDOWN_DAYS
+from offkilter.anomaly.calibration import Rarity, shared_out
 from offkilter.anomaly.case import Case
 from offkilter.anomaly.checks import fit_watch
 from offkilter.anomaly.memory import Row
-from offkilter.anomaly.mix import MIX_DAYS, MixWatch, fit_mix, shares
-from offkilter.anomaly.state import LIGHTGBM, POOLED, SEASONAL, Channel, Fleet, MetricState, mix_key, state_of
+from offkilter.anomaly.mix import MIX_HANDICAPS, fit_mix, shares
+from offkilter.anomaly.prices import PRICE_HANDICAPS, fit_prices, prices
+from offkilter.anomaly.state import (
+    LIGHTGBM,
+    POOLED,
+    SEASONAL,
+    Channel,
+    CustomerState,
+    Fleet,
+    MetricState,
+    dimension_key,
+    state_of,
+)
+from offkilter.anomaly.tails import Tails
 from offkilter.anomaly.training import held_out_from, reference_days
 
-_EVIDENCE_DAYS = 2 * MIX_DAYS
 _NAMES = {SEASONAL: "The seasonal baseline", POOLED: "The fleet's pooled model", LIGHTGBM: "Its own LightGBM"}
+
+
+@dataclass(frozen=True)
+class Record:
+    """What a watch's checks showed on past days."""
+
+    key: str
+    tails: Tails
+    rarity: Rarity
 
 
 def evaluate_customer(case: Case, fleet: Fleet, trained: dict[str, Row], current: dict[str, Row]) -> list[Row]:
@@ -24,24 +46,22 @@ def evaluate_customer(case: Case, fleet: Fleet, trained: dict[str, Row], current
     shared = states[0].customer
     assert shared is not None
     case.hide(shared.outliers)
-    rows, rarities = [], []
+    rows, records = [], []
     for metric, state in zip(metrics, states, strict=True):
         row, correction = _contest(case, fleet, state, trained[metric], current.get(metric))
         rows.append(row)
         for channel in state.channels:
-            rarities.append(watch_channel(case, fleet, channel, correction if channel.aspect == "value" else 0.0))
+            records.append(watch_channel(case, fleet, channel, correction if channel.aspect == "value" else 0.0))
         if row["type"] == SEASONAL:
             baseline = state.channels[0].baseline
             blend = {view: round(share, 3) for view, share in zip(VIEWS, baseline.blend, strict=True) if share >= 5e-4}
             row["params"] = json.dumps({"blend": blend, "carry": baseline.carry, "effects": baseline.effects})
             row["importance"] = json.dumps({f"mean of {view}": share for view, share in blend.items()})
-    for dimension in case.timeline.pipeline.dimensions:
-        shared.mixes[dimension], rarity = watch_mix(case, fleet, dimension)
-        rarities.append(rarity)
-    every = np.hstack(rarities)
+    records += watch_dimensions(case, fleet, [each for state in states for each in state.channels], shared)
+    every = np.hstack(shared_out([each.rarity for each in records]))
     known = np.bincount(case.grid.cell // case.grid.shape[1], case.timeline.delivered) > 0
-    days = np.flatnonzero(reference_days(case) & known)[-_EVIDENCE_DAYS:]
-    shared.evidence = day_rarity(every[days].max(axis=1), every.shape[1]).round(1).tolist()
+    days = (reference_days(case) & known)[-BREAKDOWN_DAYS:]
+    shared.evidence = every[days].max(axis=1).round(1).tolist()
     return [row | {"state": state.model_dump_json()} for row, state in zip(rows, states, strict=True)]
 
 
@@ -89,26 +109,44 @@ def _contest(case: Case, fleet: Fleet, state: MetricState, trained: Row, current
     return row, correction
 
 
-def watch_channel(case: Case, fleet: Fleet, channel: Channel, correction: np.ndarray | float) -> np.ndarray:
-    """Refits the channel's baseline on all days, sets its watch, and gives each day's rarity by check.
+def watch_channel(case: Case, fleet: Fleet, channel: Channel, correction: np.ndarray | float) -> Record:
+    """Refits the channel's baseline on all days, and sets its watch.
 
     LightGBM's errors on the days that it was fitted to would flatter it, so there the baseline's stand in.
     """
     series, reference = case.series(channel), reference_days(case)
     channel.baseline, fitted = fit_baseline(series.without(case.hidden), case.days, channel.baseline.effects)
     outlook = case.outlook(channel, fitted, fitted.expected + correction, ~case.hidden)
-    channel.watch, rarity = fit_watch(
+    channel.watch, deviations = fit_watch(
         series, outlook, reference & ~case.hidden, reference, fleet.tail_scales.get(channel.key)
     )
-    return rarity
+    rarity = channel.rarity(series, outlook, deviations[-BREAKDOWN_DAYS:], case.precedents, fitted=True)
+    return Record(channel.key, channel.watch.tails, rarity)
 
 
-def watch_mix(case: Case, fleet: Fleet, dimension: str) -> tuple[MixWatch, np.ndarray]:
-    timeline = case.timeline
-    first = max(timeline.today + 1 - _EVIDENCE_DAYS, 0)
-    seen = shares(timeline, timeline.split(dimension), case.days, case.mix_weights(), first)
+def watch_dimensions(case: Case, fleet: Fleet, channels: list[Channel], state: CustomerState) -> list[Record]:
+    """Sets the watches on each dimension's mix, and on the prices of its values."""
+    timeline, weights, records = case.timeline, case.mix_weights(), []
+    first = max(timeline.today + 1 - BREAKDOWN_DAYS, 0)
     reference = reference_days(case)[first:]
-    watch, rarity = fit_mix(
-        seen, reference & ~case.hidden[first:], reference, fleet.tail_scales.get(mix_key(dimension))
-    )
-    return watch, np.pad(rarity, ((first, 0), (0, 0)))
+    days = reference & ~case.hidden[first:], reference
+    priced = [
+        each.metric
+        for each in channels
+        if each.aspect == "size" and timeline.pipeline.metrics[each.metric].shape == "sum"
+    ]
+    for dimension in timeline.pipeline.dimensions:
+        split, key = timeline.split(dimension, BREAKDOWN_DAYS), dimension_key(dimension)
+        mix, deviations = fit_mix(shares(timeline, split, case.days, weights, first), *days, fleet.tail_scales.get(key))
+        state.mixes[dimension], state.prices[dimension] = mix, {}
+        records.append(Record(key, mix.tails, Rarity(mix.tails.rarity(deviations, fitted=True), MIX_HANDICAPS)))
+        for metric in priced:
+            key = dimension_key(dimension, metric)
+            watch, deviations = fit_prices(
+                prices(timeline, split, metric, weights, first), *days, fleet.tail_scales.get(key)
+            )
+            state.prices[dimension][metric] = watch
+            records.append(
+                Record(key, watch.tails, Rarity(watch.tails.rarity(deviations, fitted=True), PRICE_HANDICAPS))
+            )
+    return records

@@ -8,8 +8,8 @@ import numpy as np
 from offkilter import search
 from offkilter.anomaly import boosting
 from offkilter.anomaly.case import Case
-from offkilter.anomaly.evaluation import watch_channel, watch_mix
-from offkilter.anomaly.state import Fleet, mix_key
+from offkilter.anomaly.evaluation import watch_channel, watch_dimensions
+from offkilter.anomaly.state import CustomerState, Fleet
 from offkilter.anomaly.training import Study, all_candidates, can_learn, held_out_from
 from offkilter.pipeline.anomaly import AnomalyPipeline
 
@@ -34,12 +34,10 @@ def learn_fleet(pipeline: AnomalyPipeline, cases: list[Case], last_day: date) ->
                     scale = boosting.scale_of(series, fitted)
                     found = boosting.examples(series, case.days, fitted, scale, held_out_from(case))
                     examples[channel.key] += [found] if np.isfinite(scale) else []
-                watch_channel(case, fleet, channel, 0.0)
-                assert channel.watch is not None
+                scales[channel.key].append(watch_channel(case, fleet, channel, 0.0).tails.scale)
                 effects[channel.key].append(channel.baseline.effects)
-                scales[channel.key].append(channel.watch.tails.scale)
-            for dimension in pipeline.dimensions:
-                scales[mix_key(dimension)].append(watch_mix(case, fleet, dimension)[0].tails.scale)
+            for record in watch_dimensions(case, fleet, study.channels, CustomerState(outliers=[], lessons="")):
+                scales[record.key].append(record.tails.scale)
         except Exception:  # its own training will fail the same way, and say why
             continue
     fleet.tail_scales = {key: np.nanmedian(seen, axis=0).tolist() for key, seen in scales.items()}

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from offkilter.anomaly import boosting
 from offkilter.anomaly.baseline import forecast
-from offkilter.anomaly.calibration import day_rarity
+from offkilter.anomaly.calibration import Rarity, shared_out
 from offkilter.anomaly.case import Case
 from offkilter.anomaly.checks import Check, Outlook, Watch
 from offkilter.anomaly.memory import Row
-from offkilter.anomaly.mix import MixWatch, Shares, Shift, shares
+from offkilter.anomaly.mix import MIX_DAYS, MIX_HANDICAPS, MixWatch, Shift, shares
 from offkilter.anomaly.noise import Totals
+from offkilter.anomaly.prices import PRICE_HANDICAPS, PriceWatch, prices
 from offkilter.anomaly.state import POOLED, Channel, Fleet, MetricState
 from offkilter.anomaly.timeline import Series, Split
 
@@ -48,6 +50,10 @@ class SeriesFinding:
     observed: Observed
     check: Check
 
+    @property
+    def sign(self) -> int:
+        return self.check.sign
+
 
 @dataclass(frozen=True)
 class MixFinding:
@@ -55,9 +61,26 @@ class MixFinding:
     dimension: str
     split: Split
     shift: Shift
+    sign: int = 0
+
+    @property
+    def value(self) -> int | None:
+        return self.shift.value
 
 
-Finding = SeriesFinding | MixFinding
+@dataclass(frozen=True)
+class PriceFinding:
+    surprise: float
+    dimension: str
+    split: Split
+    metric: str
+    value: int  # index into the split's names
+    sign: int
+
+
+Finding = SeriesFinding | MixFinding | PriceFinding
+# The rarity of some checks, and what makes a finding from one's surprise and its place among them.
+_Checks = tuple[Rarity, Callable[[float, int], Finding] | None]
 
 
 class Inspection:
@@ -76,21 +99,13 @@ class Inspection:
             for row, state in models
             for channel in state.channels
         ]
-        rarities = [
-            each.watch.tails.rarity(each.watch.deviations(each.series, each.outlook, slice(-1, None)))[0]
-            for each in self.observed
-        ]
-        self._mixes: list[tuple[str, MixWatch, Split, Shares]] = []
+        self._checks = [self._series_checks(each) for each in self.observed]
         for dimension, watch in shared.mixes.items():
-            if timeline.active[-1]:
-                split = timeline.split(dimension)
-                seen = shares(timeline, split, case.days, case.mix_weights(), timeline.today)
-                self._mixes.append((dimension, watch, split, seen))
-                rarities.append(watch.tails.rarity(watch.deviations(seen))[0])
-            else:
-                rarities.append(np.zeros(len(watch.tails.scale)))
-        checks = sum(map(len, rarities))
-        self._surprises = [fleet.calibration.surprise(day_rarity(each, checks)) for each in rarities]
+            split = timeline.split(dimension, MIX_DAYS + 1) if timeline.active[-1] else None
+            self._checks.append(self._mix_checks(dimension, watch, split))
+            self._checks += [self._price_checks(dimension, *each, split) for each in shared.prices[dimension].items()]
+        rarities = shared_out([rarity for rarity, _ in self._checks])
+        self._surprises = [fleet.calibration.surprise(each[0]) for each in rarities]
         self.surprise = float(np.concatenate(self._surprises).max())
         if not np.isfinite(self.surprise):
             raise ValueError("its values are too large to judge")
@@ -109,26 +124,49 @@ class Inspection:
         assert channel.watch is not None
         return Observed(channel, channel.watch, series, outlook)
 
+    def _series_checks(self, observed: Observed) -> _Checks:
+        deviations = observed.watch.deviations(observed.series, observed.outlook, slice(-1, None))
+        rarity = observed.channel.rarity(observed.series, observed.outlook, deviations, self.case.precedents)
+        return rarity, lambda surprise, check: SeriesFinding(surprise, observed, observed.watch.checks[check])
+
+    def _mix_checks(self, dimension: str, watch: MixWatch, split: Split | None) -> _Checks:
+        if split is None:
+            return Rarity(np.zeros((1, len(MIX_HANDICAPS))), MIX_HANDICAPS), None
+        timeline = self.case.timeline
+        seen = shares(timeline, split, self.case.days, self.case.mix_weights(), timeline.today)
+
+        def finding(surprise: float, check: int) -> Finding:
+            return MixFinding(surprise, dimension, split, watch.shift(timeline, split, seen, check))
+
+        return Rarity(watch.tails.rarity(watch.deviations(seen)), MIX_HANDICAPS), finding
+
+    def _price_checks(self, dimension: str, metric: str, watch: PriceWatch, split: Split | None) -> _Checks:
+        if split is None:
+            return Rarity(np.zeros((1, len(PRICE_HANDICAPS))), PRICE_HANDICAPS), None
+        seen = prices(self.case.timeline, split, metric, self.case.mix_weights(), self.case.timeline.today)
+
+        def finding(surprise: float, check: int) -> Finding:
+            sign = -1 if check else 1
+            value = int(seen.values[(sign * watch.by_value(seen)[-1, :-1]).argmax()]) if len(seen.values) else -1
+            return PriceFinding(surprise, dimension, split, metric, value, sign)
+
+        return Rarity(watch.tails.rarity(watch.deviations(seen)), PRICE_HANDICAPS), finding
+
     def value_of(self, metric: str) -> Observed:
         return next(each for each in self.observed if (each.channel.metric, each.channel.aspect) == (metric, "value"))
 
+    def counts_events(self, observed: Observed) -> bool:
+        channel = observed.channel
+        return channel.aspect == "events" or self.case.timeline.pipeline.metrics[channel.metric].counts_rows
+
     def findings(self, least: float) -> list[Finding]:
         """The checks that reach the surprise `least`, the strongest first."""
-        found: list[Finding] = []
-        for each, surprises in zip(self.observed, self._surprises, strict=False):
-            found += [
-                SeriesFinding(float(surprises[place]), each, each.watch.checks[place])
-                for place in np.flatnonzero(surprises >= least)
-            ]
-        for (dimension, watch, split, seen), surprises in zip(
-            self._mixes, self._surprises[len(self.observed) :], strict=False
-        ):
-            found += [
-                MixFinding(
-                    float(surprises[check]), dimension, split, watch.shift(self.case.timeline, split, seen, int(check))
-                )
-                for check in np.flatnonzero(surprises >= least)
-            ]
+        found = [
+            finding(float(surprises[check]), int(check))
+            for (_, finding), surprises in zip(self._checks, self._surprises, strict=True)
+            for check in np.flatnonzero(surprises >= least)
+            if finding
+        ]
         return sorted(found, key=lambda finding: -finding.surprise)
 
     def scores(self, metric: str) -> dict[str, np.ndarray]:

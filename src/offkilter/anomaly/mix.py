@@ -17,7 +17,7 @@ _LIKE_EVENTS = 200  # that weekdays or weekends need before their own shares out
 _KNOWN_DAYS = 5  # with events, before shares mean anything
 _PARTS = 4  # of the day, tested beside the whole
 # The whole day, then its parts: a known value gains, one loses, and values appear that were never seen.
-CHECKS = 6
+MIX_HANDICAPS = np.array([0.0, 0.7, 0.0, 1.2, 2.0, 1.2])
 
 
 @dataclass(frozen=True)
@@ -44,11 +44,20 @@ class Shift:
     usual: float
 
 
-def _earlier(values: np.ndarray, days: slice) -> np.ndarray:
+def earlier(values: np.ndarray, days: slice) -> np.ndarray:
     """For each of `days`, the sum over the MIX_DAYS before it."""
     running = np.concatenate([np.zeros((1, *values.shape[1:])), np.cumsum(values, axis=0)])
     row = np.arange(len(values))[days]
     return running[row] - running[np.maximum(row - MIX_DAYS, 0)]
+
+
+def commonest(split: Split, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The values with the most events in `rows`, and each value's place among them. The rest share the place after."""
+    bulk = np.bincount(split.value, split.events * rows, len(split.names))
+    values = np.argsort(-bulk, kind="stable")[: min(_VALUES, np.count_nonzero(bulk))]
+    place = np.full(len(split.names), len(values))
+    place[values] = np.arange(len(values))
+    return values, place
 
 
 def shares(timeline: Timeline, split: Split, calendar: Days, weights: np.ndarray, first: int) -> Shares:
@@ -62,10 +71,7 @@ def shares(timeline: Timeline, split: Split, calendar: Days, weights: np.ndarray
     first_seen = np.full(len(split.names), count)
     np.minimum.at(first_seen, split.value, np.where(inside & (weights[np.maximum(day, 0)] > 0), day, count))
     new = inside & (day <= first_seen[split.value])
-    bulk = np.bincount(split.value, split.events * inside, len(split.names))
-    values = np.argsort(-bulk, kind="stable")[: min(_VALUES, np.count_nonzero(bulk))]
-    place = np.full(len(split.names), len(values))
-    place[values] = np.arange(len(values))
+    values, place = commonest(split, inside)
     parts = _PARTS if grid.shape[1] % _PARTS == 0 else 1
     stretch, width = day * parts + slot * parts // grid.shape[1], len(values) + 1
 
@@ -79,18 +85,18 @@ def shares(timeline: Timeline, split: Split, calendar: Days, weights: np.ndarray
         return (of[:, :-1] + prior * worth) / (of[:, -1:] + worth)
 
     weekend = (calendar.weekday[start:] >= 5)[:, None]
-    everything, weekends = _earlier(daily, chosen), _earlier(daily * weekend, chosen)
+    everything, weekends = earlier(daily, chosen), earlier(daily * weekend, chosen)
     usual = share(np.where(weekend[chosen], weekends, everything - weekends), share(everything, 0.5, 1), _LIKE_EVENTS)
     # At first every value is new, which says nothing of how often new ones come.
     active = daily[:, -1] > 0
     settled = np.cumsum(active) > min(WEEK, active.sum() // 2)
-    usual[:, -1:] = share(_earlier(daily[:, -2:] * settled[:, None], chosen), 0.5, 1)
+    usual[:, -1:] = share(earlier(daily[:, -2:] * settled[:, None], chosen), 0.5, 1)
     counts, total = (
         np.concatenate([part.sum(axis=1, keepdims=True), part], axis=1)[chosen] for part in (counts, total)
     )
     known = np.append(first_seen[values], -1) < np.arange(count)[chosen, None]
     usual = np.where(known[:, None], usual[:, None], np.nan)
-    valid = (_earlier(active, chosen) >= np.where(weights.min() in (0, 1), _KNOWN_DAYS, 1)) & (total[:, 0, 0] > 0)
+    valid = (earlier(active, chosen) >= _KNOWN_DAYS) & (total[:, 0, 0] > 0)
     return Shares(counts, total, usual, values, new, valid)
 
 
@@ -139,7 +145,7 @@ class MixWatch(BaseModel):
 def fit_mix(
     shares: Shares, ordinary: np.ndarray, reference: np.ndarray, fleet_scale: list[float] | None
 ) -> tuple[MixWatch, np.ndarray]:
-    """The watch, and every day's rarity by check."""
+    """The watch, and every day's deviations by check."""
     days = ordinary & shares.valid
     total, usual = shares.total[days, 0], np.nan_to_num(shares.usual[days, 0, :-1])
     variance = total * usual * (1 - usual)
@@ -154,7 +160,7 @@ def fit_mix(
         slope = ratio(inflation.mean() - inflation[quiet].mean(), events.mean() - events[quiet].mean())
         sway = float(np.clip(slope, 0, max(inflation.mean() - 1, 0) / events.mean()))
         clumping = max(float(inflation.mean() - sway * events.mean()), 1.0)
-    watch = MixWatch(clumping=clumping, sway=sway, tails=Tails(onset=[], scale=[], support=[]))
+    watch = MixWatch(clumping=clumping, sway=sway, tails=Tails())
     deviations = watch.deviations(shares)
     watch.tails = fit_tails(deviations[reference & shares.valid], fleet_scale)
-    return watch, watch.tails.rarity(deviations)
+    return watch, deviations

@@ -1,7 +1,7 @@
 """How far a series strays from its forecast on ordinary days, over stretches from one bucket to a day.
 
-A flow is negative binomial, scaled so that it also fits sums and clustered or scheduled events. A level is normal, with a
-variance that depends on the value expected. Real tails are heavier than either law: `tails` corrects for that.
+A flow is negative binomial, scaled so that it also fits sums and clustered or scheduled events. A level is normal, with
+a variance that depends on the value expected. Real tails are heavier than either law: `tails` corrects for that.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from offkilter.anomaly.timeline import Series
 _SPAN_HOURS = (0.25, 1, 3, 6, 12, 24)
 _CLIP = 3.5  # deviations beyond which a residual counts no further in a fit, so that incidents do not widen it
 _STEADIEST = 0.02  # a count's least variance over its mean: a heartbeat may skip without an alert
-_COVERED = 0.4  # share of a stretch's buckets that must be known
+COVERED = 0.4  # share of a stretch's buckets that must be known
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Noise(BaseModel):
         running = np.zeros((len(terms), len(weights), self.slots + 1))
         np.cumsum(terms, axis=2, out=running[:, :, 1:])
         actual, usual, weight, known, *spread = running[:, :, end] - running[:, :, start]
-        valid = known >= _COVERED * (end - start)
+        valid = known >= COVERED * (end - start)
         if self.flow:
             return Totals(actual, np.maximum(usual, self.least), weight, weight, valid, end - start)
         weight = np.maximum(weight, 1)

@@ -1,20 +1,25 @@
 """What training leaves behind for scoring: a customer's part in `models.state`, and the fleet's in `Fleet`."""
 
+import json
 from collections import defaultdict
 from datetime import date
 
+import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
 from offkilter.anomaly.baseline import Baseline
-from offkilter.anomaly.calibration import Calibration
-from offkilter.anomaly.checks import Watch
+from offkilter.anomaly.calibration import Calibration, Rarity
+from offkilter.anomaly.checks import Outlook, Watch, record_boost
 from offkilter.anomaly.memory import Row
 from offkilter.anomaly.mix import MixWatch
-from offkilter.anomaly.timeline import Aspect
+from offkilter.anomaly.prices import PriceWatch
+from offkilter.anomaly.timeline import Aspect, Series
 from offkilter.search import Params
 
 LIGHTGBM, SEASONAL, POOLED, FAILED = "lightgbm", "seasonal", "pooled", "failed"
+# Within a day, and for drifts. A sum's total mostly repeats what its parts show, with more noise.
+_TOTAL_HANDICAPS, _SIZE_HANDICAPS = (2.5, 2.5), (0.7, 2.0)
 
 
 class Channel(BaseModel):
@@ -23,6 +28,7 @@ class Channel(BaseModel):
     metric: str
     aspect: Aspect
     flow: bool
+    parted: bool = False  # a sum whose events and their size are watched as well
     baseline: Baseline = Baseline()
     watch: Watch | None = None  # set by `evaluate`
 
@@ -31,11 +37,26 @@ class Channel(BaseModel):
         """What the fleet knows it by."""
         return f"{self.aspect} {'flow' if self.flow else 'level'} {self.metric}"
 
+    def rarity(
+        self, series: Series, outlook: Outlook, deviations: np.ndarray, counted: np.ndarray, fitted: bool = False
+    ) -> Rarity:
+        """Of the last days' `deviations`. Records are taken from the `counted` days."""
+        assert self.watch is not None
+        nats = self.watch.tails.rarity(deviations, fitted)
+        if self.parted:
+            return Rarity(nats, self.watch.handicaps(*_TOTAL_HANDICAPS))
+        if self.aspect == "size":
+            return Rarity(nats, self.watch.handicaps(*_SIZE_HANDICAPS))
+        if not series.whole:
+            nats = nats * record_boost(series, outlook, counted)[-len(nats) :]
+        return Rarity(nats, self.watch.handicaps(0, 0))
+
 
 class CustomerState(BaseModel):
     outliers: list[date]  # days that look like incidents, reported or not
     lessons: str
     mixes: dict[str, MixWatch] = {}
+    prices: dict[str, dict[str, PriceWatch]] = {}  # by dimension, then by metric
     evidence: list[float] = []  # each recent day's highest rarity
 
 
@@ -59,8 +80,9 @@ class Fleet(BaseModel):
     calibration: Calibration = Calibration()
 
 
-def mix_key(dimension: str) -> str:
-    return f"mix {dimension}"
+def dimension_key(dimension: str, metric: str | None = None) -> str:
+    """What the fleet knows a dimension's mix by, or a metric's prices in it."""
+    return json.dumps([dimension, metric])
 
 
 def models_by_customer(models: pa.Table) -> dict[str, dict[str, Row]]:

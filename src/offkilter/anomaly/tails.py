@@ -10,8 +10,11 @@ _TAIL = 0.25  # share of days that the tail is fitted to
 _ONSET = -math.log(_TAIL)
 # Beyond about this many nats a result is measured by its logarithm: heavy tails go by ratios, not differences.
 _KNEE = 10.0
-_PRIOR_DAYS = 12  # tail days that the fleet's or the textbook's scale is worth
+_PRIOR_DAYS = 24  # tail days that the fleet's or the textbook's scale is worth
 _INCIDENT_SHARE = 0.03  # of days, at the top, that count only as "at least this high": they may be incidents
+
+
+_MOST_OWN = 2.5  # scales, about where that cut falls
 
 
 def _stretch(deviations: np.ndarray) -> np.ndarray:
@@ -21,15 +24,21 @@ def _stretch(deviations: np.ndarray) -> np.ndarray:
 class Tails(BaseModel):
     """For each of several checks, an exponential tail whose scale is itself uncertain."""
 
-    onset: list[float]
-    scale: list[float]
-    support: list[float]  # tail days behind each scale
+    onset: list[float] = []
+    scale: list[float] = []
+    support: list[float] = []  # tail days behind each scale
 
-    def rarity(self, deviations: np.ndarray) -> np.ndarray:
-        """Minus the natural log of the chance of a day as high. The last axis has the checks."""
+    def rarity(self, deviations: np.ndarray, fitted: bool = False) -> np.ndarray:
+        """Minus the natural log of the chance of a day as high. The last axis has the checks.
+
+        Days that the tails were `fitted` to have widened them, and are judged as if they had been left out.
+        """
         onset, scale, support = np.array([self.onset, self.scale, self.support])
         stretched = _stretch(deviations)
-        beyond = support * np.log1p(np.maximum(stretched - onset, 0) / (scale * support))
+        excess, total = np.maximum(stretched - onset, 0), scale * support
+        if fitted:
+            total, support = total - np.minimum(excess, _MOST_OWN * scale), support - 1
+        beyond = support * np.log1p(excess / total)
         return _ONSET * np.minimum(stretched / onset, 1) + beyond
 
 

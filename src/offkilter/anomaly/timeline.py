@@ -145,6 +145,7 @@ class Ledger:
         self.batch = batch
         self._ids = [customer.id for customer in batch.customers]
         self._history = _Groups(batch.history, self._ids, "metric", list(batch.pipeline.metrics))
+        self._amounts: dict[str, np.ndarray] = {}
         self._day = batch.history["day"].cast(pa.int32()).to_numpy() + _EPOCH
 
     def active_days(self, customer: Customer) -> np.ndarray:
@@ -175,10 +176,19 @@ class Ledger:
         codes = pc.index_in(table["value"], names).to_numpy()
         return groups, _seconds(table["time"]), codes, _numbers(table["events"]), names.to_pylist()
 
-    def split(self, customer: Customer, column: str, grid: Grid) -> Split:
+    def amounts(self, metric: str) -> np.ndarray:
+        """The metric in each row of the breakdown."""
+        if metric not in self._amounts:
+            place = list(self.batch.pipeline.metrics).index(metric)
+            self._amounts[metric] = _numbers(pc.list_element(self.batch.breakdown["actuals"], place))
+        return self._amounts[metric]
+
+    def split(self, customer: Customer, column: str, grid: Grid, since: int) -> Split:
         groups, times, codes, events, names = self._breakdown
         rows = groups.rows(customer.id, column)
-        rows = rows[(times[rows] >= grid.start[0]) & (times[rows] < grid.end[-1])]
+        rows = rows[(times[rows] >= since) & (times[rows] < grid.end[-1])]
+        # In a set order, so that sums do not depend on that of the table.
+        rows = rows[np.argsort((times[rows] - since) * len(names) + codes[rows], kind="stable")]
         present, value = np.unique(codes[rows], return_inverse=True)
         bucket = np.searchsorted(grid.start, times[rows], "right") - 1
         return Split(bucket, value, [names[code] for code in present], events[rows], rows)
@@ -231,8 +241,10 @@ class Timeline:
             mean.reshape(grid.shape), (np.minimum(weight, 1) if flow else weight).reshape(grid.shape), flow, whole
         )
 
-    def split(self, column: str) -> Split:
-        split = self.ledger.split(self.customer, column, self.grid)
+    def split(self, column: str, days: int) -> Split:
+        """Of the last `days` days."""
+        since = self.grid.start[self.grid.offsets[max(self.today + 1 - days, 0)]]
+        split = self.ledger.split(self.customer, column, self.grid, since)
         kept = self.delivered[split.bucket]
         return Split(split.bucket[kept], split.value[kept], split.names, split.events[kept], split.source[kept])
 

@@ -38,7 +38,7 @@ def reference_days(case: Case) -> np.ndarray:
     days = case.timeline.today + 1
     # Early forecasts rest on one or two weeks, and overstate the noise. A short history can not spare them.
     first = max(days - _NOISE_DAYS, 2 * WEEK if days >= 6 * WEEK else min(WEEK, days // 3))
-    return (np.arange(days) >= first) & ~(case.days.holiday | case.away | case.grid.marks(case.memory.confirmed))
+    return (np.arange(days) >= first) & ~case.days.holiday & case.precedents
 
 
 @dataclass
@@ -56,13 +56,13 @@ class Study:
         for channel in channels:
             series = case.series(channel)
             # Unconfirmed incidents stay in: a month's end that was reported twice has to be learnt.
-            seen = series.without(case.away | case.grid.marks(case.memory.confirmed))
+            seen = series.without(~case.precedents)
             if channel.aspect != "size":
                 channel.baseline = Baseline(effects=find_effects(seen, case.days, fleet.effects.get(channel.key, {})))
             rough = forecast(series.without(case.hidden), case.days, channel.baseline)
             outlook = case.outlook(channel, rough, rough.expected, np.zeros_like(reference))
-            _, rarity = fit_watch(series, outlook, reference & ~case.hidden, reference, None)
-            outliers |= rarity.max(axis=1) > _OUTLIER_RARITY
+            watch, deviations = fit_watch(series, outlook, reference & ~case.hidden, reference, None)
+            outliers |= watch.tails.rarity(deviations).max(axis=1) > _OUTLIER_RARITY
         outliers[:WEEK] = False
         run = np.cumsum(~outliers)
         outliers &= np.bincount(run, outliers)[run] < _LASTING_DAYS
