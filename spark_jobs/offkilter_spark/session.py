@@ -7,18 +7,12 @@ from pathlib import Path
 from pyspark.sql import SparkSession
 
 from offkilter.java import require_java
+from offkilter.pipeline.cluster import LocalCluster
 
 # The same on Spark 3.5 and 4: bad values are errors rather than nulls, and instants never pass through a local zone.
 SQL_SETTINGS = {
     "spark.sql.ansi.enabled": "true",
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
-    "spark.sql.mapKeyDedupPolicy": "LAST_WIN",
-}
-_LOCAL_SETTINGS = {
-    "spark.driver.memory": "4g",
-    "spark.ui.enabled": "false",
-    "spark.ui.showConsoleProgress": "false",
-    "spark.python.sql.dataFrameDebugging.enabled": "false",
 }
 
 
@@ -34,11 +28,9 @@ def local_session(master: str, settings: dict[str, str], log: Path) -> SparkSess
     require_java()
     os.environ["PYSPARK_PYTHON"] = sys.executable
     builder = SparkSession.Builder().master(master).appName("offkilter")
-    defaults = dict(_LOCAL_SETTINGS)
     if master.startswith("local"):
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-        defaults["spark.sql.shuffle.partitions"] = str(2 * (os.cpu_count() or 1))
-    for key, value in (defaults | SQL_SETTINGS | settings).items():
+    for key, value in (SQL_SETTINGS | LocalCluster(master=master, spark=settings).settings()).items():
         builder = builder.config(key, value)
     log.parent.mkdir(parents=True, exist_ok=True)
     # The JVM inherits these descriptors when it starts, and keeps them after ours are restored.
