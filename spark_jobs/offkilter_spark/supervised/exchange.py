@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -42,11 +42,11 @@ class Exchange:
         return spark.sparkContext.parallelize(items, len(items) or 1).flatMap(lambda item: self.pieces(read(item)))
 
     def send_frame(self, frame: DataFrame, prepare: Callable[[pa.Table], Named]) -> RDD:
-        def encode(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-            for bucket, (name, content) in self.pieces(each for rows in coalesced(batches) for each in prepare(rows)):
-                yield pa.RecordBatch.from_pydict({"bucket": [bucket], "name": [name], "content": [content]})
+        def encode(rows: pa.Table) -> Iterator[dict[str, Any]]:
+            for bucket, (name, content) in self.pieces(prepare(rows)):
+                yield {"bucket": bucket, "name": name, "content": content}
 
-        pieces = frame.mapInArrow(encode, "bucket long, name string, content binary")
+        pieces = map_tables(frame, encode, "bucket long, name string, content binary")
         return pieces.rdd.map(lambda row: (row[0], (row[1], row[2])))
 
     def receive(self, sent: list[RDD], work: Callable[[dict[str, pa.Table]], Result]) -> list[Result]:
@@ -78,13 +78,25 @@ def _to_bytes(table: pa.Table) -> bytes:
     return sink.getvalue().to_pybytes()
 
 
-def coalesced(batches: Iterable[pa.RecordBatch], limit: int = BATCH_BYTES) -> Iterator[pa.Table]:
-    """Spark's small batches, as tables of about `limit` bytes."""
+def map_tables(frame: DataFrame, work: Callable[[pa.Table], Iterable[dict[str, Any]]], schema: str) -> DataFrame:
+    """`mapInArrow` on tables of about `BATCH_BYTES`, for work that gives a few rows."""
+    names = frame.columns
+
+    def task(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        use_task_cores()
+        for table in _coalesced(batches):
+            yield from (pa.RecordBatch.from_pylist([row]) for row in work(table.rename_columns(names)))
+
+    # mapInArrow can not take a column that has a dot in its name.
+    return frame.toDF(*map(str, range(len(names)))).mapInArrow(task, schema)
+
+
+def _coalesced(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
     held, size = [], 0
     for batch in batches:
         held.append(batch)
         size += batch.nbytes
-        if size >= limit:
+        if size >= BATCH_BYTES:
             yield pa.Table.from_batches(held)
             held, size = [], 0
     if size:

@@ -1,6 +1,6 @@
 """features: the `features` table, with a row for each customer or for each row of the source."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -20,8 +20,8 @@ from offkilter.supervised.inputs import module_sources, pipeline_of, side_files_
 from offkilter.supervised.label_file import label_key, read_labels
 from offkilter.supervised.layout import LABEL, Kind, Layout
 from offkilter.supervised.series_features import series_columns, series_features
-from offkilter_spark.fanout import fan_out, task_slots, use_task_cores
-from offkilter_spark.supervised.exchange import Exchange, coalesced, whole_waves
+from offkilter_spark.fanout import fan_out, task_slots
+from offkilter_spark.supervised.exchange import Exchange, map_tables, whole_waves
 from offkilter_spark.supervised.frames import Frame, find_column, label_name, query_frames, require_column, row_frame
 from offkilter_spark.supervised.pooled import check_parameter_names
 from offkilter_spark.supervised.source_rows import SourceRows
@@ -134,14 +134,10 @@ class _Builder:
             )
         if not frame.has_label:
             self._require_no_label(frame.columns, frame.where)
-
-        def write(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-            use_task_cores()
-            written = Written.total(map(writer.write, coalesced(batches)))
-            yield pa.RecordBatch.from_pydict({"written": [written.model_dump_json()]})
-
-        reports = frame.rows.mapInArrow(write, "written string").collect()
-        return Written.total(Written.model_validate_json(row.written) for row in reports)
+        reports = map_tables(
+            frame.rows, lambda rows: [{"written": writer.write(rows).model_dump_json()}], "written string"
+        )
+        return Written.total(Written.model_validate_json(row.written) for row in reports.collect())
 
     def _of_customers(self, source: SourceRows, frames: list[Frame], writer: FeatureWriter) -> Written:
         pipeline, plan = self.pipeline, self.attempt.plan

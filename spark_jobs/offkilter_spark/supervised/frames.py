@@ -17,6 +17,12 @@ from offkilter_spark.source import checked_sql, column, quoted
 # Columns of the view that carry a row's keys through `SELECT *`.
 HIDDEN = {"customer": "_customer", "time": "_time", "id": "_id", "file": "_file", "row": "_position"}
 _READERS_OWN = ("_index", "_rejected", "_row", "_kept")
+_PURPOSES = {
+    "customer": "to keep customers apart",
+    "time": "to hold out the latest rows",
+    "id": "to join predictions back to their rows",
+}
+_TIMES = (T.DateType, T.TimestampType, T.TimestampNTZType)
 _COMMENTS = r"(?:\s|--[^\n]*\n|/\*.*?\*/)*"
 
 
@@ -122,17 +128,29 @@ def _with_row_keys(spark: SparkSession, view: DataFrame, rows: DataFrame, sql: s
         return rows
 
 
+def _declared(pipeline: SupervisedPipeline) -> dict[str, str]:
+    source = pipeline.source
+    names = {"customer": source.customer, "time": next(iter(source.time_columns), None), "id": source.id}
+    return {key: name for key, name in names.items() if name}
+
+
+def _key_names(rows: DataFrame, pipeline: SupervisedPipeline) -> dict[str, str]:
+    """The visible column of each key. A query may have renamed one to its role, as in `meter AS customer`."""
+    found = {}
+    for key, own in _declared(pipeline).items():
+        renamed = find_column(key, rows.columns)
+        if renamed and key == "time" and not isinstance(rows.schema[renamed].dataType, _TIMES):
+            renamed = None
+        if name := find_column(own, rows.columns) or renamed:
+            found[key] = name
+    return found
+
+
 def _keys(rows: DataFrame, pipeline: SupervisedPipeline) -> dict[str, Column]:
-    source, keys = pipeline.source, {}
-    for key, own, kind in (
-        ("customer", source.customer, "string"),
-        ("time", source.time_columns[0] if source.time else None, "timestamp"),
-        ("id", source.id, "string"),
-    ):
-        if own and (
-            name := next(filter(None, (find_column(each, rows.columns) for each in (f"_{key}", own, key))), None)
-        ):
-            keys[key] = column(name).cast(kind)
+    names, keys = _key_names(rows, pipeline), {}
+    for key in _declared(pipeline):
+        if name := HIDDEN[key] if HIDDEN[key] in rows.columns else names.get(key):
+            keys[key] = column(name).cast("timestamp" if key == "time" else "string")
     if "id" not in keys and HIDDEN["row"] in rows.columns and HIDDEN["file"] in rows.columns:
         keys |= {key: column(HIDDEN[key]) for key in ("file", "row")}
     return keys
@@ -140,15 +158,11 @@ def _keys(rows: DataFrame, pipeline: SupervisedPipeline) -> dict[str, Column]:
 
 def row_frame(rows: DataFrame, pipeline: SupervisedPipeline, where: str = "features") -> Frame:
     """A frame with a row for each of `rows`."""
-    keys, source = _keys(rows, pipeline), pipeline.source
-    for key, own, reason in (
-        ("customer", source.customer, "to keep customers apart"),
-        ("time", source.time_columns[0] if source.time else None, "to hold out the latest rows"),
-        ("id", source.id, "to join predictions back to their rows"),
-    ):
+    keys = _keys(rows, pipeline)
+    for key, own in _declared(pipeline).items():
         is_spared = key == "id" and "time" in keys  # rows that sum up a period have no id
-        if own and key not in keys and not is_spared:
-            raise OffkilterError(f"{where}: must select {quoted(own)} (source.{key}), {reason}.")
+        if key not in keys and not is_spared:
+            raise OffkilterError(f"{where}: must select {quoted(own)} (source.{key}), {_PURPOSES[key]}.")
     if "id" not in keys and "row" not in keys:
         keys["row"] = F.monotonically_increasing_id()
     visible = [name for name in rows.columns if name not in HIDDEN.values()]
@@ -163,10 +177,7 @@ def _frame(
 ) -> Frame:
     source, wanted = pipeline.source, pipeline.features
     label = find_column(label_name(pipeline), rows.columns)
-    declared = {"customer": source.customer, "time": source.time_columns[0] if source.time else None, "id": source.id}
-    # A query may have renamed a key to its role, as in `meter AS customer`.
-    renamed = [key for key, own in declared.items() if own and not find_column(own, rows.columns)]
-    identifying = [*HIDDEN.values(), DRAW, LABEL, label, source.customer, source.id, *source.time_columns, *renamed]
+    identifying = [*HIDDEN.values(), DRAW, LABEL, label, *source.time_columns, *_key_names(rows, pipeline).values()]
     left_out = {name.casefold() for name in (*identifying, *wanted.exclude) if name}
     categorical = {name.casefold() for name in wanted.categorical}
     selected = [each.alias(key) for key, each in keys.items()]
@@ -205,9 +216,7 @@ def _feature_values(field: T.StructField, where: str) -> Column:
         return column(field.name).cast("double")
     if isinstance(kind, T.DayTimeIntervalType):  # the difference of two times, in seconds
         return column(field.name).cast("interval second").cast("decimal(24, 6)").cast("double")
-    if isinstance(
-        kind, T.NumericType | T.StringType | T.BooleanType | T.DateType | T.TimestampType | T.TimestampNTZType
-    ):
+    if isinstance(kind, (T.NumericType, T.StringType, T.BooleanType, *_TIMES)):
         return column(field.name)
     raise OffkilterError(
         f'{where}: "{field.name}" has the type {kind.simpleString()}, which no model takes. '

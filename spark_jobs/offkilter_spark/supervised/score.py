@@ -41,9 +41,17 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
 
     results = with_scorer(spark, Rows(workspace.store, built.features.parts, labelled_only=False), models, work)
     unscored = sum(count for _, count in results)
-    gaps = f"{unscored:,} {layout.unit} have no prediction, because they lack a feature that has a coefficient."
+    notices = []
+    if unscored:
+        notices.append(f"{unscored:,} {layout.unit} have no prediction: they lack a feature that has a coefficient.")
+    # A model that has just been compared on these features has shown that it suits them.
+    if generation.fingerprint != attempt.plan.pipeline.model_fingerprint() and not attempt.earlier["train"].facts:
+        notices.append(
+            "`source` or `features` has changed since the current model was trained. "
+            "If a feature now means something else, retrain."
+        )
     return Output(
         tables={"predictions": tuple(part for parts, _ in results for part in parts)},
         summary=(f"Scored {built.features.rows - unscored:,} {layout.unit} with the model of {generation.as_of}.",),
-        notices=(gaps,) if unscored else (),
+        notices=tuple(notices),
     )

@@ -151,4 +151,10 @@ class SupervisedPipeline(BasePipeline):
         return self._digest_of({"kind", "source", "features", "label"})
 
     def model_fingerprint(self) -> str:
+        # A stored model carries its own settings, so it only depends on what its features mean.
+        meaning = self.features.model_dump(mode="json", include={"sql", "series", "off_hours"}, exclude_defaults=True)
+        return digest([self._digest_of({"kind", "source"}), meaning])
+
+    def training_fingerprint(self) -> str:
+        """Changes when training could give another model."""
         return digest([self.data_fingerprint(), self._digest_of({"model", "validation"})])

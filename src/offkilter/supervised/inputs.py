@@ -49,7 +49,7 @@ def inputs_digest(plan: Plan) -> str:
     remote = [file for path in paths if path and files.is_s3(path) for file in list_files(path)]
     versions = [(file.uri, file.size, file.version) for file in (*plan.files, *remote)]
     copies = sorted(PurePosixPath(copy).parts[-2:] for copy in plan.side_files.values())  # named by their content
-    return digest([pipeline.model_fingerprint(), versions, copies, plan.forgotten, training_horizon(plan)])
+    return digest([pipeline.training_fingerprint(), versions, copies, plan.forgotten, training_horizon(plan)])
 
 
 def why_not_train(plan: Plan, base: Manifest) -> str | None:

@@ -31,8 +31,8 @@ def read_labels(pipeline: SupervisedPipeline, uris: Sequence[str], key: str) -> 
     assert pipeline.label
     tables = []
     for uri in uris:
-        table, where = read_small_table(uri), f"label: {uri.rpartition('/')[2]}"
-        name = pipeline.label.key or getattr(pipeline.source, key)
+        name, where = pipeline.label.key or getattr(pipeline.source, key), f"label: {uri.rpartition('/')[2]}"
+        table = read_small_table(uri, [name, pipeline.label.column])
         if name not in table.column_names and key in table.column_names and not pipeline.label.key:
             name = key
         columns = {key: small_column(table, name, where), LABEL: small_column(table, pipeline.label.column, where)}

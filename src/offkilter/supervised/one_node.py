@@ -20,6 +20,8 @@ from offkilter.supervised.split import Places, Selection
 
 MAX_TREES = 1000
 PATIENCE = 30  # trees without a gain before early stopping gives up
+# Threads wait for each other at every split. With less work than this they gain nothing, and on a busy node lose much.
+_VALUES_PER_THREAD = 1_000_000
 # The matrix, a copy while it is put in order, one for the fold, and the library's bins.
 _BYTES_PER_DENSE_VALUE, _BYTES_PER_SPARSE_VALUE = 14, 32
 _BYTES_PER_ROW, _BYTES_PER_ROW_AND_OUTPUT = 80, 32  # places, order and label; scores and gradients
@@ -54,6 +56,7 @@ class OneNodeLearner:
         order = np.argsort(hashes, kind="stable")
         matrix = stack(matrices)
         del matrices, columns
+        threads = min(max(matrix.size // _VALUES_PER_THREAD, 1), threads)
         return cls(library, recipe, threads, matrix[order], labels[order], Places(position, rounds).take(order))
 
     def fit(self, params: Params, rows: Selection) -> Fitted:

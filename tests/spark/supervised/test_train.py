@@ -120,7 +120,8 @@ def test_sparse_rows_with_a_validation_file(project, library):
     project.run()
     found = project.read("predictions").sort_values("row")
     assert (len(found), project.figures.rows) == (600, 300)
-    assert project.figures.auc > 0.75 and metrics.roc_auc_score(labels[:600], found.probability) > 0.75
+    assert project.figures.auc > metrics.roc_auc_score(labels[600:], (matrix[:, 1] - matrix[:, 4])[600:]) - 0.05
+    assert metrics.roc_auc_score(labels[:600], found.probability) > 0.75
     assert set(project.read("importance").feature[:2]) == {"1", "4"}
     if library == "xgboost":
         saved = xgboost.Booster(model_file=project.model_file("model/model.json"))
@@ -132,7 +133,7 @@ def test_the_search_picks_the_better_candidate_without_seeing_the_holdout(projec
     rows, model = events(), {"grid": {"min_child_samples": [400, 10]}}
     write_events(project, rows=rows, model=model)
     said = project.run()
-    assert "Chose LightGBM on one node" in said and "the best had min_data_in_leaf 10" in said
+    assert "Chose LightGBM on one node" in said and "min_data_in_leaf 10" in said
     first = project.read("predictions").probability
     rows.loc[630:, "y"] = 1 - rows.y[630:]
     write_events(project, rows=rows, model=model)
