@@ -23,7 +23,10 @@ def aws_client(service: str, connection: str, region: str | None, **config: Any)
     hook = AwsBaseHook(aws_conn_id=connection, region_name=region, client_type=service)
     # The hook would go on with the machine's own credentials, which may be those of another account.
     if connection != hook.default_conn_name and not hook.conn_config:
-        raise OffkilterError(f'cluster.connection: Airflow has no connection "{connection}".')
+        raise OffkilterError(
+            f'cluster.connection: Airflow has no connection "{connection}". '
+            f"Add it there, or set AIRFLOW_CONN_{connection.upper()}."
+        )
     try:
         return hook.get_client_type(
             region_name=hook.conn_config.region_name, config=hook.config.merge(Config(**config))

@@ -119,16 +119,22 @@ class Archive:
                 member.size, member.mode = len(content), 0o755 if name == "python" else 0o644
                 tar.addfile(member, io.BytesIO(content))
 
+    def install_wheels(self, folder: Path) -> None:
+        self._install(folder, "--require-hashes", "--no-deps", "--requirement", str(_PINS))
+        if self.requirements:
+            with tempfile.NamedTemporaryFile("w", suffix=".txt") as versions:
+                versions.write(re.sub(r" \\\n\s+--hash=\S+", "", _PINS.read_text()))
+                versions.flush()
+                self._install(folder, "--constraint", versions.name, *self.requirements)
+        for package in ("pandas", "scipy", "sklearn"):
+            for tests in list((folder / package).rglob("tests")):
+                shutil.rmtree(tests, ignore_errors=True)
+        shutil.rmtree(folder / "pyarrow/include", ignore_errors=True)
+
     def _pack_wheels(self, target: Path) -> None:
         with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
             folder = Path(scratch, FOLDER)
-            self._install(folder, "--require-hashes", "--no-deps", "--requirement", str(_PINS))
-            if self.requirements:
-                pins = Path(scratch, "pins.txt")
-                pins.write_text(re.sub(r" \\\n\s+--hash=\S+", "", _PINS.read_text()))
-                self._install(folder, "--constraint", str(pins), *self.requirements)
-            for unused in (*folder.glob("pandas/tests"), *folder.glob("s[ck]*/**/tests"), folder / "pyarrow/include"):
-                shutil.rmtree(unused, ignore_errors=True)
+            self.install_wheels(folder)
             # LightGBM's wheel expects the system to have OpenMP. scikit-learn's brings a copy along.
             (folder / "native").mkdir()
             shutil.copyfile(next(folder.glob("scikit_learn.libs/libgomp*")), folder / "native/libgomp.so.1")

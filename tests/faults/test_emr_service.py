@@ -153,7 +153,8 @@ def test_a_refused_request_is_one_clear_message(emr, tmp_path, aws):
 
 def test_a_missing_connection_does_not_fall_back_on_the_machines_credentials(emr, tmp_path, aws):
     outcome = run_day(emr_pipeline(tmp_path, aws, connection="aws_prod"))
-    assert outcome.errors == [("check_source", 'cluster.connection: Airflow has no connection "aws_prod".')]
+    [(task, message)] = outcome.errors
+    assert (task, 'Airflow has no connection "aws_prod"' in message) == ("check_source", True)
     assert not emr.calls
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import date
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -33,19 +33,22 @@ class RunOperator(BaseOperator):
         self.day: date | None = None
         self.started = 0.0
 
-    def work(self, context: Context, event: Event | None) -> None:
+    def work(self, context: Context, event: Event | None = None) -> None:
         """Called at the start of each try, and again after each deferral, with the trigger's event."""
         raise NotImplementedError
 
     def execute(self, context: Context) -> None:
-        self.resume(context, {"started": time.time()})
+        self._try(context, time.time(), lambda: self.work(context))
 
     def resume(self, context: Context, event: Event) -> None:
-        self.started = event["started"]
+        self._try(context, event["started"], lambda: self.work(context, event))
+
+    def _try(self, context: Context, started: float, work: Callable[[], None]) -> None:
+        self.started = started
         use_connection(self.pipeline)
         try:
             with self._timing(context):
-                self.work(context, event if "cause" in event else None)
+                work()
         except OffkilterError as error:
             raise AirflowFailException(str(error)) from None
 

@@ -58,7 +58,7 @@ class CheckSourceOperator(RunOperator):
             score_only=params["score_only"],
         )
 
-    def work(self, context: Context, event: Event | None) -> None:
+    def work(self, context: Context, event: Event | None = None) -> None:
         request = self.request(context)
         try:
             if not self.attended:

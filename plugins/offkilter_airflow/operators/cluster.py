@@ -84,7 +84,7 @@ class LinkedOperator(ClusterOperator):
 
 
 class UploadDependenciesOperator(ClusterOperator):
-    def work(self, context: Context, event: Event | None) -> None:
+    def work(self, context: Context, event: Event | None = None) -> None:
         _, cluster = self.open(self.plan(context))
         self.log.info("%s", cluster.prepare())
 
@@ -92,7 +92,7 @@ class UploadDependenciesOperator(ClusterOperator):
 class CreateClusterOperator(LinkedOperator):
     """Also queues the job, so that the cluster starts on it the moment it is up."""
 
-    def work(self, context: Context, event: Event | None) -> None:
+    def work(self, context: Context, event: Event | None = None) -> None:
         from offkilter.run.attempt import finished_stages
         from offkilter.run.plan import SPARK_STAGES
         from offkilter_airflow.clusters.jobs import current_job, ensure_job, release, retire_job
@@ -131,7 +131,7 @@ class CreateClusterOperator(LinkedOperator):
 
 
 class TerminateClusterOperator(ClusterOperator):
-    def work(self, context: Context, event: Event | None) -> None:
+    def work(self, context: Context, event: Event | None = None) -> None:
         from offkilter.run.attempt import finished_stages
         from offkilter.run.plan import SPARK_STAGES
         from offkilter_airflow.clusters.interface import Run

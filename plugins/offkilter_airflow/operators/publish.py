@@ -23,7 +23,7 @@ class PublishOperator(RunOperator):
     def __init__(self, *, pipeline: Pipeline, **kwargs: Any) -> None:
         super().__init__(pipeline=pipeline, outlets=[Asset(f"offkilter://{pipeline.name}/results")], **kwargs)
 
-    def work(self, context: Context, event: Event | None) -> None:
+    def work(self, context: Context, event: Event | None = None) -> None:
         from offkilter.run.publish import publish
         from offkilter.run.report import run_report
 

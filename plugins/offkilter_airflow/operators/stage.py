@@ -25,7 +25,7 @@ class StageOperator(LinkedOperator):
     def failure_is_recorded(self) -> bool:
         return self._job_said_why
 
-    def work(self, context: Context, event: Event | None) -> None:
+    def work(self, context: Context, event: Event | None = None) -> None:
         from offkilter.run.attempt import finished_stages, read_failure
         from offkilter_airflow.clusters.jobs import cancel_job, current_job, ensure_job, retire_job
         from offkilter_airflow.triggers import StageTrigger, marker_version

@@ -1,0 +1,3 @@
+from offkilter_airflow import build_reaper
+
+dag = build_reaper()

@@ -1,0 +1,38 @@
+"""The files for an Airflow that can't install from PyPI, laid out as Amazon MWAA takes them."""
+
+import shutil
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from offkilter.archive import Archive, package_folder
+from offkilter.dag_file import REAPER_FILE_TEXT, dag_file_text
+from offkilter.pipeline import Pipeline
+
+_PLUGIN = "from offkilter_airflow.review.plugin import OffkilterPlugin  # noqa: F401\n"
+
+
+def write_plugins_zip(path: Path, python: str, architecture: str) -> None:
+    """Airflow puts its plugins folder last on the import path, so the packages that it already has stay in force."""
+    with TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        Archive(python, architecture).install_wheels(folder)
+        for name in ("offkilter", "offkilter_airflow", "offkilter_spark"):
+            shutil.copytree(package_folder(name), folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+        # Airflow would run every Python file in here as a plugin.
+        ignored = "".join(f"/{each.name}{'/' * each.is_dir()}\n" for each in sorted(folder.iterdir()))
+        (folder / ".airflowignore").write_text(ignored)
+        (folder / "offkilter_plugin.py").write_text(_PLUGIN)
+        shutil.make_archive(str(path.with_suffix("")), "zip", folder)
+
+
+def write_dags(folder: Path, pipeline: Pipeline) -> None:
+    file = Path(pipeline.file)
+    folder.mkdir(parents=True, exist_ok=True)
+    beside = getattr(pipeline, "side_files", list)() + [getattr(pipeline, "customers", None) or ""]
+    for path in (file, *map(Path, beside)):
+        if path.is_relative_to(file.parent):
+            target = folder / path.relative_to(file.parent)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.write_bytes(path.read_bytes())
+    (folder / f"{file.stem}_dag.py").write_text(dag_file_text(file.name), encoding="utf-8")
+    (folder / "offkilter_reaper.py").write_text(REAPER_FILE_TEXT)

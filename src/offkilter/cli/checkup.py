@@ -1,0 +1,114 @@
+"""What `doctor` checks, and the AWS connection for commands that run outside Airflow."""
+
+import logging
+import os
+import platform
+import socket
+import uuid
+from collections.abc import Callable, Iterator
+from importlib import import_module
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from offkilter import files
+from offkilter.cache import cache_folder
+from offkilter.errors import OffkilterError
+from offkilter.java import require_java
+from offkilter.pipeline import Pipeline
+from offkilter.pipeline.cluster import EmrCluster, LocalCluster
+from offkilter.store import Store
+
+Finding = tuple[str, str, str]  # ok, note or FAILED; the check's name; what it found
+
+_MASTER_SECONDS = 5
+
+
+def connect(pipeline: Pipeline) -> None:
+    """Use the pipeline's Airflow connection: from the environment, or from this machine's Airflow if it has one."""
+    home = Path(os.environ.get("AIRFLOW_HOME", "~/airflow")).expanduser()
+    if (home / "airflow.cfg").exists() or "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN" in os.environ:
+        os.environ.setdefault("_AIRFLOW_PROCESS_CONTEXT", "server")  # lets the lookup read Airflow's database
+    else:
+        os.environ.setdefault("AIRFLOW_HOME", str(cache_folder() / "airflow"))
+    os.environ.setdefault("AIRFLOW__LOGGING__LOGGING_LEVEL", "CRITICAL")
+    logging.captureWarnings(True)
+    from offkilter_airflow.aws import use_connection
+
+    use_connection(pipeline)
+
+
+def check_up(pipeline: Pipeline) -> Iterator[Finding]:
+    spec = pipeline.cluster
+    connect(pipeline)
+    yield _finding("pipeline file", lambda: _pipeline_file(pipeline))
+    if isinstance(spec, EmrCluster):
+        from offkilter_airflow.doctor import credentials
+
+        yield (signed_in := _finding("credentials", lambda: credentials(spec)))
+        if signed_in[0] != "ok":
+            return
+    else:
+        yield _finding("java", require_java)
+        yield _finding("libraries", _libraries)
+        yield _finding("master", lambda: _master(spec))
+    yield _finding("store", lambda: _store(Store.of(pipeline)))
+    yield _finding("data", lambda: _data(pipeline))
+    if isinstance(spec, EmrCluster):
+        from offkilter_airflow.doctor import account_checks
+
+        yield from (_finding(*check) for check in account_checks(pipeline, spec))
+
+
+def _finding(name: str, check: Callable[[], str]) -> Finding:
+    from offkilter_airflow.doctor import Advice
+
+    try:
+        return "ok", name, check()
+    except Advice as advice:
+        return "note", name, str(advice)
+    except Exception as error:  # whatever stops one check, the others still have something to tell
+        return "FAILED", name, " ".join(str(error).split())
+
+
+def _pipeline_file(pipeline: Pipeline) -> str:
+    from offkilter_airflow.clusters import require_reachable_data
+    from offkilter_airflow.schedule import timetable
+
+    require_reachable_data(pipeline)
+    when = f"at {pipeline.schedule} in {pipeline.source.timezone}" if timetable(pipeline) else "by hand"
+    return f"{pipeline.name} runs {when}"
+
+
+def _libraries() -> str:
+    try:
+        return f"LightGBM {import_module('lightgbm').__version__} on Python {platform.python_version()}"
+    except OSError as error:
+        raise OffkilterError(f"LightGBM does not load: {error}. Install libgomp1, or on macOS libomp.") from None
+
+
+def _master(spec: LocalCluster) -> str:
+    if spec.master.startswith("spark://"):
+        address = urlsplit(spec.master.partition(",")[0])
+        try:
+            socket.create_connection((address.hostname, address.port or 7077), _MASTER_SECONDS).close()
+        except OSError as error:
+            raise OffkilterError(f"cluster.master: {spec.master} does not answer: {error}.") from None
+    return spec.master
+
+
+def _store(store: Store) -> str:
+    version, probe = store.latest().number, store.uri(f"doctor-{uuid.uuid4().hex}")
+    try:
+        if not files.create(probe, b"") or files.create(probe, b""):
+            raise OffkilterError(f"{store.root} does not refuse to create a file twice, which publishing relies on.")
+        files.read(probe)
+    finally:
+        files.delete([probe], below=store.root)
+    return f"{store.root} can be written, and is {f'at version {version}' if version else 'empty'}"
+
+
+def _data(pipeline: Pipeline) -> str:
+    from offkilter.run.planner import inspected_files
+
+    found = inspected_files(pipeline, Store.of(pipeline).latest())
+    return f"{len(found):,} files, {sum(file.size for file in found) / 1e6:,.1f} MB, with the columns that are named"

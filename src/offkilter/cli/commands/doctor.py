@@ -1,0 +1,17 @@
+import typer
+
+from offkilter.cli.console import PipelineFile, console
+
+
+def doctor(file: PipelineFile) -> None:
+    """Check Java, the data, the store and the AWS set-up, without starting a cluster."""
+    from offkilter.cli.checkup import check_up
+    from offkilter.pipeline import load_pipeline
+
+    styles, failed = {"ok": "green", "note": "yellow", "FAILED": "red"}, 0
+    for verdict, name, detail in check_up(load_pipeline(file)):
+        console.print(f"{verdict:<7}", style=styles[verdict], end="")
+        console.print(f"{name:<23} {detail}")
+        failed += verdict == "FAILED"
+    if failed:
+        raise typer.Exit(1)

@@ -1,0 +1,45 @@
+import shlex
+import shutil
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from offkilter.cli.console import PipelineFile, console
+from offkilter.errors import OffkilterError
+
+
+def package(
+    file: PipelineFile,
+    out: Annotated[Path, typer.Option(file_okay=False, help="Where the files go.")] = Path("offkilter-package"),
+    mwaa: Annotated[bool, typer.Option(help="Also write plugins.zip and dags/ for Amazon MWAA.")] = True,
+    airflow_python: Annotated[Literal["3.11", "3.12", "3.13"], typer.Option(help="That Airflow's Python.")] = "3.12",
+    airflow_cpu: Annotated[Literal["x86_64", "aarch64"], typer.Option(help="That Airflow's CPU.")] = "x86_64",
+) -> None:
+    """Build the cluster's archive, and what MWAA needs, ahead of time. Uploads nothing."""
+    from offkilter.archive import Archive, launch_script
+    from offkilter.pipeline import load_pipeline
+    from offkilter.pipeline.cluster import EmrCluster
+    from offkilter_airflow.mwaa import write_dags, write_plugins_zip
+
+    pipeline = load_pipeline(file)
+    archive, on_emr = Archive.of(pipeline.cluster), isinstance(pipeline.cluster, EmrCluster)
+    if archive is None:
+        raise OffkilterError(f"{file.name}: cluster: it runs on this machine's own Python, and needs no archive.")
+    try:
+        with console.status("Building the archive"):
+            built = Path(archive.uri(str(out / "store")))
+            built.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(archive.build(), built)
+            shutil.copyfile(launch_script(), archive.script_uri(str(out / "store")))
+        console.print(f"Wrote {built} ({built.stat().st_size / 1e6:.0f} MB).")
+        if on_emr and mwaa:
+            with console.status("Building plugins.zip"):
+                write_plugins_zip(out / "plugins.zip", airflow_python, airflow_cpu)
+                write_dags(out / "dags", pipeline)
+            console.print(f"Wrote {out / 'plugins.zip'} and {out / 'dags'} for MWAA.")
+    except OSError as error:
+        raise OffkilterError(f"{error.filename or out}: {error.strerror}.") from None
+    if on_emr:
+        upload = shlex.join(["aws", "s3", "sync", str(out / "store"), pipeline.store])
+        console.print(f"Put the archive in the store, and Airflow will build none: {upload}")
