@@ -1,5 +1,9 @@
 """Small supervised pipelines and their data, for tests."""
 
+import shutil
+from importlib import import_module
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 
@@ -49,6 +53,13 @@ class Project:
     def write(self, source=None, **keys):
         source = {"customer": None, "time": None} | (source or {})
         self.file = write_pipeline(self.folder, source, kind="supervised", **keys)
+
+    def copy_example(self, name, **sizes):
+        make_data = import_module(f"examples.{name}.make_data")
+        for file in Path(make_data.__file__).parent.glob("*.*"):
+            shutil.copy(file, self.folder)
+        make_data.write(self.folder / "data", **sizes)
+        self.file = self.folder / f"{name}.yaml"
 
     def run(self, day=None, **request):
         """What the run says."""

@@ -1,6 +1,7 @@
 """Training across the cluster: XGBoost through `xgboost.spark`, and Spark ML's boosted trees and linear models."""
 
 import json
+import logging
 import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -118,6 +119,7 @@ class DistributedLearner:
                 "cluster.spark: xgboost.spark needs all of its workers at once. "
                 "Set spark.dynamicAllocation.enabled to false."
             )
+        logging.getLogger("XGBoost-PySpark").setLevel(logging.WARNING)
         encoding = self.recipe.encoding
         # The regressor takes any objective. The classifier would read the rows once more, to count the classes.
         estimator = SparkXGBRegressor(
@@ -139,7 +141,7 @@ class DistributedLearner:
         sizes = {place: max(len(encoding.columns[place].categories or ()) + 1, 2) for place in encoding.categorical}
         params = params | {"maxBins": max([params.get("maxBins", 32), *sizes.values()])}
         nominal = [{"idx": place, "num_vals": size} for place, size in sizes.items()]
-        described = {"ml_attr": {"num_attrs": encoding.width, "attrs": {"nominal": nominal}}}
+        described = {"ml_attr": {"num_attrs": encoding.width, "attrs": {"nominal": nominal} if nominal else {}}}
         frame = self._frame(rows, encoding.filled).withMetadata("features", described).persist()
         try:
             # Spark's boosted trees know two classes only, so each of several gets its own, against the rest.

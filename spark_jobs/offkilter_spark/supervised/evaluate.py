@@ -16,7 +16,7 @@ from offkilter.supervised.feature_table import Built
 from offkilter.supervised.inputs import pipeline_of
 from offkilter.supervised.layout import LABEL, Layout
 from offkilter.supervised.metrics import EXACT_ROWS, Tally, sum_tallies
-from offkilter.supervised.model_set import ModelSet, model_table
+from offkilter.supervised.model_set import ModelSet, Trained, model_table
 from offkilter.supervised.recipe import Recipe
 from offkilter.supervised.scorer import Scorer
 from offkilter.supervised.split import Split
@@ -27,12 +27,12 @@ _ROUNDING = 1e-9  # the same model can differ from itself by this much, when tas
 
 
 def run(attempt: Attempt, spark: SparkSession) -> Output:
-    trained = attempt.earlier["train"].facts
-    if not trained:
+    if not attempt.earlier["train"].facts:
         return Output()
+    trained = Trained.model_validate(attempt.earlier["train"].facts)
     plan, base, pipeline = attempt.plan, attempt.view, pipeline_of(attempt.plan)
     built = Built.model_validate(attempt.earlier["features"].facts["built"])
-    tables = Output(tables=trained["tables"]).tables
+    tables = trained.tables
     new = ModelSet.load(plan.store, tables)
     rows = Rows(plan.store, built.features.parts, built.validation.parts)
     if pipeline.model.coefficients and len(built.features.labels) < 2:
@@ -45,7 +45,7 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
     obstacle = current and _why_not_comparable(current.recipe, new.recipe, built.layout)
     rival = None if obstacle else current
     tally, shared = _judge(spark, rows, new, (rival or new).recipe.split, exact=exact)
-    figures = tally.figures(independent=trained["independent"]) if tally.rows else {}
+    figures = tally.figures(independent=trained.independent) if tally.rows else {}
     summary = [_describe(figures, built.layout)] if figures else []
     verdict = "It is the current model now."
     if obstacle or (rival and math.isnan(shared.merit)):
@@ -66,7 +66,11 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         id=attempt.id,
         as_of=max(plan.day, base.current.as_of) if base.current else plan.day,
         fingerprint=pipeline.model_fingerprint(),
-        tables={name: parts for name, parts in (tables | _reports(attempt, new, tally, figures)).items() if parts},
+        tables={
+            name: parts
+            for name, parts in (tables | _reports(attempt, new, tables["models"], tally, figures)).items()
+            if parts
+        },
     )
     saved = plan.store.uri(tables["model_files"][-1].path.rpartition("/")[0])
     summary += [verdict, f"Its files are in {saved}."]
@@ -118,10 +122,10 @@ def _describe(figures: dict[str, float], layout: Layout) -> str:
 
 
 def _reports(
-    attempt: Attempt, models: ModelSet, tally: Tally, figures: dict[str, float]
+    attempt: Attempt, models: ModelSet, parts: tuple[Part, ...], tally: Tally, figures: dict[str, float]
 ) -> dict[str, tuple[Part, ...]]:
     write, importance = attempt.workspace.write, models.in_use.importance
-    pooled, *own = Output(tables=attempt.earlier["train"].facts["tables"]).tables["models"]
+    pooled, *own = parts
     (row,) = read_parts(attempt.plan.store, [pooled], MODELS).to_pylist()
     if tally.rows:
         row |= {"holdout_loss": tally.loss, "baseline_loss": tally.baseline_loss}

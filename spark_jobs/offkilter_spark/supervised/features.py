@@ -14,7 +14,7 @@ from offkilter.run.attempt import Attempt
 from offkilter.run.rejects import counted
 from offkilter.source.inspection import inspect_files
 from offkilter.store.manifest import Output, SourceFile
-from offkilter.supervised.assembly import one_row_each, side_by_side, with_labels
+from offkilter.supervised.assembly import one_row_each, outer_join, with_labels
 from offkilter.supervised.feature_table import Built, FeatureWriter, Written, without_forgotten
 from offkilter.supervised.inputs import module_sources, pipeline_of, side_files_at, training_horizon, why_not_train
 from offkilter.supervised.label_file import label_key, read_labels
@@ -38,22 +38,10 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
     layout, written, summary = _Builder(attempt, spark, pipeline, "features", trains).build(plan.files)
     built = Built(layout=layout, features=written)
     if trains and (path := pipeline.validation.path):
-        given = side_files_at(plan, path)
-        source = pipeline.source.model_copy(update={"path": given[0].uri if len(given) == 1 else path})
-        of_given = pipeline.model_copy(update={"source": source})
         try:
-            its_layout, held_out, _ = _Builder(attempt, spark, of_given, "validation", trains).build(
-                inspect_files(of_given, given)
-            )
+            built = built.model_copy(update={"validation": _build_validation(attempt, spark, path, layout)})
         except OffkilterError as error:
             raise OffkilterError(f"validation.path: {error}") from None
-        for name in sorted(layout.features.keys() - its_layout.features.keys()):
-            raise OffkilterError(
-                f'validation.path: lacks the feature "{name}".{did_you_mean(name, its_layout.features)}'
-            )
-        if layout.sparse != its_layout.sparse:
-            raise OffkilterError("validation.path: must have the same format as the source.")
-        built = built.model_copy(update={"validation": held_out})
     kind = "sparse features" if layout.sparse else counted(len(layout.features), "feature")
     summary.append(f"Built {kind} for {written.rows:,} {layout.unit}.")
     if written.too_late and trains:
@@ -67,6 +55,19 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         summary=tuple(summary),
         facts={"built": built.model_dump(mode="json")},
     )
+
+
+def _build_validation(attempt: Attempt, spark: SparkSession, path: str, needed: Layout) -> Written:
+    pipeline, files = pipeline_of(attempt.plan), side_files_at(attempt.plan, path)
+    source = pipeline.source.model_copy(update={"path": files[0].uri if len(files) == 1 else path})
+    pipeline = pipeline.model_copy(update={"source": source})
+    builder = _Builder(attempt, spark, pipeline, "validation", trains=True)
+    layout, written, _ = builder.build(inspect_files(pipeline, files))
+    if layout.sparse != needed.sparse:
+        raise OffkilterError("must have the same format as the source.")
+    if lacking := sorted(needed.features.keys() - layout.features.keys()):
+        raise OffkilterError(f'lacks the feature "{lacking[0]}".{did_you_mean(lacking[0], layout.features)}')
+    return written
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,7 @@ class _Builder:
                 exchange.receive(sent, lambda tables: _labelled(tables.get("rows"), tables, key, writer))
             )
         if not frame.has_label:
-            self._require_no_label(frame.columns, frame.where)
+            self._refuse_missing_label(frame.columns, frame.where)
         reports = map_tables(
             frame.rows, lambda rows: [{"written": writer.write(rows).model_dump_json()}], "written string"
         )
@@ -145,14 +146,14 @@ class _Builder:
         if not self._label_files() and not any(frame.has_label for frame in frames):
             label = find_column(label_name(pipeline), source.columns) if pipeline.label else None
             if label is None:
-                self._require_no_label(source.columns, "label")
+                self._refuse_missing_label(source.columns, "label")
         exchange = Exchange("customer", whole_waves(source.rows / BUCKET_READINGS, task_slots(self.spark)))
         sent = [self._send_labels(exchange)] if self._label_files() else []
         if pipeline.features.series or label:
             sent.append(source.send_series(exchange, label))
         labelled = next((frame for frame in frames if frame.has_label), None)
         sent += [_send_query(exchange, frame, frame is labelled) for frame in frames]
-        queries, empty = [frame.where for frame in frames], _empty_features(frames, pipeline)
+        queries, schema = [frame.where for frame in frames], _schema(frames, pipeline)
         modules, forgotten = module_sources(plan), frozenset(plan.forgotten)
 
         def assemble(arrived: dict[str, pa.Table]) -> tuple[Written, pa.Table | None]:
@@ -160,7 +161,7 @@ class _Builder:
             pieces = [one_row_each(tables[where], where) for where in queries if where in tables]
             if "series" in tables and tables["series"].num_rows:
                 pieces.append(series_features(pipeline, tables["series"], modules))
-            return _labelled(side_by_side([empty, *pieces]), tables, "customer", writer), arrived.get("counts")
+            return _labelled(outer_join(pieces, schema), tables, "customer", writer), arrived.get("counts")
 
         results = exchange.receive(sent, assemble)
         source.take_counts([counts for _, counts in results if counts is not None])
@@ -176,7 +177,7 @@ class _Builder:
             self.spark, [self._label_files()], lambda uris: [("labels", read_labels(pipeline, uris, exchange.key))]
         )
 
-    def _require_no_label(self, columns: Sequence[str], where: str) -> None:
+    def _refuse_missing_label(self, columns: Sequence[str], where: str) -> None:
         """Rows that are only scored need none."""
         if self.trains:
             require_column(label_name(self.pipeline), columns, "label" if where == "features" else where)
@@ -193,12 +194,10 @@ def _send_query(exchange: Exchange, frame: Frame, with_label: bool) -> RDD:
     return exchange.send_frame(frame.rows.distinct(), prepare)
 
 
-def _empty_features(frames: list[Frame], pipeline: SupervisedPipeline) -> pa.Table:
-    """Gives a task every column, with its type, even if a query has no row for any of that task's customers."""
-    fields = [(name, to_arrow_type(frame.rows.schema[name].dataType)) for frame in frames for name in frame.features]
-    return pa.schema(
-        [("customer", pa.string()), *fields, *((name, pa.float64()) for name in series_columns(pipeline))]
-    ).empty_table()
+def _schema(frames: list[Frame], pipeline: SupervisedPipeline) -> pa.Schema:
+    """A task needs every column's type, even if a query has no row for any of that task's customers."""
+    of_sql = {name: to_arrow_type(frame.rows.schema[name].dataType) for frame in frames for name in frame.features}
+    return pa.schema({"customer": pa.string()} | of_sql | dict.fromkeys(series_columns(pipeline), pa.float64()))
 
 
 def _labelled(rows: pa.Table | None, tables: dict[str, pa.Table], key: str, writer: FeatureWriter) -> Written:

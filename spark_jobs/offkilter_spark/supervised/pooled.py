@@ -15,8 +15,8 @@ from offkilter.supervised.params import Params, candidates, check_names, known_n
 from offkilter.supervised.recipe import Recipe
 from offkilter.supervised.split import Selection
 from offkilter.supervised.tuning import Learner, Trial, is_settled, search
-from offkilter_spark.fanout import fan_out, task_slots
-from offkilter_spark.supervised.resources import node_cores, node_memory
+from offkilter_spark.fanout import fan_out
+from offkilter_spark.supervised.resources import barrier_slots, node_cores, node_memory
 
 ROWS_PER_WORKER = 50_000  # with fewer, XGBoost's workers spend longer agreeing on a split than finding it
 
@@ -31,7 +31,7 @@ class Method:
 
 
 def choose_method(spark: SparkSession, pipeline: SupervisedPipeline, recipe: Recipe, profile: Profile) -> Method:
-    model, slots = pipeline.model, task_slots(spark) // int(spark.conf.get("spark.task.cpus", "1") or 1)
+    model, slots = pipeline.model, barrier_slots(spark)
     needed, available = memory_needed(profile, recipe), int(model.memory or node_memory(spark))
     fits = needed <= available
     workers = min(model.workers or (max(profile.rows // ROWS_PER_WORKER, 1) if fits else slots), slots)
@@ -50,6 +50,8 @@ def choose_method(spark: SparkSession, pipeline: SupervisedPipeline, recipe: Rec
         names = {"lightgbm": "LightGBM on one node", "xgboost": on_workers, "spark_gbt": "Spark ML's boosted trees"}
         names["logistic"] = "Spark ML's linear model"
         reason = f"Trained {names[model.type]}, as model.type asks."
+        if library == "lightgbm" and not fits:
+            reason += f" It may run out of memory: {size}, and one node has {_size(available)}."
     return Method(library, fits, workers, profile.rows, reason)
 
 

@@ -17,6 +17,12 @@ def runs_in_one_process(spark: SparkSession) -> bool:
     return re.fullmatch(r"local(\[.*\])?", spark.sparkContext.master) is not None
 
 
+def barrier_slots(spark: SparkSession) -> int:
+    """How many tasks can start at this instant. XGBoost would wait for ever for one worker more."""
+    context = spark.sparkContext._jsc.sc()  # PySpark has no way to ask
+    return max(context.maxNumConcurrentTasks(context.resourceProfileManager().defaultResourceProfile()), 1)
+
+
 def node_cores(spark: SparkSession) -> int:
     """While one task trains, the other cores of its executor are idle. The node may have more, which are not ours."""
     if runs_in_one_process(spark):

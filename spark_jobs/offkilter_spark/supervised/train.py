@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from dataclasses import replace
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime
 
 import pyarrow as pa
 from pyspark.sql import SparkSession
@@ -11,7 +11,6 @@ from pyspark.sql import SparkSession
 from offkilter import files
 from offkilter.buckets import local_day
 from offkilter.errors import OffkilterError
-from offkilter.pipeline.supervised import SupervisedPipeline
 from offkilter.run.attempt import Attempt
 from offkilter.store.manifest import Output, Part
 from offkilter.supervised.coefficients import given_model
@@ -20,7 +19,7 @@ from offkilter.supervised.feature_table import Built
 from offkilter.supervised.fitted import Fitted
 from offkilter.supervised.inputs import inputs_digest, pipeline_of, why_not_train
 from offkilter.supervised.labels import Target, choose_target
-from offkilter.supervised.model_set import ModelSet, model_row, model_table
+from offkilter.supervised.model_set import ModelSet, Trained, model_row, model_table
 from offkilter.supervised.preflight import describe_split, refuse_leaks, require_labels, require_usable_split
 from offkilter.supervised.recipe import Recipe
 from offkilter.supervised.split import HOLD_OUT_ALL, plan_split
@@ -50,18 +49,16 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         target=target,
         encoding=survey.profile.encoding(built.layout, pipeline.features.exclude),
         split=plan_split(pipeline, survey.keys, even, stratify=target.task != "regression"),
-        refit=pipeline.model.refit or bool(pipeline.validation.folds),
+        refit=bool(pipeline.validation.folds) or (pipeline.model.refit and not pipeline.validation.path),
         per_customer=pipeline.model.per_customer,
         inputs=inputs_digest(plan),
     )
-    if pipeline.validation.path:
-        recipe = recipe.model_copy(update={"refit": False})
     require_usable_split(pipeline, built, recipe, survey.keys)
     notices = refuse_leaks(pipeline, recipe, survey.rows)
 
     method = choose_method(spark, pipeline, recipe, survey.profile)
     fitted, trials = fit_rounds(spark, attempt.workspace, pipeline, recipe, rows, method)
-    through = _trained_through(pipeline, recipe, survey.keys) or _day_before(attempt)
+    through = local_day(_last_seen(recipe, survey.keys) or plan.listed, pipeline.source.timezone)
     tables = _write_pooled(attempt, recipe, fitted, through, method.reason)
     summary = [_describe_problem(built, target), describe_split(pipeline, recipe.split), method.reason]
     if len(trials) > 1:
@@ -77,10 +74,8 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         for name, parts in own.tables.items():
             tables[name] += parts
         summary, notices = [*summary, *own.summary], [*notices, *own.notices]
-    facts = {
-        "tables": Output(tables=tables).model_dump(mode="json")["tables"],
-        "independent": _independent(recipe, survey.keys),
-    }
+    independent = recipe.split.by != "customer" or len(survey.keys["customer"].unique()) == survey.keys.num_rows
+    facts = Trained(tables=tables, independent=independent).model_dump(mode="json")
     return Output(summary=tuple(summary), notices=tuple(notices), facts=facts)
 
 
@@ -96,16 +91,12 @@ def _take_coefficients(attempt: Attempt, built: Built, earlier: Target | None) -
     recipe = Recipe(target=target, encoding=encoding, split=HOLD_OUT_ALL, inputs=inputs_digest(attempt.plan))
     reason = "Took the logistic coefficients from the pipeline file."
     tables = _write_pooled(attempt, recipe, [fitted], None, reason)
-    return Output(
-        summary=(reason,),
-        facts={"tables": Output(tables=tables).model_dump(mode="json")["tables"], "independent": True},
-    )
+    return Output(summary=(reason,), facts=Trained(tables=tables).model_dump(mode="json"))
 
 
 def _write_pooled(
     attempt: Attempt, recipe: Recipe, fitted: list[Fitted], through: date | None, reason: str
 ) -> dict[str, tuple[Part, ...]]:
-    """The first part of `models` holds the pooled model alone."""
     workspace, described = attempt.workspace, recipe.model_dump(mode="json")
     rows = [
         model_row(each, recipe.target.name, {"round": round, "recipe": described}, through, reason=reason)
@@ -143,19 +134,11 @@ def _trials_table(trials: list[Trial], target: Target) -> pa.Table:
     return pa.table(columns | {"auc": pa.array([each.merit for each in trials], from_pandas=True), "log_loss": losses})
 
 
-def _trained_through(pipeline: SupervisedPipeline, recipe: Recipe, keys: pa.Table) -> date | None:
+def _last_seen(recipe: Recipe, keys: pa.Table) -> datetime | None:
+    """The time of the latest row that the model in use has learnt from."""
     if "time" not in keys.column_names or keys["time"].null_count:
         return None
     times = keys["time"].cast(pa.int64()).to_numpy()
     if recipe.split.by == "time" and recipe.split.cuts and not recipe.refit:
         times = times[times < recipe.split.cuts[0]]
-    return local_day(datetime.fromtimestamp(int(times.max()) / 1e6, UTC), pipeline.source.timezone)
-
-
-def _day_before(attempt: Attempt) -> date | None:
-    return attempt.plan.day and attempt.plan.day - timedelta(days=1)
-
-
-def _independent(recipe: Recipe, keys: pa.Table) -> bool:
-    """Rows that share their customer's label are not separate examples."""
-    return recipe.split.by != "customer" or len(keys["customer"].unique()) == keys.num_rows
+    return datetime.fromtimestamp(int(times.max()) / 1e6, UTC)

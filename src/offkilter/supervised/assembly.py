@@ -26,8 +26,9 @@ def one_row_each(rows: pa.Table, where: str) -> pa.Table:
     )
 
 
-def side_by_side(tables: Sequence[pa.Table]) -> pa.Table:
-    """A full outer join on `customer`, in order of it. Of two columns with one name, the later stands."""
+def outer_join(tables: Sequence[pa.Table], schema: pa.Schema) -> pa.Table:
+    """On `customer`, and in order of it. A column that no table has is null."""
+    tables = [schema.empty_table(), *tables]
     customers = pc.unique(
         pa.chunked_array([chunk for each in tables for chunk in each["customer"].chunks], pa.string())
     )
@@ -36,7 +37,7 @@ def side_by_side(tables: Sequence[pa.Table]) -> pa.Table:
     for table in tables:
         aligned = table.drop_columns("customer").take(pc.index_in(customers, table["customer"].combine_chunks()))
         columns |= dict(zip(aligned.column_names, aligned.columns, strict=True))
-    return pa.table(columns)
+    return pa.table(columns).cast(schema)
 
 
 def with_labels(rows: pa.Table, labels: pa.Table, key: str) -> tuple[pa.Table, int]:

@@ -182,7 +182,9 @@ class Profile:
                 f"features: index {self.width - 1:,} is past the limit of {MAX_SPARSE_WIDTH - 1:,}. "
                 "Number the features densely, or hash them into fewer columns."
             )
-        return Encoding(sparse_width=self.width, dropped=tuple(int(each) for each in excluded), missing="0")
+        return Encoding(
+            sparse_width=self.width, dropped=tuple(int(each) for each in excluded if each.isdecimal()), missing="0"
+        )
 
     def _column(self, name: str) -> Column:
         if name in self.categories:

@@ -67,8 +67,9 @@ class FeatureWriter:
             rows = with_distinct_draws(rows)
         if self.layout.sparse and pc.min(pc.list_flatten(rows["indices"])).as_py() in range(-(2**31), 0):
             raise OffkilterError("features: a sparse row has a negative index.")
+        # Labels are stored as text: a task that has none could not know their type, and all files need the same.
         features = self.layout.features or ("indices", "values")
-        rows = rows.select([*self.layout.keys, *features, *draws]).append_column(LABEL, labels)
+        rows = rows.select([*self.layout.keys, *features, *draws]).append_column(LABEL, labels.cast(pa.string()))
         slices = (rows.slice(start, PART_ROWS) for start in range(0, rows.num_rows, PART_ROWS))
         return Written(
             parts=tuple(part for each in slices for part in self.workspace.write(self.table, each)),

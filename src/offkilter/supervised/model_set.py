@@ -10,11 +10,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offkilter.store import Store
-from offkilter.store.manifest import Part
+from offkilter.store.manifest import Part, Record
 from offkilter.store.parts import read_parts
 from offkilter.supervised.fitted import Fitted
 from offkilter.supervised.recipe import Recipe
 from offkilter.tables import MODELS
+
+
+class Trained(Record):
+    """What `train` tells `evaluate`."""
+
+    tables: dict[str, tuple[Part, ...]]  # the first part of `models` holds the pooled model alone
+    independent: bool = True  # rows that share their customer's label are not separate examples
 
 
 def model_row(

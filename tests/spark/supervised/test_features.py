@@ -107,8 +107,15 @@ def test_a_plain_select_keeps_its_rows_keys_and_label(project):
     project.write({"time": "at"}, features={"sql": "-- twice\nselect `Net (£)` * 2 AS time from source"}, label="y")
     found, _ = built(project)
     assert list(found.columns[:4]) == ["time", "file", "row", "time_"]
-    assert found.row.tolist() == list(range(1, 51)) and found._label.tolist() == rows.y.tolist()
+    assert found.row.tolist() == list(range(1, 51)) and found._label.astype(int).tolist() == rows.y.tolist()
     assert found.time_.tolist() == pytest.approx((rows["Net (£)"] * 2).tolist())
+
+
+def test_tasks_without_any_label_write_the_same_columns(project, water):
+    project.save(water)
+    project.save(pd.DataFrame({"Meter ": ["000123"], "class": [1]}), "labels.csv")
+    project.write(METERS, features={"series": SERIES}, label={"column": "class", "path": "labels.csv"})
+    assert built(project)[0].set_index("customer")._label.dropna().to_dict() == {"000123": "1"}
 
 
 def test_a_file_labels_single_rows_by_their_id(project):
@@ -117,7 +124,7 @@ def test_a_file_labels_single_rows_by_their_id(project):
     project.save(pd.concat([rows[:20], events(3, seed=1)])[["key", "y"]], "labels.csv")
     project.write({"id": "key"}, label={"column": "y", "path": "labels.csv"})
     found, said = built(project)
-    assert found._label.fillna(-1).tolist() == [*rows.y[:20], *[-1] * 30]
+    assert found._label.fillna(-1).astype(int).tolist() == [*rows.y[:20], *[-1] * 30]
     assert "nothing in the source for 3 labels" in said
 
 

@@ -1,7 +1,5 @@
 """Scoring without training."""
 
-import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,10 +12,7 @@ from tests.supervised.cases import events
 
 
 def test_the_meters_example_scores_all_customers_but_a_forgotten_one(project):
-    for name in ("meters.yaml", "my_features.py"):
-        shutil.copy(Path(make_data.__file__).with_name(name), project.folder)
-    make_data.write(project.folder / "data", meters=300, days=7)
-    project.file = project.folder / "meters.yaml"
+    project.copy_example("meters", meters=300, days=7)
     project.run()
     found, truth = project.read("predictions"), make_data.readings(0, 300, 7)[1].to_pandas()
     assert list(found.columns) == ["customer", "prediction", "probability"]

@@ -165,6 +165,14 @@ def test_distributed_models_are_searched_too(project, model, best):
     assert best in project.run()
 
 
+@slow
+def test_on_a_cluster_spark_saves_its_model_through_the_store(project, monkeypatch):
+    monkeypatch.setattr("offkilter_spark.supervised.distributed.runs_in_one_process", lambda spark: False)
+    write_events(project, model={"type": "spark_gbt", "params": {"maxIter": 2}})
+    project.run()
+    assert classification.GBTClassificationModel.load(project.model_file("model")).getNumTrees == 2
+
+
 def test_a_leak_stops_the_run_by_name_until_it_is_allowed(project):
     rows = events()
     rows["refunded at"] = rows["at"].where(rows.y == 1)

@@ -1,0 +1,88 @@
+"""A short cut through Parquet that needs no repair: each id is decoded once, and not once for each reading.
+
+It gives what `offkilter.source.rows.read_rows` would, and declines wherever that could reject or change a row.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from offkilter.source import layout
+from offkilter.source.cells import cleaned
+from offkilter.source.content import reading
+from offkilter.source.dates import DAY
+from offkilter.source.pieces import Piece
+from offkilter.source.rows import FIRST_DAY, LAST_DAY, Recipe, typed
+from offkilter.source.zones import to_utc
+
+_TIMES = {"timestamp", "timestamp_ntz", "nanos", "nanos_ntz"}
+_FLOATS = {"float", "double"}
+_NUMBERS = {*_FLOATS, "tinyint", "smallint", "int", "bigint"}
+_CODES = {"string", "boolean", *_NUMBERS}
+
+
+def read_clean(piece: Piece, recipe: Recipe, coded: Sequence[str], values: Sequence[str]) -> dict[str, pa.Array] | None:
+    """The time in microseconds, `values`, and `coded`, of which the first is the customer, as dictionaries."""
+    time, fields = recipe.time[0], piece.table.fields
+    wanted = dict.fromkeys(coded, _CODES) | dict.fromkeys(values, _NUMBERS) | {time: _TIMES}
+    if not _is_plain(piece.table, recipe, wanted) or (columns := _read(piece, list(wanted), coded)) is None:
+        return None
+    for name in coded:
+        columns[name] = _typed_codes(columns[name], name, fields[name], recipe)
+    times = columns[time]
+    if any(columns[name] is None for name in coded) or columns[coded[0]].null_count or times.null_count:
+        return None
+    micros = times.cast(pa.timestamp("us", times.type.tz), safe=False).view(pa.int64()).to_numpy()
+    if micros.min() < FIRST_DAY * DAY or micros.max() >= LAST_DAY * DAY:
+        return None
+    if any(pc.any(pc.is_inf(columns[name])).as_py() for name in values):
+        return None
+    is_wall_clock = str(fields[time].stored).endswith("_ntz")
+    return columns | {time: pa.array(to_utc(micros, recipe.zone) if is_wall_clock else micros)}
+
+
+def _is_plain(table: layout.Table, recipe: Recipe, wanted: dict[str, set[str]]) -> bool:
+    if table.format != "parquet" or table.packing or table.wide or len(recipe.time) != 1:
+        return False
+    for name, types in wanted.items():
+        field = table.fields.get(name)
+        if field is None or field.stored not in types or "." in str(field.at):  # pyarrow takes a dot for a path
+            return False
+    unread_texts = (name for name, field in table.fields.items() if field.stored == "string" and name not in wanted)
+    return all(recipe.kinds[name] in {layout.TEXT, layout.CODE} for name in unread_texts)
+
+
+def _read(piece: Piece, names: list[str], coded: Sequence[str]) -> dict[str, pa.Array] | None:
+    fields = piece.table.fields
+    texts = [fields[name].at for name in coded if fields[name].stored == "string"]
+    unread_floats = {field.at for name, field in fields.items() if field.stored in _FLOATS and name not in names}
+    with reading(piece.uri):
+        file = pq.ParquetFile(piece.content().stored.open(), read_dictionary=texts, coerce_int96_timestamp_unit="us")
+        ends = piece.start, piece.size if piece.end is None else piece.end
+        groups = range(*(file.num_row_groups * at // piece.size for at in ends))
+        if not groups or (unread_floats and not _all_finite(file.metadata, groups, unread_floats)):
+            return None
+        rows = file.read_row_groups(groups, [fields[name].at for name in names], use_threads=False)
+    return {name: rows[fields[name].at].combine_chunks() for name in names} if rows.num_rows else None
+
+
+def _all_finite(footer: pq.FileMetaData, groups: range, names: set[layout.Key]) -> bool:
+    """By the file's statistics, so that a column that no feature needs is not read."""
+    chunks = (footer.row_group(group).column(place) for group in groups for place in range(footer.num_columns))
+    ranges = [chunk.statistics for chunk in chunks if chunk.path_in_schema in names]
+    return all(
+        each is not None and (not each.has_min_max or np.isfinite([each.min, each.max]).all()) for each in ranges
+    )
+
+
+def _typed_codes(values: pa.Array, name: str, field: layout.Field, recipe: Recipe) -> pa.Array | None:
+    """None if a value is blank or unreadable, or if two turn out to be the same."""
+    encoded = pc.dictionary_encode(values)
+    stored = cleaned(encoded.dictionary.cast(pa.string())) if field.stored == "string" else encoded.dictionary
+    distinct, spoilt = typed(stored, name, field, recipe)
+    if distinct.null_count or (spoilt is not None and spoilt.any()) or len(distinct.unique()) < len(distinct):
+        return None
+    return pa.DictionaryArray.from_arrays(encoded.indices.cast(pa.int32()), distinct, safe=False)
