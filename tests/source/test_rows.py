@@ -8,6 +8,7 @@ import lzma
 import zipfile
 from datetime import UTC, date, datetime, time
 
+import openpyxl
 import pyarrow as pa
 import pytest
 from hypothesis import given
@@ -42,7 +43,11 @@ FORMS = {
     "tabs": CLEAN.replace(",", "\t"),
     "pipes": CLEAN.replace(",", "|"),
     "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
-    "decimal commas": CLEAN.replace(",", ";").replace("1234.", "1.234.").replace(".50", ",50").replace(".25", ",25").replace(".00", ""),
+    "decimal commas": CLEAN.replace(",", ";")
+    .replace("1234.", "1.234.")
+    .replace(".50", ",50")
+    .replace(".25", ",25")
+    .replace(".00", ""),
     "currency": CLEAN.replace("1234.50", '"$1,234.50"').replace("-20.25", "($20.25)"),
     "trailing minus": CLEAN.replace("-20.25", "20.25-"),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
@@ -79,14 +84,18 @@ FORMS = {
     "line break in a cell": CLEAN.replace(",x", ',"one\ntwo, three"'),
     "inch mark": CLEAN.replace(",x", ',5" disk'),
     "stray quotes": CLEAN.replace(",x", ',"x').replace(",z", ',z"'),
-    "day first": CLEAN.replace("2025-03-14", "14/03/2025").replace("2025-03-15", "15/03/25").replace("2025-03-16", "16-Mar-2025"),
+    "day first": CLEAN.replace("2025-03-14", "14/03/2025")
+    .replace("2025-03-15", "15/03/25")
+    .replace("2025-03-16", "16-Mar-2025"),
     "json lines": "\n".join(JSON),
     "json array": "[\n" + ",\n".join(JSON) + "\n]",
     "json in an object": '{"count": 3, "data": [' + ",".join(JSON) + "]}",
-    "xlsx": workbook(about=[["Notes"]], data=[["Title"], [], ["Account", "At", "Amount"], *TYPED, ["Total", None, 1221.25]]),
+    "xlsx": workbook(
+        about=[["Notes"]], data=[["Title"], [], ["Account", "At", "Amount"], *TYPED, ["Total", None, 1221.25]]
+    ),
     "parquet": parquet(dict(zip(["Account", "at", "amount"], zip(*TYPED, strict=True), strict=True))),
     "parquet of text": parquet({name: [str(row[name]) for row in ROWS] for name in ROWS[0]}),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -249,3 +258,23 @@ def test_a_file_in_pieces_and_blocks_has_each_row_once(tmp_path_factory, notes, 
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(pieces.read_cells.__kwdefaults__, "block", size)
         assert [(row["note"], row["amount"]) for row in rows_of(pipeline, files)] == expected
+
+
+def test_merged_and_error_cells_of_a_workbook(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["account", "at", "amount"], ["a", date(2025, 3, 14), 5], [None, None, None], ["b", None, "#DIV/0!"]):
+        book.active.append(row)
+    for cells in ("A2:A3", "B2:B4", "C2:C3"):
+        book.active.merge_cells(cells)
+    book.save(sink := io.BytesIO())
+    rows = read(tmp_path, sink.getvalue())
+    assert [(row["account"], row["at"][:10], row["amount"]) for row in rows[:2]] == [
+        ("a", "2025-03-14", 5),
+        ("a", "2025-03-14", None),
+    ]
+    assert "#DIV/0!" in rows[2]["_rejected"]
+
+
+def test_a_json_key_that_first_comes_late_is_read(tmp_path):
+    lines = f'{{"account": "a", "at": "2025-03-14", "note": "{"x" * 500}"}}\n' * 3000 + JSON[0]
+    assert read(tmp_path, lines, metrics={"m": "sum(coalesce(amount, 0))"})[-1] == ROWS[0]

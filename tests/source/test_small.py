@@ -10,8 +10,10 @@ from tests.source.reading import parquet, workbook
 FORMS = {
     "csv": "Our customers\n\nid;Name;End Date\n007;Café;31.03.2025\nNA;Total\n\n17850\n".encode("cp1252"),
     "xlsx": workbook(s=[["id", "Name", "End Date"], ["007", "Café", date(2025, 3, 31)], ["NA", "Total"], [17850]]),
-    "parquet": parquet({"id": ["007", "NA", "17850"], "Name": ["Café", "Total", None], "End Date": [date(2025, 3, 31), None, None]}),
-}  # fmt: skip
+    "parquet": parquet(
+        {"id": ["007", "NA", "17850"], "Name": ["Café", "Total", None], "End Date": [date(2025, 3, 31), None, None]}
+    ),
+}
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -40,7 +42,7 @@ def test_what_is_missing_or_broken(tmp_path):
     with pytest.raises(OffkilterError, match="no such file"):
         read_small_table(str(tmp_path / "a.csv"))
     (tmp_path / "a.csv").write_text("id,name\na,x\nb,Smith, Jones\nc,x\nd,x\ne,x\n")
-    with pytest.raises(OffkilterError, match="3 cells.*Smith"):
+    with pytest.raises(OffkilterError, match=r"3 cells.*Smith"):
         read_small_table(str(tmp_path / "a.csv"))
-    with pytest.raises(OffkilterError, match='labels: no column "nme". Did you mean "name"'):
+    with pytest.raises(OffkilterError, match=r'labels: no column "nme"\. Did you mean "name"'):
         small_column(pa.table({"name": ["x"]}), "nme", "labels")

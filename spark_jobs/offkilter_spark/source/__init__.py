@@ -6,7 +6,6 @@ from functools import reduce
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.types import StructType
 
 from offkilter.files import is_s3
 from offkilter.pipeline.base import BasePipeline
@@ -45,8 +44,7 @@ def read_source(
     recipe = Recipe.of(pipeline, layouts[0].kinds)
     columns = [f"{quoted(name)} {_SPARK_TYPES.get(kind, kind)}" for name, kind in recipe.kinds.items()]
     columns += ["_index int", "_file string", "_rejected string", "_row string", "_excusable boolean"]
-    schema = StructType.fromDDL(",".join(columns + ["_position bigint"] * positions))
-    assert isinstance(schema, StructType)
+    schema = spark.createDataFrame([], ",".join(columns + ["_position bigint"] * positions)).schema
 
     reachable = not is_s3(files[0].uri) or spark_reads_s3(spark)
     groups: dict[str | None, list[tuple[int, SourceFile, Table]]] = defaultdict(list)

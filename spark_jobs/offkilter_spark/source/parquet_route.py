@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from datetime import date, timedelta
 
 import pyarrow as pa
 from py4j.protocol import Py4JError
@@ -12,12 +13,13 @@ from pyspark.sql.types import StructType
 from offkilter.files import is_s3
 from offkilter.source import layout
 from offkilter.source.cells import cleaned
+from offkilter.source.dates import DAY
 from offkilter.source.evidence import stored_kind
 from offkilter.source.formats.parquet import partitions
-from offkilter.source.layout import IN_PATH, Table
+from offkilter.source.layout import IN_PATH, Field, Table
 from offkilter.source.rows import FIRST_DAY, LAST_DAY, Recipe, typed
 from offkilter.store.manifest import SourceFile
-from offkilter_spark.source.sql import by_index, literal, quoted
+from offkilter_spark.source.sql import by_index, column, literal, quoted
 
 # Hadoop takes other characters for wildcards or escapes them, and hides names that start with "_" or ".".
 _PLAIN_ADDRESS = re.compile(r"(s3:/)?(/[A-Za-z0-9_.=+@-]+)*/[A-Za-z0-9][A-Za-z0-9_.=+@-]*")
@@ -65,10 +67,10 @@ def read_with_spark(
         spark.conf.set("spark.sql.sources.parallelPartitionDiscovery.threshold", "1000000")
     stored = {str(field.at): str(field.stored) for field in fields.values() if field.stored != IN_PATH}
     # Stating the schema saves the job that would read it.
-    stated = ",".join(f"{quoted(name)} {re.sub('^nanos.*', 'bigint', kind)}" for name, kind in stored.items())
+    stated = ",".join(f"{quoted(name)} {_read_as(kind, recipe.zone)}" for name, kind in stored.items())
     rows = spark.read.schema(stated or "_none int").option("recursiveFileLookup", "true").parquet(*uris)
     position = ["_metadata.row_index + 1 AS _position"] if "_position" in schema.names else []
-    rows = rows.selectExpr("*", "_metadata.file_path AS _file", *position)
+    rows = rows.selectExpr("*", *position, *["_metadata.file_path AS _file"] * (len(tables) > 1))
     rows = _with_index(spark, rows, [(index, file.uri) for index, file, _ in tables])
 
     columns: dict[str, Column] = {}
@@ -89,12 +91,26 @@ def read_with_spark(
         excusable = excusable & ~spoilt if name in (recipe.filtered or ()) else excusable
     if recipe.time:
         columns[recipe.time[0]] = F.when(~faults[0][1], columns[recipe.time[0]])
-    shown = F.expr(
-        f"concat_ws(',', {', '.join(f'ifnull(string({quoted(name)}), {literal(str())})' for name in stored) or 'NULL'})"
-    )
+    shown = F.expr("concat_ws(','" + "".join(f", ifnull(string({quoted(name)}), '')" for name in stored) + ")")
     columns |= {"_rejected": rejected, "_row": F.when(rejected.isNotNull(), shown), "_excusable": excusable}
     columns["_file"] = F.lit(None).cast("string")
     return rows.select(*(columns.get(name, F.col(name)).alias(name) for name in schema.names))
+
+
+def _read_as(stored: str, zone: str) -> str:
+    if stored.startswith("nanos"):
+        return "bigint"
+    return "timestamp" if stored == "timestamp_ntz" and zone == "UTC" else stored  # saves converting each value
+
+
+def _is_likely(field: Field, time: Column, zone: str) -> Column:
+    """Tests the stored value where it can, since converting between zones is the slowest part of a scan."""
+    kind = _read_as(str(field.stored), zone)
+    if kind == "bigint":
+        return column(str(field.at)).between(FIRST_DAY * DAY * 1000, LAST_DAY * DAY * 1000 - 1)
+    first, end = (date(1970, 1, 1) + timedelta(days=day) for day in (FIRST_DAY, LAST_DAY))
+    value, kind = (time, "timestamp") if kind == IN_PATH else (column(str(field.at)), kind)
+    return (value >= F.lit(str(first)).cast(kind)) & (value < F.lit(str(end)).cast(kind))
 
 
 def _faults(table: Table, recipe: Recipe, columns: dict[str, Column]) -> list[tuple[str, Column, Column]]:
@@ -102,7 +118,7 @@ def _faults(table: Table, recipe: Recipe, columns: dict[str, Column]) -> list[tu
     faults = []
     for name in recipe.time:
         time = columns[name]
-        likely = F.coalesce(F.unix_seconds(time).between(FIRST_DAY * 86_400, LAST_DAY * 86_400 - 1), F.lit(False))
+        likely = F.coalesce(_is_likely(table.fields[name], time, recipe.zone), F.lit(False))
         odd = F.concat(F.lit(f'{name}: "'), time.cast("string"), F.lit('" is not a likely time'))
         faults.append((name, ~likely, F.coalesce(odd, F.lit(f"{name}: no time"))))
     for name, field in table.fields.items():
@@ -134,23 +150,23 @@ def _from_path(uri: str, name: str, table: Table, recipe: Recipe) -> str | bool 
     return False if spoilt is not None and spoilt.any() else value.cast(pa.string())[0].as_py()
 
 
-def _conversion(column: str, stored: str, kind: str, zone: str) -> str | None:
+def _conversion(name: str, stored: str, kind: str, zone: str) -> str | None:
     """SQL that makes a stored column its kind. None if that takes parsing."""
     own, floating = stored_kind(stored), stored in {"float", "double"}
     if kind in {layout.TEXT, layout.CODE, layout.NUMERAL}:
         if stored == "string":
-            return f"nullif(trim({column}), '')" if kind == layout.TEXT else None
+            return f"nullif(trim({name}), '')" if kind == layout.TEXT else None
         if floating and kind != layout.NUMERAL:
-            digits = f"CASE WHEN {column} = rint({column}) AND abs({column}) < 1e18 THEN string(bigint({column}))"
-            return f"{digits} WHEN NOT isnan({column}) THEN string({column}) END"
+            digits = f"CASE WHEN {name} = rint({name}) AND abs({name}) < 1e18 THEN string(bigint({name}))"
+            return f"{digits} WHEN NOT isnan({name}) THEN string({name}) END"
         plain = own in {layout.WHOLE, layout.BOOLEAN, layout.DATE} or stored.startswith("decimal")
-        return f"string({column})" if plain else None
+        return f"string({name})" if plain else None
     if kind == layout.NUMBER and own in {layout.NUMBER, layout.WHOLE}:
         # In Spark, NaN is greater than infinity.
-        return f"if(abs({column}) < double('inf'), double({column}), NULL)" if floating else f"double({column})"
+        return f"if(abs({name}) < double('inf'), double({name}), NULL)" if floating else f"double({name})"
     if kind == layout.TIME and stored.startswith("nanos"):
-        instant = f"timestamp_micros({column} div 1000)"
-        return instant if stored == "nanos" else f"to_utc_timestamp({instant}, {literal(zone)})"
+        instant = f"timestamp_micros({name} div 1000)"
+        return instant if stored == "nanos" or zone == "UTC" else f"to_utc_timestamp({instant}, {literal(zone)})"
     if kind == layout.TIME and own in {layout.TIME, layout.DATE}:
-        return f"timestamp({column})"
-    return None if own != kind else f"bigint({column})" if kind == layout.WHOLE else column
+        return f"timestamp({name})"
+    return None if own != kind else f"bigint({name})" if kind == layout.WHOLE else name

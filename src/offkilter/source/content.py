@@ -33,10 +33,15 @@ _UNPACKERS: dict[str, Callable[[Any], Any]] = {
 }
 _NOT_DATA = re.compile(r"(?i)(^|/)(\.|__MACOSX/|~\$|(readme|licen[cs]e)(\.\w+)?$)|/$|\.(md|pdf|html?|docx?|png|jpg)$")
 _EXTENSIONS = r"csv|tsv|psv|tab|txt|dat|parquet|pq|jsonl?|ndjson|xls[xmb]?|ods|libsvm|svm|gz|bz2|xz|zstd?|zip|snappy"
-
-# Windows-1252 text is almost never valid UTF-8, so one decoder reads both, even within one file.
 _WINDOWS = "offkilter-windows-1252"
-codecs.register_error(_WINDOWS, lambda bad: (bad.object[bad.start : bad.end].decode("cp1252", "replace"), bad.end))  # type: ignore[attr-defined]
+
+
+def _as_windows(bad: Any) -> tuple[str, int]:
+    """Windows-1252 text is almost never valid UTF-8, so one decoder reads both, even within one file."""
+    return bad.object[bad.start : bad.end].decode("cp1252", "replace"), bad.end
+
+
+codecs.register_error(_WINDOWS, _as_windows)
 
 
 def plain_name(path: str) -> str:
@@ -148,7 +153,7 @@ def blocks(text: IO[str], size: int, starts_row: Callable[[str], bool]) -> Itera
     carried = ""
     while block := carried + text.read(size):
         block += _line(text)
-        lines = []
+        lines: list[str] = []
         # A quoted cell may go on for some lines. The bound is for files in which no line looks like a row.
         while (carried := _line(text)) and len(lines) < 1000 and not starts_row(carried):
             lines.append(carried)

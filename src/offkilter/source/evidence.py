@@ -52,7 +52,10 @@ def weigh(field: Field, values: pa.Array, uses: set[str], source: Source) -> Evi
     if pa.types.is_date(values.type) or pa.types.is_timestamp(values.type):
         wall = parse_moments(values.drop_null(), source.timezone).wall(source.timezone)
         clock = bool((wall % DAY).any())
-        return Evidence(field.model_copy(update={"seen": layout.TIME, "clock": clock}), unsure=not clock)
+        return Evidence(
+            field.model_copy(update={"seen": layout.TIME, "clock": clock}),
+            unsure=not clock and pa.types.is_timestamp(values.type),
+        )
     tally = pc.value_counts(as_typed(values))
     distinct = without_missing(tally.field("values"))
     distinct, counts = distinct.drop_null(), tally.field("counts").filter(distinct.is_valid()).to_numpy()

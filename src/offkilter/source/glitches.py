@@ -22,11 +22,12 @@ def true_steps(times: np.ndarray, readings: np.ndarray) -> np.ndarray:
         at += int(drops[0]) + 1
         high, low = level[at - 1], level[at]
         below, above = np.flatnonzero(level[floor:at] <= low), np.flatnonzero(level[at:] >= high)
-        back, ahead = floor + below[-1] if len(below) else None, at + above[0] if len(above) else None
+        back = floor + int(below[-1]) if len(below) else -1  # the last reading before that is as low
+        ahead = at + int(above[0]) if len(above) else len(level)  # the first one after that is as high again
         # A glitch leaves the track in one jump, and comes back to it in another.
         half = (high - low) / 2
-        spike = back is not None and level[back + 1] - level[back] >= half and high - low > low - level[back]
-        dip = ahead is not None and level[ahead] - level[ahead - 1] >= half
+        spike = back >= 0 and level[back + 1] - level[back] >= half and high - low > low - level[back]
+        dip = ahead < len(level) and level[ahead] - level[ahead - 1] >= half
         if spike and dip:  # it flips between two tracks: the one that it is mostly on is the true one
             spike = abs(usual_level - low) <= abs(usual_level - high)
         if high - low <= max(_ordinary_step(level[floor : back + 1 if spike else at]), _JITTER * high):

@@ -1,8 +1,9 @@
 """Works out how to read each file of a source, and refuses what is missing or ambiguous. Needs no Java."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from offkilter.errors import OffkilterError, did_you_mean
 from offkilter.files import is_s3
@@ -32,8 +33,16 @@ def inspect_files(pipeline: BasePipeline, files: list[SourceFile]) -> list[Sourc
             return Layout.of(file.layout).tables
         surveys = survey(file)
         for each in surveys:
-            _require_columns(pipeline, needs, each)
+            for need, key, mention in _lacking(pipeline, needs, each):
+                others = (other for other in (files[-1], files[len(files) // 2], files[0]) if other is not file)
+                elsewhere = any(need.name in table.fields for other in others for table in known_tables(other))
+                raise _missing(pipeline, key, mention, each, elsewhere=elsewhere)
         return [each.table for each in surveys]
+
+    def known_tables(file: SourceFile) -> Sequence[Table]:
+        with suppress(OffkilterError):
+            return Layout.of(file.layout).tables if file.layout else [each.table for each in survey(file)]
+        return ()
 
     pool = ThreadPoolExecutor(_S3_THREADS if is_s3(pipeline.source.path) else 1)
     try:
@@ -50,7 +59,7 @@ def inspect_files(pipeline: BasePipeline, files: list[SourceFile]) -> list[Sourc
         if need.name in anywhere and not _is_certain(need):
             lacking = (file for file, found in zip(files, tables, strict=True) if _lacks(need, found))
             if file := next(lacking, None):
-                raise _missing(pipeline, need.key, need.asked[0][1], survey(file)[0])
+                raise _missing(pipeline, need.key, need.asked[0][1], survey(file)[0], elsewhere=True)
     layouts = settle(tables, needs, lambda file, table: survey(files[file])[table])
     return [file.model_copy(update={"layout": each.stored()}) for file, each in zip(files, layouts, strict=True)]
 
@@ -95,11 +104,11 @@ def _lacks(need: Need, tables: Sequence[Table]) -> bool:
     return any(not _is_covered(mention, table.fields) for table in without for _, mention in need.asked)
 
 
-def _require_columns(pipeline: BasePipeline, needs: Needs, survey: Survey) -> None:
+def _lacking(pipeline: BasePipeline, needs: Needs, survey: Survey) -> Iterator[tuple[Need, str, Mention]]:
     for need in needs.columns:
         for key, mention in need.asked if need.name not in survey.table.fields else ():
             if mention.certain and not _is_covered(mention, survey.table.fields, pipeline.source.columns):
-                raise _missing(pipeline, key, mention, survey)
+                yield need, key, mention
 
 
 def _require_somewhere(pipeline: BasePipeline, needs: Needs, doubtful: list[Need], survey: Survey) -> None:
@@ -111,7 +120,9 @@ def _require_somewhere(pipeline: BasePipeline, needs: Needs, doubtful: list[Need
             raise _missing(pipeline, key, mention, survey)
 
 
-def _missing(pipeline: BasePipeline, key: str, mention: Mention, survey: Survey) -> OffkilterError:
+def _missing(
+    pipeline: BasePipeline, key: str, mention: Mention, survey: Survey, *, elsewhere: bool = False
+) -> OffkilterError:
     start, dotted = f'{key}: no column "{mention.name}" in {survey.where}.', f"{mention.name}.{mention.member}"
     in_sql = key in pipeline.expressions()
     sql = pipeline.expressions().get(key, "").lower()
@@ -122,11 +133,6 @@ def _missing(pipeline: BasePipeline, key: str, mention: Mention, survey: Survey)
     if mention.name.lower() in map(str.lower, pipeline.source.columns) and key != f"source.columns.{mention.name}":
         return OffkilterError(f"{start} A derived column can only use those that are listed before it.")
     hint = suggestion(mention.name, [*survey.header, *pipeline.source.columns])
-    if (
-        not mention.stand_ins
-        and not survey.where.startswith(pipeline.source.path + " ")
-        and survey.where != pipeline.source.path
-    ):
-        sample = f"coalesce(`{mention.name}`, ...)"
-        hint += f" If only some files lack it, say in source.columns what stands in for it: {sample}."
+    if elsewhere:
+        hint += f" Other files have it. Say in source.columns what stands in for it: coalesce(`{mention.name}`, ...)."
     return OffkilterError(start + hint)

@@ -21,7 +21,7 @@ class Need:
 
     @property
     def key(self) -> str:
-        return self.asked[0][0]
+        return self.asked[0][0] if self.asked else "source"
 
 
 @dataclass(frozen=True)

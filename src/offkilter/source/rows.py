@@ -203,5 +203,6 @@ def _reason(names: tuple[str, ...], values: list[str | None], table: Table, reci
     if kind == layout.TIME and value[:1].isdigit():
         return f"{reason} that can be read{f' as {convention}' if convention else ''} (see source.time_format)"
     if kind != layout.TIME and value.strip("-0123456789.,") == "":
-        return f"{reason} that can be read{f' with {convention!r} for decimals' if convention else ''} (see source.decimal)"
+        mark = f' with "{convention}" for decimals' if convention else ""
+        return f"{reason} that can be read{mark} (see source.decimal)"
     return reason

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Literal
 
 from offkilter.errors import OffkilterError
@@ -99,10 +100,15 @@ def mentions(key: str, sql: str) -> list[Mention]:
     return found
 
 
+def is_plain_name(name: str) -> bool:
+    """Whether a column of this name needs no backticks."""
+    return bool(re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name)) and name.lower() not in _RESERVED | _KEYWORDS
+
+
 def can_not_raise(sql: str) -> bool:
     """Whether the expression only tests values, and so is safe on any row."""
     tokens = _tokens("", sql)
-    called = {before.text for before, token in zip(tokens, tokens[1:], strict=False) if token.text == "("}
+    called = {before.text for before, token in pairwise(tokens) if token.text == "("}
     risky = {name for name in called if name.isidentifier()} - _RESERVED - _COALESCE - _words("lower upper trim")
     return not risky and not any(token.text in {"/", "%", "div", "::", "["} for token in tokens)
 

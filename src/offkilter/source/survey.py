@@ -10,7 +10,7 @@ from offkilter.errors import OffkilterError
 from offkilter.pipeline.source import Source
 from offkilter.source import layout, sampling, wide
 from offkilter.source.cells import Cells, as_typed
-from offkilter.source.content import Stored, reading
+from offkilter.source.content import MB, Stored, reading
 from offkilter.source.dates import DAY, DAY_FIRST, MONTH_FIRST
 from offkilter.source.discovery import Found, find_tables
 from offkilter.source.evidence import Evidence, needs_values, proven_mark, stored_kind, weigh
@@ -32,26 +32,25 @@ class Survey:
     sample: list[Cells]
 
 
-def survey_file(stored: Stored, source: Source, needs: Needs) -> list[Survey]:
+def survey_file(stored: Stored, source: Source, needs: Needs, *, sample_all: bool = False) -> list[Survey]:
+    """Unless asked to `sample_all`, it fetches of a Parquet file only the columns that leave something to find out."""
     with reading(stored.uri):
         wanted = [need.name for need in needs.columns]
-        return [_survey(found, source, needs) for found in find_tables(stored, source, wanted)]
+        return [_survey(found, source, needs, sample_all) for found in find_tables(stored, source, wanted)]
 
 
-def _survey(found: Found, source: Source, needs: Needs) -> Survey:
+def _survey(found: Found, source: Source, needs: Needs, sample_all: bool) -> Survey:
     columns, shape = _columns(found, source)
     fields = _fields(found, columns, source, needs)
     uses = {name: needs.uses(name) | ({"any"} if needs.everything else set()) for name in fields}
     typed = {name: stored_kind(field.stored) or layout.TEXT for name, field in fields.items()}
     to_weigh = [name for name, field in fields.items() if needs_values(field, uses[name])]
     evidence = {name: Evidence(field.model_copy(update={"seen": typed[name]})) for name, field in fields.items()}
-    # Of a Parquet file, only the columns that leave something to find out are fetched.
-    sampled = (
-        fields if source.cumulative or found.table.format != "parquet" else {name: fields[name] for name in to_weigh}
-    )
+    pruned = found.table.format == "parquet" and not sample_all
+    sampled = {name: fields[name] for name in to_weigh} if pruned and not source.cumulative else fields
     table = found.table.model_copy(update={"fields": sampled, "wide": shape})
     readings = source.cumulative is not None
-    runs, whole = sampling.first_rows(found.content, table, readings) if to_weigh else ([], True)
+    runs, whole = sampling.first_rows(found.content, table, readings) if to_weigh or sample_all else ([], True)
     values = {name: sampling.column_of(runs, fields[name].at) for name in to_weigh}
     evidence |= {name: weigh(fields[name], values[name], uses[name], source) for name in to_weigh}
     if not whole and (unsure := [name for name in to_weigh if evidence[name].unsure]):
@@ -96,6 +95,10 @@ def _fields(found: Found, columns: list[tuple[str, Field]], source: Source, need
     header = [name for name, _ in columns]
     places = {need.name: position(need.name, header, f"{need.key}: {found.content}") for need in needs.columns}
     fields = {name: columns[index][1] for name, index in places.items() if index is not None}
+    if found.table.format == "jsonl" and len(found.content.head(MB + 1)) > MB:
+        # Only the start of the file has been searched for keys, and an optional one may come later.
+        optional = [need.name for need in needs.columns if need.asked and all(each.stand_ins for _, each in need.asked)]
+        fields |= {name: Field(at=name) for name in optional if name not in fields}
     if not needs.everything:
         return fields
     named = {index: name for name, index in places.items() if index is not None}

@@ -54,7 +54,8 @@ def test_files_of_several_formats_with_odd_names(spark, tmp_path):
     ]
 
 
-def test_both_routes_read_parquet_alike(spark, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("zone", "skipped"), [("America/Chicago", "03:30"), ("UTC", "02:30")])
+def test_both_routes_read_parquet_alike(spark, tmp_path, monkeypatch, zone, skipped):
     wall = [datetime(2025, 3, 9, 2, 30), datetime(2025, 11, 2, 1, 30), None, datetime(2262, 1, 1)]
     others = {
         "amount": [1.5, float("nan"), 2.0, float("inf")],
@@ -65,11 +66,19 @@ def test_both_routes_read_parquet_alike(spark, tmp_path, monkeypatch):
         "kind": pa.array([" x", "", None, "y"]).dictionary_encode(),
     }
     files = {
-        "region=eu/day=2025-03-14/ns.parquet": parquet({"account": [17850.0, 1.5, None, 123456789.0], "at": pa.array(wall, pa.timestamp("ns"))} | others),
-        "region=__HIVE_DEFAULT_PARTITION__/day=2025-03-15/ms.parquet": parquet({"account": [1, 2, 3, 4], "at": pa.array(wall, pa.timestamp("ms"))} | others),
-        "region=007/day=2025-03-16/int96.parquet": parquet({"Account": list("abcd"), "at": pa.array(wall, pa.timestamp("ns", "UTC")), "amount": [1, 2, 3, 4]}, use_deprecated_int96_timestamps=True, store_schema=False),
-    }  # fmt: skip
-    arguments = (spark, tmp_path, files, {"timezone": "America/Chicago"}, True)
+        "region=eu/day=2025-03-14/ns.parquet": parquet(
+            {"account": [17850.0, 1.5, None, 123456789.0], "at": pa.array(wall, pa.timestamp("ns"))} | others
+        ),
+        "region=__HIVE_DEFAULT_PARTITION__/day=2025-03-15/ms.parquet": parquet(
+            {"account": [1, 2, 3, 4], "at": pa.array(wall, pa.timestamp("ms"))} | others
+        ),
+        "region=007/day=2025-03-16/int96.parquet": parquet(
+            {"Account": list("abcd"), "at": pa.array(wall, pa.timestamp("ns", "UTC")), "amount": [1, 2, 3, 4]},
+            use_deprecated_int96_timestamps=True,
+            store_schema=False,
+        ),
+    }
+    arguments = (spark, tmp_path, files, {"timezone": zone}, True)
     native = frame(*arguments, kind="supervised", label="flag")
     monkeypatch.setattr(spark_source, "scan_key", lambda *_: None)
     arrow = frame(*arguments, kind="supervised", label="flag")
@@ -77,7 +86,7 @@ def test_both_routes_read_parquet_alike(spark, tmp_path, monkeypatch):
     shown = [*(name for name in native.columns if name not in {"_rejected", "_row"}), "isnull(_rejected)"]
     assert native.dtypes == arrow.dtypes
     assert values(native, *shown) == values(arrow, *shown)
-    assert ("17850", "eu", "2025-03-09 03:30:00") in values(native, "_customer", "region", "string(_time)")
+    assert ("17850", "eu", f"2025-03-09 {skipped}:00") in values(native, "_customer", "region", "string(_time)")
 
 
 @pytest.mark.parametrize("count", [3, 40])
@@ -154,7 +163,12 @@ def test_bad_sql_names_its_key(spark, tmp_path, capfd, source, message):
 
 
 def test_meters(spark, tmp_path):
-    rows = [f"{meter},2025-03-14 0{hour}:00,{1000 * hour * size},{unit}\n" for hour in range(3) for meter, size in [("a", 1), ("b", 2)] for unit in ("l", "kWh")]  # fmt: skip
+    rows = [
+        f"{meter},2025-03-14 0{hour}:00,{1000 * hour * size},{unit}\n"
+        for hour in range(3)
+        for meter, size in [("a", 1), ("b", 2)]
+        for unit in ("l", "kWh")
+    ]
     files = {
         "a.csv": "account,at,amount,unit\n" + "".join(rows[:6]),
         "b.csv": "account,at,amount,unit\n" + "".join(rows[6:]),

@@ -22,7 +22,7 @@ def sniff(head: str, wanted: Collection[str], delimiter: str | None) -> tuple[st
     told = re.fullmatch(r'(?i)"?sep=(.)"?\W*', lines[0])  # Excel's own hint
     if told:
         lines[0] = ""
-    candidates = []
+    candidates: list[tuple[tuple[int, ...], tuple[str, int, list[str]]]] = []
     for mark in [told[1]] if told else dict.fromkeys((delimiter or "") + _DELIMITERS):
         if candidates and not any(mark in line for line in lines):
             continue
@@ -84,7 +84,8 @@ def _regular(block: str, table: Table) -> Cells | None:
 
 def _irregular(block: str, table: Table, needed: int) -> Cells:
     lines, width = block.removesuffix("\n").split("\n"), table.width
-    rows, faults, texts = [], {}, {}
+    rows: list[list[str]] = []
+    faults, texts = {}, {}
     for start, end, row in _records(lines, table.delimiter, width):
         if len(row) != width:
             cut_off = end == len(lines) and not block.endswith("\n")

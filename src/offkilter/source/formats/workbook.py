@@ -3,7 +3,7 @@
 import io
 import zipfile
 from collections.abc import Collection
-from datetime import timedelta
+from datetime import date, timedelta
 from typing import Any
 
 import pyarrow as pa
@@ -22,16 +22,15 @@ def sheets(content: Content, only: int | None = None) -> dict[int, tuple[str, li
     import python_calamine as calamine
 
     stream = io.BytesIO(content.whole(MAX_BYTES, "a workbook"))
-    if (
-        zipfile.is_zipfile(stream)
-        and sum(each.file_size for each in zipfile.ZipFile(stream).infolist()) > _MAX_UNPACKED
-    ):
+    members = zipfile.ZipFile(stream).infolist() if zipfile.is_zipfile(stream) else []
+    if sum(member.file_size for member in members) > _MAX_UNPACKED:
         raise OffkilterError(f"{content}: a workbook may unpack to {_MAX_UNPACKED // MB} MB. Save it as CSV.")
+    merges = not any(member.filename == "content.xml" for member in members)  # calamine has none for ods
     stream.seek(0)
     try:
         book = calamine.CalamineWorkbook.from_filelike(stream)
         found = {
-            index: (sheet.name, book.get_sheet_by_index(index).to_python())
+            index: (sheet.name, _rows(book.get_sheet_by_index(index, load_merged_cells=merges), merges))
             for index, sheet in enumerate(book.sheets_metadata)
             if only in {None, index}
             and sheet.typ == calamine.SheetTypeEnum.WorkSheet
@@ -40,6 +39,16 @@ def sheets(content: Content, only: int | None = None) -> dict[int, tuple[str, li
     except calamine.CalamineError as error:
         raise OffkilterError(f"{content}: can not be read as a workbook ({error}). Save it again.") from None
     return {index: sheet for index, sheet in found.items() if sheet[1]}
+
+
+def _rows(sheet: Any, merges: bool) -> list[list[Any]]:
+    rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+    # A name or a date that is merged over rows is that of each. A number is not: it would be counted again.
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges if merges else ():
+        if top < len(rows) and left < len(rows[top]) and isinstance(rows[top][left], str | date):
+            for row in rows[top + 1 : bottom + 1]:
+                row[left] = rows[top][left]
+    return rows
 
 
 def headings(row: list[Any]) -> list[str]:
@@ -58,4 +67,4 @@ def _text(value: Any, comma: bool) -> str:
     if isinstance(value, timedelta):  # a clock in the format [h]:mm
         minutes, seconds = divmod(round(value.total_seconds()), 60)
         return f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
-    return cell_text(value, comma=comma)
+    return cell_text(getattr(value, "value", value), comma=comma)  # an error, such as #DIV/0!, has its text there

@@ -1,0 +1,95 @@
+import glob
+import os
+import re
+import shlex
+import tempfile
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from offkilter.cli.console import console
+from offkilter.dag_file import dag_file_text
+from offkilter.errors import OffkilterError
+
+_FLAGS = r"source\.(time_format|decimal|delimiter|encoding|sheet|timezone|customer|time)\b"
+
+
+def _option(text: str) -> Any:
+    return typer.Option(help=text, show_default=False)
+
+
+def init(
+    data: Annotated[str, typer.Argument(metavar="DATA", help="A file, folder, glob or s3:// address.")],
+    customer: Annotated[str | None, _option("The customer's column; _file for the file's name, or none.")] = None,
+    time: Annotated[list[str] | None, _option("The time's column. Give it twice for a date and a clock.")] = None,
+    timezone: Annotated[str, typer.Option(help="The zone of days, and of times with no offset.")] = "UTC",
+    time_format: Annotated[str | None, _option('"day first", "month first", or a pattern like %d%m%Y.')] = None,
+    decimal: Annotated[str | None, _option('The decimal mark: "." or ",".')] = None,
+    delimiter: Annotated[str | None, _option("What separates cells, if it is none of , ; | and tab.")] = None,
+    encoding: Annotated[str | None, _option("If it is none of UTF-8, UTF-16 and Windows-1252.")] = None,
+    sheet: Annotated[list[str] | None, _option('The sheet to read, or "*" for all that fit.')] = None,
+    name: Annotated[str | None, _option("The pipeline's name. By default, the data's.")] = None,
+    out: Annotated[Path, typer.Option(help="The pipeline file to write, or a folder for it.")] = Path(),
+) -> None:
+    """Look at the data, and write a pipeline file that runs, with its DAG file."""
+    from offkilter.files import is_s3
+    from offkilter.source.content import plain_name
+
+    address = data if is_s3(data) else os.path.abspath(Path(data).expanduser())  # noqa: PTH100
+    is_file = out.suffix in {".yaml", ".yml"}
+    own_name = plain_name(re.split(r"[*?]", address)[0].rstrip("/"))
+    name = name or re.sub(r"[^A-Za-z0-9_-]+", "-", out.stem if is_file else own_name).strip("-_")[:100] or "pipeline"
+    file = out if is_file else out / f"{name}.yaml"
+    dag_file = file.with_name(f"{file.stem}_dag.py")
+    for path in (file, dag_file):
+        if os.path.lexists(path):
+            raise OffkilterError(f"{path} exists already. Choose another --name or --out.")
+    keys = {"customer": customer, "time": time, "timezone": timezone, "time_format": time_format, "decimal": decimal}
+    keys |= {"delimiter": delimiter, "encoding": encoding, "sheet": sheet}
+    try:
+        with console.status("Looking at the data"):
+            text = _checked_proposal(name, address, file.absolute().parent, keys)
+    except OffkilterError as error:  # there is no pipeline file yet in which to set a key
+        message = re.sub(_FLAGS, lambda key: f"--{key[1].replace('_', '-')}", str(error))
+        raise OffkilterError(message.removeprefix("source.path: ")) from None
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        for path, content in ((file, text), (dag_file, dag_file_text(file.name))):
+            with path.open("x", encoding="utf-8") as sink:
+                sink.write(content)
+    except OSError as error:
+        raise OffkilterError(f"{error.filename}: can not be written: {error.strerror}.") from None
+    console.print(f"{text}\nWrote {file} and {dag_file}. Check them, then: offkilter run {shlex.quote(str(file))}")
+
+
+def _checked_proposal(name: str, address: str, folder: Path, keys: dict[str, Any]) -> str:
+    import yaml
+
+    from offkilter.source.inspection import inspect_files
+    from offkilter.source.listing import list_files
+    from offkilter.source.proposal.writing import propose
+
+    source = {"path": address} | {key: value for key, value in keys.items() if value}
+    draft = {"name": name, "kind": "anomaly", "source": {"time": "-"} | source, "metrics": {"rows": "count(*)"}}
+    given = _loaded(yaml.safe_dump(draft)).source
+    given = given if keys["time"] else given.model_copy(update={"time": None})
+    files = list_files(address, leave_out=[f"{glob.escape(str(folder))}/store/*"])
+    # Data near the pipeline file is named from there, so that the two can be moved together.
+    near = Path(address).is_relative_to(folder.parent) and len(folder.parent.parts) > 2
+    text = propose(name, os.path.relpath(address, folder) if near else address, given, files)
+    pipeline = _loaded(text)
+    inspect_files(pipeline.model_copy(update={"source": pipeline.source.model_copy(update={"path": address})}), files)
+    return text
+
+
+def _loaded(text: str) -> Any:
+    from offkilter.pipeline import load_pipeline
+
+    with tempfile.TemporaryDirectory() as scratch:
+        file = Path(scratch, "draft")
+        file.write_text(text, encoding="utf-8")
+        try:
+            return load_pipeline(file)
+        except OffkilterError as error:
+            raise OffkilterError(str(error).removeprefix("draft: ")) from None
