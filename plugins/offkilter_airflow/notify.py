@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from offkilter.pipeline import Pipeline
 from offkilter_airflow.aws import use_connection
@@ -15,13 +15,15 @@ from offkilter_airflow.review import ReviewLink
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
+    from offkilter_airflow.triggers import Event
+
 
 class NotifyOperator(RunOperator):
     """Sends the run's digest along each of the pipeline's `notify` routes."""
 
     operator_extra_links = (ReviewLink(),)
 
-    def work(self, context: Context, **state: Any) -> None:
+    def work(self, context: Context, event: Event | None = None) -> None:
         if not self.pipeline.notify:
             self.log.info("The pipeline file has no notify routes, so nothing is sent.")
             return

@@ -4,6 +4,7 @@ from typing import Any
 
 from airflow.plugins_manager import AirflowPlugin
 
+from offkilter.review import ICON
 from offkilter_airflow.review.link import PREFIX, airflow_path
 
 
@@ -18,5 +19,11 @@ class OffkilterPlugin(AirflowPlugin):
     name = "offkilter"
     fastapi_apps = [{"app": review_app, "url_prefix": PREFIX, "name": "offkilter review"}]  # noqa: RUF012
     external_views = [  # noqa: RUF012
-        {"name": "Incidents", "href": f"{airflow_path()}{PREFIX}/", "destination": "nav", "url_route": "offkilter"}
+        {
+            "name": "Incidents",
+            "href": f"{airflow_path()}{PREFIX}/",
+            "destination": "nav",
+            "url_route": "offkilter",
+            "icon": ICON,
+        }
     ]

@@ -9,7 +9,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from offkilter.review import wording
+from offkilter.review import ICON, wording
 from offkilter.review.incidents import KINDS
 from offkilter.verdicts import LABELS
 
@@ -48,6 +48,7 @@ def _environment() -> Environment:
         count=wording.count,
         day_range=wording.day_range,
         period=wording.period,
+        ICON=ICON,
         KINDS=KINDS,
         VERDICTS=LABELS,
     )

@@ -44,7 +44,10 @@ async function judge(button) {
   bar.ariaBusy = "true";
   // Moving on at once lets someone press the next key before this answer is back.
   choose(item);
-  if (!undo) step(1);
+  if (!undo) {
+    judged.push(item);
+    step(1);
+  }
   try {
     const reply = await fetch(bar.dataset.address, {
       method: undo ? "DELETE" : "POST",
@@ -60,8 +63,6 @@ async function judge(button) {
       count.dataset.open = Number(count.dataset.open) + (item.dataset.verdict === "open") - (before === "open");
       count.textContent = Number(count.dataset.open).toLocaleString("en");
     }
-    if (judged.includes(item)) judged.splice(judged.indexOf(item), 1);
-    if (!undo) judged.push(item);
   } catch (error) {
     bar.ariaBusy = null;
     say(`Not saved. ${error.message}`);
@@ -96,7 +97,7 @@ addEventListener("keydown", (event) => {
   const key = event.key.toLowerCase();
   if (key === "j" || key === "k") step(key === "j" ? 1 : -1);
   else if (event.repeat) return; // a key held down must not judge the whole list
-  else if (key === "z") judged.at(-1)?.querySelector("[data-key=u]")?.click();
+  else if (key === "z") judged.findLast((item) => item.dataset.verdict !== "open")?.querySelector("[data-key=u]")?.click();
   else if (current) all("[data-key]", current).find((control) => control.dataset.key === key)?.click();
 });
 
@@ -125,6 +126,7 @@ function showView() {
 }
 addEventListener("hashchange", showView);
 addEventListener("load", showView);
+focus(); // in Airflow's frame, keys would otherwise go to the page around it
 
 addEventListener("pointermove", (event) => {
   const tip = document.getElementById("tip");
