@@ -19,16 +19,26 @@ _SETTLING_MARGIN = 0.3  # of a change, by which its first day may have misjudged
 
 
 class Case:
-    def __init__(self, timeline: Timeline, memory: Memory, outliers: list[date]) -> None:
+    def __init__(self, timeline: Timeline, memory: Memory, fleet_events: list[date]) -> None:
         self.timeline, self.memory, self.grid = timeline, memory, timeline.grid
         self.days = days_of(timeline)
         self.changes = sorted(row for day in memory.changes if (row := self.grid.row(day)) > WEEK)
         self.away = _absences(timeline.active)
         self.hidden = self.away.copy()
-        self.hide(outliers)
+        self.precedents = ~self.away  # the days that show what the customer can do
+        self.hide(list(memory.unusual))
+        # An event that hit much of the fleet had a cause of its own, and says nothing of this customer's ways.
+        self.set_aside([*memory.confirmed, *memory.shared, *fleet_events])
+
+    def set_aside(self, days: list[date]) -> None:
+        """Keeps days from all that is learnt."""
+        marked = self.grid.marks(set(days) - self.memory.ordinary - self.memory.adopted)
+        self.hidden |= marked
+        self.precedents &= ~marked
 
     def hide(self, outliers: list[date]) -> None:
-        self.hidden |= self.grid.marks((set(outliers) | self.memory.unusual) - self.memory.ordinary)
+        """Keeps days from the forecasts. A harmless spike is kept out too: it would make the next days look low."""
+        self.hidden |= self.grid.marks(set(outliers) - self.memory.adopted)
 
     def channels(self) -> list[Channel]:
         """The series that are worth watching."""
@@ -63,9 +73,9 @@ class Case:
         return series
 
     @property
-    def precedents(self) -> np.ndarray:
-        """The days that show what the customer can do: all but its absences and the incidents confirmed as real."""
-        return ~(self.away | self.grid.marks(self.memory.confirmed))
+    def calm(self) -> np.ndarray:
+        """The days whose noise is ordinary."""
+        return ~self.hidden | self.grid.marks(self.memory.ordinary)
 
     def mix_weights(self) -> np.ndarray:
         weights = (~self.hidden).astype(float)

@@ -13,8 +13,11 @@ from offkilter.anomaly.timeline import Series, ratio
 
 DRIFT_DAYS = (3, 7, 14)
 _DRIFT_CLIP = 3.0  # deviations that one day can add to a drift: a single burst is not one
-# A stretch that beats the series' record by this share of its whole range, or more, counts this many times as rare.
-_RECORD_MARGIN, _RECORD_BOOST = 0.5, 3.0
+# Rarity beyond the first of these grows by the second times the margin of a new record, which is a share of the whole
+# range seen before, and counts up to the third.
+_RECORD_FROM, _RECORD_GAIN, _RECORD_MARGIN = 2.0, 9.0, 0.5
+_OUTLIER_RARITY = 6.5  # nats: one check shows it on one ordinary day in 700
+_LASTING_DAYS = 4  # outliers on this many days running are a change of level, which forecasts have to follow
 RANGE_DEVIATIONS = 2.576  # either side of a normal law's middle 99%
 
 
@@ -68,25 +71,31 @@ class Watch(BaseModel):
         return np.maximum(inside, 0) + self.decay * np.log10(np.maximum(out, 1))
 
 
-def record_boost(series: Series, outlook: Outlook, counted: np.ndarray) -> np.ndarray:
-    """Days by checks: a factor on the rarity of what goes beyond anything on the `counted` days before it.
+def with_records(rarity: np.ndarray, series: Series, counted: np.ndarray) -> np.ndarray:
+    """The last days' `rarity`, raised where a stretch goes beyond anything on the `counted` days before it.
 
     A gauge follows no known law, so a fitted tail is a guess. That it has never gone this far is a fact.
     """
     grid, weights = windows(series.values.shape[1]), series.weights
-    error = series.values - np.clip(series.values, outlook.floor, outlook.ceiling)
-    running = np.zeros((3, len(error), error.shape[1] + 1))
-    np.cumsum([error * weights, weights, weights > 0], axis=2, out=running[:, :, 1:])
+    running = np.zeros((3, len(weights), weights.shape[1] + 1))
+    np.cumsum([series.values * weights, weights, weights > 0], axis=2, out=running[:, :, 1:])
     total, weight, known = running[:, :, grid.end] - running[:, :, grid.start]
-    mean = ratio(total, weight) * (known >= COVERED * (grid.end - grid.start))
-    peaks = np.stack([np.maximum.reduceat(side, grid.offsets, axis=1) for side in (mean, -mean)], axis=1)
-    # The first day that is known has no forecast to be measured from.
-    told = counted & (np.cumsum(weights.any(axis=1)) > 1) & weights.any(axis=1)
-    records = np.zeros_like(peaks)
-    records[1:] = np.maximum.accumulate(np.maximum(peaks, 0) * told[:, None, None])[:-1]
-    margin = ratio(peaks - records, records.sum(axis=1, keepdims=True)) * (np.cumsum(told) > WEEK + 3)[:, None, None]
-    boost = 1 + (_RECORD_BOOST - 1) * np.clip(margin / _RECORD_MARGIN, 0, 1)
-    return np.hstack([boost.reshape(len(error), -1), np.ones((len(error), 2 * len(DRIFT_DAYS)))])
+    mean = np.where(known >= COVERED * (grid.end - grid.start), ratio(total, weight), np.nan)
+    peaks = np.stack([np.fmax.reduceat(side, grid.offsets, axis=1) for side in (mean, -mean)], axis=1)
+    records = np.full_like(peaks, np.nan)
+    records[1:] = np.fmax.accumulate(np.where(counted[:, None, None], peaks, np.nan))[:-1]
+    margin = np.nan_to_num(ratio(peaks - records, records.sum(axis=1, keepdims=True)))
+    margin[np.cumsum(counted & weights.any(axis=1)) <= 2 * WEEK] = 0
+    margin = np.pad(margin.reshape(len(margin), -1)[-len(rarity) :], ((0, 0), (0, 2 * len(DRIFT_DAYS))))
+    return rarity + np.maximum(rarity - _RECORD_FROM, 0) * _RECORD_GAIN * np.clip(margin, 0, _RECORD_MARGIN)
+
+
+def outlying(watch: Watch, deviations: np.ndarray) -> np.ndarray:
+    """Which days look like incidents. They are kept from forecasts, whether they were reported or not."""
+    rarity = watch.tails.rarity(deviations)[:, : -2 * len(DRIFT_DAYS)]
+    ways = np.where(rarity.argmax(axis=1) < rarity.shape[1] / 2, 1, -1) * (rarity.max(axis=1) > _OUTLIER_RARITY)
+    run = np.cumsum(np.diff(ways, prepend=0) != 0)
+    return (ways != 0) & (np.bincount(run)[run] < _LASTING_DAYS)
 
 
 def _peaks(noise: Noise, series: Series, floor: np.ndarray, ceiling: np.ndarray) -> np.ndarray:

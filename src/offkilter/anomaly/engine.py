@@ -58,15 +58,17 @@ class _Desk:
             too_new(batch, customer, active, batch.last_day) or has_left(batch, customer, active, batch.last_day)
         )
 
-    def case(self, customer: Customer) -> Case:
+    def case(self, customer: Customer, fleet: Fleet) -> Case:
         last = self.batch.last_day
         return Case(
-            self.ledger.timeline(customer, last, HISTORY_DAYS), self.archive.memory(customer, last + _ONE_DAY), []
+            self.ledger.timeline(customer, last, HISTORY_DAYS),
+            self.archive.memory(customer, last + _ONE_DAY),
+            fleet.events,
         )
 
-    def rows(self, customer: Customer, work: Callable[[Case], list[Row]]) -> list[Row]:
+    def rows(self, customer: Customer, fleet: Fleet, work: Callable[[Case], list[Row]]) -> list[Row]:
         try:
-            return work(self.case(customer))
+            return work(self.case(customer, fleet))
         except Exception as error:  # one customer must not stop the rest
             row = {"customer": customer.id, "type": FAILED, "trained_through": self.batch.last_day}
             reason = f"Training failed. {failure(error)}"
@@ -81,7 +83,7 @@ class _Desk:
         if age >= pipeline.model.retrain_every or (row["type"] == FAILED and age >= _ONE_DAY):
             return True
         memory = self.archive.memory(customer, last + _ONE_DAY)
-        if row["type"] == FAILED or not (memory.episodes or memory.confirmed or memory.ordinary):
+        if row["type"] == FAILED or not (memory.episodes or memory.confirmed or memory.ordinary or memory.changes):
             return False
         shared = state_of(row).customer
         return shared is None or shared.lessons != memory.lessons
@@ -101,7 +103,7 @@ def train_fleet(sample: Batch, previous: Fleet | None, force: bool) -> Fleet:
         history = sample.last_day - min((customer.first_day for customer in studied), default=sample.last_day)
         if timedelta(0) <= sample.last_day - previous.trained_through < min(_FLEET_LIFE, history / 4):
             return previous
-    return learn_fleet(sample.pipeline, [desk.case(customer) for customer in studied], sample.last_day)
+    return learn_fleet(sample.pipeline, studied, desk.case, sample.last_day)
 
 
 def train(batch: Batch, fleet: Fleet, customers: list[str]) -> pa.Table:
@@ -110,7 +112,7 @@ def train(batch: Batch, fleet: Fleet, customers: list[str]) -> pa.Table:
     for customer in desk.customers:
         if customer.id in chosen:
             rows += desk.rows(
-                customer, lambda case: train_customer(case, fleet, desk.models[case.timeline.customer.id])
+                customer, fleet, lambda case: train_customer(case, fleet, desk.models[case.timeline.customer.id])
             )
     return pa.Table.from_pylist(rows, tables.MODELS)
 
@@ -129,7 +131,7 @@ def evaluate(batch: Batch, fleet: Fleet, trained: pa.Table) -> tuple[pa.Table, p
         models = fresh.get(customer.id) or desk.models[customer.id]
         own = [models[metric] for metric in batch.pipeline.metrics if metric in models]
         if customer.id in fresh and own[0]["type"] != FAILED:
-            own = desk.rows(customer, finish)
+            own = desk.rows(customer, fleet, finish)
         rows += own
         if own and not has_left(batch, customer, desk.ledger.active_days(customer), batch.last_day):
             evidence.update(_evidence(own))

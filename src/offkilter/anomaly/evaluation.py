@@ -118,9 +118,9 @@ def watch_channel(case: Case, fleet: Fleet, channel: Channel, correction: np.nda
     channel.baseline, fitted = fit_baseline(series.without(case.hidden), case.days, channel.baseline.effects)
     outlook = case.outlook(channel, fitted, fitted.expected + correction, ~case.hidden)
     channel.watch, deviations = fit_watch(
-        series, outlook, reference & ~case.hidden, reference, fleet.tail_scales.get(channel.key)
+        series, outlook, reference & case.calm, reference, fleet.tail_scales.get(channel.key)
     )
-    rarity = channel.rarity(series, outlook, deviations[-BREAKDOWN_DAYS:], case.precedents, fitted=True)
+    rarity = channel.rarity(series, deviations[-BREAKDOWN_DAYS:], case.precedents, fitted=True)
     return Record(channel.key, channel.watch.tails, rarity)
 
 
@@ -129,7 +129,7 @@ def watch_dimensions(case: Case, fleet: Fleet, channels: list[Channel], state: C
     timeline, weights, records = case.timeline, case.mix_weights(), []
     first = max(timeline.today + 1 - BREAKDOWN_DAYS, 0)
     reference = reference_days(case)[first:]
-    days = reference & ~case.hidden[first:], reference
+    days = reference & case.calm[first:], reference
     priced = [
         each.metric
         for each in channels

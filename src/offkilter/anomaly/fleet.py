@@ -1,12 +1,15 @@
 """What a sample of customers teaches about all: pooled models, candidates worth trying, occasions and tails."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import date
 
 import numpy as np
 
 from offkilter import search
 from offkilter.anomaly import boosting
+from offkilter.anomaly.batch import Customer
 from offkilter.anomaly.case import Case
 from offkilter.anomaly.evaluation import watch_channel, watch_dimensions
 from offkilter.anomaly.state import CustomerState, Fleet
@@ -17,17 +20,26 @@ _RACES = 4  # series of each metric that try the whole grid
 _SHORTLIST = 3
 _POOLED_ROWS, _POOLED_CUSTOMERS = 40_000, 3
 _POOLED = {"num_leaves": 12, "learning_rate": 0.15, "min_child_samples": 200, "n_estimators": 60}
+_EVENT_SHARE, _EVENT_CUSTOMERS = 0.25, 4  # unusual on the same day, at least, for it to be an event of the fleet
 _COMMON_SHARE = 0.15  # of customers, from which an occasion is the fleet's
 
 
-def learn_fleet(pipeline: AnomalyPipeline, cases: list[Case], last_day: date) -> Fleet:
-    fleet = Fleet(trained_through=last_day, customers=len(cases))
+def learn_fleet(
+    pipeline: AnomalyPipeline, customers: list[Customer], case_of: Callable[[Customer, Fleet], Case], last_day: date
+) -> Fleet:
+    fleet = Fleet(trained_through=last_day, customers=len(customers))
+    studies = []
+    for customer in customers:
+        with suppress(Exception):  # its own training will fail the same way, and say why
+            studies.append(Study.of(case_of(customer, fleet), fleet))
+    fleet.events = _events(studies)
     examples: dict[str, list[boosting.Examples]] = defaultdict(list)
     effects: dict[str, list[dict[str, float]]] = defaultdict(list)
     scales: dict[str, list[list[float]]] = defaultdict(list)
-    for case in cases:
-        try:
-            study = Study.of(case, fleet)
+    for study in studies:
+        case = study.case
+        case.set_aside(fleet.events)
+        with suppress(Exception):
             for channel in study.channels:
                 if channel.aspect == "value":
                     series, fitted = study.fit(channel)
@@ -38,8 +50,6 @@ def learn_fleet(pipeline: AnomalyPipeline, cases: list[Case], last_day: date) ->
                 effects[channel.key].append(channel.baseline.effects)
             for record in watch_dimensions(case, fleet, study.channels, CustomerState(outliers=[], lessons="")):
                 scales[record.key].append(record.tails.scale)
-        except Exception:  # its own training will fail the same way, and say why
-            continue
     fleet.tail_scales = {key: np.nanmedian(seen, axis=0).tolist() for key, seen in scales.items()}
     fleet.effects = {key: _common(seen) for key, seen in effects.items()}
     for key, parts in examples.items():
@@ -50,6 +60,11 @@ def learn_fleet(pipeline: AnomalyPipeline, cases: list[Case], last_day: date) ->
             params = search.race(data, pooled.folds(1), [_POOLED], pooled.objective)[0].params
             fleet.pooled[key] = search.fit(data, pooled.objective | params).model_to_string()
     return fleet
+
+
+def _events(studies: list[Study]) -> list[date]:
+    counts = Counter(study.case.grid.day(row) for study in studies for row in np.flatnonzero(study.outliers))
+    return sorted(day for day, count in counts.items() if count >= max(_EVENT_SHARE * len(studies), _EVENT_CUSTOMERS))
 
 
 def _common(effects: list[dict[str, float]]) -> dict[str, float]:

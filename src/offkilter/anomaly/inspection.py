@@ -11,7 +11,7 @@ from offkilter.anomaly import boosting
 from offkilter.anomaly.baseline import forecast
 from offkilter.anomaly.calibration import Rarity, shared_out
 from offkilter.anomaly.case import Case
-from offkilter.anomaly.checks import Check, Outlook, Watch
+from offkilter.anomaly.checks import Check, Outlook, Watch, outlying
 from offkilter.anomaly.memory import Row
 from offkilter.anomaly.mix import MIX_DAYS, MIX_HANDICAPS, MixWatch, Shift, shares
 from offkilter.anomaly.noise import Totals
@@ -28,6 +28,7 @@ class Observed:
     watch: Watch
     series: Series
     outlook: Outlook
+    peaks: np.ndarray  # today's deviations, by check
 
     def totals(self, against: np.ndarray, start: np.ndarray, end: np.ndarray) -> Totals:
         """Today's stretches against one of the outlook's matrices."""
@@ -111,22 +112,29 @@ class Inspection:
             raise ValueError("its values are too large to judge")
 
     def _observe(self, channel: Channel, fleet: Fleet, model: Row, scale: float, steady: np.ndarray) -> Observed:
-        case = self.case
-        series = case.series(channel)
-        past = series.without(case.hidden)
-        seasonal = forecast(past, case.days, channel.baseline)
-        expected = seasonal.expected.copy()
-        booster = fleet.pooled.get(channel.key) if model["type"] == POOLED else model["booster"]
-        if booster and channel.aspect == "value":
-            expected[-1:] = boosting.predict(booster, past, case.days, seasonal, scale, np.array([case.timeline.today]))
-        outlook = case.outlook(channel, seasonal, expected, steady)
-        case.settle(channel, outlook)
-        assert channel.watch is not None
-        return Observed(channel, channel.watch, series, outlook)
+        case, watch = self.case, channel.watch
+        assert watch is not None
+        series, hidden = case.series(channel), case.hidden.copy()
+        # Training has not looked at the days since. One may be wild and have no incident, if it was muted or dismissed.
+        unseen = min(max(case.grid.row(model["trained_through"]) + 1, 0), case.timeline.today)
+        while True:
+            past = series.without(hidden)
+            seasonal = forecast(past, case.days, channel.baseline)
+            expected = seasonal.expected.copy()
+            booster = fleet.pooled.get(channel.key) if model["type"] == POOLED else model["booster"]
+            if booster and channel.aspect == "value":
+                expected[-1:] = boosting.predict(booster, past, case.days, seasonal, scale, np.array([len(hidden) - 1]))
+            outlook = case.outlook(channel, seasonal, expected, steady & (case.hidden | ~hidden))
+            case.settle(channel, outlook)
+            deviations = watch.deviations(series, outlook, slice(unseen, None))
+            rows = np.flatnonzero(outlying(watch, deviations[:-1])) + unseen
+            wild = [row for row in rows if not hidden[row] and case.grid.day(row) not in case.memory.adopted]
+            if not wild:
+                return Observed(channel, watch, series, outlook, deviations[-1:])
+            hidden[wild[0]] = True  # the first may be all that made the others look wild
 
     def _series_checks(self, observed: Observed) -> _Checks:
-        deviations = observed.watch.deviations(observed.series, observed.outlook, slice(-1, None))
-        rarity = observed.channel.rarity(observed.series, observed.outlook, deviations, self.case.precedents)
+        rarity = observed.channel.rarity(observed.series, observed.peaks, self.case.precedents)
         return rarity, lambda surprise, check: SeriesFinding(surprise, observed, observed.watch.checks[check])
 
     def _mix_checks(self, dimension: str, watch: MixWatch, split: Split | None) -> _Checks:

@@ -78,7 +78,8 @@ class Memory:
         for episode in self.episodes:
             judged["new_normal" if episode.adopted else episode.verdict or "open"].update(episode.days)
         self.confirmed = judged["real"]
-        self.ordinary = judged["false_alarm"] | judged["new_normal"]
+        self.ordinary, self.adopted = judged["false_alarm"], judged["new_normal"]
+        self.shared = {row["day"] for rows in by_id.values() for row in rows if row["parent"]}
         self.unusual = judged["real"] | judged["open"] | judged["mute"]
 
     @property

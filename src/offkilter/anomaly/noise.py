@@ -16,7 +16,9 @@ from offkilter.anomaly.timeline import Series
 
 _SPAN_HOURS = (0.25, 1, 3, 6, 12, 24)
 _CLIP = 3.5  # deviations beyond which a residual counts no further in a fit, so that incidents do not widen it
-_STEADIEST = 0.02  # a count's least variance over its mean: a heartbeat may skip without an alert
+# A count's least variance over its mean. Scheduled events are steadier still, but a timetable that gains two flights is
+# no incident. Only a count that has never changed is held closer.
+_STEADIEST, _STEADIEST_CONSTANT = 0.25, 0.02
 COVERED = 0.4  # share of a stretch's buckets that must be known
 
 
@@ -148,7 +150,8 @@ def fit_noise(series: Series, expected: np.ndarray) -> Noise:
         # An hour that has always been empty is taken to have had a third of an average hour's events, once.
         busy_days = max(int((known & (series.values != 0)).any(axis=1).sum()), 1)
         noise.least = max(scale / 3 / busy_days, (1 if series.whole else 1e-9) / (days * slots))
-        floor = _STEADIEST if series.whole else max(scale * 1e-6, 1e-9)
+        constant = known.any() and np.ptp(series.values[known]) == 0
+        floor = (_STEADIEST_CONSTANT if constant else _STEADIEST) if series.whole else max(scale * 1e-6, 1e-9)
     else:
         noise.knots, noise.spreads = _spread_by_level(series, expected)
         floor = max(scale * 1e-4, 1e-9) ** 2

@@ -41,7 +41,7 @@ def score(batch: Batch, fleet: Fleet, days: list[date]) -> Scoring:
                 status["status"], status["reason"] = excuse
                 continue
             try:
-                case = Case(ledger.timeline(customer, day, SCORING_DAYS), archive.memory(customer, day), [])
+                case = Case(ledger.timeline(customer, day, SCORING_DAYS), archive.memory(customer, day), fleet.events)
                 inspection = Inspection(
                     case, fleet, [(own[name], state_of(own[name])) for name in batch.pipeline.metrics]
                 )

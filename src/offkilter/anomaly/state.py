@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from offkilter.anomaly.baseline import Baseline
 from offkilter.anomaly.calibration import Calibration, Rarity
-from offkilter.anomaly.checks import Outlook, Watch, record_boost
+from offkilter.anomaly.checks import Watch, with_records
 from offkilter.anomaly.memory import Row
 from offkilter.anomaly.mix import MixWatch
 from offkilter.anomaly.prices import PriceWatch
@@ -37,9 +37,7 @@ class Channel(BaseModel):
         """What the fleet knows it by."""
         return f"{self.aspect} {'flow' if self.flow else 'level'} {self.metric}"
 
-    def rarity(
-        self, series: Series, outlook: Outlook, deviations: np.ndarray, counted: np.ndarray, fitted: bool = False
-    ) -> Rarity:
+    def rarity(self, series: Series, deviations: np.ndarray, counted: np.ndarray, fitted: bool = False) -> Rarity:
         """Of the last days' `deviations`. Records are taken from the `counted` days."""
         assert self.watch is not None
         nats = self.watch.tails.rarity(deviations, fitted)
@@ -48,7 +46,7 @@ class Channel(BaseModel):
         if self.aspect == "size":
             return Rarity(nats, self.watch.handicaps(*_SIZE_HANDICAPS))
         if not series.whole:
-            nats = nats * record_boost(series, outlook, counted)[-len(nats) :]
+            nats = with_records(nats, series, counted)
         return Rarity(nats, self.watch.handicaps(0, 0))
 
 
@@ -73,6 +71,7 @@ class Fleet(BaseModel):
 
     trained_through: date | None = None
     customers: int = 0  # that it learnt from
+    events: list[date] = []  # days on which much of the fleet was unusual
     pooled: dict[str, str] = {}  # in LightGBM's text format
     shortlist: dict[str, list[Params]] = {}
     effects: dict[str, dict[str, float]] = {}  # of the occasions that many customers keep

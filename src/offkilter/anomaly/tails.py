@@ -6,6 +6,8 @@ import numpy as np
 from pydantic import BaseModel
 from scipy.special import log_ndtr
 
+from offkilter.anomaly.baseline import WEEK
+
 _TAIL = 0.25  # share of days that the tail is fitted to
 _ONSET = -math.log(_TAIL)
 # Beyond about this many nats a result is measured by its logarithm: heavy tails go by ratios, not differences.
@@ -15,6 +17,10 @@ _INCIDENT_SHARE = 0.03  # of days, at the top, that count only as "at least this
 
 
 _MOST_OWN = 2.5  # scales, about where that cut falls
+
+
+# Forecast, noise and tails are fitted to the same days, which so look tamer than the days to come: by about this many.
+_FITTED_DAYS = 6
 
 
 def _stretch(deviations: np.ndarray) -> np.ndarray:
@@ -28,6 +34,8 @@ class Tails(BaseModel):
     scale: list[float] = []
     support: list[float] = []  # tail days behind each scale
 
+    trust: float = 1.0
+
     def rarity(self, deviations: np.ndarray, fitted: bool = False) -> np.ndarray:
         """Minus the natural log of the chance of a day as high. The last axis has the checks.
 
@@ -39,7 +47,7 @@ class Tails(BaseModel):
         if fitted:
             total, support = total - np.minimum(excess, _MOST_OWN * scale), support - 1
         beyond = support * np.log1p(excess / total)
-        return _ONSET * np.minimum(stretched / onset, 1) + beyond
+        return _ONSET * np.minimum(stretched / onset, 1) + beyond * (1 if fitted else self.trust)
 
 
 def fit_tails(deviations: np.ndarray, fleet_scale: list[float] | None = None) -> Tails:
@@ -59,4 +67,5 @@ def fit_tails(deviations: np.ndarray, fleet_scale: list[float] | None = None) ->
         onset=onset.round(5).tolist(),
         scale=np.maximum(scale, 0.8 * textbook).round(5).tolist(),
         support=(seen + _PRIOR_DAYS).tolist(),
+        trust=(days + WEEK) / (days + WEEK + _FITTED_DAYS),
     )

@@ -12,7 +12,7 @@ from offkilter import search
 from offkilter.anomaly import boosting
 from offkilter.anomaly.baseline import WEEK, Baseline, Forecast, find_effects, fit_baseline, forecast
 from offkilter.anomaly.case import Case
-from offkilter.anomaly.checks import fit_watch
+from offkilter.anomaly.checks import fit_watch, outlying
 from offkilter.anomaly.memory import Row
 from offkilter.anomaly.state import FAILED, LIGHTGBM, SEASONAL, Channel, CustomerState, Fleet, MetricState, state_of
 from offkilter.anomaly.timeline import Series
@@ -20,8 +20,6 @@ from offkilter.pipeline.anomaly import AnomalyPipeline
 
 _HELD_OUT_WEEKS = 4  # at most; a fifth of a short history
 _NOISE_DAYS = 182
-_OUTLIER_RARITY = 6.5  # nats: one check shows it on one ordinary day in 700
-_LASTING_DAYS = 4  # outliers on this many days running are a change of level, which the baseline has to follow
 # Below these, a model of its own has too little to learn from.
 _OWN_MODEL_DAYS, _OWN_MODEL_BUCKETS = 14, 100
 _SEARCH_EVERY = timedelta(weeks=12)  # in between, the last winner is refitted
@@ -56,16 +54,14 @@ class Study:
         for channel in channels:
             series = case.series(channel)
             # Unconfirmed incidents stay in: a month's end that was reported twice has to be learnt.
-            seen = series.without(~case.precedents)
+            seen = series.without(case.away | case.grid.marks(case.memory.confirmed))
             if channel.aspect != "size":
                 channel.baseline = Baseline(effects=find_effects(seen, case.days, fleet.effects.get(channel.key, {})))
             rough = forecast(series.without(case.hidden), case.days, channel.baseline)
             outlook = case.outlook(channel, rough, rough.expected, np.zeros_like(reference))
             watch, deviations = fit_watch(series, outlook, reference & ~case.hidden, reference, None)
-            outliers |= watch.tails.rarity(deviations).max(axis=1) > _OUTLIER_RARITY
+            outliers |= outlying(watch, deviations)
         outliers[:WEEK] = False
-        run = np.cumsum(~outliers)
-        outliers &= np.bincount(run, outliers)[run] < _LASTING_DAYS
         case.hide([case.grid.day(row) for row in np.flatnonzero(outliers)])
         return cls(case, channels, outliers)
 

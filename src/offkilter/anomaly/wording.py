@@ -49,7 +49,10 @@ def compared(pipeline: AnomalyPipeline, metric: str | None, figures: Figures, bu
         low, high = (number(round(limit) if shape == "count" else limit, digits) for limit in figures.usual)
         usual = f"{low} to {high}" if low != high else low
     if shape == "count":
-        return f"{number(figures.actual) if figures.actual else 'no'} {metric or 'events'}, where {usual} are usual"
+        noun, usual = metric or "events", "none" if usual in {"0", "about 0"} else usual
+        if figures.actual == 1:  # a metric's name is not always a plural that can be undone
+            return f"{noun} numbered 1, where {usual} are usual"
+        return f"{number(figures.actual) if figures.actual else 'no'} {noun}, where {usual} are usual"
     verb = "averaged" if shape != "sum" and buckets > 1 else "was"
     return f"{metric} {verb} {number(figures.actual, digits + 1)}, where {usual} is usual"
 

@@ -143,7 +143,7 @@ class AnomalyPipeline(BasePipeline):
         spec = self.metrics[metric]
         if spec.missing:
             return spec.missing == "zero"
-        return spec.shape in {"count", "sum"} and not getattr(self.source, "cumulative", None)
+        return spec.shape in {"count", "sum"} and not (self.source.cumulative or self.source.wide)
 
     def data_fingerprint(self) -> str:
         metrics = [(name, metric.sql) for name, metric in self.metrics.items()]
