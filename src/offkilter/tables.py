@@ -96,6 +96,7 @@ PRIVATE_COLUMNS = {
     "history": ["day", "events", "log_size"],
     "scores": ["day"],
     "models": ["booster", "state"],
-    "features": ["_label"],
-    "validation": ["_label"],
+    "features": ["_label", "_draw"],
+    "validation": ["_label", "_draw"],
+    "fold_models": ["booster", "state"],
 }

@@ -33,7 +33,7 @@ def make_plan(pipeline: Pipeline, request: Request, *, backtest: bool = False) -
     base = store.latest()
     if base.kind not in (None, pipeline.kind):
         raise OffkilterError(f"kind: {store.root} holds a pipeline of kind {base.kind}. Choose another name or store.")
-    source_files = _inspected_files(pipeline, base)
+    source_files = inspected_files(pipeline, base)
     if isinstance(pipeline, AnomalyPipeline):
         pipeline = pipeline.model_copy(
             update={"every": pipeline.every or (_DAY if dates_only(pipeline, source_files) else _HOUR)}
@@ -77,7 +77,7 @@ def make_plan(pipeline: Pipeline, request: Request, *, backtest: bool = False) -
     return plan
 
 
-def _inspected_files(pipeline: Pipeline, base: Manifest) -> list[SourceFile]:
+def inspected_files(pipeline: Pipeline, base: Manifest) -> list[SourceFile]:
     """The source's files. Those that have not changed keep what the base manifest knows of them."""
     others = [getattr(pipeline, "customers", None), pipeline.source.ready.marker, f"{Store.of(pipeline).root}/{{day}}"]
     leave_out = [glob.escape(uri).replace("{day}", "*") for uri in others if uri]

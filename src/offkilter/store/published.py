@@ -22,8 +22,8 @@ _ORDER = {
     "models": ["customer", "metric"],
     "rejected": ["file", "reason", "row"],
     "runs": ["finished"],
-    "features": ["customer", "time", "id"],
-    "predictions": ["customer", "time", "id"],
+    "features": ["customer", "time", "id", "file", "row"],
+    "predictions": ["customer", "time", "id", "file", "row"],
 }
 
 
