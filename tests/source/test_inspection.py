@@ -183,7 +183,7 @@ def test_several_sheets_that_fit(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (gzip.compress((HEADER + "a,2025-03-14,1\n").encode())[:-6], "is damaged or cut short"),
+        (gzip.compress((HEADER + "a,2025-03-14,1\n" * 200_000).encode())[:-6], "is damaged or cut short"),
         (parquet({"a": [1]})[:-9], "is damaged or cut short"),
         (workbook(a=[[1]])[:-30], "is damaged or cut short"),
         (bytes(range(1, 256)) * 9, "is not CSV, Parquet"),

@@ -162,6 +162,8 @@ def test_readings_in_the_repeated_hour_stay_apart(tmp_path):
         ("b,9999-12-31,5,x", "is not a date or time"),
         ("b,03/04/2025,5,x", None),
         ("b,,5,x", "at: no time"),
+        ("b,,5,", "at: no time"),
+        ("b,,,", "at: no time"),
         ("b,,5,Total Fitness", "at: no time"),
         ("b,2025-03-14,1,234.5,x", "the row has 5 cells, and the header has 4"),
         ("b,2025-03-14", "the row has 2 cells"),

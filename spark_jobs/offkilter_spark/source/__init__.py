@@ -38,6 +38,7 @@ def read_source(
     `_file` (as `customer: _file` names it) and `_index` (its file's position in `files`);
     `_rejected` (why the row is unreadable, or null) and `_row` (a rejected row's text);
     `_kept` (it is readable, passes `source.where`, and a meter's use is known);
+    `_copy` (only with buckets: no file has this row, which spreads the use of a meter's later one);
     `_position` (its number in its file, from 1), if `positions` are asked for.
     """
     layouts = [Layout.of(file.layout) for file in files]

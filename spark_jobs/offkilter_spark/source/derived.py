@@ -27,6 +27,8 @@ def finished(rows: DataFrame, pipeline: BasePipeline, recipe: Recipe, rule: Rule
         rows = _derive(rows, name, source.columns[name], F.col("_rejected").isNull())
     rows = _with_keys(rows, pipeline, recipe)
     rows = _with_kept(rows, source.where)
+    if rule.bucket:
+        rows = rows.withColumn("_copy", F.lit(False))
     if totals:
         rows = with_use(rows, totals, rule, size)
         rows = rows.withColumn(source.time_columns[0], F.col("_time"))

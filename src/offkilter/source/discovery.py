@@ -15,6 +15,7 @@ from offkilter.source.pieces import can_split, header_of
 
 MAX_UNSPLIT = 2048 * MB  # one task has to read all of it
 _HEAD = MB // 4
+_CHECKED = 8 * MB
 _WORKBOOK_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -39,6 +40,10 @@ def find_tables(stored: Stored, source: Source, wanted: Collection[str]) -> list
 
 def _in_content(content: Content, source: Source, wanted: Collection[str]) -> list[Found]:
     head = content.head(_HEAD)
+    if content.packing and len(head) == _HEAD and content.stored.size <= _CHECKED:
+        with content.open() as stream:  # a copy that was cut short should not get as far as the cluster
+            while stream.read(MB):
+                pass
     place = {"packing": content.packing, "member": content.member}
     if head.startswith(b"PAR1"):
         types = parquet.stored_types(parquet.opened(content))

@@ -55,7 +55,7 @@ class Rule:
 def use_from_readings(rows: pa.Table, columns: Sequence[str], rule: Rule) -> pa.Table:
     """`rows` hold whole meters, in any order. A row whose use is unknown is not `_kept`.
 
-    Use that spans several buckets is spread over them, in copies of its row.
+    Use that spans several buckets is spread over them, in copies of its row that `_copy` marks.
     """
     usable = mask(rows["_kept"].combine_chunks()) & mask(rows["_customer"].combine_chunks().is_valid())
     meter = rows["_customer"].combine_chunks().dictionary_encode().indices.fill_null(0).to_numpy().astype(np.int64)
@@ -71,14 +71,15 @@ def use_from_readings(rows: pa.Table, columns: Sequence[str], rule: Rule) -> pa.
         uses[name] = np.full(len(rows), np.nan)
         uses[name][picked] = use
         shares = {each: use[spread] if each == name else np.full(len(spread), np.nan) for each in columns}
-        copies.append(_with_use(rows.take(picked[spread]), shares, earlier))
+        copies.append(_with_use(rows.take(picked[spread]), shares, earlier, copy=True))
     return pa.concat_tables([_with_use(rows, uses, time), *copies])
 
 
-def _with_use(rows: pa.Table, uses: dict[str, np.ndarray], time: np.ndarray) -> pa.Table:
+def _with_use(rows: pa.Table, uses: dict[str, np.ndarray], time: np.ndarray, *, copy: bool = False) -> pa.Table:
     moved = pc.if_else(rows["_time"].is_valid(), pa.array(time).cast(rows["_time"].type), None)
     known = pa.array(np.any([np.isfinite(use) for use in uses.values()], axis=0))
     changed = {name: pa.array(use, from_pandas=True) for name, use in uses.items()} | {"_kept": known, "_time": moved}
+    changed["_copy"] = pa.repeat(copy, len(rows))
     return pa.table({name: changed.get(name, rows[name]) for name in rows.column_names})
 
 

@@ -9,7 +9,7 @@ from offkilter.pipeline.source import FILE
 from offkilter.source.sql_scan import Mention, mentions
 
 # The reader adds these, so no file's column and no derived one can have their names.
-RESERVED = frozenset({"_index", "_rejected", "_row", "_kept", "_position", "_excusable", FILE})
+RESERVED = frozenset({"_index", "_rejected", "_row", "_kept", "_position", "_excusable", "_copy", FILE})
 
 
 @dataclass

@@ -162,6 +162,18 @@ def _footer(cells: Cells, rows: dict[int, dict[Key, str]], found: np.ndarray, pa
         labelled = bool(filled) and filled[0].endswith(":")
         few = len(filled) <= _FOOTER_CELLS and (apart or (2 * len(filled) <= len(row) and not dated))
         # Where rows have no time, one with few cells may well be data.
-        if not (found[index] or remark or labelled or (few and parsed.timeless is not None)):
+        is_remark = remark or (few and parsed.timeless is not None)
+        if not (found[index] or labelled or (is_remark and not _may_be_data(cells, index, apart, parsed))):
             start = index + 1
     return start
+
+
+def _may_be_data(cells: Cells, index: int, apart: bool, parsed: Parsed) -> bool:
+    """A last row that only lacks its time must be counted as rejected."""
+    if any(values[index].is_valid for values in parsed.numbers.values()):
+        return True
+    if parsed.customer is None or index in cells.faults:
+        return False
+    customers = cells.values(parsed.customer)
+    name = customers[index].as_py()
+    return bool(name) and (pc.index(customers, name).as_py() < index or not (apart or " " in name))

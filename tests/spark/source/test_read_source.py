@@ -194,3 +194,10 @@ def test_s3_without_a_connector(spark, tmp_path, aws, moto_endpoint, monkeypatch
     monkeypatch.setitem(spark.sparkContext.environment, "AWS_ENDPOINT_URL", moto_endpoint)
     rows = read_source(spark, pipeline, inspect_files(pipeline, list_files(pipeline.source.path)))
     assert values(rows.groupBy("_customer").sum("amount"), "*") == [("a", 1), ("b", 2), ("c", 150_000)]
+
+
+def test_a_meter_that_is_read_by_hand(spark, tmp_path):
+    content = "at;amount\n14.03.25 11:39;381,5\n18.03.25 08:00;389,5\n16.09.26 21:37;522,94\n"
+    rows = frame(spark, tmp_path, {"a.csv": content}, {"cumulative": "amount", "customer": None}, every="1d")
+    totals = "count_if(NOT _copy)", "round(sum(amount), 6)", "max(amount)", "count(DISTINCT date(_time))"
+    assert values(rows, *totals) == [(3, 141.44, 2, 552)]
