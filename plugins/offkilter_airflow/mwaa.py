@@ -28,7 +28,7 @@ def write_plugins_zip(path: Path, python: str, architecture: str) -> None:
 def write_dags(folder: Path, pipeline: Pipeline) -> None:
     file = Path(pipeline.file)
     folder.mkdir(parents=True, exist_ok=True)
-    beside = getattr(pipeline, "side_files", list)() + [getattr(pipeline, "customers", None) or ""]
+    beside = [*getattr(pipeline, "side_files", list)(), getattr(pipeline, "customers", None) or ""]
     for path in (file, *map(Path, beside)):
         if path.is_relative_to(file.parent):
             target = folder / path.relative_to(file.parent)

@@ -3,6 +3,7 @@
 import os
 import runpy
 import shutil
+import signal
 import tempfile
 from dataclasses import dataclass, field
 from functools import cache
@@ -60,7 +61,11 @@ def run(dag, logical_date=None, **conf):
     for task in dag.tasks:
         task.on_failure_callback.append(note)
         task.on_retry_callback.append(note)
-    dag_run = dag.test(run_conf=conf, **{"logical_date": logical_date} if logical_date else {})
+    handler = signal.getsignal(signal.SIGTERM)  # each task replaces it
+    try:
+        dag_run = dag.test(run_conf=conf, **{"logical_date": logical_date} if logical_date else {})
+    finally:
+        signal.signal(signal.SIGTERM, handler)
     outcome.run, outcome.state = dag_run.run_id, str(dag_run.state)
     for task in dag_run.get_task_instances():
         outcome.states[task.task_id], outcome.tries[task.task_id] = str(task.state), task.try_number

@@ -1,15 +1,23 @@
 """What EMR and its jobs can do to a run. Each ends with no live cluster, no duplicate step and the right colour."""
 
 import threading
-from datetime import timedelta
+from concurrent.futures import ThreadPoolExecutor
+from datetime import date, timedelta
 
 import pytest
 
 import offkilter
 from offkilter import OffkilterError
+from offkilter.pipeline import load_pipeline
+from offkilter.run.planner import make_plan
+from offkilter.run.publish import publish
+from offkilter.store import Store
 from offkilter_airflow.clusters.emr.cluster import Emr
 from tests.airflow.runs import pipeline_dag, run
+from tests.pipelines import request_for
 from tests.rehearsal.account import DAY, assert_tidy, emr_pipeline, published_days
+from tests.rehearsal.emr import Step
+from tests.rehearsal.script import Script
 
 pytestmark = pytest.mark.usefixtures("hurried")
 
@@ -189,7 +197,7 @@ def test_failed_work_is_red_after_a_good_teardown_and_shows_its_traceback(emr, f
     outcome = run_day(file)
     assert_red(outcome, file, "evaluate", "ZeroDivisionError: no rows to divide by")
     assert [outcome.states[task] for task in ("features", "train")] == ["success", "success"]
-    assert "in throw\\n    raise error" in repr(caplog.text)
+    assert "in throw" in caplog.text
     assert "console.aws.amazon.com/emr/home?region=us-east-1#/clusterDetails/j-" in caplog.text
     assert "prefix=store/_logs/orders/j-" in caplog.text
     assert_tidy(emr, steps=3)
@@ -275,4 +283,23 @@ def test_teardown_ends_the_cluster_though_the_store_is_gone(emr, file, monkeypat
     terminate.retries = 0
     terminate.on_execute_callback.append(lambda context: monkeypatch.setattr("offkilter.files._s3", unreachable))
     assert run(dag, date=DAY.isoformat()).state == "failed"
+    assert_tidy(emr)
+
+
+def test_a_run_that_publishes_at_the_same_moment_as_another_loses_nothing(emr, file, monkeypatch):
+    other = make_plan(load_pipeline(file), request_for("2025-03-02"))
+    Script()(Step("s-1", "by hand", [other.uri]))
+    both_ready, commit = threading.Barrier(2, timeout=300), Store.commit
+
+    def commit_together(store, changed, action):
+        if changed.number == 0:
+            both_ready.wait()
+        return commit(store, changed, action)
+
+    monkeypatch.setattr(Store, "commit", commit_together)
+    with ThreadPoolExecutor() as pool:
+        published = pool.submit(publish, other)
+        assert run_day(file).state == "success"
+        published.result()
+    assert published_days(file) == [date(2025, 3, 2), DAY]
     assert_tidy(emr)

@@ -3,10 +3,13 @@
 import io
 from datetime import date
 
+import yaml
+
 import offkilter
 from offkilter import files
 from offkilter.archive import Archive
 from offkilter.pipeline import load_pipeline
+from offkilter.sample import write_sample
 from offkilter.store import Store
 from tests.pipelines import day_of_orders, write_pipeline
 from tests.rehearsal.script import TABLE_OF
@@ -43,3 +46,16 @@ def assert_tidy(emr, *, clusters=1, steps=1, others=()):
     assert len(emr.clusters) == clusters + len(others)
     assert len(emr.steps()) == steps
     assert not [step for step in emr.steps() if step.state in {"PENDING", "RUNNING"}]
+
+
+def sample_on_s3(folder, bucket, cluster=None, **size):
+    """The demo's data and pipeline, moved to the bucket. Returns the pipeline files for EMR and for this machine."""
+    local = write_sample(folder, **size)
+    for path in (folder / "data" / "payments").iterdir():
+        files.write(f"{bucket}/payments/{path.name}", path.read_bytes())
+    content = yaml.safe_load(local.read_text())
+    content["source"]["path"] = f"{bucket}/payments"
+    content |= {"store": f"{bucket}/store", "cluster": {"type": "emr", "poll": "2s"} | (cluster or {})}
+    on_emr = folder / "on_emr.yaml"
+    on_emr.write_text(yaml.safe_dump(content, sort_keys=False))
+    return on_emr, local

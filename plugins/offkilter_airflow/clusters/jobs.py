@@ -3,9 +3,11 @@
 import logging
 import time
 import uuid
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from offkilter import files
+from offkilter.errors import OffkilterError
 from offkilter.pipeline.cluster import EmrCluster
 from offkilter.run.attempt import clear_failure
 from offkilter.run.plan import Plan
@@ -15,7 +17,7 @@ from offkilter_airflow.clusters.interface import CLUSTER_NOTE, Cluster, Job, Run
 log = logging.getLogger(__name__)
 
 _EXIT_SECONDS = 30
-_EXIT_POLL_SECONDS = 3
+_EXIT_POLL_SECONDS = 5
 
 
 def current_job(run: Run) -> Job | None:
@@ -70,8 +72,9 @@ def release(run: Run, cluster: Cluster, *, finished: bool = False) -> None:
     try:
         if job := current_job(run):
             deadline = time.monotonic() + _EXIT_SECONDS
-            while finished and job.id and cluster.status(job).waiting and time.monotonic() < deadline:
-                time.sleep(min(cluster.poll_seconds, _EXIT_POLL_SECONDS))
+            with suppress(OffkilterError):
+                while finished and job.id and cluster.status(job).waiting and time.monotonic() < deadline:
+                    time.sleep(min(cluster.poll_seconds, _EXIT_POLL_SECONDS))
             cancel_job(run, cluster, job)
     finally:
         cluster.stop()

@@ -35,31 +35,28 @@ def run_dag(
     on_task("check_source", "running")
     with TemporaryDirectory(prefix="offkilter-airflow-") as folder, log.open("ab") as sink:
         prepare_home(Path(folder), sink)
-        # In its own session, the child misses Ctrl-C. It cleans up when its input closes, even if we are killed.
-        child = subprocess.Popen(
-            [sys.executable, "-P", "-m", f"{__name__}.child", "run", pipeline.file, json.dumps(form)],
-            env=environment(Path(folder)),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=sink,
-            start_new_session=True,
-        )
-        assert child.stdin and child.stdout
-        heard: dict[str, Any] = {}
+
+        def start(action: str, detail: str) -> subprocess.Popen[bytes]:
+            # In its own session, the child misses Ctrl-C. It cleans up when its input closes, even if we are killed.
+            return subprocess.Popen(
+                [sys.executable, "-P", "-m", f"{__name__}.child", action, pipeline.file, detail],
+                env=environment(Path(folder)),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=sink,
+                start_new_session=True,
+            )
+
+        child = start("run", json.dumps(form))
         try:
-            for line in child.stdout:
-                news = json.loads(line)
-                heard = news | heard  # the first error is the cause of the rest
-                if "task" in news:
-                    on_task(news["task"], news["state"])
-                    if (news["task"], news["state"]) == ("terminate_cluster", "failed"):
-                        heard["leak"] = True
+            heard = _listen(child, on_task)
         except BaseException:
             on_task("terminate_cluster", "running")
             _wait_for_clean_up(child, log)
             on_task("terminate_cluster", "success")
             raise
-        _wait_for_clean_up(child, log)
+        crashed = child.wait() != 0
+        _wait_for_clean_up(start("clean_up", heard.get("run", "")) if crashed else child, log)
     if "error" in heard:
         hint = "" if heard["user_error"] else f"\nThe details are in {log}."
         leak = "\nThe cluster could not be terminated, and may still be running." if "leak" in heard else ""
@@ -71,13 +68,23 @@ def run_dag(
     return Plan.model_validate_json(heard["plan"])
 
 
+def _listen(child: subprocess.Popen[bytes], on_task: Callable[[str, str], None]) -> dict[str, Any]:
+    heard: dict[str, Any] = {}
+    for line in child.stdout or ():
+        news = json.loads(line)
+        heard = news | heard  # the first error is the cause of the rest
+        if "task" in news:
+            on_task(news["task"], news["state"])
+            if (news["task"], news["state"]) == ("terminate_cluster", "failed"):
+                heard["leak"] = True
+    return heard
+
+
 def _wait_for_clean_up(child: subprocess.Popen[bytes], log: Path) -> None:
-    assert child.stdin and child.stdout
     handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # a second Ctrl-C must not take the home from under it
     try:
-        child.stdin.close()
-        child.stdout.read()
-        if child.wait() == CLEAN_UP_FAILED:
+        child.communicate()
+        if child.returncode == CLEAN_UP_FAILED:
             raise OffkilterError(f"The cluster could not be terminated, and may still be running. See {log}.")
     finally:
         signal.signal(signal.SIGINT, handler)

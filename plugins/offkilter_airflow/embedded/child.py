@@ -40,7 +40,7 @@ class _Reporter:
         from airflow.sdk.exceptions import AirflowFailException
 
         self.run, task = context["run_id"], context["ti"].task_id
-        self.say(task=task, state=state)
+        self.say(run=self.run, task=task, state=state)
         if state == "failed":
             error = context.get("exception")
             user_error = isinstance(error, AirflowFailException)

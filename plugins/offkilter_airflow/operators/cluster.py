@@ -63,6 +63,8 @@ class ClusterOperator(RunOperator):
         self._submitting = True
         try:
             yield
+            if not self._submitting:  # Python drops what a signal handler raises inside a finalizer
+                raise _Killed
         except _Killed:
             self._submitting = False
             if job := current_job(run):
@@ -73,6 +75,7 @@ class ClusterOperator(RunOperator):
 
     def on_kill(self) -> None:
         if self._submitting:
+            self._submitting = False
             raise _Killed
 
 

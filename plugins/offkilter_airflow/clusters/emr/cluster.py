@@ -1,7 +1,6 @@
 """A run's EMR cluster and its steps."""
 
 import logging
-from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
@@ -57,9 +56,10 @@ class Emr:
             return self.spec.id
         order = self._order()
         if order and order.id:
-            if is_live(earlier := self.api.describe(order.id)):
-                return order.id
-            self._count(earlier)
+            for earlier in self._ordered(order):
+                if is_live(earlier):
+                    return order.id
+                self._count(earlier)
             order = None
         owner = deployment.deployment_for((self.spec.connection, self.api.client.meta.region_name))
 
@@ -113,10 +113,12 @@ class Emr:
 
     def cancel(self, job: Job) -> None:
         # With no id, the request may be too recent to show, but such a step ends itself at its stop file.
-        if live := self._steps(job, StepStates=["PENDING", "RUNNING"]):
-            with suppress(Refused):  # the step or the cluster has ended since the listing
+        try:
+            if live := self._steps(job, StepStates=["PENDING", "RUNNING"]):
                 self.api.call("cancel_steps", ClusterId=job.cluster, StepIds=live)
                 log.info("Cancelled %s.", ", ".join(live))
+        except Refused as refusal:  # as a rule, because the step or its cluster is gone
+            log.warning("%s", refusal)
 
     def stop(self) -> None:
         if self.spec.id:
@@ -130,8 +132,8 @@ class Emr:
         if order and not order.id:
             find_settled(lambda: self._oldest(owner), order.asked)
         clusters = {cluster["Id"]: cluster for cluster in self._live(owner)}
-        if order and order.id and order.id not in clusters:
-            clusters[order.id] = self.api.describe(order.id)
+        if order and order.id not in clusters:
+            clusters |= {cluster["Id"]: cluster for cluster in self._ordered(order)}
         live = [name for name, cluster in clusters.items() if is_live(cluster)]
         self.api.terminate(live)
         log.info("Terminated %s.", ", ".join(live) or "nothing: the run has no live cluster")
@@ -167,6 +169,15 @@ class Emr:
 
     def _oldest(self, owner: str | None) -> str | None:
         return next((cluster["Id"] for cluster in self._live(owner)), None)
+
+    def _ordered(self, order: _Order) -> list[dict[str, Any]]:
+        """Nothing where EMR does not know the cluster, as when the run is cleared after a change of region."""
+        try:
+            return [self.api.describe(order.id)] if order.id else []
+        except Refused as refusal:
+            if "InvalidRequestException" not in str(refusal):
+                raise
+            return []
 
     def _order(self) -> _Order | None:
         try:

@@ -1,0 +1,1 @@
+from tests.rehearsal.fixtures import emr, emr_service, hurried  # noqa: F401

@@ -1,0 +1,65 @@
+"""`offkilter package`, and an Airflow that has nothing but what it wrote."""
+
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+
+from offkilter import files
+from offkilter.archive import Archive
+from offkilter.pipeline import load_pipeline
+from tests.pipelines import write_pipeline
+from tests.rehearsal.account import DAY, assert_tidy, emr_pipeline, published_days
+
+LOCK = Path(__file__).parents[2] / "requirements.lock"
+
+
+def package(file, *words):
+    command = [sys.executable, "-m", "offkilter", "package", file, *words]
+    return subprocess.run(command, cwd=file.parent, capture_output=True, text=True)
+
+
+def test_a_pipeline_without_a_cluster_has_nothing_to_package(tmp_path):
+    done = package(write_pipeline(tmp_path))
+    assert (done.returncode, "needs no archive" in done.stderr) == (1, True)
+
+
+@pytest.mark.slow
+def test_an_airflow_without_offkilter_or_an_index_runs_the_dag(emr, aws, tmp_path):
+    file, out, home = emr_pipeline(tmp_path, aws), tmp_path / "offkilter-package", tmp_path / "home"
+    files.delete([each.uri for each in files.walk(f"{aws}/store")], below=aws)
+    done = package(file, "--airflow-cpu", platform.machine())
+    assert done.returncode == 0, done.stderr
+    for path in (out / "store").rglob("*.*"):
+        files.write(f"{aws}/{path.relative_to(out)}", path.read_bytes())
+    assert files.stat(Archive.of(load_pipeline(file).cluster).uri(f"{aws}/store"))
+    shutil.unpack_archive(out / "plugins.zip", home / "plugins")
+    shutil.copytree(out / "dags", home / "dags")
+
+    uv, pins = [sys.executable, "-m", "uv", "--quiet"], tmp_path / "pins.txt"
+    pins.write_text(re.sub(r" \\\n\s+--hash=\S+", "", LOCK.read_text()))
+    subprocess.run([*uv, "venv", "--python", "3.12", tmp_path / "mwaa"], check=True)
+    theirs = [f"apache-airflow=={version('apache-airflow')}", "apache-airflow-providers-amazon"]
+    subprocess.run([*uv, "pip", "install", "--python", tmp_path / "mwaa", "-c", pins, *theirs], check=True)
+
+    def airflow(*words):
+        env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | {"AIRFLOW_HOME": str(home)}
+        done = subprocess.run(
+            [tmp_path / "mwaa/bin/airflow", *words], env=env, cwd=home, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stdout[-5000:] + done.stderr[-5000:]
+        return done.stdout
+
+    airflow("db", "migrate")
+    plugins = airflow("plugins", "-o", "json")
+    assert "offkilter_plugin.py" in plugins
+    assert "Failed to" not in plugins
+    airflow("dags", "test", "orders", "--conf", f'{{"date": "{DAY}"}}')
+    assert published_days(file) == [DAY]
+    assert_tidy(emr)

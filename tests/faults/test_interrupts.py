@@ -1,0 +1,34 @@
+"""`offkilter run` on EMR, when the person at the terminal gives up."""
+
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from tests.airflow.server import PATIENCE_SECONDS, eventually
+from tests.rehearsal.account import DAY, assert_tidy, emr_pipeline, published_days
+
+
+@pytest.mark.parametrize(
+    ("victim", "ending"),
+    [
+        ("command", signal.SIGINT),
+        *(pytest.param(victim, signal.SIGKILL, marks=pytest.mark.slow) for victim in ("command", "its Airflow")),
+    ],
+)
+def test_an_interrupted_command_leaves_no_cluster(emr, aws, tmp_path, victim, ending):
+    file = emr_pipeline(tmp_path, aws)
+    arrived, _ = emr.runner.hold("train")
+    with subprocess.Popen(
+        [sys.executable, "-m", "offkilter", "run", file, "--date", str(DAY)],
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background shell job ignores it
+    ) as command:
+        eventually(lambda: arrived.is_set() or command.poll() is not None, "the step")
+        (command if victim == "command" else psutil.Process(command.pid).children()[0]).send_signal(ending)
+        assert command.wait(PATIENCE_SECONDS) != 0
+    if (victim, ending) == ("command", signal.SIGKILL):
+        eventually(lambda: not emr.live(), "the clean-up")
+    assert_tidy(emr)
+    assert published_days(file) == []
