@@ -28,7 +28,8 @@ class Case:
         self.precedents = ~self.away  # the days that show what the customer can do
         self.hide(list(memory.unusual))
         # An event that hit much of the fleet had a cause of its own, and says nothing of this customer's ways.
-        self.set_aside([*memory.confirmed, *memory.shared, *fleet_events])
+        # And an incident that lasts is one precedent, not one a day.
+        self.set_aside([*memory.confirmed, *memory.shared, *fleet_events, *memory.sequels])
 
     def set_aside(self, days: list[date]) -> None:
         """Keeps days from all that is learnt."""

@@ -17,6 +17,7 @@ _DRIFT_CLIP = 3.0  # deviations that one day can add to a drift: a single burst 
 # range seen before, and counts up to the third.
 _RECORD_FROM, _RECORD_GAIN, _RECORD_MARGIN = 2.0, 9.0, 0.5
 _OUTLIER_RARITY = 6.5  # nats: one check shows it on one ordinary day in 700
+_OUTLIER_DAY = 5.0  # deviations of a whole day, which would move forecasts however often it happens
 _LASTING_DAYS = 4  # outliers on this many days running are a change of level, which forecasts have to follow
 RANGE_DEVIATIONS = 2.576  # either side of a normal law's middle 99%
 
@@ -93,7 +94,11 @@ def with_records(rarity: np.ndarray, series: Series, counted: np.ndarray) -> np.
 def outlying(watch: Watch, deviations: np.ndarray) -> np.ndarray:
     """Which days look like incidents. They are kept from forecasts, whether they were reported or not."""
     rarity = watch.tails.rarity(deviations)[:, : -2 * len(DRIFT_DAYS)]
-    ways = np.where(rarity.argmax(axis=1) < rarity.shape[1] / 2, 1, -1) * (rarity.max(axis=1) > _OUTLIER_RARITY)
+    spans = rarity.shape[1] // 2
+    far = (rarity.max(axis=1) > _OUTLIER_RARITY) | (
+        deviations[:, [spans - 1, 2 * spans - 1]].max(axis=1) > _OUTLIER_DAY
+    )
+    ways = np.where(rarity.argmax(axis=1) < spans, 1, -1) * far
     run = np.cumsum(np.diff(ways, prepend=0) != 0)
     return (ways != 0) & (np.bincount(run)[run] < _LASTING_DAYS)
 

@@ -68,7 +68,8 @@ class _Desk:
 
     def rows(self, customer: Customer, fleet: Fleet, work: Callable[[Case], list[Row]]) -> list[Row]:
         try:
-            return work(self.case(customer, fleet))
+            with np.errstate(over="raise"):  # values too large to square fail their customer, with the reason
+                return work(self.case(customer, fleet))
         except Exception as error:  # one customer must not stop the rest
             row = {"customer": customer.id, "type": FAILED, "trained_through": self.batch.last_day}
             reason = f"Training failed. {failure(error)}"

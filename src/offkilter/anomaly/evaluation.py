@@ -88,8 +88,6 @@ def _contest(case: Case, fleet: Fleet, state: MetricState, trained: Row, current
     losses = [
         float(np.sqrt(((series.values[held] - each) ** 2 * weights).sum() / (weights.sum() or 1))) for each in forecasts
     ]
-    if not np.isfinite(losses).all():
-        raise ValueError(f'the values of "{channel.metric}" are too large to model')
     best = int(np.argmin(losses))
     kind, text, params, state.scale = entrants[best]
     name = "The current LightGBM was kept: it" if best == fresh else _NAMES[kind]

@@ -30,7 +30,7 @@ def learn_fleet(
     fleet = Fleet(trained_through=last_day, customers=len(customers))
     studies = []
     for customer in customers:
-        with suppress(Exception):  # its own training will fail the same way, and say why
+        with suppress(Exception), np.errstate(over="raise"):  # its own training will fail the same way, and say why
             studies.append(Study.of(case_of(customer, fleet), fleet))
     fleet.events = _events(studies)
     examples: dict[str, list[boosting.Examples]] = defaultdict(list)

@@ -12,6 +12,7 @@ from offkilter.anomaly.memory import Episode, Row, direction
 from offkilter.pipeline.base import digest
 
 _GOES_ON = 1.0  # an open incident goes on with this much less surprise: ten times likelier by chance
+_LEAST_SURPRISE = 1.4  # but, however wide the budget, not with what one day in 25 shows
 _QUIET_DAY = 0.5  # of a customer's mean day, below which a day is too quiet to show that an incident has ended
 _GAIN_FIRST = 1.25  # when one value takes another's share, the one that gained is the news
 _LONG = timedelta(hours=6)  # a shorter event is not likely to be a change that lasts
@@ -24,10 +25,11 @@ def incident_id(customer: str | None, day: date, *more: object) -> str:
 
 def find_incident(inspection: Inspection) -> Row | None:
     memory, bar = inspection.case.memory, alert_surprise(inspection.case.timeline.pipeline.alerts.per_customer_month)
-    if memory.muted or inspection.surprise < bar - _GOES_ON:
+    weaker = max(bar - _GOES_ON, min(bar, _LEAST_SURPRISE))
+    if memory.muted or inspection.surprise < weaker:
         return None
     episode = _open_episode(inspection)
-    findings = inspection.findings(bar - _GOES_ON if episode else bar)
+    findings = inspection.findings(weaker if episode else bar)
     passed = [each for each in findings if each.surprise >= bar or (episode and _goes_on(each, episode))]
     while passed:
         lead = _lead(passed, episode, inspection)

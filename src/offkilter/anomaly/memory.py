@@ -80,6 +80,7 @@ class Memory:
         self.confirmed = judged["real"]
         self.ordinary, self.adopted = judged["false_alarm"], judged["new_normal"]
         self.shared = {row["day"] for rows in by_id.values() for row in rows if row["parent"]}
+        self.sequels = {day for episode in self.episodes for day in episode.days[1:]}
         self.unusual = judged["real"] | judged["open"] | judged["mute"]
 
     @property

@@ -31,10 +31,11 @@ def locate(observed: Observed, sign: int) -> tuple[int, int]:
     inside = (np.arange(slots) >= first) & (np.arange(slots) < last)
     bulk = expected if observed.series.flow else observed.series.weights[-1]
     if observed.series.flow and not actual[inside].any() and actual.any():
-        share = np.cumsum(expected[inside]) / (expected[inside].sum() or 1)
-        return first + int((share < _NEGLIGIBLE).sum()), first + int((share < 1 - _NEGLIGIBLE).sum()) + 1
+        reached = np.cumsum(expected[inside]) / (expected[inside].sum() or 1)
+        return first + int((reached < _NEGLIGIBLE).sum()), first + int((reached < 1 - _NEGLIGIBLE).sum()) + 1
     rest = sign * (actual - expected)[~inside].sum()
-    if bulk[inside].sum() >= _MOST_OF_THE_DAY * bulk.sum() > 0 and rest >= 0:
+    share = bulk[inside].sum() / (bulk.sum() or 1)
+    if share >= _MOST_OF_THE_DAY and (rest >= 0 or share >= 1 - _NEGLIGIBLE) and 2 * (last - first) > slots:
         return 0, slots
     return first, last
 

@@ -1,0 +1,42 @@
+from datetime import date
+
+import pytest
+
+from benchmarks.detection_unlabelled import flights
+from benchmarks.replay import Replay
+from tests.anomaly.fleets import DAY, day, incidents, orders, replay, scaled
+
+
+def test_an_outage_across_the_fleet_is_one_parent_over_its_days():
+    hit = [orders(f"hit {number}", first=-35, last=1, factor=scaled(0.1, 0, 1)) for number in range(5)]
+    found = incidents(replay(*hit, orders("busy", first=-35, last=1, factor=scaled(4, 0))).run(DAY, day(1)))
+    parents = [row for row in found if row["customer"] is None]
+    assert [(row["day"], row["id"], row["kind"]) for row in parents] == [
+        (each, parents[0]["id"], "drop") for each in (DAY, day(1))
+    ]
+    assert {row["customer"] for row in found if row["parent"] == parents[0]["id"]} == {
+        f"hit {number}" for number in range(5)
+    }
+    assert parents[0]["description"].startswith("Tue, all day: 5 of 6 customers fell below normal together.")
+    assert parents[0]["actual"] == sum(row["actual"] for row in found if row["parent"] and row["day"] == DAY)
+
+
+def test_incidents_at_different_times_are_not_linked():
+    apart = [orders(f"c{hour}", first=-35, factor=scaled(5, 0, hours=(hour, hour + 1))) for hour in (8, 10, 12, 14)]
+    found = incidents(replay(*apart).run(DAY))
+    assert [row["parent"] for row in found] == [None] * 4
+
+
+@pytest.fixture(scope="module")
+def departures():
+    return flights()
+
+
+@pytest.mark.parametrize("first", [date(2013, 2, 9), date(2013, 2, 7)])
+def test_the_blizzard_is_a_drop_for_the_large_carriers(departures, first):
+    found = [row for row in incidents(Replay(departures).run(first, date(2013, 2, 9))) if row["day"].day == 9]
+    assert {row["customer"] for row in found if row["kind"] == "drop" and row["parent"]} >= {"UA", "B6", "EV", "DL"}
+
+
+def test_ordinary_days_of_flights_stay_quiet(departures):
+    assert not incidents(Replay(departures).run(date(2013, 2, 5), date(2013, 2, 7)))

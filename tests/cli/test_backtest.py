@@ -1,0 +1,61 @@
+from datetime import date, timedelta
+
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+import offkilter
+from offkilter.anomaly.grading import Known, grade
+from offkilter.buckets import days_between
+from offkilter.cli import backtesting, build_app
+from offkilter.errors import OffkilterError
+from offkilter.pipeline import load_pipeline
+from offkilter.store import Store
+from tests.pipelines import day_of_orders, run_day, write_pipeline, write_rows
+
+FIRST, MISSING, LAST = date(2025, 6, 10), date(2025, 6, 11), date(2025, 6, 12)
+
+
+def test_a_backtest_equals_daily_runs_and_leaves_them_alone(tmp_path, spark, monkeypatch):
+    monkeypatch.setattr(backtesting, "start_spark", lambda *_: spark)
+    days = [day for day in days_between(FIRST - timedelta(days=35), LAST) if day != MISSING]
+    burst = day_of_orders(LAST, ["007"], seed=1, per_hour=30)
+    write_rows(tmp_path, "orders", pd.concat([*(day_of_orders(day, ["007", "b"]) for day in days), burst]))
+    file, known = write_pipeline(tmp_path), tmp_path / "known.csv"
+    known.write_text("customer,start,end\n007,2025-06-11,2025-06-12\nb,2025-06-10,\nb,2024-01-01,\n")
+    for day in (FIRST, LAST):
+        run_day(file, spark, day)
+    live = Store.of(load_pipeline(file)).latest()
+
+    arguments = ["backtest", str(file), "--from", str(FIRST), "--to", str(LAST), "--known", str(known)]
+    assert CliRunner().invoke(build_app(), arguments, catch_exceptions=False).stdout.splitlines() == [
+        "1 alert on 4 scored customer-days.",
+        "Alerts per customer-month: 7.50 (the budget for false ones is 0.1)",
+        "Precision: 1.00 (1 of 1 alerts match a known incident)",
+        "Recall: 0.50 (1 of 2 known incidents on these days were found)",
+        "Delay in days: median 1, longest 1",
+    ]
+    assert Store.of(load_pipeline(file)).latest() == live
+    for table in ("scores", "customers", "incidents"):
+        assert offkilter.read(file, table, backtest=True).equals(offkilter.read(file, table))
+
+
+def test_known_incidents_by_date_or_by_time(tmp_path):
+    pipeline, known = load_pipeline(write_pipeline(tmp_path, {"timezone": "Asia/Tokyo"})), tmp_path / "known.csv"
+    known.write_text("Customer;Start;End\na;2025-06-10 22:00;2025-06-12 00:00\n;2025-06-09T20:00:00Z;\n")
+    assert backtesting.read_known(known, pipeline) == [Known("a", FIRST, MISSING), Known(None, FIRST, FIRST)]
+    known.write_text("customer,start,end\na,2025-06-10,2025-06-01\n")
+    with pytest.raises(OffkilterError, match="incident 1 has no start, or ends before it"):
+        backtesting.read_known(known, pipeline)
+
+
+def test_a_fleet_incident_with_its_members_is_one_alert():
+    rows = [("fleet", None, None), ("1", "fleet", "a"), ("2", "fleet", "b"), ("3", None, "c")]
+    incidents = [{"id": key, "parent": parent, "customer": customer, "day": FIRST} for key, parent, customer in rows]
+    result = grade(incidents, [Known("a", FIRST, FIRST), Known("b", FIRST, LAST), Known("c", LAST, LAST)])
+    assert (result.alerts, result.true_alerts, result.delays) == (2, 1, [0, 0])
+
+
+def test_a_range_that_runs_backwards_is_refused(tmp_path):
+    with pytest.raises(OffkilterError, match="--from 2025-06-12 is after --to 2025-06-10"):
+        backtesting.run_backtest(write_pipeline(tmp_path), LAST, FIRST, None)
