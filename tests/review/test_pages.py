@@ -157,7 +157,10 @@ def test_a_supervised_pipeline_shows_its_curves_matrix_and_features(tmp_path):
     cells = [("no", "no", 54), ("no", "yes", 6), ("yes", "no", 10), ("yes", "yes", 30)]
     generation = {
         "evaluation": pa.table({"metric": list(figures), "value": list(figures.values())}),
-        "models": [{"type": "lightgbm", "params": "{}", "reason": "It fits in memory."}],
+        "models": [
+            {"customer": None, "type": "lightgbm", "params": "{}", "reason": "It fits in memory."},
+            {"customer": "acme", "type": "pooled"},
+        ],
         "curves": [{"curve": curve, "x": x, "y": x**0.2} for curve in ("roc", "pr") for x in (0.0, 0.5, 1.0)],
         "confusion": [dict(zip(("actual", "predicted", "count"), cell, strict=True)) for cell in cells],
         "importance": [{"feature": "Net (£)", "importance": 1.0}, {"feature": "<b>x</b>", "importance": 3.0}],
@@ -166,6 +169,7 @@ def test_a_supervised_pipeline_shows_its_curves_matrix_and_features(tmp_path):
     text = text_of(pages_of(pipeline).health())
     for part in ("AUC 0.951", "ROC curve", "Precision-recall curve", "no 54 90% 6 10% yes 10 25% 30 75%"):
         assert part in text
+    assert "It fits in memory. Customers by model: 1 pooled." in text
     assert "<b>x</b> 75% Net (£) 25%" in text
 
 

@@ -22,13 +22,13 @@ def bucket(day, hour, actual, metric="orders", zone=ZONE, **more):
     return {"customer": "acme", "metric": metric, "day": day, "time": time, "actual": actual} | more
 
 
-def test_no_rows_is_zero_only_for_a_count_after_its_first_row_on_a_delivered_day(tmp_path):
+def test_no_rows_is_zero_only_for_a_count_from_its_first_day_on_a_delivered_day(tmp_path):
     pipeline = orders_pipeline(tmp_path, metrics={"orders": "count(*)", "price": "avg(amount)"})
     rows = [bucket(DAYS[1], 5, 7.0, metric) for metric in pipeline.metrics]
     publish(pipeline, history=rows, scored=[DAYS[0], DAYS[1], DAYS[3]])
     windows = [Window(ACME, metric, DAYS[0], DAYS[-1]) for metric in pipeline.metrics]
     orders, price = history_series(Results.latest(pipeline), windows)
-    np.testing.assert_equal(orders.actual, [np.nan] * 29 + [7] + [0] * 18 + [np.nan] * 24 + [0] * 24)
+    np.testing.assert_equal(orders.actual, [np.nan] * 24 + [0] * 5 + [7] + [0] * 18 + [np.nan] * 24 + [0] * 24)
     np.testing.assert_equal(by_day(orders, total=True), [np.nan, 7, np.nan, 0])
     np.testing.assert_equal(by_day(price, total=False), [np.nan, 7, np.nan, np.nan])
 
@@ -59,7 +59,7 @@ def test_a_values_part_of_a_metric_comes_from_the_breakdown(tmp_path, value, spe
     publish(pipeline, history=[row], breakdown=breakdown, scored=[LAST_DAY])
     results = Results.latest(pipeline)
     [series] = history_series(results, [Window(ACME, "spend", LAST_DAY, LAST_DAY)])
-    np.testing.assert_equal(part_of(results, series, "product", value), [np.nan] * 9 + [spend] + [0] * 14)
+    np.testing.assert_equal(part_of(results, series, "product", value), [0] * 9 + [spend] + [0] * 14)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 from offkilter.digest.message import Message
-from offkilter.digest.receipts import Receipts
+from offkilter.digest.receipts import News, Receipts
 from offkilter.digest.routing import wanted_ids
 from offkilter.errors import OffkilterError
 from offkilter.pipeline import Pipeline
@@ -49,11 +49,13 @@ def _send_digest(plan: Plan, report: RunReport, results: Results, routes: list[R
     day = max(report.days, default=plan.day)
     notices = [text for text in report.notices if not receipts.has("notice", day, text)]
     notices = notices if any(route.problems for route in routes) else []
+    occasion: News
     if plan.pipeline.kind == "anomaly":
         occasion, is_news = ("day", day), bool(report.days) and any(route.all_clear for route in routes)
     else:
         occasion, is_news = ("run", plan.request.run), bool(report.summary)
-    heard = [("incident", each.id) for each in current] + [("notice", day, text) for text in notices]
+    heard: list[News] = [("incident", each.id) for each in current]
+    heard += [("notice", day, text) for text in notices]
     if new or notices or (is_news and not receipts.has(*occasion)):
         # The summary is about all customers, which would mislead someone who is sent only some.
         summary = report.summary if any(route.where is None for route in routes) else []

@@ -1,4 +1,4 @@
-"""What a destination has been told. Only digests of it are kept, so receipts name no customer and no address."""
+"""What a destination has been told. Only hashes of it are kept, so receipts name no customer and no address."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from offkilter import files
 from offkilter.pipeline.base import digest
 from offkilter.store import Store
 
+News = tuple[object, ...]  # such as ("incident", its id)
 _REMEMBERED = timedelta(days=90)
 
 
@@ -33,7 +34,7 @@ class Receipts:
     def has(self, *news: object) -> bool:
         return digest(news) in self.heard
 
-    def save(self, *, owed: list[date], heard: Iterable[tuple[object, ...]] = ()) -> Receipts:
+    def save(self, *, owed: list[date], heard: Iterable[News] = ()) -> Receipts:
         today = datetime.now(UTC).date()
         kept = {key: day for key, day in self.heard.items() if today - day <= _REMEMBERED}
         kept |= {digest(news): today for news in heard}

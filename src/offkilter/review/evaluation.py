@@ -1,6 +1,7 @@
 """What the health page shows of a supervised pipeline: how its current model did on held-out rows."""
 
 import json
+from collections import Counter
 from typing import Any
 
 import pyarrow.compute as pc
@@ -40,7 +41,7 @@ def supervised_health(results: Results) -> dict[str, Any] | None:
             (label, _figure(name, figures), _note(name, figures)) for name, label in _FIGURES.items() if name in figures
         ],
         "model": shared and shared | {"params": json.loads(shared["params"] or "{}")},
-        "own_models": sum(model["customer"] is not None for model in models),
+        "customer_models": Counter(model["type"] for model in models if model["customer"] is not None).most_common(),
         "curves": _curves(results, figures),
         "confusion": _confusion(results),
         "importance": [(row["feature"], row["importance"] / total) for row in importance[:_FEATURES_LISTED]],
@@ -48,7 +49,7 @@ def supervised_health(results: Results) -> dict[str, Any] | None:
 
 
 def _figure(name: str, figures: dict[str, float]) -> str:
-    return wording.number(figures[name]) if name in {"rmse", "mae", "rows"} else f"{figures[name]:.3f}"
+    return wording.number(figures[name]) if name in {"error", "rmse", "mae", "rows"} else f"{figures[name]:.3f}"
 
 
 def _note(name: str, figures: dict[str, float]) -> str:

@@ -46,9 +46,7 @@ def anomaly_health(results: Results) -> dict[str, Any] | None:
 
 def _over_days(title: str, days: list[date]) -> Chart:
     chart = Chart(title, 0, max(len(days), _FEWEST_BARS))
-    chart.label(
-        ((index + 0.5, wording.short_day(day)) for index, day in enumerate(days) if (days[-1] - day).days % 7 == 0)
-    )
+    chart.label(((index + 0.5, wording.short_day(day)) for index, day in enumerate(days)), most=5)
     return chart
 
 

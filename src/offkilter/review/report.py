@@ -13,7 +13,7 @@ from offkilter.review.pages import Pages
 from offkilter.review.results import Results
 
 REPORT_DAYS = 30
-MOST_INCIDENTS = 100  # keeps the file small enough to send by email
+MOST_INCIDENTS = 100  # each adds its own charts and its customer's to the file
 
 
 def write_report(pipeline: Pipeline, path: Path, *, days: int | None = None, backtest: bool = False) -> None:

@@ -88,7 +88,7 @@ def _read(
     results: Results, table: str, wanted: Sequence[tuple[Window, Collection[date]]], values: Sequence[str]
 ) -> list[pa.Table]:
     """The rows of each window on the given days, from one pass over the files."""
-    days_of = defaultdict(set)
+    days_of: dict[str, set[date]] = defaultdict(set)
     for window, days in wanted:
         days_of[window.customer.id].update(days)
     rows = results.read_customers(table, days_of, ["customer", "metric", "day", "time", *values]).combine_chunks()
@@ -119,7 +119,7 @@ def _on_grid(results: Results, window: Window, history: pa.Table, scores: pa.Tab
     pipeline = anomaly_pipeline(results)
     if pipeline.missing_is_zero(window.metric):
         unknown = np.isnan(values["actual"])
-        has_begun = np.cumsum(~unknown) > 0
+        has_begun = day >= day[~unknown].min(initial=len(days))
         delivered_until = np.array([_delivered_until(results, each) for each in days])
         values["actual"][unknown & has_begun & (end <= delivered_until[day])] = 0
     if scores is not None:
