@@ -127,7 +127,7 @@ def _survey(reader: _Reader, files: list[SourceFile]) -> tuple[list[SourceFile],
     rows = reader.rows(files)
     aggregate(reader.spark, rows, reader.pipeline)  # only analysed, so that bad SQL fails before any file is read
     counts = rows.groupBy("_index").agg(
-        F.count(F.lit(1)).alias("rows"),
+        F.expr("count_if(NOT _copy)").alias("rows"),
         F.expr(f"count_if({_UNREADABLE})").alias("rejected"),
         F.expr(f"count_if({_NO_CUSTOMER})").alias("no_customer"),
         F.expr(f"array_sort(collect_set(if({_USABLE}, _day, NULL)))").alias("days"),
