@@ -106,7 +106,7 @@ def test_explain_by_explains_and_raises_nothing():
 def test_a_slow_drift_is_one_incident():
     def ramp(at):
         age = (at - times(0)[0]).days.to_numpy()
-        return 1 + 0.025 * np.clip(age, 0, None)
+        return 1 + 0.04 * np.clip(age, 0, None)
 
     found = incidents(replay(orders(first=-84, last=11, factor=ramp)).run(DAY, day(11)))
     assert len({row["id"] for row in found}) == 1

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from benchmarks.replay import pipeline_of
 from offkilter.anomaly import engine
-from tests.anomaly.fleets import COUNT, DAY, day, incidents, orders, replay, statuses
+from tests.anomaly.fleets import BOTH, COUNT, DAY, day, during, incidents, orders, replay, statuses
 
 
 def echo(at):
@@ -62,14 +62,17 @@ def test_new_customers_borrow_the_fleets_model_and_the_rest_are_carried_over():
     assert "elder" not in run.fleet.model_dump_json()
 
 
-def test_a_sparse_customers_usual_order_is_no_incident():
+def test_a_sparse_customers_usual_order_is_no_incident_and_a_huge_one_is():
     def now_and_then(at):
         return (at.dayofyear % 13 == DAY.timetuple().tm_yday % 13) * (at.hour == 8 + at.dayofyear % 9)
 
-    run = replay(orders(first=-130, factor=now_and_then, busy=30), dimensions=["product"]).run(day(-13), DAY)
+    rows = orders(first=-130, factor=now_and_then, busy=30)
+    rows.loc[during(rows["time"], 0), "amount"] *= 30
+    run = replay(rows, metrics=BOTH, dimensions=["product"]).run(day(-13), DAY)
     assert set(run.table("customers")["status"]) == {"scored"}
-    assert not incidents(run)
-    assert run.everything.models["booster"].null_count == 1
+    [incident] = incidents(run)
+    assert (incident["day"], incident["kind"]) == (DAY, "amount")
+    assert incident["expected"] == pytest.approx(30 * 59, rel=0.25)
 
 
 @pytest.mark.parametrize(

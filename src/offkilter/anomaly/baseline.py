@@ -23,6 +23,10 @@ class Baseline(BaseModel):
     effects: dict[str, float] = {}  # by occasion: a log ratio for a flow, else a difference
 
 
+# A few scattered orders show no rhythm and no recent level: each would be taken for a habit.
+OCCASIONAL = Baseline(blend=[0, 0, 0, 0.5, 0.5], carry=[0, 0])
+
+
 @dataclass(frozen=True)
 class Forecast:
     flow: bool
@@ -221,7 +225,10 @@ def adopt(series: Series, days: Days, start: int) -> Series:
         # Hours that changed apart from the rest, such as a new nightly job, follow each day's own bulk.
         bulk = ratio(usual[:start].sum(axis=1, keepdims=True), then.sum(), 1)
         added = old * factor + (now - factor * then) * bulk
-        old = np.where(apart, np.where(now > factor * then, added, old * ratio(now, then)), old * factor)
+        # Fewer events are noisier for their number: scaling the noise down with the level would understate it.
+        kept = np.where(apart, ratio(now, then), factor)
+        scaled = np.maximum(old * kept + (old - usual[:start]) * np.maximum(np.sqrt(kept) - kept, 0), 0)
+        old = np.where(apart & (now > factor * then), added, scaled)
     else:
         step = np.average(now - then, weights=weight)
         old = old + np.where((weight > 0) & (np.abs(now - then - step) > 3 * error), now - then, step)

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 _BODY = (0.01, 0.5, 0.75, 0.9)  # quantiles that are read off the data; the tail starts at the last
 _PRIOR_DAYS = 150  # customer-days that the textbook's answer is worth
 _MOST_INCIDENTS = 0.02  # share of days. Anything commoner is this fleet's way of life.
-_INCIDENT_SCALE = 4.0  # incidents lie about three times this many nats into the tail
+_INCIDENT_SCALE = 3.5  # incidents lie about four times this many nats into the tail
 _CHECKS_PER_CHANCE = 2.5  # checks overlap, so that this many give one independent chance of an alarm
 
 
@@ -56,7 +56,7 @@ def fit_calibration(rarity: np.ndarray, days: np.ndarray) -> Calibration:
     excess, weight = rarity[rarity > body[-1]] - body[-1], days[rarity > body[-1]]
     prior = _PRIOR_DAYS * (1 - _BODY[-1])
     scale, incidents = 1.0, _MOST_INCIDENTS * total / 4
-    far = excess**2 * np.exp(-excess / _INCIDENT_SCALE) / (2 * _INCIDENT_SCALE**3)
+    far = excess**3 * np.exp(-excess / _INCIDENT_SCALE) / (6 * _INCIDENT_SCALE**4)
     for _ in range(50):  # expectation maximisation
         near = max(weight.sum() - incidents, 1) * np.exp(-excess / scale) / scale
         ordinary = weight * near / (near + incidents * far + 1e-300)

@@ -11,9 +11,12 @@ from offkilter.anomaly.memory import Memory
 from offkilter.anomaly.special_days import HOLIDAY, days_of
 from offkilter.anomaly.standing import GONE_DAYS
 from offkilter.anomaly.state import Channel
-from offkilter.anomaly.timeline import Series, Timeline
+from offkilter.anomaly.timeline import Series, Timeline, ratio
 
 _NEGATIVE_SHARE = 0.2  # of a sum's bulk, beyond which it is a balance rather than a flow with some refunds
+# A flow is occasional if at most this share of its days have events, and no weekday has them this regularly. Fewer than
+# a few such days are exceptions to a flow that is always empty.
+_OCCASIONAL_SHARE, _REGULAR_SHARE, _OCCASIONS = 0.5, 0.85, 4
 _OLD_MIX_WEIGHT = 0.01  # of the days before a lasting change
 _SETTLING_MARGIN = 0.3  # of a change, by which its first day may have misjudged it
 
@@ -49,8 +52,12 @@ class Case:
             readings = self.timeline.readings[name]
             values = np.nan_to_num(readings.value)
             negative = -values[values < 0].sum() > _NEGATIVE_SHARE * values[values > 0].sum()
-            value = Channel(metric=name, aspect="value", flow=metric.shape in {"count", "sum"} and not negative)
+            adds_up = metric.shape in {"count", "sum"}
+            lump = self._lump(name) if adds_up else 0.0
+            value = Channel(metric=name, aspect="value", flow=adds_up and (not negative or lump > 0), lump=lump)
             found.append(value)
+            if lump:
+                continue
             # A meter has about as many readings in every bucket. Orders do not, and their number and size are
             # each far steadier than their sum.
             events = readings.events[readings.events > 0]
@@ -65,6 +72,17 @@ class Case:
                 value.parted = metric.shape == "sum"
                 found.append(Channel(metric=name, aspect="size", flow=False))
         return found
+
+    def _lump(self, metric: str) -> float:
+        """The usual total of a day that is not empty, if most are and no weekday can be counted on. Otherwise 0."""
+        series = self.timeline.series(metric, "value", flow=True)
+        known = series.weights.any(axis=1) & ~self.away & ~self.days.closed
+        totals, weekday = np.abs(series.values).sum(axis=1)[known], self.days.weekday[known]
+        filled = totals > 0
+        by_weekday = ratio(np.bincount(weekday, filled, WEEK), np.bincount(weekday, minlength=WEEK))
+        if filled.sum() < _OCCASIONS or filled.mean() > _OCCASIONAL_SHARE or by_weekday.max() >= _REGULAR_SHARE:
+            return 0.0
+        return float(np.minimum(totals[filled], 5 * np.median(totals[filled])).mean())
 
     def series(self, channel: Channel, changes: list[int] | None = None) -> Series:
         """With the days before each lasting change restated. Hidden days are still in it."""
@@ -94,7 +112,7 @@ class Case:
             ways = [expected[rows], shifted(expected[rows], undone, channel.flow), sunday]
             floor[rows], ceiling[rows] = np.min(ways, axis=0), np.max(ways, axis=0)
         if channel.flow:
-            floor[self.days.closed] = 0
+            floor[self.days.closed | bool(channel.lump)] = 0
         return Outlook(expected, floor, ceiling, forecast.anchor, steady & ~self.days.closed)
 
     def settle(self, channel: Channel, outlook: Outlook) -> None:

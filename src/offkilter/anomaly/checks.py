@@ -130,7 +130,12 @@ def _drift_sums(daily: np.ndarray, steady: np.ndarray, trend: float) -> np.ndarr
 
 
 def fit_watch(
-    series: Series, outlook: Outlook, ordinary: np.ndarray, reference: np.ndarray, fleet_scale: list[float] | None
+    series: Series,
+    outlook: Outlook,
+    ordinary: np.ndarray,
+    reference: np.ndarray,
+    fleet_scale: list[float] | None,
+    lump: float = 0.0,
 ) -> tuple[Watch, np.ndarray]:
     """The watch, and every day's deviations by check.
 
@@ -139,6 +144,7 @@ def fit_watch(
     """
     calm, expected = series.rows(ordinary), outlook.expected[ordinary]
     noise = fit_noise(calm, expected)
+    noise.own = max(noise.own, lump)
     daily = _day_deviations(noise, series, outlook)
     told = ordinary & ~np.isnan(daily)
     trend = float(np.median(daily[told]) * told.sum() / (told.sum() + 2 * WEEK)) if told.any() else 0.0

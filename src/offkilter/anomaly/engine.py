@@ -36,7 +36,7 @@ __all__ = [
     "train_fleet",
 ]
 
-FLEET_SAMPLE = 48
+FLEET_SAMPLE = 64
 _FLEET_STUDIED = 16  # of the sample, which leaves room for customers that are too new or too sparse
 _FLEET_LIFE = timedelta(weeks=4)
 # Counts, so that the driver's share does not grow with the fleet and any batching gives the same sums.

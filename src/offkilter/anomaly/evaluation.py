@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from offkilter.anomaly import boosting
-from offkilter.anomaly.baseline import VIEWS, Forecast, fit_baseline, forecast
+from offkilter.anomaly.baseline import VIEWS, Forecast, forecast
 from offkilter.anomaly.batch import BREAKDOWN_DAYS
 from offkilter.anomaly.calibration import Rarity, shared_out
 from offkilter.anomaly.case import Case
@@ -113,10 +113,10 @@ def watch_channel(case: Case, fleet: Fleet, channel: Channel, correction: np.nda
     LightGBM's errors on the days that it was fitted to would flatter it, so there the baseline's stand in.
     """
     series, reference = case.series(channel), reference_days(case)
-    channel.baseline, fitted = fit_baseline(series.without(case.hidden), case.days, channel.baseline.effects)
+    fitted = channel.fit(series.without(case.hidden), case.days)
     outlook = case.outlook(channel, fitted, fitted.expected + correction, ~case.hidden)
     channel.watch, deviations = fit_watch(
-        series, outlook, reference & case.calm, reference, fleet.tail_scales.get(channel.key)
+        series, outlook, reference & case.calm, reference, fleet.tail_scales.get(channel.key), channel.lump
     )
     rarity = channel.rarity(series, deviations[-BREAKDOWN_DAYS:], case.precedents, fitted=True)
     return Record(channel.key, channel.watch.tails, rarity)

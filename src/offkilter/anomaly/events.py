@@ -10,6 +10,7 @@ from offkilter.anomaly.drivers import MOST_DRIVERS, Driver, find_drivers, usual_
 from offkilter.anomaly.inspection import Finding, Inspection, MixFinding, Observed, PriceFinding, SeriesFinding
 from offkilter.anomaly.stretch import Figures, buckets_of, figures, figures_today, locate
 
+_LEAST_MOVED = 8  # events. Fewer, of a known value, may be one basket.
 _QUIET_HOURS = 0.3  # of a customer's mean rate, below which it is off hours
 
 
@@ -43,7 +44,8 @@ def _mix_event(inspection: Inspection, finding: MixFinding) -> Event | None:
     metrics = timeline.pipeline.metrics
     counter = next((name for name, metric in metrics.items() if metric.counts_rows), None)
     moved, buckets = Figures(shift.events, shift.usual * shift.total), buckets_of(timeline, shift.slots)
-    if not shift.total or not abs(moved.actual - moved.expected) > (metrics[counter].min_effect if counter else 0):
+    least = max(metrics[counter].min_effect if counter else 0, 1 if shift.value is None else _LEAST_MOVED)
+    if not shift.total or abs(moved.actual - moved.expected) < least:
         return None
     events = np.bincount(split.value[shift.rows], split.events[shift.rows], len(split.names))
     if shift.value is not None:
@@ -93,7 +95,10 @@ def _series_event(inspection: Inspection, finding: SeriesFinding) -> Event | Non
         kind, buckets = _kind(inspection, observed, finding.sign, slots), buckets_of(timeline, slots)
         seen, own = (figures_today(timeline, each, slots) for each in (value, observed))
     text, readings = wording.compared(pipeline, metric, seen, len(buckets)), timeline.readings[metric]
-    if aspect == "events":
+    if observed.channel.lump:
+        seen = Figures(seen.actual, observed.channel.lump)
+        text = f"{wording.compared(pipeline, metric, seen, len(buckets))} on a day that has any"
+    elif aspect == "events":
         text = f"{wording.compared(pipeline, None, own, len(buckets))}; {text}"
     elif shape == "sum" and (kind == "amount" or aspect == "size"):
         usual = usual_buckets(case, buckets[0])
@@ -108,6 +113,8 @@ def _series_event(inspection: Inspection, finding: SeriesFinding) -> Event | Non
 
 def _kind(inspection: Inspection, observed: Observed, sign: int, slots: tuple[int, int]) -> str:
     channel, inside, plain = observed.channel, slice(*slots), "spike" if sign > 0 else "drop"
+    if channel.lump:
+        return "amount" if inspection.case.timeline.pipeline.metrics[channel.metric].shape == "sum" else plain
     if channel.aspect == "size":
         return "amount" if inspection.value_of(channel.metric).channel.parted else plain
     if channel.parted:
@@ -131,8 +138,10 @@ def other_metrics(inspection: Inspection, event: Event, passed: list[Finding]) -
     for metric, spec in timeline.pipeline.metrics.items():
         if metric not in moved or (metric == event.metric and event.kind != "mix"):
             continue
-        outlook = (value := inspection.value_of(metric)).outlook
+        value = inspection.value_of(metric)
+        outlook = value.outlook
         seen = figures(timeline, value, event.buckets, outlook.anchor if event.kind == "drift" else outlook.expected)
+        seen = Figures(seen.actual, value.channel.lump) if value.channel.lump else seen
         if moved[metric] * (seen.actual - seen.expected) > spec.min_effect:
             sentences.append(f" Also, {wording.compared(timeline.pipeline, metric, seen, len(event.buckets))}.")
     return "".join(sentences)

@@ -19,6 +19,7 @@ from offkilter.pipeline.anomaly import AnomalyPipeline
 _RACES = 4  # series of each metric that try the whole grid
 _SHORTLIST = 3
 _POOLED_ROWS, _POOLED_CUSTOMERS = 40_000, 3
+_POOLED_BUCKETS = 40  # with events: enough to show sparse customers the hours in which the fleet trades
 _POOLED = {"num_leaves": 12, "learning_rate": 0.15, "min_child_samples": 200, "n_estimators": 60}
 _EVENT_SHARE, _EVENT_CUSTOMERS = 0.25, 4  # unusual on the same day, at least, for it to be an event of the fleet
 _COMMON_SHARE = 0.15  # of customers, from which an occasion is the fleet's
@@ -55,7 +56,7 @@ def learn_fleet(
     for key, parts in examples.items():
         if shortlist := _shortlist(pipeline, [part for part in parts if can_learn(part)][:_RACES]):
             fleet.shortlist[key] = shortlist
-        if len(parts) >= _POOLED_CUSTOMERS and can_learn(pooled := boosting.pool(parts, _POOLED_ROWS)):
+        if len(parts) >= _POOLED_CUSTOMERS and can_learn(pooled := boosting.pool(parts, _POOLED_ROWS), _POOLED_BUCKETS):
             data = pooled.binned()
             params = search.race(data, pooled.folds(1), [_POOLED], pooled.objective)[0].params
             fleet.pooled[key] = search.fit(data, pooled.objective | params).model_to_string()

@@ -129,7 +129,7 @@ class Inspection:
             deviations = watch.deviations(series, outlook, slice(unseen, None))
             rows = np.flatnonzero(outlying(watch, deviations[:-1])) + unseen
             wild = [row for row in rows if not hidden[row] and case.grid.day(row) not in case.memory.adopted]
-            if not wild:
+            if not wild or channel.lump:
                 return Observed(channel, watch, series, outlook, deviations[-1:])
             hidden[wild[0]] = True  # the first may be all that made the others look wild
 

@@ -8,12 +8,13 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
-from offkilter.anomaly.baseline import Baseline
+from offkilter.anomaly.baseline import OCCASIONAL, Baseline, Forecast, fit_baseline, forecast
 from offkilter.anomaly.calibration import Calibration, Rarity
 from offkilter.anomaly.checks import Watch, with_records
 from offkilter.anomaly.memory import Row
 from offkilter.anomaly.mix import MixWatch
 from offkilter.anomaly.prices import PriceWatch
+from offkilter.anomaly.special_days import Days
 from offkilter.anomaly.timeline import Aspect, Series
 from offkilter.search import Params
 
@@ -29,18 +30,29 @@ class Channel(BaseModel):
     aspect: Aspect
     flow: bool
     parted: bool = False  # a sum whose events and their size are watched as well
+    lump: float = 0.0  # of a flow that is empty on most days, the usual total of the others
     baseline: Baseline = Baseline()
     watch: Watch | None = None  # set by `evaluate`
 
     @property
     def key(self) -> str:
         """What the fleet knows it by."""
-        return f"{self.aspect} {'flow' if self.flow else 'level'} {self.metric}"
+        return f"{self.aspect} {'occasional' if self.lump else 'flow' if self.flow else 'level'} {self.metric}"
+
+    def fit(self, series: Series, days: Days, until: int | None = None) -> Forecast:
+        """Sets the baseline from the days before row `until`."""
+        if self.lump:
+            self.baseline = OCCASIONAL
+            return forecast(series, days, OCCASIONAL)
+        self.baseline, fitted = fit_baseline(series, days, self.baseline.effects, until)
+        return fitted
 
     def rarity(self, series: Series, deviations: np.ndarray, counted: np.ndarray, fitted: bool = False) -> Rarity:
         """Of the last days' `deviations`. Records are taken from the `counted` days."""
         assert self.watch is not None
         nats = self.watch.tails.rarity(deviations, fitted)
+        if self.lump:
+            return Rarity(nats, self.watch.handicaps(0, np.inf))
         if self.parted:
             return Rarity(nats, self.watch.handicaps(*_TOTAL_HANDICAPS))
         if self.aspect == "size":

@@ -10,7 +10,7 @@ import numpy as np
 
 from offkilter import search
 from offkilter.anomaly import boosting
-from offkilter.anomaly.baseline import WEEK, Baseline, Forecast, find_effects, fit_baseline, forecast
+from offkilter.anomaly.baseline import WEEK, Baseline, Forecast, find_effects, forecast
 from offkilter.anomaly.case import Case
 from offkilter.anomaly.checks import fit_watch, outlying
 from offkilter.anomaly.memory import Row
@@ -51,7 +51,7 @@ class Study:
     def of(cls, case: Case, fleet: Fleet) -> Study:
         channels, reference = case.channels(), reference_days(case)
         outliers = np.zeros(len(reference), bool)
-        for channel in channels:
+        for channel in (channel for channel in channels if not channel.lump):
             series = case.series(channel)
             # Unconfirmed incidents stay in: a month's end that was reported twice has to be learnt.
             seen = series.without(case.away | case.grid.marks(case.memory.confirmed))
@@ -68,18 +68,16 @@ class Study:
     def fit(self, channel: Channel) -> tuple[Series, Forecast]:
         """Sets the channel's baseline from the days before the held-out ones."""
         series = self.case.series(channel).without(self.case.hidden)
-        until = held_out_from(self.case)
-        channel.baseline, fitted = fit_baseline(series, self.case.days, channel.baseline.effects, max(until, 1))
-        return series, fitted
+        return series, channel.fit(series, self.case.days, max(held_out_from(self.case), 1))
 
 
 def all_candidates(pipeline: AnomalyPipeline) -> list[search.Params]:
     return search.candidates(pipeline.model.grid or boosting.DEFAULT_GRID)
 
 
-def can_learn(examples: boosting.Examples) -> bool:
+def can_learn(examples: boosting.Examples, buckets: int = _OWN_MODEL_BUCKETS) -> bool:
     telling = examples.target != 0
-    return len(np.unique(examples.day[telling])) >= _OWN_MODEL_DAYS and telling.sum() >= _OWN_MODEL_BUCKETS
+    return len(np.unique(examples.day[telling])) >= _OWN_MODEL_DAYS and telling.sum() >= buckets
 
 
 def train_customer(case: Case, fleet: Fleet, current: dict[str, Row]) -> list[Row]:
@@ -93,7 +91,7 @@ def train_customer(case: Case, fleet: Fleet, current: dict[str, Row]) -> list[Ro
         state.customer = None if rows else CustomerState(outliers=outliers, lessons=case.memory.lessons)
         row: Row = {"customer": case.timeline.customer.id, "metric": metric, "type": SEASONAL, "trained_through": last}
         examples = boosting.examples(series, case.days, fitted, state.scale, held_out_from(case))
-        if can_learn(examples):
+        if can_learn(examples) and not channels[0].lump:
             data = examples.binned()
             before = state_of(current[metric]) if metric in current and current[metric]["type"] != FAILED else None
             if before and before.params and before.searched and _still_good(last - before.searched, study):

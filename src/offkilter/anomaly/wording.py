@@ -9,6 +9,7 @@ from offkilter.anomaly.mix import MIX_DAYS, Shift
 from offkilter.anomaly.stretch import Figures
 from offkilter.pipeline.anomaly import AnomalyPipeline
 
+_NOTHING = 1e-5
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")  # `strftime` would follow the node's locale
 
 
@@ -44,9 +45,14 @@ def compared(pipeline: AnomalyPipeline, metric: str | None, figures: Figures, bu
     """Such as "412 orders, where 3 to 19 are usual". Without a metric, it speaks of events."""
     shape = pipeline.metrics[metric].shape if metric else "count"
     digits = 1 if shape == "count" else _digits_apart(figures)
-    usual = f"about {number(figures.expected, digits)}"
+
+    def beside(value: float) -> str:
+        """What is next to nothing beside the actual value is shown as 0."""
+        return number(value if abs(value) > _NOTHING * abs(figures.actual) or shape == "count" else 0, digits)
+
+    usual = f"about {beside(round(figures.expected, 1) if shape == 'count' else figures.expected)}"
     if figures.usual and not figures.usual[0] <= figures.actual <= figures.usual[1]:
-        low, high = (number(round(limit) if shape == "count" else limit, digits) for limit in figures.usual)
+        low, high = (beside(round(limit) if shape == "count" else limit) for limit in figures.usual)
         usual = f"{low} to {high}" if low != high else low
     if shape == "count":
         noun, usual = metric or "events", "none" if usual in {"0", "about 0"} else usual
