@@ -46,3 +46,11 @@ def test_bad_cells_and_rows_are_rejected(tmp_path):
 def test_a_table_that_is_not_wide(tmp_path):
     with pytest.raises(OffkilterError, match=r"source\.wide: .* has no columns that are named by a clock"):
         read(tmp_path, "account,at,amount\na,2025-03-14,1\n", SOURCE)
+
+
+@pytest.mark.parametrize(
+    ("headings", "times"),
+    [("16:00,08:00,00:00", ["14 16", "14 08", "14 00"]), ("06:00,18:00,00:00", ["14 06", "14 18", "15 00"])],
+)
+def test_clocks_in_another_order(tmp_path, headings, times):
+    assert [row["at"][8:13] for row in read(tmp_path, f"account,at,{headings}\na,2025-03-14,1,2,3\n", SOURCE)] == times

@@ -112,7 +112,7 @@ def clock_time(text: str, style: str | None, zone: str) -> tuple[int, int | None
             return None
         hour = hour % 12 + (12 if match["half"].lower() == "p" else 0)
     micros = (hour * 3600 + minute * 60 + second) * SECOND + int((match["fraction"] or "0")[:6].ljust(6, "0"))
-    if minute > 59 or second > 60 or micros > DAY:
+    if minute > 59 or second > 60 or micros > (2 * DAY if style == "overnight" else DAY):
         return None
     if match["sign"]:
         minutes = int(match["hours"]) * 60 + int(match["minutes"] or 0)

@@ -131,7 +131,7 @@ def row_moments(cells: Cells, table: Table, recipe: Recipe) -> Moments:
     day = table.fields[recipe.time[0]]
     moments = _moments(cells.values(day.at), recipe.time[0], day, recipe)
     if table.wide == "clock":
-        return with_clocks(moments, cells.values(WIDE_TIME), recipe.zone, None)
+        return with_clocks(moments, cells.values(WIDE_TIME), recipe.zone, "overnight")
     if len(recipe.time) == 2:
         clock = table.fields[recipe.time[1]]
         return with_clocks(moments, cells.values(clock.at), recipe.zone, clock.style)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
@@ -41,10 +42,12 @@ def _clocks(header: Sequence[str], readings: bool) -> dict[int, int]:
             found[index] = clock[0]
     if len(found) < 2:
         return {}
-    first, *_, last = found
-    if found[first] > 0 and found[last] % DAY == 0:  # 00:30 ... 24:00 name the intervals' ends
-        found[last] = DAY
-        return found if readings else {index: micros - found[first] for index, micros in found.items()}
+    for before, index in pairwise(found):  # a day may run on past midnight, as a gas day from 06:00 does
+        if found[before] - found[index] >= DAY // 2:
+            found[index] += DAY
+    first, second, last = (list(found.values())[index] for index in (0, 1, -1))
+    if second == 2 * first and last == DAY and not readings:  # 00:30 ... 24:00 name the intervals' ends
+        return {index: micros - first for index, micros in found.items()}
     return found
 
 
