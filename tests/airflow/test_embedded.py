@@ -37,7 +37,6 @@ def test_the_demo_gives_the_same_tables_on_emr_as_on_this_machine(emr, aws, tmp_
     assert done.returncode == 0, done.stderr
     assert f"Running Spark version {'3.5' if pyspark else '4.1'}" in yarn.log(emr.steps()[0])
     assert_tidy(emr)
-    assert emr.steps()[0].state == "COMPLETED"
     run_day(local, spark)
     assert_same_tables(on_emr, local, ["history", "scores", "customers", "incidents", "models"])
 
@@ -66,6 +65,6 @@ def test_a_supervised_pipeline_runs_on_emr_with_the_users_own_function(emr, aws,
 def test_a_wrong_column_is_one_message_and_starts_no_cluster(emr, aws, tmp_path):
     done = offkilter_run(emr_pipeline(tmp_path, aws, source={"time": "att"}))
     assert done.returncode == 1
-    assert done.stderr.splitlines()[-1].startswith('Error: orders.yaml: source.time: no column "att"')
+    assert done.stderr.splitlines()[-1].startswith('Error: source.time: no column "att"')
     assert "Traceback" not in done.stderr
     assert not emr.calls

@@ -18,7 +18,7 @@ _FOLLOWER = """\
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import DAG, Asset
 
-with DAG("follower", schedule=[Asset("offkilter://payments/results")]) as dag:
+with DAG("follower", schedule=[Asset("offkilter/payments")]) as dag:
     EmptyOperator(task_id="follow")
 """
 

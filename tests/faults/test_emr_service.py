@@ -3,6 +3,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, timedelta
+from unittest.mock import Mock
 
 import pytest
 
@@ -13,6 +14,7 @@ from offkilter.run.planner import make_plan
 from offkilter.run.publish import publish
 from offkilter.store import Store
 from offkilter_airflow.clusters.emr.cluster import Emr
+from offkilter_airflow.operators.stage import StageOperator
 from tests.airflow.runs import pipeline_dag, run
 from tests.pipelines import request_for
 from tests.rehearsal.account import DAY, assert_tidy, emr_pipeline, published_days
@@ -192,14 +194,16 @@ def test_a_cluster_that_someone_terminated_is_not_started_again(emr, file):
     assert_tidy(emr)
 
 
-def test_failed_work_is_red_after_a_good_teardown_and_shows_its_traceback(emr, file, caplog):
+def test_failed_work_is_red_after_a_good_teardown_and_shows_its_traceback(emr, file, monkeypatch):
+    monkeypatch.setattr(StageOperator, "log", log := Mock())
     emr.runner.fail("evaluate", ZeroDivisionError("no rows to divide by"), times=3)
     outcome = run_day(file)
     assert_red(outcome, file, "evaluate", "ZeroDivisionError: no rows to divide by")
     assert [outcome.states[task] for task in ("features", "train")] == ["success", "success"]
-    assert "in throw" in caplog.text
-    assert "console.aws.amazon.com/emr/home?region=us-east-1#/clusterDetails/j-" in caplog.text
-    assert "prefix=store/_logs/orders/j-" in caplog.text
+    said = str(log.mock_calls)
+    assert "in throw" in said
+    assert "console.aws.amazon.com/emr/home?region=us-east-1#/clusterDetails/j-" in said
+    assert "prefix=store/_logs/orders/j-" in said
     assert_tidy(emr, steps=3)
 
 

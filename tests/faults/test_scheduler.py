@@ -5,6 +5,7 @@ import signal
 from datetime import UTC, date, datetime, timedelta
 from itertools import pairwise
 
+import psutil
 import pytest
 
 import offkilter
@@ -61,12 +62,14 @@ def reap(airflow):
 def test_a_scheduled_run_waits_for_its_data_without_a_worker_or_a_cluster(airflow, emr, deploy, aws):
     due = datetime.now(UTC) - timedelta(minutes=2)
     ready = {"marker": f"{aws}/ready/{{day}}", "grace": "0s"}
-    file = deploy("daily", keys={"schedule": f"{due.minute} {due.hour} * * *"}, source={"ready": ready})
+    yesterday = due.date() - timedelta(days=1)
+    file = deploy(
+        "daily", days=[yesterday], keys={"schedule": f"{due.minute} {due.hour} * * *"}, source={"ready": ready}
+    )
     [run] = [each["dag_run_id"] for each in eventually(lambda: airflow.runs("daily"), "the scheduled run")]
     assert run.startswith("scheduled__")
     airflow.wait_for_task("daily", run, "check_source", "deferred")
     assert not emr.calls
-    yesterday = due.date() - timedelta(days=1)
     files.write(f"{aws}/ready/{yesterday}", b"")
     assert airflow.finish("daily", run) == "success"
     assert published_days(file) == [yesterday]
@@ -137,8 +140,6 @@ def test_the_reaper_spares_a_working_cluster_until_it_passes_its_maximum_life(ai
 
 
 def test_without_a_scheduler_the_cluster_ends_at_its_idle_timeout(airflow, emr, deploy):
-    import psutil
-
     file = deploy("abandoned")
     run, go = held_at_train(airflow, emr, "abandoned")
     [scheduler] = [

@@ -3,6 +3,7 @@
 import io
 from datetime import date
 
+import pandas as pd
 import yaml
 
 import offkilter
@@ -15,12 +16,13 @@ from tests.pipelines import day_of_orders, write_pipeline
 from tests.rehearsal.script import TABLE_OF
 
 DAY = date(2025, 3, 3)
+_DAYS = [date(2025, 3, day) for day in range(1, 5)]
 
 
-def emr_pipeline(folder, bucket, name="orders", *, keys=None, source=None, **cluster):
+def emr_pipeline(folder, bucket, name="orders", *, days=_DAYS, keys=None, source=None, **cluster):
     """A pipeline for scripted steps. Its archive counts as uploaded, since nothing will unpack it."""
     rows = io.BytesIO()
-    day_of_orders(DAY, ["a", "b"]).to_parquet(rows, index=False, coerce_timestamps="us")
+    pd.concat(day_of_orders(day, ["a", "b"]) for day in days).to_parquet(rows, index=False, coerce_timestamps="us")
     files.write(f"{bucket}/data/orders.parquet", rows.getvalue())
     keys = {"name": name, "store": f"{bucket}/store", "schedule": None} | (keys or {})
     source = {"path": f"{bucket}/data"} | (source or {})

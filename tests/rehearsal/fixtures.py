@@ -1,9 +1,20 @@
 """Fixtures for the conftest files of the tests that use the rehearsal."""
 
+import os
+
 import pytest
 
+from offkilter_airflow.aws import aws_client
 from tests.rehearsal.emr import Emr
 from tests.rehearsal.script import Script
+
+_clients = {}
+
+
+def _shared_client(*arguments, **config):
+    """Making a client takes longer than all that a task does with it, and a run makes dozens."""
+    key = str((arguments, config, os.environ.get("AWS_ENDPOINT_URL_EMR")))
+    return _clients.get(key) or _clients.setdefault(key, aws_client(*arguments, **config))
 
 
 @pytest.fixture(scope="session")
@@ -24,8 +35,10 @@ def emr(emr_service, aws, monkeypatch):
 
 @pytest.fixture
 def hurried(monkeypatch):
-    """Shortens the waits of the operators that run in this process."""
+    """Hurries the operators that run in this process."""
     monkeypatch.setattr("offkilter_airflow.clusters.emr.api.SETTLE_SECONDS", 2.0)
     monkeypatch.setattr("offkilter_airflow.clusters.emr.api.BACKOFF_SECONDS", 0.01)
     monkeypatch.setattr("offkilter_airflow.clusters.emr.cluster.SPACING_SECONDS", 0.0)
+    for module in ("aws", "clusters.emr.api"):
+        monkeypatch.setattr(f"offkilter_airflow.{module}.aws_client", _shared_client)
     monkeypatch.setattr("offkilter_airflow.triggers.TICK_SECONDS", 0.1)

@@ -124,7 +124,9 @@ class Yarn:
             self.tamper(container / alias)
         confs = [word for key, value in (settings | self.settings).items() for word in ("--conf", f"{key}={value}")]
         submit = [f"{self.env['SPARK_HOME']}/bin/spark-submit", "--master", "local-cluster[2,1,1024]", *confs]
-        return [*submit, "--archives", f"{packed}#{alias}", str(self._fetch(words[0], container)), *words[1:]]
+        # What --archives comes to for executors. The option itself would unpack it for the driver a second time.
+        shipped = ["--conf", f"spark.app.initial.archive.urls={packed.as_uri()}#{alias}"]
+        return [*submit, *shipped, str(self._fetch(words[0], container)), *words[1:]]
 
     def __call__(self, step):
         with (

@@ -21,7 +21,8 @@ class PublishOperator(RunOperator):
     timed = False
 
     def __init__(self, *, pipeline: Pipeline, **kwargs: Any) -> None:
-        super().__init__(pipeline=pipeline, outlets=[Asset(f"offkilter://{pipeline.name}/results")], **kwargs)
+        # A name, because an address with a scheme makes Airflow import its providers at every parse.
+        super().__init__(pipeline=pipeline, outlets=[Asset(f"offkilter/{pipeline.name}")], **kwargs)
 
     def work(self, context: Context, event: Event | None = None) -> None:
         from offkilter.run.publish import publish
