@@ -20,6 +20,7 @@ from offkilter import files
 from offkilter.pipeline import Pipeline
 from offkilter.run.compaction import compact
 from offkilter.store import Store
+from tests.airflow.server import airflow_up
 from tests.review.stores import LAST_DAY, incident, orders_pipeline, publish_fleet
 
 INCIDENTS_A_CUSTOMER_MONTH = 0.5
@@ -61,8 +62,6 @@ def make_store(pipeline: Pipeline, customer_count: int, days: int) -> None:
 
 
 def measure(folder: Path) -> None:
-    from tests.airflow.server import airflow_up
-
     verdict = {"url": "incidents/i0-0/verdict", "headers": {"X-Requested-With": "offkilter"}}
     requests = {
         "incidents, last day": {"url": ""},
@@ -77,6 +76,7 @@ def measure(folder: Path) -> None:
         "an undo": verdict | {"method": "DELETE"},
     }
     with airflow_up(folder) as server:
+        server.wait_for_dag("orders")
         print(f"{'page':24}{'first':>8}{'median':>8}{'slowest after the first':>25}  (seconds)")
         for name, request in requests.items():
             request = {"method": "GET"} | request | {"url": f"{server.url}/offkilter/orders/{request['url']}"}
