@@ -28,9 +28,7 @@ _MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Written(Record):
-    tables: dict[str, tuple[Part, ...]] = Field(
-        default_factory=lambda: dict.fromkeys(("history", "breakdown", "activity"), ())
-    )
+    tables: dict[str, tuple[Part, ...]] = Field({"history": (), "breakdown": (), "activity": ()})
     days: dict[date, Delivery] = Field(default_factory=dict)
 
     def plus(self, other: "Written") -> "Written":

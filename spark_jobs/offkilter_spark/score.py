@@ -63,7 +63,8 @@ def _score(
     loader: Loader, workspace: Workspace, rounds: list[tuple[Round, Generation]], share: tuple[Customer, ...]
 ) -> _Share:
     scores: tuple[Part, ...] = ()
-    customers, incidents = [], []
+    customers: list[pa.Table] = []
+    incidents: list[pa.Table] = []
     for each, generation in rounds:
         span = (each.days[-1] - each.as_of).days
         batch = loader.batch(

@@ -46,15 +46,12 @@ def run_pipeline(
     except NothingToDo as quiet:
         console.print(str(quiet))
         return None
-    if plan is None:
-        console.print("No data was due.")
-    else:
-        console.print()
-        print_summary(plan)
+    console.print()
+    print_summary(plan)
     return plan
 
 
-def _run_here(pipeline: Pipeline, request: Request, log: Path, progress: StageProgress) -> Plan | None:
+def _run_here(pipeline: Pipeline, request: Request, log: Path, progress: StageProgress) -> Plan:
     from offkilter.cli.in_process import carry_out
     from offkilter.run.planner import make_plan
 

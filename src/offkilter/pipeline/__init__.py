@@ -63,9 +63,10 @@ def _first_problem(error: ValidationError, given: Any) -> str:
     # pydantic's location also names the members of unions, which the user never wrote.
     keys = []
     for step in problem["loc"]:
-        if (isinstance(given, dict) and step in given) or (isinstance(given, list) and isinstance(step, int)):
+        members = dict(enumerate(given)) if isinstance(given, list) else given
+        if isinstance(members, dict) and step in members:
             keys.append(str(step))
-            given = given[step] if isinstance(given, dict) or int(step) < len(given) else None
+            given = members[step]
     if problem["type"] == "missing":
         return f"{'.'.join([*keys, str(problem['loc'][-1])])}: is required."
     message = problem["msg"].removeprefix("Value error, ")
