@@ -35,6 +35,15 @@ _TUNING = {
     "AIRFLOW__DAG_PROCESSOR__REFRESH_INTERVAL": "10",
     "AIRFLOW__DAG_PROCESSOR__PARSING_PROCESSES": "1",
 }
+# Runs the user's file where it lies. It keeps its own `__file__`: Airflow drops a DAG whose file is outside its folder.
+_STAND_IN = """\
+# Airflow runs the DAG file {path!r} through this one.
+import runpy
+import sys
+
+sys.path.append({folder!r})
+globals().update(runpy.run_path({path!r}, run_name=__name__), __file__=__file__)
+"""
 _START_SECONDS = 600
 _STOP_SECONDS = 20
 
@@ -43,8 +52,7 @@ def dag_files(folder: Path) -> dict[str, str]:
     """What goes in the DAGs folder, by name. That is not `folder` itself, below which Airflow would run every file."""
     own = {path: path.read_text(errors="replace") for path in sorted(folder.glob("*.py"))}
     own = {path: text for path, text in own.items() if re.search(r"^(from|import) (offkilter_)?airflow\b", text, re.M)}
-    run_path = "# An Airflow DAG file.\nimport runpy\n\nglobals().update(runpy.run_path({!r}, run_name=__name__))\n"
-    texts = {path.name: run_path.format(str(path)) for path in own}
+    texts = {path.name: _STAND_IN.format(path=str(path), folder=str(folder)) for path in own}
     for path in sorted([*folder.glob("*.yaml"), *folder.glob("*.yml")]):
         is_pipeline = re.search(rb"\b(source|metrics)\W?:|\bkind\W?:\W*(anomaly|supervised)", path.read_bytes())
         if is_pipeline and not any(re.search(rf"[\"'/]{re.escape(path.name)}[\"']", text) for text in own.values()):
