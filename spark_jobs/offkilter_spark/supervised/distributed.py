@@ -137,8 +137,7 @@ class DistributedLearner:
 
     def _trees(self, params: Params, rows: Selection) -> Fitted:
         encoding, target = self.recipe.encoding, self.recipe.target
-        # Each has one more value than it has categories, for a missing one, and Spark needs at least two.
-        sizes = {place: max(len(encoding.columns[place].categories or ()) + 1, 2) for place in encoding.categorical}
+        sizes = {place: encoding.columns[place].codes + 1 for place in encoding.categorical}
         params = params | {"maxBins": max([params.get("maxBins", 32), *sizes.values()])}
         nominal = [{"idx": place, "num_vals": size} for place, size in sizes.items()]
         described = {"ml_attr": {"num_attrs": encoding.width, "attrs": {"nominal": nominal} if nominal else {}}}
@@ -202,7 +201,7 @@ def _selected(share: Rows, recipe: Recipe, selection: Selection) -> Iterator[pa.
 
 
 def _lists(matrix: np.ndarray) -> pa.Array:
-    return pa.ListArray.from_arrays(np.arange(0, matrix.size + 1, matrix.shape[1], np.int32), matrix.ravel())
+    return pa.ListArray.from_arrays(np.arange(0, matrix.size + 1, matrix.shape[1], dtype=np.int32), matrix.ravel())
 
 
 def _vectors(matrix: Matrix) -> pa.Array:

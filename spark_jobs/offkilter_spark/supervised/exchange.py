@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
@@ -68,7 +68,7 @@ class Exchange:
         for result in results:
             if isinstance(result, OffkilterError):
                 raise result
-        return results
+        return cast(list[Result], results)
 
 
 def _to_bytes(table: pa.Table) -> bytes:

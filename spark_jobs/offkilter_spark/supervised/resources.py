@@ -14,7 +14,7 @@ _DEFAULT_OVERHEAD_FACTOR = 0.1
 
 
 def runs_in_one_process(spark: SparkSession) -> bool:
-    return re.fullmatch(r"local(\[.*\])?", spark.sparkContext.master) is not None
+    return re.fullmatch(r"local(\[.*\])?", spark.sparkContext.master or "") is not None
 
 
 def barrier_slots(spark: SparkSession) -> int:
@@ -35,7 +35,7 @@ def node_memory(spark: SparkSession) -> int:
     conf = spark.sparkContext.getConf()
     if limit := conf.get("spark.executor.pyspark.memory"):
         return _bytes(limit)
-    if not spark.sparkContext.master.startswith(("yarn", "k8s")):
+    if not str(spark.sparkContext.master).startswith(("yarn", "k8s")):
         # Nothing caps Python here. The other half is for the JVM and the rest of the machine.
         return spark.sparkContext.parallelize([0], 1).map(lambda _: _machine_memory()).collect()[0] // 2
     if overhead := conf.get("spark.executor.memoryOverhead"):

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Self
 
-import numpy as np
 import pyarrow as pa
 from pyspark import RDD
 from pyspark.sql import DataFrame, SparkSession
@@ -15,6 +14,7 @@ from offkilter.run.rejects import account_rows
 from offkilter.source.layout import Layout
 from offkilter.source.rows import Recipe
 from offkilter.store.manifest import SourceFile
+from offkilter.supervised.examples import even_runs
 from offkilter.supervised.layout import LABEL
 from offkilter.supervised.readings import PACK_ROWS, SeriesReader, Share, needs_no_sql, packed, plan_shares
 from offkilter_spark.fanout import task_slots
@@ -92,12 +92,10 @@ class SourceRows:
         numbers = [column(name).cast("double").alias(str(place)) for place, name in enumerate(values)]
         return exchange.send_frame(self.view.select("_customer", F.unix_micros("_time"), *numbers, *labels), packed)
 
-    def _tasks(self) -> list[list[Share]]:
+    def _tasks(self) -> list[tuple[Share, ...]]:
         """Neighbours stay together: they tend to hold the same customers, whose readings then pack into one row."""
-        rows = np.array([share.rows for share in self._shares])
-        count = whole_waves(rows.sum() / _TASK_ROWS, task_slots(self._spark))
-        tasks = (np.cumsum(rows) - rows / 2) * count // max(rows.sum(), 1)
-        return [[self._shares[place] for place in np.flatnonzero(tasks == task)] for task in np.unique(tasks)]
+        count = whole_waves(self.rows / _TASK_ROWS, task_slots(self._spark))
+        return even_runs(self._shares, [share.rows for share in self._shares], count)
 
     def take_counts(self, tables: list[pa.Table]) -> None:
         if self._is_direct:

@@ -13,7 +13,7 @@ from offkilter.errors import OffkilterError, did_you_mean
 from offkilter.store.manifest import Record
 from offkilter.supervised.layout import Layout
 
-MAX_CATEGORIES = 500  # the commonest; the others count as missing
+MAX_CATEGORIES = 500  # the commonest; the others share one code
 MAX_SPARSE_WIDTH = 1 << 22  # every library keeps some state for each column, whether it is used or not
 _COUNTED_CATEGORIES = 20 * MAX_CATEGORIES
 _LARGEST = float(np.finfo(np.float32).max) / 2
@@ -27,11 +27,17 @@ class Column(Record):
     lowest: float = 0
     has_gaps: bool = False
 
+    @property
+    def codes(self) -> int:
+        """The last code is for every value that is not listed, which is not the same as no value."""
+        return len(self.categories or ()) + 1
+
     def numbers(self, rows: pa.Table) -> np.ndarray:
         if self.categories is None:
             return as_numbers(rows[self.name], self.name)
-        codes = pc.index_in(as_text(rows[self.name]), pa.array(self.categories, pa.string()))
-        return codes.cast(pa.float64()).to_numpy()
+        texts = as_text(rows[self.name])
+        codes = pc.index_in(texts, pa.array(self.categories, pa.string())).fill_null(self.codes - 1)
+        return pc.if_else(pc.is_valid(texts), codes, None).cast(pa.float64()).to_numpy()
 
 
 class Encoding(Record):
@@ -80,7 +86,7 @@ class Encoding(Record):
         """For Spark's trees, which refuse NaN: a missing value is one more category, or lower than any seen."""
         matrix = self.matrix(rows, np.float64)
         for place, column in enumerate(self.columns):
-            fill = column.lowest - 1 - abs(column.lowest) if column.categories is None else len(column.categories)
+            fill = column.lowest - 1 - abs(column.lowest) if column.categories is None else column.codes
             np.nan_to_num(matrix[:, place], copy=False, nan=fill)
         return matrix
 
@@ -94,7 +100,7 @@ class Encoding(Record):
             gaps = np.isnan(numbers)
             if column.categories is not None:
                 ones = np.ones((~gaps).sum()), (np.flatnonzero(~gaps), numbers[~gaps].astype(int))
-                blocks.append(sparse.csr_matrix(ones, (len(numbers), len(column.categories))))
+                blocks.append(sparse.csr_matrix(ones, (len(numbers), column.codes)))
             else:
                 known = numbers if column.mean is None else np.where(gaps, column.mean, numbers)
                 blocks.append(np.column_stack([known, gaps] if column.has_gaps else [known]))
@@ -102,7 +108,7 @@ class Encoding(Record):
 
     def one_hot_owners(self) -> np.ndarray:
         """The feature that each column of `one_hot` comes from."""
-        widths = [1 + each.has_gaps if each.categories is None else len(each.categories) for each in self.columns]
+        widths = [1 + each.has_gaps if each.categories is None else each.codes for each in self.columns]
         return np.repeat(np.arange(self.width), widths or 1)
 
 

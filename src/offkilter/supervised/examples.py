@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
+from operator import itemgetter
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +16,8 @@ from offkilter.store import Store
 from offkilter.store.manifest import Part
 from offkilter.supervised.layout import LABEL
 from offkilter.supervised.split import GIVEN
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -39,14 +44,18 @@ class Rows:
 
     def divided(self, count: int) -> list["Rows"]:
         """At most `count` shares of about the same size."""
-        shares = [replace(self, features=parts, validation=()) for parts in _divided(self.features, count)]
-        return shares + [replace(self, features=(), validation=parts) for parts in _divided(self.validation, count)]
+
+        def of(parts: tuple[Part, ...]) -> list[tuple[Part, ...]]:
+            return even_runs(parts, [part.size for part in parts], count)
+
+        shares = [replace(self, features=parts, validation=()) for parts in of(self.features)]
+        return shares + [replace(self, features=(), validation=parts) for parts in of(self.validation)]
 
 
-def _divided(parts: Sequence[Part], count: int) -> list[tuple[Part, ...]]:
-    sizes = np.array([part.size for part in parts])
-    shares = (np.cumsum(sizes) - sizes / 2) * count // max(sizes.sum(), 1)
-    return [tuple(parts[place] for place in np.flatnonzero(shares == share)) for share in np.unique(shares)]
+def even_runs(items: Sequence[Item], weights: Sequence[float], count: int) -> list[tuple[Item, ...]]:
+    """At most `count` runs of neighbouring items, of about the same weight."""
+    runs = (np.cumsum(weights) - np.divide(weights, 2)) * count // max(sum(weights), 1)
+    return [tuple(item for _, item in run) for _, run in groupby(zip(runs, items, strict=True), key=itemgetter(0))]
 
 
 def read_part(store: Store, part: Part) -> pa.Table:

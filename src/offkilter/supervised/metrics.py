@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import reduce
+from statistics import fmean
 
 import numpy as np
 import pyarrow as pa
@@ -127,7 +128,7 @@ class Tally:
             return {name: float(value) for name, value in found.items() if not math.isnan(value)}
         confusion = np.asarray(self.confusion)
         if usable := [ranking for ranking in self.rankings if ranking.has_both]:
-            found |= {"auc": self.auc, "average_precision": np.mean([each.average_precision for each in usable])}
+            found |= {"auc": self.auc, "average_precision": fmean(each.average_precision for each in usable)}
         error = (self.rows - confusion.trace()) / self.rows
         found |= {"error": error, "accuracy": 1 - error, "log_loss": self.loss}
         if self.target.task == "binary":

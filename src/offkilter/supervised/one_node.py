@@ -107,7 +107,7 @@ class OneNodeLearner:
         def data(rows: np.ndarray) -> Any:
             types, missing = feature_types(self.recipe.encoding), float(self.recipe.encoding.missing)
             options = {"feature_types": types, "enable_categorical": bool(types), "missing": missing}
-            return xgboost.DMatrix(self.matrix[rows], self.labels[rows], nthread=self.threads, **options)  # type: ignore[arg-type]
+            return xgboost.DMatrix(self.matrix[rows], self.labels[rows], nthread=self.threads, **options)
 
         settings["nthread"] = self.threads
         if watch is None:

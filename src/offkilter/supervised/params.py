@@ -118,9 +118,11 @@ def untranslated(model: Model) -> list[str]:
 
 
 def _for_xgboost(params: Params) -> Params:
-    found = {_LIGHTGBM_TO_XGBOOST[name]: value for name, value in params.items() if name in _LIGHTGBM_TO_XGBOOST}
+    found: Params = {
+        _LIGHTGBM_TO_XGBOOST[name]: value for name, value in params.items() if name in _LIGHTGBM_TO_XGBOOST
+    }
     if "max_leaves" in found:
-        found = {"grow_policy": "lossguide", "max_depth": 0} | found
+        found |= {"grow_policy": "lossguide", "max_depth": found.get("max_depth", 0)}
     if "max_depth" in found:
         found["max_depth"] = max(found["max_depth"], 0)
     if objective := found.get("objective"):

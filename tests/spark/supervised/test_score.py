@@ -1,6 +1,5 @@
 """Scoring without training."""
 
-
 import numpy as np
 import pytest
 from scipy.special import expit

@@ -175,12 +175,12 @@ def test_on_a_cluster_spark_saves_its_model_through_the_store(project, monkeypat
 
 def test_a_leak_stops_the_run_by_name_until_it_is_allowed(project):
     rows = events()
-    rows["refunded at"] = rows["at"].where(rows.y == 1)
+    rows["refunded at"], rows["refund"] = rows["at"].where(rows.y == 1), ("R" + rows.key).where(rows.y == 1)
     write_events(project, rows=rows)
-    with pytest.raises(OffkilterError, match='"refunded at" gives the label away'):
+    with pytest.raises(OffkilterError, match=r'"refunded at" gives the label away.*"refund" gives'):
         project.run()
     assert project.store.latest().number == 0
-    write_events(project, rows=rows, features={"allow_leak": "refunded at"})
+    write_events(project, rows=rows, features={"allow_leak": "refunded at", "exclude": "refund"})
     project.run()
     assert project.figures.auc == 1
 
