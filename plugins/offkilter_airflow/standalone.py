@@ -38,11 +38,13 @@ _TUNING = {
 # Runs the user's file where it lies. It keeps its own `__file__`: Airflow drops a DAG whose file is outside its folder.
 _STAND_IN = """\
 # Airflow runs the DAG file {path!r} through this one.
-import runpy
+import pathlib
 import sys
 
 sys.path.append({folder!r})
-globals().update(runpy.run_path({path!r}, run_name=__name__), __file__=__file__)
+scope = {{"__name__": __name__, "__file__": {path!r}}}
+exec(compile(pathlib.Path({path!r}).read_bytes(), {path!r}, "exec"), scope)
+globals().update(scope, __file__=__file__)
 """
 _START_SECONDS = 600
 _STOP_SECONDS = 20

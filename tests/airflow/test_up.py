@@ -93,7 +93,7 @@ def test_the_form_starts_a_run_whose_results_another_dag_follows(airflow, folder
     assert event["extra"]["days"] == ["2025-06-17"]
     assert eventually(lambda: airflow.runs("follower"), "the follower")[0]["run_type"] == "asset_triggered"
     assert airflow.finish("follower", airflow.runs("follower")[0]["dag_run_id"]) == "success"
-    assert not airflow.call("GET", "/dags/follower")["is_stale"]
+    assert airflow.call("GET", "/dags/follower")["relative_fileloc"] == "follower.py"
 
 
 def test_each_pipeline_gets_one_dag_file_and_other_files_are_left_alone(tmp_path):
