@@ -59,7 +59,7 @@ def cases(folder: Path, days: pd.DataFrame) -> pd.DataFrame:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds NAB's data/ and labels/")
-    parser.add_argument("--every", default="1h", help='the bucket, or "native" for the spacing of each series')
+    parser.add_argument("--every", default="native", help='the bucket, or "native" for the spacing of each series')
     parser.add_argument("--no-rivals", action="store_true")
     given = parser.parse_args()
     series = long_series(given.folder)

@@ -57,8 +57,8 @@ def water_daiad(folder: Path) -> Batch:
 # Each set, and the days replayed.
 SETS = {
     "flights": (flights, date(2013, 1, 29), date(2013, 12, 31)),
-    "online-retail": (online_retail, date(2011, 10, 10), date(2011, 12, 9)),
-    "water-daiad": (water_daiad, date(2016, 9, 1), date(2016, 12, 31)),
+    "online-retail": (online_retail, date(2011, 11, 10), date(2011, 12, 9)),
+    "water-daiad": (water_daiad, date(2016, 11, 1), date(2016, 12, 31)),
 }
 
 

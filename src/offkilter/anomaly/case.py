@@ -28,6 +28,7 @@ class Case:
         self.changes = sorted(row for day in memory.changes if (row := self.grid.row(day)) > WEEK)
         self.away = _absences(timeline.active)
         self.hidden = self.away.copy()
+        self.excused = self.away | self.grid.marks(memory.confirmed)  # days that set no records
         self.precedents = ~self.away  # the days that show what the customer can do
         self.hide(list(memory.unusual))
         # An event that hit much of the fleet had a cause of its own, and says nothing of this customer's ways.

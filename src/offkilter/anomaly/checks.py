@@ -13,9 +13,9 @@ from offkilter.anomaly.timeline import Series, ratio
 
 DRIFT_DAYS = (3, 7, 14)
 _DRIFT_CLIP = 3.0  # deviations that one day can add to a drift: a single burst is not one
-# Rarity beyond the first of these grows by the second times the margin of a new record, which is a share of the whole
-# range seen before, and counts up to the third.
-_RECORD_FROM, _RECORD_GAIN, _RECORD_MARGIN = 2.0, 9.0, 0.5
+# A new record's margin is a share of the whole range seen before. A ninth of it doubles the rarity; more than half adds
+# nothing.
+_RECORD_GAIN, _RECORD_MARGIN = 9.0, 0.5
 _OUTLIER_RARITY = 6.5  # nats: one check shows it on one ordinary day in 700
 _OUTLIER_DAY = 5.0  # deviations of a whole day, which would move forecasts however often it happens
 _LASTING_DAYS = 4  # outliers on this many days running are a change of level, which forecasts have to follow
@@ -88,7 +88,7 @@ def with_records(rarity: np.ndarray, series: Series, counted: np.ndarray) -> np.
     margin = np.nan_to_num(ratio(peaks - records, records.sum(axis=1, keepdims=True)))
     margin[np.cumsum(counted & weights.any(axis=1)) <= 2 * WEEK] = 0
     margin = np.pad(margin.reshape(len(margin), -1)[-len(rarity) :], ((0, 0), (0, 2 * len(DRIFT_DAYS))))
-    return rarity + np.maximum(rarity - _RECORD_FROM, 0) * _RECORD_GAIN * np.clip(margin, 0, _RECORD_MARGIN)
+    return rarity * (1 + _RECORD_GAIN * np.clip(margin, 0, _RECORD_MARGIN))
 
 
 def outlying(watch: Watch, deviations: np.ndarray) -> np.ndarray:

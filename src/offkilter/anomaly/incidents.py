@@ -28,8 +28,8 @@ def find_incident(inspection: Inspection) -> Row | None:
     weaker = max(bar - _GOES_ON, min(bar, _LEAST_SURPRISE))
     if memory.muted or inspection.surprise < weaker:
         return None
-    episode = _open_episode(inspection)
-    findings = inspection.findings(weaker if episode else bar)
+    findings = inspection.findings(weaker)
+    episode = _open_episode(inspection, findings, bar)
     passed = [each for each in findings if each.surprise >= bar or (episode and _goes_on(each, episode))]
     while passed:
         lead = _lead(passed, episode, inspection)
@@ -65,7 +65,7 @@ def _row(inspection: Inspection, event: Event, passed: list[Finding]) -> Row:
     }
 
 
-def _open_episode(inspection: Inspection) -> Episode | None:
+def _open_episode(inspection: Inspection, findings: list[Finding], bar: float) -> Episode | None:
     """The latest incident, unless the days since have shown that it is over."""
     case, episode = inspection.case, inspection.case.memory.latest
     if episode is None or episode.rows[-1]["metric"] not in case.timeline.readings:
@@ -76,7 +76,10 @@ def _open_episode(inspection: Inspection) -> Episode | None:
     bulk = (value.outlook.floor * value.series.weights if value.series.flow else value.series.weights).sum(axis=1)
     telling = (bulk[last + 1 : -1] > _QUIET_DAY * bulk[-4 * WEEK : -1].mean()).sum()
     # What has lasted, or built up slowly, does not end with one day that falls short of the bar.
-    patience = 3 if episode.rows[-1]["kind"] == "drift" else min(len(episode.rows) - 1, 2)
+    drifting = episode.rows[-1]["kind"] == "drift" or any(
+        isinstance(each, SeriesFinding) and each.check.days for each in findings if each.surprise >= bar
+    )
+    patience = 3 if drifting else min(len(episode.rows) - 1, 2)
     return episode if telling <= patience else None
 
 
@@ -114,7 +117,8 @@ def _lead(passed: list[Finding], episode: Episode | None, inspection: Inspection
     def numbers(findings: list[SeriesFinding]) -> list[SeriesFinding]:
         return [each for each in findings if inspection.counts_events(each.observed)]
 
-    if drifts and (not within or (_gradual(within[0]) and (not episode or episode.rows[0]["kind"] == "drift"))):
+    sudden = episode and episode.rows[0]["kind"] != "drift" and within and within[0] is series[0]
+    if drifts and (not within or (_gradual(within[0]) and not sudden)):
         return (numbers(drifts) or drifts)[0]
     if numbers(within):
         return numbers(within)[0]

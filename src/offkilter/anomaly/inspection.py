@@ -134,7 +134,7 @@ class Inspection:
             hidden[wild[0]] = True  # the first may be all that made the others look wild
 
     def _series_checks(self, observed: Observed) -> _Checks:
-        rarity = observed.channel.rarity(observed.series, observed.peaks, self.case.precedents)
+        rarity = observed.channel.rarity(observed.series, observed.peaks, ~self.case.excused)
         return rarity, lambda surprise, check: SeriesFinding(surprise, observed, observed.watch.checks[check])
 
     def _mix_checks(self, dimension: str, watch: MixWatch, split: Split | None) -> _Checks:

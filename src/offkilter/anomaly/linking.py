@@ -68,9 +68,8 @@ def _parent(pipeline: AnomalyPipeline, members: list[Row], way: int, fleet: int)
     one_day = kinds != {"drift"} and end - start > timedelta(hours=25)  # customers in several zones
     when = wording.weekday(members[0]["day"]) if one_day else wording.when(start, end, pipeline.source.timezone)
     text = f"{when}: {len(members):,} of {fleet:,} customers {_CHANGES[way]} together."
-    if way:
-        whose = "their incidents" if len(alike) == len(members) else f"{len(alike):,} of their incidents"
-        text += f" Over {whose}, {wording.compared(pipeline, metric, totals, len(alike))}."
+    if way and len(alike) == len(members):
+        text += f" Taken together: {wording.compared(pipeline, metric, totals, len(alike))}."
     return {
         "parent": None,
         "customer": None,

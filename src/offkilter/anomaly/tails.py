@@ -20,7 +20,7 @@ _MOST_OWN = 2.5  # scales, about where that cut falls
 
 
 # Forecast, noise and tails are fitted to the same days, which so look tamer than the days to come: by about this many.
-_FITTED_DAYS = 6
+_FITTED_DAYS = 4
 
 
 def _stretch(deviations: np.ndarray) -> np.ndarray:

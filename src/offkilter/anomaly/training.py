@@ -54,7 +54,7 @@ class Study:
         for channel in (channel for channel in channels if not channel.lump):
             series = case.series(channel)
             # Unconfirmed incidents stay in: a month's end that was reported twice has to be learnt.
-            seen = series.without(case.away | case.grid.marks(case.memory.confirmed))
+            seen = series.without(case.excused)
             if channel.aspect != "size":
                 channel.baseline = Baseline(effects=find_effects(seen, case.days, fleet.effects.get(channel.key, {})))
             rough = forecast(series.without(case.hidden), case.days, channel.baseline)
