@@ -30,7 +30,7 @@ Trains and scores this pipeline's models. A failed run changes nothing that is p
 | `upload_dependencies` | The cluster's archive could not be built or stored. | Run `offkilter package` where PyPI is in reach. |
 | `create_cluster` | The cluster did not start. | The log has the reason. `offkilter doctor` checks the account. |
 | `features` to `score` | The Spark job failed in that stage. | The log has the job's own error. Fix it, and clear the task with those after it. |
-| `terminate_cluster` | **A cluster may still be running.** | Clear the task. The reaper and the idle timeout end it otherwise. |
+| `terminate_cluster` | The run was ended by hand, or else **a cluster may still be running.** | Clear the task. The reaper and the idle timeout end it otherwise. |
 | `publish` | Another writer changed what this run read. | Clear `check_source` with those after it. |
 | `notify` | The results are published, but a message was not delivered. | Fix the connection, and clear the task. |
 """  # noqa: E501

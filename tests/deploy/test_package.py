@@ -34,7 +34,7 @@ def test_a_pipeline_without_a_cluster_has_nothing_to_package(tmp_path):
 def test_an_airflow_without_offkilter_or_an_index_runs_the_dag(emr, aws, tmp_path):
     file, out, home = emr_pipeline(tmp_path, aws), tmp_path / "offkilter-package", tmp_path / "home"
     files.delete([each.uri for each in files.walk(f"{aws}/store")], below=aws)
-    done = package(file, "--airflow-cpu", platform.machine())
+    done = package(file, "--airflow-cpu", platform.machine(), "--airflow-python", "{}.{}".format(*sys.version_info))
     assert done.returncode == 0, done.stderr
     for path in (out / "store").rglob("*.*"):
         files.write(f"{aws}/{path.relative_to(out)}", path.read_bytes())
@@ -44,7 +44,7 @@ def test_an_airflow_without_offkilter_or_an_index_runs_the_dag(emr, aws, tmp_pat
 
     uv, pins = [sys.executable, "-m", "uv", "--quiet"], tmp_path / "pins.txt"
     pins.write_text(re.sub(r" \\\n\s+--hash=\S+", "", LOCK.read_text()))
-    subprocess.run([*uv, "venv", "--python", "3.12", tmp_path / "mwaa"], check=True)
+    subprocess.run([*uv, "venv", "--python", sys.executable, tmp_path / "mwaa"], check=True)
     theirs = [f"apache-airflow=={version('apache-airflow')}", "apache-airflow-providers-amazon"]
     subprocess.run([*uv, "pip", "install", "--python", tmp_path / "mwaa", "-c", pins, *theirs], check=True)
 

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from airflow.sdk.exceptions import AirflowFailException
+
 from offkilter.errors import OffkilterError
 from offkilter.pipeline.cluster import EmrCluster
 from offkilter_airflow.clusters import open_cluster
@@ -147,3 +149,9 @@ class TerminateClusterOperator(ClusterOperator):
         except Exception as error:
             self.log.warning("The plan can not be read (%s). Going by the pipeline file.", error)
         release(run, open_cluster(run), finished=finished)
+
+    def post_execute(self, context: Any, result: Any = None) -> None:
+        # Marking a run skips its remaining tasks but this one, and Airflow then takes the run's colour from this one.
+        states = context["ti"].get_task_states(self.dag_id, task_ids=["notify"], run_ids=[context["run_id"]])
+        if states.get(context["run_id"], {}).get("notify") == "skipped":
+            raise AirflowFailException("The run was ended by hand. Its cluster has been terminated.")
