@@ -161,13 +161,13 @@ def _fit_blend(series: Series, views: np.ndarray) -> list[float]:
     if series.flow:
         weights = ratio(weights, views[:2].max(axis=0) + max(series.mean, 0) / 20)
     errors = (views - series.values).reshape(len(VIEWS), -1).T
-    scale = np.sqrt((errors[:, 1] ** 2 * weights.ravel()).sum())
+    scale = float(np.sqrt((errors[:, 1] ** 2 * weights.ravel()).sum()))
     if not scale > 0:
         return Baseline().blend
     # The shares that make the blend's error least; the last row holds their sum to 1.
     columns = np.vstack([errors / scale, np.full(len(VIEWS), 100.0)])
     target = np.append(np.zeros(len(errors)), 100.0)
-    firmness = 0.2 / max(np.count_nonzero(weights.any(axis=1)), 1)
+    firmness = 0.2 / max(int(weights.any(axis=1).sum()), 1)
     blend = _shares(columns, target, np.append(weights.ravel(), 1), Baseline().blend, firmness)
     return (blend / blend.sum()).tolist()
 

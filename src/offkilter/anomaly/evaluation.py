@@ -72,7 +72,7 @@ def _contest(case: Case, fleet: Fleet, state: MetricState, trained: Row, current
     seasonal: Forecast = forecast(series, case.days, channel.baseline)
     held = np.arange(held_out_from(case), case.timeline.today + 1)
     # In order of preference: a tie goes to the simpler model, and a retrained one need only be no worse.
-    entrants = [(SEASONAL, None, None, state.scale)]
+    entrants: list[tuple[str, str | None, str | None, float]] = [(SEASONAL, None, None, state.scale)]
     if channel.key in fleet.pooled:
         entrants.append((POOLED, fleet.pooled[channel.key], "{}", state.scale))
     if trained["booster"]:

@@ -30,10 +30,10 @@ class Grade:
 
 def alerts(incidents: list[Row]) -> dict[str, list[Row]]:
     """What an analyst is told of, with all its rows: an incident counts once, and a fleet incident with its members."""
-    parents = {row["id"]: row["parent"] for row in incidents if row["parent"]}
+    parents: dict[str, str] = {row["id"]: row["parent"] for row in incidents if row["parent"]}
     found: dict[str, list[Row]] = {}
     for row in incidents:
-        found.setdefault(parents.get(row["id"], row["id"]), []).append(row)
+        found.setdefault(parents.get(row["id"]) or row["id"], []).append(row)
     return found
 
 

@@ -29,8 +29,13 @@ def find_incident(inspection: Inspection) -> Row | None:
     if memory.muted or inspection.surprise < weaker:
         return None
     findings = inspection.findings(weaker)
-    episode = _open_episode(inspection, findings, bar)
-    passed = [each for each in findings if each.surprise >= bar or (episode and _goes_on(each, episode))]
+    drifts = _drifts_behind(findings, bar)
+    episode = _open_episode(inspection, drifting=bool(drifts))
+    passed = [
+        each
+        for each in findings
+        if each.surprise >= bar or any(each is drift for drift in drifts) or (episode and _goes_on(each, episode))
+    ]
     while passed:
         lead = _lead(passed, episode, inspection)
         if event := event_of(inspection, lead):
@@ -65,7 +70,19 @@ def _row(inspection: Inspection, event: Event, passed: list[Finding]) -> Row:
     }
 
 
-def _open_episode(inspection: Inspection, findings: list[Finding], bar: float) -> Episode | None:
+def _drifts_behind(findings: list[Finding], bar: float) -> list[SeriesFinding]:
+    """Drifts that pass the bar, and weaker ones that led up to a long stretch of the day that only just does."""
+    top = findings[0] if findings else None
+    if not isinstance(top, SeriesFinding) or top.surprise < bar:
+        return []
+    mild = top.surprise < bar + _GOES_ON and _gradual(top)
+    drifts = [
+        each for each in findings if isinstance(each, SeriesFinding) and each.check.days and each.sign == top.sign
+    ]
+    return [each for each in drifts if each.surprise >= bar or (mild and each.check.days >= WEEK)]
+
+
+def _open_episode(inspection: Inspection, drifting: bool) -> Episode | None:
     """The latest incident, unless the days since have shown that it is over."""
     case, episode = inspection.case, inspection.case.memory.latest
     if episode is None or episode.rows[-1]["metric"] not in case.timeline.readings:
@@ -76,10 +93,7 @@ def _open_episode(inspection: Inspection, findings: list[Finding], bar: float) -
     bulk = (value.outlook.floor * value.series.weights if value.series.flow else value.series.weights).sum(axis=1)
     telling = (bulk[last + 1 : -1] > _QUIET_DAY * bulk[-4 * WEEK : -1].mean()).sum()
     # What has lasted, or built up slowly, does not end with one day that falls short of the bar.
-    drifting = episode.rows[-1]["kind"] == "drift" or any(
-        isinstance(each, SeriesFinding) and each.check.days for each in findings if each.surprise >= bar
-    )
-    patience = 3 if drifting else min(len(episode.rows) - 1, 2)
+    patience = 3 if drifting or episode.rows[-1]["kind"] == "drift" else min(len(episode.rows) - 1, 2)
     return episode if telling <= patience else None
 
 

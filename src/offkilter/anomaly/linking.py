@@ -30,7 +30,7 @@ def link(pipeline: AnomalyPipeline, incidents: pa.Table, customers: pa.Table, ea
     groups: dict[tuple[date, int], list[Row]] = defaultdict(list)
     for row in rows:
         groups[row["day"], direction(row)].append(row)
-    published, parents = earlier.to_pylist(), []
+    published, parents = earlier.to_pylist(), list[Row]()
     chance = _UNRELATED_RATE + pipeline.alerts.per_customer_month / 30 / 2
     for (day, way), group in sorted(groups.items()):
         members, fleet = _simultaneous(group), max(scored.get(day, 0), len(group))
@@ -62,7 +62,8 @@ def _parent(pipeline: AnomalyPipeline, members: list[Row], way: int, fleet: int)
     metric = Counter(row["metric"] for row in typical).most_common(1)[0][0]
     alike = [row for row in typical if row["metric"] == metric]
     combine = np.sum if not way or pipeline.metrics[metric].shape in {"count", "sum"} else np.mean
-    totals = Figures(*(float(combine([row[column] for row in alike])) for column in ("actual", "expected")))
+    actual, expected = (float(combine([row[column] for row in alike])) for column in ("actual", "expected"))
+    totals = Figures(actual, expected)
     kinds = {row["kind"] for row in typical}
     start, end = min(row["start"] for row in typical), max(row["end"] for row in typical)
     one_day = kinds != {"drift"} and end - start > timedelta(hours=25)  # customers in several zones

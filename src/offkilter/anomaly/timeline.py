@@ -64,7 +64,7 @@ class Grid:
     def row(self, day: date) -> int:
         return (day - self.first).days
 
-    def day(self, row: int) -> date:
+    def day(self, row: int | np.integer) -> date:
         return self.first + timedelta(days=int(row))
 
     def buckets(self, row: int) -> np.ndarray:

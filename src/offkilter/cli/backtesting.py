@@ -67,7 +67,7 @@ def read_known(file: Path, pipeline: AnomalyPipeline) -> list[Known]:
     closing = "end" if has("end") else opening
     starts, ends = (parse_times(table, name, where, zone).to_pylist() for name in (opening, closing))
     customers = small_column(table, "customer", where).to_pylist() if pipeline.source.customer else [None] * len(starts)
-    known = []
+    known: list[Known] = []
     for customer, start, end, text in zip(
         customers, starts, ends, small_column(table, closing, where).to_pylist(), strict=True
     ):
