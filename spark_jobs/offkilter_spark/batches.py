@@ -11,6 +11,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.dataset as ds
 
 from offkilter import files
 from offkilter.anomaly.batch import BREAKDOWN_DAYS, HISTORY_DAYS, INCIDENT_DAYS, Batch, Customer
@@ -92,21 +93,26 @@ class Loader:
         if not self.agenda.days:
             return [], np.empty(0)
         last_day, buckets_a_day = self.agenda.days[-1], timedelta(days=1) // self.pipeline.bucket
-        recent = _window(last_day, HISTORY_DAYS)[0]
-        totals = pa.schema({"customer": pa.string(), "day": pa.date32(), "cost": pa.int64()}).empty_table()
-        seen = (pc.field("events") > 0) & (pc.field("day") <= last_day)
+        recent = pc.field("day") >= _window(self.agenda.days[0], HISTORY_DAYS)[0]
+        seen, none = (pc.field("events") > 0) & (pc.field("day") <= last_day), pa.scalar(None, pa.date32())
+        columns = {
+            "customer": pc.field("customer"),
+            "first": pc.field("day"),
+            "first_recent": pc.if_else(recent, pc.field("day"), none),
+            "last_old": pc.if_else(recent, none, pc.field("day")),
+            "cost": pc.if_else(recent, pc.min_element_wise(pc.field("events"), buckets_a_day), 0),
+        }
+        how = [("first", "min"), ("first_recent", "min"), ("last_old", "max"), ("cost", "sum")]
+        totals = ds.dataset(ACTIVITY.empty_table()).to_table(columns)
         for rows in scan_parts(self.store, self.tables.get("activity", ()), ACTIVITY, where=seen):
-            buckets = pc.multiply(pc.min_element_wise(rows["events"], buckets_a_day), len(self.pipeline.metrics))
-            cost = pc.if_else(pc.greater_equal(rows["day"], recent), buckets, 0)
-            both = pa.concat_tables([totals, pa.table([rows["customer"], rows["day"], cost], totals.column_names)])
-            totals = both.group_by("customer").aggregate([("day", "min"), ("cost", "sum")])
-            totals = totals.rename_columns(both.column_names)
+            both = pa.concat_tables([totals, ds.dataset(rows).to_table(columns)])
+            totals = both.group_by("customer").aggregate(how).rename_columns(list(columns))
         profiles = read_parts(self.store, self.tables.get("profiles", ()), PROFILES)
         roster = totals.join(profiles, "customer").sort_by("customer")
         customers = [
             Customer(
                 id=row["customer"],
-                first_day=row["day"],
+                first_day=_first_day(row),
                 timezone=row["timezone"] or self.pipeline.source.timezone,
                 holidays=row["holidays"],
                 name=row["name"],
@@ -114,7 +120,13 @@ class Loader:
             )
             for row in roster.to_pylist()
         ]
-        return customers, roster["cost"].to_numpy() + _CUSTOMER_BUCKETS
+        return customers, roster["cost"].to_numpy() * len(self.pipeline.metrics) + _CUSTOMER_BUCKETS
+
+
+def _first_day(seen: dict) -> date:
+    """After a pause longer than any window, a customer starts afresh. So a row dated 1970 adds no years of zeros."""
+    recent, old = seen["first_recent"], seen["last_old"]
+    return recent if recent and old and (recent - old).days > HISTORY_DAYS else seen["first"]
 
 
 def of_customers(customers: Sequence[Customer]) -> pc.Expression:

@@ -28,7 +28,7 @@ from offkilter.store.manifest import Output, Part, SourceFile, Sources
 from offkilter.store.parts import read_parts
 from offkilter.tables import PROFILES, REJECTED
 from offkilter_spark.aggregation import aggregate, with_buckets
-from offkilter_spark.history import Written, write_history
+from offkilter_spark.history import Written, with_true_hours, write_history
 from offkilter_spark.source import read_source
 
 MAX_KEPT_REJECTS = 100_000  # for each run; all are counted
@@ -78,6 +78,8 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
             rows = rows.where(F.expr(f"unix_date(_day) IN ({', '.join(str(_number(day)) for day in touched)})"))
         size = sum(file.size for file in needed)
         written = write_history(aggregate(spark, rows, pipeline), pipeline, attempt.workspace, size)
+        if pipeline.bucket > timedelta(hours=1):
+            written = with_true_hours(written, rows)
 
     days = {day: delivery for day, delivery in old_days.items() if day not in touched} | written.days
     output = Output(

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from offkilter.pipeline.anomaly import AnomalyPipeline
@@ -41,14 +41,28 @@ class Written(Record):
 def write_history(buckets: DataFrame, pipeline: AnomalyPipeline, workspace: Workspace, source_bytes: int) -> Written:
     """Each file covers a month and is sorted by customer, so a reader can skip other days and customers."""
     shard = F.pmod(F.hash("customer"), math.ceil(max(source_bytes, 1) / _SOURCE_BYTES_PER_SHARD))
-    source_day = F.to_date("time")
-    hour = F.when(source_day < F.col("day"), 0).when(source_day > F.col("day"), 23).otherwise(F.hour("time"))
+    hour = _source_hour("time", "day")
     added = {"month": F.trunc("day", "month"), "hour": hour, "key": F.xxhash64("customer", "time", "split", "value")}
     ordered = buckets.withColumns(added).repartition("month", shard).sortWithinPartitions("month", "customer")
     written = Written()
     for row in ordered.mapInArrow(partial(_write_partition, pipeline, workspace), "written string").collect():
         written = written.plus(Written.model_validate_json(row.written))
     return written
+
+
+def with_true_hours(written: Written, rows: DataFrame) -> Written:
+    """Buckets longer than an hour do not tell when a day's rows came, so the rows themselves are counted."""
+    hours = {day: [0] * 24 for day in written.days}
+    for day, hour, count in rows.groupBy("_day", _source_hour("_time", "_day")).count().collect():
+        hours[day][hour] = count
+    days = {day: each.model_copy(update={"by_hour": tuple(hours[day])}) for day, each in written.days.items()}
+    return written.model_copy(update={"days": days})
+
+
+def _source_hour(time: str, day: str) -> Column:
+    """A customer's own day can start before the source's or end after it."""
+    source_day = F.to_date(time)
+    return F.when(source_day < F.col(day), 0).when(source_day > F.col(day), 23).otherwise(F.hour(time))
 
 
 def _write_partition(

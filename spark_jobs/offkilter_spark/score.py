@@ -55,6 +55,7 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         tables=tables,
         replaces=dict.fromkeys(tables, (*agenda.days, *agenda.skipped)),
         scored=_day_states(loader, attempt.view, incidents),
+        caught_up=agenda.day if attempt.plan.catch_up else None,
         summary=_summary(loader, customers),
     )
 

@@ -7,6 +7,8 @@ import pytest
 
 from offkilter import OffkilterError
 from offkilter.errors import NothingToDo, NotReady
+from offkilter.run.report import run_report
+from tests.pipelines import run_day
 from tests.run.shop import CUSTOMERS, Shop, at, day, orders
 
 
@@ -159,3 +161,31 @@ def test_a_backfill_trains_models_of_its_own_and_leaves_the_current_ones(shop):
     assert shop.scored_days() == [-5, 0]
     assert shop.rows("models") == models
     assert shop.store.latest().generation_for(day(-5), shop.store.latest().current.fingerprint).as_of == day(-5)
+
+
+def test_scoring_one_day_by_hand_does_not_hide_the_day_before_it(shop):
+    shop.run_on_schedule(at(1, 6))
+    for number in (1, 2, 3):
+        shop.deliver(number)
+    shop.run(2)
+    assert shop.run_on_schedule(at(4, 6)).days == [day(1), day(3)]
+
+
+def test_mistyped_dates_neither_age_a_customer_nor_become_the_day_to_score(shop):
+    shop.deliver(0, {"account": ["new", "new", "bolt"], "at": [at(-20000, 9), at(0, 9), at(90, 9)]}, name="typos")
+    report = run_report(run_day(shop.file, shop.spark))
+    assert report.days == [day(0)] and f"the last on {day(90)}" in report.notices[0]
+    assert shop.rows("customers", customer="new")[0]["status"] == "learning"
+
+
+def test_a_filter_that_keeps_nothing_is_named(shop):
+    shop.configure(source={"where": "account = 'nobody'"})
+    with pytest.raises(OffkilterError, match=r"source\.where keeps no row"):
+        shop.run(0)
+
+
+def test_a_file_cut_short_is_noticed_with_daily_buckets_too(shop):
+    shop.configure(every="1d")
+    shop.deliver(1, orders(1)[orders(1)["at"] < at(1, 12)])
+    with pytest.raises(OffkilterError, match="stops at 11:"):
+        shop.run(1)

@@ -33,7 +33,8 @@ def test_a_forgotten_customer_is_in_no_file_and_stays_out(shop):
     with pytest.raises(Overtaken, match="forgotten"):
         publish(running)
 
-    shop.configure(every="2h")  # reads every file again
+    (shop.folder / "customers.csv").write_text("customer,owner\neyelet,north\nbolt,south\n")
+    shop.configure(every="2h", customers="customers.csv")  # reads every file again
     shop.run(2)
     assert shop.store.latest().sources.every == timedelta(hours=2)
     assert files_that_mention(shop.store, "eyelet") == []

@@ -154,3 +154,10 @@ def test_history_after_any_changes_equals_a_rebuild(tmp_path, spark, seed):
     for name in ("history", "breakdown", "activity"):
         assert sorted(map(str, table(store, name))) == sorted(map(str, table(rebuilt, name)))
     assert store.latest().sources.days == rebuilt.latest().sources.days
+
+
+def test_a_date_without_a_time_is_the_same_day_in_every_zone(tmp_path, spark):
+    write_rows(tmp_path, "rows", {"account": ["west"], "at": [NOON.date()]})
+    (tmp_path / "customers.csv").write_text("customer,timezone\nwest,America/Chicago\n")
+    store, _ = features(write_pipeline(tmp_path, customers="customers.csv"), spark)
+    assert [row["day"] for row in table(store, "activity")] == [NOON.date()]

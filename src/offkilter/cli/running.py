@@ -87,12 +87,16 @@ def _spark_tasks(spark: "SparkSession") -> str:
     return f"({sum(stage.numCompletedTasks for stage in stages)} of {total} Spark tasks)" if total else ""
 
 
+def log_folder(pipeline: Pipeline) -> Path:
+    root = Store.of(pipeline).root
+    return (Path(pipeline.file).parent / ".offkilter" / pipeline.name if files.is_s3(root) else Path(root)) / "logs"
+
+
 @contextmanager
 def run_log(pipeline: Pipeline) -> Iterator[Path]:
     """A new log file. Libraries' warnings go there, and so does the traceback of an error that nobody foresaw."""
-    root = Store.of(pipeline).root
-    folder = Path(pipeline.file).parent / ".offkilter" / pipeline.name if files.is_s3(root) else Path(root)
-    log = folder / "logs" / f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{os.getpid()}.log"
+    folder = log_folder(pipeline)
+    log = folder / f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{os.getpid()}.log"
     try:
         log.parent.mkdir(parents=True, exist_ok=True)
         for old in sorted(log.parent.glob("*.log"))[: 1 - _KEPT_LOGS]:

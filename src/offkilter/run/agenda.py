@@ -54,10 +54,10 @@ class Agenda(Record):
 def make_agenda(plan: Plan, deliveries: Deliveries, zones: Collection[str]) -> Agenda:
     """`deliveries` is of the store with this run's features in it; `zones` are the customers' own."""
     view = deliveries.manifest
+    _require_events(deliveries)
     day = plan.day or _last_complete_day(plan, deliveries)
-    last_scored = max(view.scored, default=day)
-    asked = days_between(last_scored + timedelta(days=1), day) if plan.catch_up and last_scored < day else [day]
-    open_until = _open_days(plan, deliveries, day, {*asked, *view.scored}, zones)
+    asked = [*(view.owed_days(day) if plan.catch_up else []), day]
+    open_until = _open_days(plan, deliveries, {*asked, *view.scored}, zones)
     repairs = _outdated(deliveries, open_until)
     due = sorted({*asked, *repairs})
 
@@ -89,7 +89,7 @@ def make_agenda(plan: Plan, deliveries: Deliveries, zones: Collection[str]) -> A
         news=tuple(news),
         skipped=skipped,
         gaps=horizons,
-        notices=_notices(deliveries, {each: gaps[each] for each in noticed}),
+        notices=_notices(deliveries, {each: gaps[each] for each in noticed}) + _strays_passed(plan, deliveries, day),
     )
 
 
@@ -120,36 +120,46 @@ def _marker_gap(deliveries: Deliveries, day: date) -> Gap | None:
     return None
 
 
-def _last_complete_day(plan: Plan, deliveries: Deliveries) -> date:
-    with_events = [day for day, delivery in deliveries.days.items() if delivery.events]
-    if not with_events:
+def _require_events(deliveries: Deliveries) -> None:
+    if not any(delivery.events for delivery in deliveries.days.values()):
         cause = "source.where keeps no row" if deliveries.days else "no row has both a customer and a time"
         raise OffkilterError(f"There is nothing to score: {cause}.")
-    for day in sorted(with_events, reverse=True):
-        if day_end(day, _zone(plan)) <= plan.until and not _marker_gap(deliveries, day):
+
+
+def _last_complete_day(plan: Plan, deliveries: Deliveries) -> date:
+    for day in sorted(deliveries.days, reverse=True):
+        complete = day_end(day, _zone(plan)) <= plan.until and deliveries.days[day].events
+        if complete and not deliveries.is_stray(day) and not _marker_gap(deliveries, day):
             return day
     raise OffkilterError(f"No day of the data is complete yet (see source.ready). {data_range(deliveries)}")
 
 
+def _strays_passed(plan: Plan, deliveries: Deliveries, day: date) -> tuple[str, ...]:
+    strays = [each for each in deliveries.days if plan.day is None and each > day and deliveries.is_stray(each)]
+    if not strays:
+        return ()
+    return (f"Passed over the few rows dated after {day}, the last on {strays[-1]}. Their dates may be mistyped.",)
+
+
 def _open_days(
-    plan: Plan, deliveries: Deliveries, day: date, days: Collection[date], zones: Collection[str]
+    plan: Plan, deliveries: Deliveries, days: Collection[date], zones: Collection[str]
 ) -> dict[date, datetime]:
     """The days that have not ended for every customer, and the instant up to which each can be scored."""
     zone, bucket, view = _zone(plan), deliveries.pipeline.bucket, deliveries.manifest
     latest = max((delivery.last for delivery in deliveries.days.values() if delivery.last <= plan.listed), default=None)
     seen = last_bucket_end(latest + bucket, zone, bucket) if latest else plan.until
-    if plan.request.intraday:
-        # A bucket with no rows in or after it may be late rather than silent, until the grace has passed.
-        trusted = last_bucket_end(plan.until - deliveries.pipeline.source.ready.grace, zone, bucket)
-    else:
-        trusted = day_end(day, zone)
-    horizon = min(plan.until, max(seen, trusted))
+    # A bucket with no rows in or after it may be late rather than silent, until the grace has passed.
+    past_grace = last_bucket_end(plan.until - deliveries.pipeline.source.ready.grace, zone, bucket)
     found = {}
     for each in days:
         before = view.scored.get(each)
         if before and not before.missing and before.until is None:
             continue
-        until = max(horizon, before.until) if before and before.until else horizon
+        # A day's own file does not vouch for the evening of customers to the west: that is in the next one.
+        trusted = min(past_grace, day_end(each, zone)) if plan.request.intraday else day_end(each, zone)
+        until = min(plan.until, max(seen, trusted))
+        if before and before.until:
+            until = max(until, before.until)
         if until < max(day_end(each, place) for place in {zone, *zones}):
             found[each] = until
     return found
@@ -160,7 +170,9 @@ def _outdated(deliveries: Deliveries, open_until: dict[date, datetime]) -> set[d
     scored = deliveries.manifest.scored
     was_open = [day for day, state in scored.items() if state.until]
     cut = {day: gap.after for day, gap in deliveries.gaps(was_open, open_until).items()}
-    changed = {
+    held_back = {day for day, state in scored.items() if state.missing and day in deliveries.days}
+    released = held_back - {day for day, gap in deliveries.gaps(held_back).items() if gap.after is None}
+    changed = released | {
         day
         for day, state in scored.items()
         if state.digest != _digest(deliveries, day)

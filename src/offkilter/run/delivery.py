@@ -3,14 +3,16 @@
 A day is compared with the same weekday of earlier weeks, on rows as delivered, before `source.where`.
 """
 
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
+from itertools import islice, pairwise
 from statistics import median
 from zoneinfo import ZoneInfo
 
-from offkilter.buckets import day_end, last_bucket_end
+from offkilter.buckets import day_end, day_start, last_bucket_end
 from offkilter.pipeline.anomaly import AnomalyPipeline
 from offkilter.store import Store
 from offkilter.store.manifest import Delivery, Manifest
@@ -19,6 +21,9 @@ from offkilter.tables import ACTIVITY
 
 _WEEKS = 6
 _MIN_WEEKS = 2
+_OUTAGE_WEEKS = 53  # how far back to look for weeks with data
+_OUTAGE_PAUSES = 5  # a pause this many times the usual one, and over a week, is an outage
+_STRAY_SHARE = 0.05  # of one ordinary day's rows, in a whole week
 _MIN_ROWS = 30  # where this many are usual, none at all is not chance
 _MIN_FLEET = 5  # fewer customers can well fall silent together, and their incidents are few
 _MIN_DAY_SHARE = 0.1  # a finished day that ends a little early is ordinary
@@ -45,10 +50,9 @@ class Deliveries:
         ready, gaps, thin = self.pipeline.source.ready, {}, {}
         for day in days:
             until = (open_until or {}).get(day)
-            weeks = [day - timedelta(weeks=back) for back in range(1, _WEEKS + 1)]
-            earlier = [each for each in weeks if each in self.days]
+            earlier = [each for each in _weeks_before(day, _WEEKS) if each in self.days]
             if day not in self.days:
-                gap = self._empty(day, weeks, until)
+                gap = self._empty(day, until)
             elif self._is_trusted(day, earlier):
                 gap = None
             else:
@@ -74,15 +78,33 @@ class Deliveries:
         zone = self.pipeline.source.timezone
         return 24 if until is None or until >= day_end(day, zone) else until.astimezone(ZoneInfo(zone)).hour
 
-    def _empty(self, day: date, weeks: list[date], until: datetime | None) -> Gap | None:
+    def _empty(self, day: date, until: datetime | None) -> Gap | None:
         if self.pipeline.calendar.is_closed(day):
             return Gap(None, None)
-        first, hours = min(self.days, default=day), self._hours_through(day, until)
-        usual = [sum(self.days[each].by_hour[:hours]) if each in self.days else 0 for each in weeks if each >= first]
+        hours = self._hours_through(day, until)
+        usual = [sum(self.days[each].by_hour[:hours]) if each in self.days else 0 for each in self._telling_weeks(day)]
         # A source with a row every few days has true zeros, and so has a weekday that is always empty.
         if len(usual) >= _MIN_WEEKS and _low(usual) < (_MIN_ROWS if until else 1):
             return None
         return Gap(None, f"No data has arrived for {day}.")
+
+    def _telling_weeks(self, day: date) -> list[date]:
+        """The same weekday of earlier weeks, but not holidays or outages, or a dead feed would pass for a quiet one."""
+        delivered = sorted(each for each in self.days if each < day)
+        pauses = [later - earlier for earlier, later in pairwise([*delivered, day])]
+        if not pauses:
+            return []
+        outage = max(timedelta(weeks=1), _OUTAGE_PAUSES * sorted(pauses)[len(pauses) // 2])
+        weeks = (each for each in _weeks_before(day, _OUTAGE_WEEKS) if each >= delivered[0])
+        alive = (each for each in weeks if each in self.days or pauses[bisect(delivered, each) - 1] <= outage)
+        return list(islice((each for each in alive if not self.pipeline.calendar.is_closed(each)), _WEEKS))
+
+    def is_stray(self, day: date) -> bool:
+        """A handful of rows, long after the last day with real traffic."""
+        week = (self.days.get(day - timedelta(days=back)) for back in range(8))
+        near = sum(delivery.rows for delivery in week if delivery)
+        earlier = [delivery.rows for each, delivery in self.days.items() if each < day]
+        return bool(earlier) and near < _STRAY_SHARE * median(earlier)
 
     def _cut_short(self, day: date, earlier: list[date], until: datetime | None) -> Gap | None:
         today, zone, hours = self.days[day], self.pipeline.source.timezone, self._hours_through(day, until)
@@ -100,7 +122,8 @@ class Deliveries:
             f"The data for {day} stops at {today.last.astimezone(ZoneInfo(zone)):%H:%M} for every customer, where "
             f"{lacking:,} or more rows usually follow. The rest of the day is scored when it arrives."
         )
-        return Gap(last_bucket_end(today.last, zone, self.pipeline.bucket), notice)
+        after = last_bucket_end(today.last, zone, self.pipeline.bucket)
+        return Gap(after if after > day_start(day, zone) else None, notice)
 
     def _lacking_regulars(self, thin: dict[date, list[date]]) -> dict[date, Gap]:
         """Of the days with few customers, those that lack the ones who are always there."""
@@ -122,6 +145,10 @@ class Deliveries:
                     "If it is complete, lower source.ready.min_share.",
                 )
         return gaps
+
+
+def _weeks_before(day: date, count: int) -> list[date]:
+    return [day - timedelta(weeks=back) for back in range(1, count + 1) if day.toordinal() > 7 * back]
 
 
 def _low(values: list[int]) -> int:

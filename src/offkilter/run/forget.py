@@ -1,6 +1,5 @@
 """Erasing one customer from a store, old versions too."""
 
-import hashlib
 import re
 import uuid
 from functools import cache
@@ -13,7 +12,7 @@ from offkilter.errors import OffkilterError
 from offkilter.run.lease import drop_lease, take_lease
 from offkilter.run.plan import run_key
 from offkilter.store import Store
-from offkilter.store.manifest import Manifest, Part
+from offkilter.store.manifest import Manifest, Part, forgotten_name
 from offkilter.store.parts import read_parts, write_part
 from offkilter.store.published import require_published
 from offkilter.verdicts import erase_verdicts
@@ -21,7 +20,7 @@ from offkilter.verdicts import erase_verdicts
 
 def forget_customer(store: Store, customer: str) -> None:
     """Safe to repeat, which finishes the work of a call that was interrupted."""
-    name, run = hashlib.sha256(customer.encode()).hexdigest(), f"forget-{uuid.uuid4().hex}"
+    name, run = forgotten_name(customer), f"forget-{uuid.uuid4().hex}"
     try:
         while True:
             manifest = store.latest()
@@ -71,7 +70,7 @@ def _theirs(name: str, rows: pa.Table, customer: str) -> pa.ChunkedArray:
 
 def _delete_the_past(store: Store, first_kept: int) -> None:
     """Earlier versions, and whatever earlier or running runs wrote. A running run will plan again or fail."""
-    folders = ("data", "runs", "backtest", "logs")
+    folders = ("data", "runs", "backtest")
     found = [entry.uri for folder in folders for entry in files.walk(store.uri(folder))]
     numbers = store.numbers()
     needed = {store.uri(path) for each in numbers if each >= first_kept for path in store.manifest(each).paths()}

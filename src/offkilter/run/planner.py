@@ -6,6 +6,7 @@ import io
 import time
 from datetime import UTC, datetime, timedelta
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from offkilter import files
@@ -22,7 +23,8 @@ from offkilter.run.timings import record_timing
 from offkilter.source.inspection import dates_only, inspect_files
 from offkilter.source.listing import list_files
 from offkilter.store import Store, settled
-from offkilter.store.manifest import Manifest, SourceFile
+from offkilter.store.manifest import Manifest, SourceFile, forgotten_name
+from offkilter.tables import PROFILES
 
 _HOUR, _DAY = timedelta(hours=1), timedelta(days=1)
 
@@ -33,15 +35,15 @@ def make_plan(pipeline: Pipeline, request: Request, *, backtest: bool = False) -
     base = store.latest()
     if base.kind not in (None, pipeline.kind):
         raise OffkilterError(f"kind: {store.root} holds a pipeline of kind {base.kind}. Choose another name or store.")
+    forgotten = (Store.of(pipeline).latest() if backtest else base).forgotten
     source_files = inspected_files(pipeline, base)
     if isinstance(pipeline, AnomalyPipeline):
-        pipeline = pipeline.model_copy(
-            update={"every": pipeline.every or (_DAY if dates_only(pipeline, source_files) else _HOUR)}
-        )
+        clockless = dates_only(pipeline, source_files)
+        pipeline = pipeline.model_copy(update={"every": pipeline.every or (_DAY if clockless else _HOUR)})
         day, until = day_and_horizon(pipeline, request, listed)
         if day is not None:
             require_data(Deliveries(pipeline, store, base), source_files, request, day, until)
-        side_files = _profiles_file(pipeline)
+        side_files = _profiles_file(pipeline, forgotten, clockless)
     else:
         from offkilter.supervised.checks import check_plan
 
@@ -69,7 +71,7 @@ def make_plan(pipeline: Pipeline, request: Request, *, backtest: bool = False) -
         listed=listed,
         files=tuple(source_files),
         side_files=copies,
-        forgotten=(Store.of(pipeline).latest() if backtest else base).forgotten,
+        forgotten=forgotten,
     )
     plan = plan.model_copy(update={"id": digest(plan.model_dump(mode="json", exclude={"listed", "until"}))})
     files.write(plan.uri, plan.model_dump_json().encode())
@@ -88,11 +90,14 @@ def inspected_files(pipeline: Pipeline, base: Manifest) -> list[SourceFile]:
     return inspect_files(pipeline, [known.get((file.uri, file.size, file.version), file) for file in listing])
 
 
-def _profiles_file(pipeline: AnomalyPipeline) -> dict[str, bytes]:
+def _profiles_file(pipeline: AnomalyPipeline, forgotten: tuple[str, ...], clockless: bool) -> dict[str, bytes]:
     if pipeline.customers is None:
         return {}
+    rows = [row for row in read_profiles(pipeline).to_pylist() if forgotten_name(row["customer"]) not in forgotten]
+    if clockless:  # a date without a time is the same date in every zone
+        rows = [row | {"timezone": None} for row in rows]
     sink = io.BytesIO()
-    pq.write_table(read_profiles(pipeline), sink)
+    pq.write_table(pa.Table.from_pylist(rows, PROFILES), sink)
     return {"profiles.parquet": sink.getvalue()}
 
 

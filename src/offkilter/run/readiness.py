@@ -55,7 +55,7 @@ def require_data(
     if waits and _owes_earlier_days(deliveries, day):
         return
     if changed:
-        first = min(day, max(deliveries.manifest.scored, default=day) + _DAY) if waits else day
+        first = min(deliveries.manifest.owed_days(day), default=day) if waits else day
         known = {file.uri: file for file in read}
         fresh = [file for file in source_files if known.get(file.uri) != file]
         if day in deliveries.days or _may_hold(pipeline, fresh, first, day):
@@ -83,12 +83,12 @@ def _may_hold(pipeline: AnomalyPipeline, fresh: list[SourceFile], first: date, l
 
 def _owes_earlier_days(deliveries: Deliveries, day: date) -> bool:
     """Whether data that is already here has yet to be scored: after a pause, or the last hours of yesterday."""
-    scored = deliveries.manifest.scored
-    last_scored = max(scored, default=day)
-    unfinished = {each for each, state in scored.items() if state.until and each < day}
-    return any(last_scored < each < day for each in deliveries.days) or bool(
-        unfinished - set(deliveries.gaps(unfinished))
-    )
+    manifest, zone = deliveries.manifest, deliveries.pipeline.source.timezone
+    if any(each in deliveries.days for each in manifest.owed_days(day)):
+        return True
+    ends = {each: state.until for each, state in manifest.scored.items() if each < day}
+    unfinished = {each for each, until in ends.items() if until and until < day_end(each, zone)}
+    return bool(unfinished - set(deliveries.gaps(unfinished)))
 
 
 def data_range(deliveries: Deliveries) -> str:

@@ -1,9 +1,12 @@
 """The manifest: one version of everything that a pipeline has published."""
 
+import hashlib
 from datetime import UTC, date, datetime, timedelta
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field
+
+from offkilter.buckets import days_between
 
 FORMAT = 1
 
@@ -84,6 +87,7 @@ class Output(Record):
     day: date | None = None  # the run's day, where the plan left it to the data
     generations: tuple[Generation, ...] = ()
     scored: dict[date, Scored] = Field(default_factory=dict)
+    caught_up: date | None = None
     summary: tuple[str, ...] = ()  # sentences for the end of the run
     notices: tuple[str, ...] = ()  # sentences that call for someone's attention; `notify` sends them
     facts: dict[str, Any] = Field(default_factory=dict)  # JSON for later stages; never published
@@ -101,6 +105,7 @@ class Manifest(Record):
     generations: tuple[Generation, ...] = ()  # oldest first; the last is current
     held: bool = False  # after a rollback, until a forced retrain
     scored: dict[date, Scored] = Field(default_factory=dict)
+    caught_up: date | None = None  # the day of the last run that also scored the days before it
     forgotten: tuple[str, ...] = ()  # SHA-256 of each erased customer's id
 
     @property
@@ -111,6 +116,11 @@ class Manifest(Record):
         """The newest models that have not seen `day`."""
         usable = (each for each in reversed(self.generations) if each.as_of <= day and each.fingerprint == fingerprint)
         return next(usable, None)
+
+    def owed_days(self, day: date) -> list[date]:
+        """The days before `day` that a run which catches up has yet to score."""
+        since = self.caught_up or max(self.scored, default=day)
+        return [each for each in days_between(since, day)[1:-1] if each not in self.scored]
 
     def parts(self, table: str) -> tuple[Part, ...]:
         """A table's files. The current generation supplies the tables that belong to models."""
@@ -130,10 +140,9 @@ class Manifest(Record):
         scored = dict(sorted((self.scored | output.scored).items()))
         # The sort is stable, so of two generations for one day the later is the newer.
         generations = tuple(sorted((*self.generations, *output.generations), key=lambda each: each.as_of))
-        sources = output.sources or self.sources
-        return self.model_copy(
-            update={"tables": tables, "scored": scored, "generations": generations, "sources": sources}
-        )
+        update = {"tables": tables, "scored": scored, "generations": generations}
+        kept_unless_given = {"sources": output.sources or self.sources, "caught_up": output.caught_up or self.caught_up}
+        return self.model_copy(update=update | kept_unless_given)
 
 
 def without_days(parts: tuple[Part, ...], days: set[date]) -> tuple[Part, ...]:
@@ -143,3 +152,8 @@ def without_days(parts: tuple[Part, ...], days: set[date]) -> tuple[Part, ...]:
         if left:
             kept.append(part if left == part.days else part.model_copy(update={"days": left, "stale": True}))
     return tuple(kept)
+
+
+def forgotten_name(customer: str) -> str:
+    """How `Manifest.forgotten` names a customer without holding its id."""
+    return hashlib.sha256(customer.encode()).hexdigest()
