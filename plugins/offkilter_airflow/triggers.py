@@ -7,6 +7,7 @@ from dataclasses import asdict
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
+from airflow.sdk import conf
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from offkilter import files
@@ -20,6 +21,7 @@ T = TypeVar("T")
 Event = dict[str, Any]  # its "cause" is the store, the cluster (with a "status") or the deadline
 
 TICK_SECONDS = 1.0
+_REPORT_SECONDS = 2
 _PATIENCE_SECONDS = 900  # with errors, before the task is left to try again
 
 
@@ -55,7 +57,13 @@ class TaskTrigger(BaseTrigger):
         return f"{type(self).__module__}.{type(self).__name__}", self._given
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        yield TriggerEvent(await self._wait() | self._given["kept"])
+        # A worker can take one heartbeat to report that the task has deferred. If the task is running again by then,
+        # the scheduler takes the report for a crash, and spends one of its tries. `dag.test()` gives no trigger an id.
+        settled = time.monotonic() + conf.getint("workers", "min_heartbeat_interval") + _REPORT_SECONDS
+        event = await self._wait()
+        if self.trigger_id is not None:
+            await asyncio.sleep(settled - time.monotonic())
+        yield TriggerEvent(event | self._given["kept"])
 
     async def _wait(self) -> Event:
         await asyncio.sleep(self.deadline - time.time())

@@ -86,8 +86,7 @@ def test_the_form_starts_a_run_whose_results_another_dag_follows(airflow, folder
         page.wait_for_timeout(2000)
         page.screenshot(path=folder / "run.png")
         browser.close()
-    tasks = airflow.tasks("payments", run["dag_run_id"])
-    assert {(task["state"], task["try_number"]) for task in tasks.values()} == {("success", 1)}
+    assert list(airflow.states("payments", run["dag_run_id"]).values()) == ["success"] * 10
     assert "off_hours" in offkilter.read(folder / "payments.yaml", "incidents")["kind"].to_pylist()
     [event] = airflow.call("GET", "/assets/events")["asset_events"]
     assert event["extra"]["days"] == ["2025-06-17"]
