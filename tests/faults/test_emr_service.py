@@ -70,6 +70,7 @@ def test_a_lost_reply_makes_nothing_twice_even_when_listings_lag(emr, file, oper
     assert not emr.mishaps[operation]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("operation", ["RunJobFlow", "AddJobFlowSteps"])
 def test_a_request_that_failed_without_effect_is_made_again(emr, file, operation):
     emr.mishaps[operation].append("error")
@@ -77,6 +78,7 @@ def test_a_request_that_failed_without_effect_is_made_again(emr, file, operation
     assert_tidy(emr)
 
 
+@pytest.mark.slow
 def test_teardown_ends_a_second_cluster_that_was_hidden_for_too_long(emr, file):
     emr.mishaps["RunJobFlow"].append("lose_reply")
     emr.listing_lag = 3600
@@ -138,6 +140,7 @@ def test_a_failed_bootstrap_gives_emrs_reason_and_is_not_tried_again(emr, file):
     assert (len(emr.clusters), emr.live()) == (1, [])
 
 
+@pytest.mark.slow
 def test_a_cluster_that_got_no_instances_is_asked_for_again(emr, file):
     emr.boot_failure = ("INSTANCE_FLEET_TIMEOUT", "There is not enough capacity.")
     emr.before_reply["RunJobFlow"] = lambda: setattr(emr, "boot_failure", None)
@@ -186,6 +189,7 @@ def test_a_cluster_that_dies_fails_the_task_with_emrs_reason_and_the_retry_start
     assert_tidy(emr, clusters=2, steps=2)
 
 
+@pytest.mark.slow
 def test_a_cluster_that_someone_terminated_is_not_started_again(emr, file):
     emr.runner.hold("train")
     dag = pipeline_dag(file)
@@ -217,6 +221,7 @@ def test_the_users_own_error_is_shown_alone_and_not_tried_again_even_without_log
     assert_tidy(emr)
 
 
+@pytest.mark.slow
 def test_a_job_that_died_without_a_word_gives_emrs_reason_and_goes_on_from_its_stage(emr, file):
     emr.runner.fail("score", SystemExit())
     outcome = run_day(file)
@@ -278,6 +283,7 @@ def test_a_teardown_that_fails_makes_the_run_red(emr, file):
     assert published_days(file) == [DAY]
 
 
+@pytest.mark.slow
 def test_teardown_ends_the_cluster_though_the_store_is_gone(emr, file, monkeypatch):
     def unreachable(*_, **__):
         raise ConnectionError("S3 is down.")
