@@ -4,11 +4,14 @@ import json
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from pydantic import ValidationError
 
 from benchmarks.replay import pipeline_of
+from offkilter import search
 from offkilter.anomaly import engine
+from offkilter.anomaly.boosting import FEATURES
 from tests.anomaly.fleets import BOTH, COUNT, DAY, day, during, incidents, orders, replay, statuses
 
 
@@ -42,6 +45,21 @@ def test_a_worse_retrained_model_does_not_replace_the_current_one(learnt):
     [kept] = engine.evaluate(batch, fleet, trained)[0].to_pylist()
     assert json.loads(trained["params"][0].as_py()) == {"n_estimators": 1, "num_leaves": 2}
     assert kept["booster"] == batch.models["booster"][0].as_py() and "kept" in kept["reason"]
+
+
+def test_a_runaway_booster_stays_near_the_baseline(learnt):
+    def expected(booster):
+        [model] = learnt.everything.models.to_pylist()
+        models = pa.Table.from_pylist([model | {"booster": booster}], learnt.everything.models.schema)
+        return (
+            engine.score(replace(learnt.batch(DAY), models=models), learnt.fleet, [DAY])
+            .scores["expected"]
+            .to_numpy()
+            .sum()
+        )
+
+    data = search.binned(np.zeros((50, len(FEATURES))), np.full(50, 10.0))
+    assert expected(None) < expected(search.fit(data, {"n_estimators": 1}).model_to_string()) < 4.1 * expected(None)
 
 
 def test_due_after_retrain_every_or_when_forced(learnt):

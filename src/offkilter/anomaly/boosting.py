@@ -39,6 +39,8 @@ FEATURES = (
 )
 _ROWS = 10_000  # a year of hours; finer buckets are sampled down to it
 _BINS = 31  # the model corrects a baseline, which needs no fine steps
+# Times the baseline, either way. A few events where almost none were due give a leaf a huge step, and steps multiply.
+_MOST_CHANGE = 4
 _CUSHION = 0.01  # of a flow's mean, under a logarithm
 
 
@@ -145,6 +147,7 @@ def predict(text: str, series: Series, days: Days, forecast: Forecast, scale: fl
     raw = load(text).predict(features(series, days, forecast, scale, rows), raw_score=True, num_threads=1)
     change, expected = np.reshape(raw, (len(rows), -1)), forecast.expected[rows]
     if series.flow:
+        change = np.clip(change, -np.log(_MOST_CHANGE), np.log(_MOST_CHANGE))
         return np.maximum((expected + _CUSHION * scale) * np.exp(change) - _CUSHION * scale, 0) * (expected > 0)
     return expected + change * scale
 
