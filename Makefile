@@ -11,7 +11,7 @@ demo: setup
 	$(BIN)/offkilter demo
 
 test: setup browser
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-faults: setup
 	$(BIN)/pytest tests/faults -m ""
