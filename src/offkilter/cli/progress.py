@@ -54,8 +54,8 @@ class StageProgress:
         while not self._stopped.wait(_TICK_SECONDS):
             now, running = time.monotonic(), dict(self._running)
             line = ", ".join(f"{stage} {now - started:.0f} s" for stage, started in running.items())
-            line = f"{line} {self.detail()}".strip() or "starting"
+            line = f"{line} {self.detail()}".strip()
             self._status.update(line)
-            if not console.is_terminal and now - max(last_beat, *running.values(), 0) >= _HEARTBEAT_SECONDS:
+            if line and not console.is_terminal and now - max(last_beat, *running.values(), 0) >= _HEARTBEAT_SECONDS:
                 console.print(f"  still running: {line}", style="dim")
                 last_beat = now

@@ -1,6 +1,5 @@
 """Writing the `features` table from a task, and what the task reports back."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ import pyarrow.compute as pc
 
 from offkilter.errors import OffkilterError
 from offkilter.run.attempt import Workspace
-from offkilter.store.manifest import Part, Record
+from offkilter.store.manifest import Part, Record, forgotten_name
 from offkilter.supervised.labels import MAX_CLASSES, Class, cleaned, count_labels
 from offkilter.supervised.layout import DRAW, LABEL, Layout, with_distinct_draws
 from offkilter.tables import INSTANT
@@ -84,5 +83,5 @@ def without_forgotten(rows: pa.Table, forgotten: frozenset[str]) -> pa.Table:
     if not forgotten or "customer" not in rows.column_names:
         return rows
     names = pc.unique(rows["customer"]).to_pylist()
-    erased = [name for name in names if hashlib.sha256(name.encode()).hexdigest() in forgotten]
+    erased = [name for name in names if forgotten_name(name) in forgotten]
     return rows.filter(pc.invert(pc.is_in(rows["customer"], pa.array(erased, pa.string())))) if erased else rows
