@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from offkilter.anomaly.calibration import fit_calibration
@@ -21,6 +21,7 @@ def test_the_noise_of_clustered_counts_is_recovered_despite_incidents():
 
 
 @given(st.floats(1e-3, 1e9), st.floats(1e-2, 1e4), st.floats(0, 2), st.floats(1, 6), st.sampled_from([1, -1]))
+@example(2444881.0, 1.0, 0.46875, 5.5, -1)
 def test_a_bound_lies_at_its_deviation(expected, own, shared, size, sign):
     noise = Noise(flow=True, whole=False, slots=1, own=own, shared=[shared], least=1e-6)
 

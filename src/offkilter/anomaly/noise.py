@@ -127,7 +127,7 @@ class Noise(BaseModel):
             return totals.expected + deviation * shape
         mean, target = totals.expected / unit, deviation**2 / 2
         value = np.maximum(mean + deviation * np.sqrt(mean + mean**2 / shape), mean * 1e-3) + (deviation > 0) * target
-        for _ in range(6):  # Newton's method; the deviance is convex
+        for _ in range(14):  # Newton's method; the deviance is convex, but steep near 0, where steps are short
             slope = np.log(value / mean) - np.log1p((value - mean) / (mean + shape))
             value = np.maximum(value - (_deviance(value, mean, shape) - target) / slope, mean * 1e-9)
         if deviation > 0:
