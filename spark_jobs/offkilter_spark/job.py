@@ -6,7 +6,7 @@ import sys
 from functools import partial
 from importlib import import_module
 
-from py4j.protocol import Py4JJavaError
+from py4j.protocol import Py4JError, Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
@@ -18,6 +18,7 @@ from offkilter_spark.session import configure
 
 log = logging.getLogger("offkilter.job")
 
+JVM_GONE = "The Spark driver's JVM is gone. It was killed, or it ran out of memory."
 # How a task's OffkilterError, and a value that the user's SQL can not handle, read once Spark has wrapped them.
 _USER_ERROR = re.compile(r"^offkilter\.errors\.\w+: (.+)$", re.MULTILINE)
 _BAD_VALUE = re.compile(
@@ -46,6 +47,18 @@ def _work(stage: str, spark: SparkSession, attempt: Attempt) -> Output:
             cause = re.split(r" If necessary set| SQLSTATE", found[1])[0]
             raise OffkilterError(f"The pipeline file's SQL failed on a value in the data: {cause}") from error
         raise
+    except (Py4JError, ConnectionError) as error:
+        # The driver's Python can outlive its JVM, and py4j then speaks only of a refused connection.
+        if _jvm_answers(spark):
+            raise
+        raise ConnectionError(JVM_GONE) from error
+
+
+def _jvm_answers(spark: SparkSession) -> bool:
+    try:
+        return bool(spark.version)
+    except (Py4JError, ConnectionError):
+        return False
 
 
 def main(argv: list[str]) -> None:

@@ -10,6 +10,7 @@ import pytest
 import offkilter
 from offkilter import files
 from offkilter.sample import write_sample
+from offkilter_spark.job import JVM_GONE
 from tests.airflow.runs import pipeline_dag, run
 from tests.airflow.server import eventually
 from tests.rehearsal.account import assert_tidy, sample_on_s3
@@ -40,11 +41,16 @@ def run_and_kill(file, store, victim):
     return outcome
 
 
+def tasks_that_name_the_kill(outcome, exit_code):
+    """The cluster reports the exit code, unless the driver's Python lives just long enough to speak first."""
+    return [task for task, message in outcome.errors if exit_code in message or JVM_GONE in message]
+
+
 def test_a_killed_driver_is_replaced_and_goes_on_from_its_stage(emr, aws, tmp_path):
     file, _ = sample_on_s3(tmp_path, aws, **SMALL)
     emr.runner = yarn = Yarn(tmp_path)
     outcome = run_and_kill(file, f"{aws}/store/payments/runs", lambda: yarn.process)
-    assert [task for task, message in outcome.errors if "exit code -9" in message] == ["train"]
+    assert tasks_that_name_the_kill(outcome, "exit code -9") == ["train"]
     assert_tidy(emr, steps=2)
 
 
@@ -65,7 +71,7 @@ def test_a_killed_local_driver_is_replaced(tmp_path):
         )
 
     outcome = run_and_kill(write_sample(tmp_path, **SMALL), str(tmp_path / "store"), driver)
-    assert [task for task, message in outcome.errors if "ended with code -9" in message] == ["train"]
+    assert tasks_that_name_the_kill(outcome, "ended with code -9") == ["train"]
 
 
 def break_openmp(archive):
