@@ -10,8 +10,8 @@ from pyspark.sql.pandas.types import to_arrow_type
 
 from offkilter.errors import OffkilterError, did_you_mean
 from offkilter.pipeline.supervised import SupervisedPipeline
+from offkilter.plurals import counted
 from offkilter.run.attempt import Attempt
-from offkilter.run.rejects import counted
 from offkilter.source.inspection import inspect_files
 from offkilter.store.manifest import Output, SourceFile
 from offkilter.supervised.assembly import one_row_each, outer_join, with_labels

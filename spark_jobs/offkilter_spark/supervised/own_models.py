@@ -9,8 +9,8 @@ from pyspark.sql import SparkSession
 
 from offkilter.errors import OffkilterError
 from offkilter.pipeline.supervised import SupervisedPipeline
+from offkilter.plurals import counted
 from offkilter.run.attempt import Workspace
-from offkilter.run.rejects import counted
 from offkilter.store.manifest import Output, Part
 from offkilter.supervised.examples import Rows
 from offkilter.supervised.model_set import model_table

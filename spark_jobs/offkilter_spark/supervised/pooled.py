@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pyspark.sql import SparkSession
 
 from offkilter.pipeline.supervised import SupervisedPipeline
+from offkilter.plurals import counted
 from offkilter.run.attempt import Workspace
-from offkilter.run.rejects import counted
 from offkilter.supervised.encoding import Profile
 from offkilter.supervised.examples import Rows
 from offkilter.supervised.fitted import Fitted

@@ -15,8 +15,8 @@ from offkilter.cli.progress import StageProgress
 from offkilter.cli.running import run_log, start_spark
 from offkilter.errors import NothingToDo, NotReady, OffkilterError
 from offkilter.pipeline import AnomalyPipeline, load_pipeline
+from offkilter.plurals import counted
 from offkilter.run.plan import Request
-from offkilter.run.rejects import counted
 from offkilter.source.listing import list_files
 from offkilter.source.names import position
 from offkilter.source.small import parse_times, read_small_table, small_column

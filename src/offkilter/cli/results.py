@@ -10,8 +10,8 @@ from rich.text import Text
 
 from offkilter.cli.console import console
 from offkilter.export import write_csv, write_file
+from offkilter.plurals import counted
 from offkilter.run.plan import Plan
-from offkilter.run.rejects import counted
 from offkilter.run.report import run_report
 from offkilter.store.published import published_table
 

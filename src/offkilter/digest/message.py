@@ -7,6 +7,7 @@ from textwrap import shorten
 from typing import Any
 
 from offkilter.pipeline import Pipeline
+from offkilter.plurals import counted
 from offkilter.review import wording
 from offkilter.review.incidents import KINDS, Incident
 from offkilter.review.links import Links
@@ -34,10 +35,10 @@ class Message:
         if self.failure is not None:
             return f"{self.pipeline.name}: a run failed"
         if self.notices and not self.incidents:
-            return f"{self.pipeline.name}: {wording.count(len(self.notices), 'notice')}"
+            return f"{self.pipeline.name}: {counted(len(self.notices), 'notice')}"
         if self.pipeline.kind != "anomaly":
             return f"{self.pipeline.name}: a run finished"
-        news = wording.count(len(self.incidents), "new incident") if self.incidents else "no new incidents"
+        news = counted(len(self.incidents), "new incident") if self.incidents else "no new incidents"
         return f"{self.pipeline.name}: {news}, {wording.day_range(self.days[0], self.days[-1])}"
 
     @property
@@ -50,7 +51,7 @@ class Message:
     def closing(self) -> list[str]:
         unlisted = len(self.incidents) - LISTED
         more = [f"{unlisted:,} more on the review page."] if unlisted > 0 else []
-        going_on = [f"Still going on: {wording.count(self.continuing, 'incident')} sent before."]
+        going_on = [f"Still going on: {counted(self.continuing, 'incident')} sent before."]
         return [*more, *(going_on if self.continuing else []), *self.summary]
 
     def link(self, page: str) -> str:

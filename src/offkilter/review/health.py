@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from offkilter.buckets import days_between
+from offkilter.plurals import counted
 from offkilter.review import wording
 from offkilter.review.charts import Chart
 from offkilter.review.customer_views import STATUSES
@@ -123,5 +124,5 @@ def _ratio_chart(ratios: np.ndarray) -> Chart:
     chart.label((index, f"{edge:.1f}") for index, edge in enumerate(_RATIO_EDGES) if index % 2 == 0)
     spans = [f"{low:.2f} to {high:.2f}" for low, high in pairwise(_RATIO_EDGES)]
     spans[0], spans[-1] = f"Below {_RATIO_EDGES[1]:.2f}", f"{_RATIO_EDGES[-2]:.2f} and more"
-    chart.explain((index + 0.5, f"{spans[index]}\n{wording.count(n, 'model')}") for index, n in enumerate(counts))
+    chart.explain((index + 0.5, f"{spans[index]}\n{counted(n, 'model')}") for index, n in enumerate(counts))
     return chart

@@ -9,6 +9,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from offkilter.plurals import counted
 from offkilter.review import ICON, wording
 from offkilter.review.incidents import KINDS
 from offkilter.verdicts import LABELS
@@ -45,7 +46,7 @@ def _environment() -> Environment:
     environment.globals.update(
         asset=_asset,
         content_policy=content_policy,
-        count=wording.count,
+        count=counted,
         day_range=wording.day_range,
         period=wording.period,
         ICON=ICON,

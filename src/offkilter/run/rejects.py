@@ -4,11 +4,8 @@ from collections.abc import Sequence
 
 from offkilter.errors import OffkilterError
 from offkilter.pipeline import Pipeline
+from offkilter.plurals import counted
 from offkilter.store.manifest import SourceFile
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def account_rows(pipeline: Pipeline, files: Sequence[SourceFile], examples: Sequence[str]) -> list[str]:
