@@ -81,8 +81,11 @@ def make_plan(pipeline: Pipeline, request: Request, *, backtest: bool = False) -
 
 def inspected_files(pipeline: Pipeline, base: Manifest) -> list[SourceFile]:
     """The source's files. Those that have not changed keep what the base manifest knows of them."""
-    others = [getattr(pipeline, "customers", None), pipeline.source.ready.marker, f"{Store.of(pipeline).root}/{{day}}"]
-    leave_out = [glob.escape(uri).replace("{day}", "*") for uri in others if uri]
+    leave_out = [f"{glob.escape(Store.of(pipeline).root)}/*"]
+    if customers := getattr(pipeline, "customers", None):
+        leave_out.append(glob.escape(customers))
+    if marker := pipeline.source.ready.marker:
+        leave_out.append(glob.escape(marker).replace("{day}", "*"))
     listing = list_files(pipeline.source.path, leave_out=leave_out)
     known = {}
     if base.sources and settled(pipeline, base).data_fingerprint() == base.sources.fingerprint:
