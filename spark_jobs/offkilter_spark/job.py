@@ -6,7 +6,7 @@ import sys
 from functools import partial
 from importlib import import_module
 
-from py4j.protocol import Py4JError, Py4JJavaError
+from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
@@ -29,29 +29,36 @@ _BAD_VALUE = re.compile(
 def run_stage(plan: Plan, stage: str, spark: SparkSession) -> Output:
     """Run a stage, after any earlier one whose results are missing or belong to another plan."""
     configure(spark, plan.pipeline.source.timezone)
-    position = SPARK_STAGES.index(stage)
-    for earlier in SPARK_STAGES[len(finished_stages(plan)) : position]:
-        log.info("%s has not run for this plan, so it runs first.", earlier)
+    for earlier in SPARK_STAGES[len(finished_stages(plan)) : SPARK_STAGES.index(stage)]:
         try_stage(plan, earlier, partial(_work, earlier, spark))
     return try_stage(plan, stage, partial(_work, stage, spark))
 
 
 def _work(stage: str, spark: SparkSession, attempt: Attempt) -> Output:
     package = "offkilter_spark.supervised" if attempt.plan.pipeline.kind == "supervised" else "offkilter_spark"
+    log.info("Starting %s.", stage)
     try:
-        return import_module(f"{package}.{stage}").run(attempt, spark)
-    except (PySparkException, Py4JJavaError) as error:
-        if found := _USER_ERROR.search(str(error)):
-            raise OffkilterError(found[1]) from error
-        if found := _BAD_VALUE.search(str(error)):
-            cause = re.split(r" If necessary set| SQLSTATE", found[1])[0]
-            raise OffkilterError(f"The pipeline file's SQL failed on a value in the data: {cause}") from error
+        output = import_module(f"{package}.{stage}").run(attempt, spark)
+    except (PySparkException, Py4JError, ConnectionError) as error:
+        if cause := _plain_cause(error, spark):
+            raise cause from error
         raise
-    except (Py4JError, ConnectionError) as error:
-        # The driver's Python can outlive its JVM, and py4j then speaks only of a refused connection.
-        if _jvm_answers(spark):
-            raise
-        raise ConnectionError(JVM_GONE) from error
+    for sentence in (*output.summary, *output.notices):
+        log.info(sentence)
+    return output
+
+
+def _plain_cause(error: Exception, spark: SparkSession) -> Exception | None:
+    """What went wrong, where Spark's own error hides it."""
+    # The driver's Python can outlive its JVM, and py4j then speaks only of a refused connection.
+    if not _jvm_answers(spark):
+        return ConnectionError(JVM_GONE)
+    if found := _USER_ERROR.search(str(error)):
+        return OffkilterError(found[1])
+    if found := _BAD_VALUE.search(str(error)):
+        cause = re.split(r" If necessary set| SQLSTATE", found[1])[0]
+        return OffkilterError(f"The pipeline file's SQL failed on a value in the data: {cause}")
+    return None
 
 
 def _jvm_answers(spark: SparkSession) -> bool:
@@ -71,9 +78,7 @@ def main(argv: list[str]) -> None:
     except Exception as error:
         record_failure(plan, error)
         raise
-    output = run_stage(plan, stage, spark)
-    for sentence in (*output.summary, *output.notices):
-        log.info(sentence)
+    run_stage(plan, stage, spark)
     # Not in a `finally`: YARN takes a job that stopped its session for one that succeeded.
     spark.stop()
 
