@@ -57,6 +57,11 @@ def test_meter_readings(init):
     assert (source.cumulative.columns, metrics(pipeline)) == (["Meter reading"], {"use": "sum(`Meter reading`)"})
 
 
+def test_a_counter_that_restarts_each_day(init):
+    rows = [(meter, at, at.hour**2 * at.day) for meter in "ab" for at in HOURS]
+    assert init({"a.csv": table("device,time,kwh_today", rows)}).source.cumulative.columns == ["kwh_today"]
+
+
 def test_a_file_for_each_series(init):
     content = parquet({"ts": [int(at.timestamp()) for at in HOURS], "value": [n % 7 / 3 for n in range(len(HOURS))]})
     pipeline = init({"a.parquet": content, "b.parquet": content})

@@ -68,6 +68,26 @@ def test_a_meter_that_flips_between_two_tracks():
     assert max(found.values()) < 21 and sum(found.values()) <= 220.001
 
 
+@pytest.mark.parametrize("midnight_closes_the_day", [False, True])
+@pytest.mark.parametrize("readings_a_day", [4, 24])
+def test_a_counter_that_restarts_at_midnight(readings_a_day, midnight_closes_the_day):
+    used = np.random.default_rng(0).integers(5, 15, (6, readings_a_day))
+    used[3, 2] = 900  # a burst, which the next restart must not turn into a glitch
+    bucket, late = 24 // readings_a_day, int(midnight_closes_the_day)
+    found = use(used.cumsum(axis=1).ravel(), (np.arange(used.size) + late) * float(bucket), bucket)
+    assert found == dict(enumerate(used.ravel()[1:], 1 + late))
+
+
+def test_the_use_that_a_restart_hides_is_unknown():
+    found = use([10 * (hour % 24) for hour in range(72)])
+    assert found == {hour: 10 for hour in range(72) if hour % 24}
+
+
+@pytest.mark.parametrize("wrong", [{47: 99_999}, {48: 0}, {48: 0, 49: 0}, {24: 0, 48: 0, 72: 0}])
+def test_a_glitch_at_midnight_is_no_restart(wrong):
+    assert use([wrong.get(hour, 5000 + 10 * hour) for hour in range(96)]) == dict.fromkeys(range(1, 96), 10)
+
+
 def test_a_gap_is_unknown():
     hours = [*range(6), *range(20, 26)]
     assert use([10 * hour for hour in hours], hours) == dict.fromkeys([*range(1, 6), *range(21, 26)], 10)

@@ -17,6 +17,7 @@ from offkilter.pipeline.base import BasePipeline
 from offkilter.source.dates import DAY, SECOND
 from offkilter.source.glitches import is_suspect, true_steps
 from offkilter.source.layout import Rhythm
+from offkilter.source.restarts import without_restarts
 from offkilter.source.times import mask
 from offkilter.source.zones import to_utc, to_wall
 
@@ -102,7 +103,7 @@ def _use(meter: np.ndarray, time: np.ndarray, totals: np.ndarray, rule: Rule) ->
     follows = np.diff(day, prepend=day[0] - _METER) <= rule.days
     elapsed = np.where(follows, np.diff(time, prepend=0), np.nan)
     rhythm = _rhythm(elapsed, day, rule)
-    use = np.round(_steps(day, time, totals, rule.days), _DIGITS)
+    use = np.round(_steps(day, time, wall, totals, rule.days), _DIGITS)
     bucket = rule.bucket or 0
     known = elapsed <= (np.fmax(_LATE * rhythm, _NEGLIGIBLE * bucket) if rule.max_gap is None else rule.max_gap)
     if not bucket:
@@ -122,14 +123,16 @@ def _use(meter: np.ndarray, time: np.ndarray, totals: np.ndarray, rule: Rule) ->
     return use, long[whose], np.where(unit[whose] > _HOUR, to_utc(earlier, rule.zone), earlier)
 
 
-def _steps(day: np.ndarray, time: np.ndarray, totals: np.ndarray, around: int) -> np.ndarray:
+def _steps(day: np.ndarray, time: np.ndarray, wall: np.ndarray, totals: np.ndarray, around: int) -> np.ndarray:
     steps = np.diff(totals, prepend=np.nan)
     suspect = day[1:][(np.diff(day) < _METER // 2) & is_suspect(totals[:-1], steps[1:])]
     days = np.unique(day)
     near = np.searchsorted(suspect, days + around, "right") > np.searchsorted(suspect, days - around)
     for each in days[near]:
         start, first, end, stop = np.searchsorted(day, [each - around, each, each + 1, each + around + 1])
-        steps[first:end] = true_steps(time[start:stop], totals[start:stop])[first - start : end - start]
+        running, unseen = without_restarts(wall[start:stop], totals[start:stop])
+        found = np.where(unseen, np.nan, true_steps(time[start:stop], running))
+        steps[first:end] = found[first - start : end - start]
     return steps
 
 

@@ -14,6 +14,7 @@ from offkilter.source import layout
 from offkilter.source.dates import DAY, SECOND
 from offkilter.source.proposal.glance import Column
 from offkilter.source.proposal.roles import is_id, says, words
+from offkilter.source.restarts import falls_at_midnight
 from offkilter.source.sql_scan import is_plain_name
 
 _HOUR = 3600 * SECOND
@@ -29,6 +30,7 @@ _UNIT = "unit uom eenheid einheit unité currency"
 _MOST = 3  # metrics of single columns, and dimensions: each one more takes a share of the false-alarm budget
 _DIMENSION_VALUES, _EXPLAINING_VALUES = 200, 20_000
 _ROWS_A_VALUE = 5
+_DAY_COUNTER_RHYTHM = 4 * _HOUR  # with fewer readings, an ordinary figure may well rise all day, every day
 _BUSY_HOURS = 3  # a day
 _ENOUGH_WEEKS = 8  # to take a weekday that has no rows for a closed one
 
@@ -76,6 +78,8 @@ def is_running_total(column: Column, series: Series) -> bool:
     present = np.isfinite(column.numbers[series.rows])
     own = Series(series.rows[present], series.customer[present], series.wall[present])
     steps, apart = own.steps(column.numbers[own.rows]), own.steps(own.wall)
+    if own.rhythm and own.rhythm <= _DAY_COUNTER_RHYTHM:
+        steps = steps[~falls_at_midnight(own.wall, column.numbers[own.rows])[np.diff(own.customer) == 0]]
     if len(steps) < 2 or np.mean(apart == 0) > 0.1 or np.mean(steps < 0) > 0.05 or np.mean(steps > 0) < 0.05:
         return False
     # Anything may rise a few times in a row, and a row number always does.
