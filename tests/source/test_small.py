@@ -25,6 +25,23 @@ def test_a_side_table_is_text(tmp_path, form):
     assert parse_dates(table, "end_date", "customers").to_pylist() == [date(2025, 3, 31), None, None]
 
 
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ("id,y\na,1\nb,0\nc,1\nTotal,2\n", 3),
+        ('id,y\na,900\nb,700.5\n\nGrand total,"1,600.50"\n', 2),
+        ("name;id;y\nA;a;1,5\nB;b;2,25\nSumme;;3,75\n", 2),
+        ("id,y\na,shop\nb,home\nTotal,2\n", 2),
+        ("id,y\na,1\nb,1\nTotal,1\n", 3),
+        ("id,y\na,shop\nb,home\nTotal,shop\n", 3),
+    ],
+    ids=["sum", "as money", "decimal comma", "count", "a customer with a number", "a customer with a class"],
+)
+def test_a_total_under_the_table_is_left_out(tmp_path, text, rows):
+    (tmp_path / "a.csv").write_text(text)
+    assert read_small_table(str(tmp_path / "a.csv")).num_rows == rows
+
+
 def test_one_column_settles_the_order_of_another():
     table = pa.table({"start": ["03/04/2025 09:00"], "end": ["13/04/2025 09:00"]})
     assert parse_times(table, "start", "", "Asia/Tokyo").to_pylist() == [datetime(2025, 4, 3, tzinfo=UTC)]

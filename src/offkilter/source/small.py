@@ -1,5 +1,6 @@
 """Side tables, such as customers or labels: read as tolerantly as a source, but as text and without Spark."""
 
+import re
 from collections.abc import Collection
 
 import numpy as np
@@ -15,8 +16,8 @@ from offkilter.source.dates import DAY
 from offkilter.source.discovery import Found, find_tables
 from offkilter.source.layout import OPEN, Field
 from offkilter.source.names import position, suggestion
-from offkilter.source.non_data import Parsed, non_data
-from offkilter.source.numbers import without_missing
+from offkilter.source.non_data import TOTAL_LABEL, Parsed, non_data
+from offkilter.source.numbers import parse_numbers, without_missing
 from offkilter.source.pieces import Piece, read_cells
 from offkilter.source.times import Moments, date_order, mask, parse_moments
 
@@ -60,7 +61,24 @@ def _texts(found: Found) -> pa.Table:
         batches.append(pa.record_batch(columns, names=list(header.values())).filter(pa.array(~skipped)))
         if (size := size + batches[-1].nbytes) > MAX_BYTES:
             raise _too_large(stored.uri)
-    return pa.Table.from_batches(batches, pa.schema(dict.fromkeys(header.values(), pa.string())))
+    rows = pa.Table.from_batches(batches, pa.schema(dict.fromkeys(header.values(), pa.string())))
+    return rows[:-1] if table.format in {"csv", "xlsx"} and _ends_in_total(rows) else rows
+
+
+def _ends_in_total(rows: pa.Table) -> bool:
+    """Total is also a company, so each figure beside it must be the sum or the count of the cells above."""
+    filled = [column for column in rows.columns if rows.num_rows > 1 and column[-1].is_valid]
+    if len(filled) < 2 or not re.match(TOTAL_LABEL, filled[0][-1].as_py()):
+        return False
+    return all(_sums_up(column.combine_chunks().drop_null(), rows.num_rows - 1) for column in filled[1:])
+
+
+def _sums_up(cells: pa.Array, rows: int) -> bool:
+    for decimal in ".,":
+        numbers = parse_numbers(cells, decimal)[0].to_numpy(zero_copy_only=False)
+        if np.isclose(numbers[-1], [np.nansum(numbers[:-1]), len(cells) - 1, rows], rtol=1e-9, atol=0.011).any():
+            return True
+    return False
 
 
 def small_column(table: pa.Table, name: str, where: str) -> pa.ChunkedArray:
