@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 from offkilter.errors import OffkilterError
-from offkilter.supervised.labels import choose_target, one_label_each
+from offkilter.supervised.labels import choose_target, one_label_each, typed
 from offkilter.supervised.layout import LABEL
 from tests.supervised.cases import pipeline_with
 
@@ -59,3 +59,17 @@ def test_blank_and_repeated_labels_are_no_conflict_but_different_ones_are():
     assert one_label_each(rows, "customer")[LABEL].to_pylist() == ["shop", "home"]
     with pytest.raises(OffkilterError, match='customer "007" has conflicting labels, "home" and "shop"'):
         one_label_each(rows.set_column(0, "customer", pa.array(["007"] * 4)), "customer")
+
+
+@pytest.mark.parametrize(
+    ("texts", "labels"),
+    [
+        (["1", "0", "NA"], [1, 0, None]),
+        (["700,5", "12"], [700.5, 12]),
+        (["$1,600.50", "$900"], [1600.5, 900]),
+        (["EU", "NA"], ["EU", "NA"]),
+        (["1", "2", "3+"], ["1", "2", "3+"]),
+    ],
+)
+def test_a_files_labels_are_numbers_as_a_sources_are(texts, labels):
+    assert typed(pa.chunked_array([texts])).to_pylist() == labels

@@ -10,6 +10,8 @@ import pyarrow.compute as pc
 
 from offkilter.errors import OffkilterError, did_you_mean
 from offkilter.pipeline.supervised import SupervisedPipeline, Task
+from offkilter.source.layout import OPEN
+from offkilter.source.numbers import parse_numbers, read_either_way, without_missing
 from offkilter.store.manifest import Record
 from offkilter.supervised.layout import LABEL
 
@@ -59,10 +61,16 @@ def cleaned(labels: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def typed(texts: pa.ChunkedArray) -> pa.ChunkedArray:
-    """A file's labels, as numbers if all of them are."""
+    """A file's labels, as numbers if all of them are, in any of the ways that a source may write them."""
     labels = cleaned(texts)
     with suppress(pa.ArrowInvalid):
         return cleaned(labels.cast(pa.float64()))
+    given = without_missing(labels.combine_chunks())
+    readable, decimal = read_either_way(given.drop_null())
+    if len(readable) == readable.true_count > 0 and decimal != OPEN:
+        numbers, unreadable = parse_numbers(given, decimal)
+        if not unreadable.true_count:
+            return pa.chunked_array([numbers])
     return labels
 
 
