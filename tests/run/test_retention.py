@@ -17,7 +17,7 @@ from offkilter.run.plan import run_key
 from offkilter.run.retention import kept_generations, sweep
 from offkilter.run.timings import record_timing
 from offkilter.store import Store
-from offkilter.store.manifest import Generation, Output
+from offkilter.store.manifest import Generation, Manifest, Output
 from offkilter.store.parts import read_parts, write_part
 from offkilter.store.published import published_table
 from offkilter.store.query import query_tables
@@ -97,3 +97,13 @@ def test_a_year_of_models_keeps_those_that_serve_the_last_five_weeks():
         new = Generation(id=str(week), as_of=FIRST + timedelta(weeks=week), fingerprint="", tables={})
         kept = kept_generations((*kept, new))
     assert [each.id for each in kept] == ["46", "47", "48", "49", "50", "51"]
+
+
+def test_models_for_a_changed_pipeline_file_become_current_even_for_an_earlier_day():
+    def trained(manifest, days_before, fingerprint):
+        models = Generation(id="", as_of=FIRST - timedelta(days=days_before), fingerprint=fingerprint, tables={})
+        return manifest.apply(Output(generations=(models,))).apply(Output())
+
+    changed = trained(trained(Manifest(), 0, "before"), 1, "after")
+    assert changed.current.fingerprint == "after"
+    assert trained(changed, 5, "after").current == changed.current

@@ -138,8 +138,9 @@ class Manifest(Record):
             kept = without_days(tables.get(name, ()), set(output.replaces[name])) if name in output.replaces else ()
             tables[name] = (*kept, *parts)
         scored = dict(sorted((self.scored | output.scored).items()))
-        # The sort is stable, so of two generations for one day the later is the newer.
-        generations = tuple(sorted((*self.generations, *output.generations), key=lambda each: each.as_of))
+        # Models for an earlier pipeline file come first, whatever their day. Of two for one day, the later stays last.
+        known = (*self.generations, *output.generations)
+        generations = tuple(sorted(known, key=lambda each: (each.fingerprint == known[-1].fingerprint, each.as_of)))
         update = {"tables": tables, "scored": scored, "generations": generations}
         kept_unless_given = {"sources": output.sources or self.sources, "caught_up": output.caught_up or self.caught_up}
         return self.model_copy(update=update | kept_unless_given)
