@@ -20,6 +20,7 @@ from offkilter_airflow.clusters.interface import Job, Run
 Check = tuple[str, Callable[[], str]]  # a name, and what says that all is well or raises
 
 _OLDEST_SPARK = (3, 5)
+PATIENCE_SECONDS = 10  # with an EMR that does not answer: someone is waiting at a terminal
 
 
 class Advice(Exception):
@@ -33,7 +34,7 @@ def credentials(spec: EmrCluster) -> str:
 
 
 def account_checks(pipeline: Pipeline, spec: EmrCluster) -> Iterator[Check]:
-    run, api = Run.of(pipeline, "doctor"), Api(spec.connection, spec.region)
+    run, api = Run.of(pipeline, "doctor"), Api(spec.connection, spec.region, PATIENCE_SECONDS)
     client = cache(lambda service: aws_client(service, spec.connection, spec.region))
     yield "requests", lambda: _requests(api, run, spec)
     if spec.id:

@@ -46,6 +46,13 @@ def test_each_fault_is_named(emr, aws, tmp_path, wrong, check, message):
     assert message in found[check]
 
 
+def test_an_emr_that_does_not_answer_is_not_waited_for(emr, aws, tmp_path, monkeypatch):
+    monkeypatch.setattr("offkilter_airflow.doctor.PATIENCE_SECONDS", 0)
+    file = emr_pipeline(tmp_path, aws, **ready_account())
+    emr.mishaps["DescribeReleaseLabel"].append("error")
+    assert "DescribeReleaseLabel" in problems(file)["release"]
+
+
 def test_a_missing_bucket_is_named(emr, aws, tmp_path):
     file = write_pipeline(tmp_path, {"path": f"{aws}/data"}, store="s3://no-such-bucket", cluster="emr")
     assert "NoSuchBucket" in problems(file)["store"]

@@ -42,7 +42,8 @@ def _unanswered(error: BaseException) -> bool:
 
 
 class Api:
-    def __init__(self, connection: str, region: str | None) -> None:
+    def __init__(self, connection: str, region: str | None, patience: float = _PATIENCE_SECONDS) -> None:
+        self.patience = patience
         # botocore's own retries would make a second cluster when a reply is lost.
         self.client = aws_client("emr", connection, region, retries={"total_max_attempts": 1})
 
@@ -51,7 +52,7 @@ class Api:
         retrying = Retrying(
             retry=retry_if_exception(lambda error: _throttled(error) or (repeatable and _unanswered(error))),
             wait=wait_random_exponential(BACKOFF_SECONDS, max=_LONGEST_BACKOFF_SECONDS, min=BACKOFF_SECONDS),
-            stop=stop_after_delay(_PATIENCE_SECONDS),
+            stop=stop_after_delay(self.patience),
             before_sleep=lambda state: log.info("EMR is busy or out of reach (%s). Backing off.", operation),
             reraise=True,
         )
