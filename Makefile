@@ -9,6 +9,7 @@ COMPILE := $(UV) pip compile --quiet --universal --python-version 3.11 --generat
 
 demo: setup
 	$(BIN)/offkilter demo
+	@echo "Before those commands, run: source $(BIN)/activate"
 
 test: setup browser
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
