@@ -86,8 +86,6 @@ class _Account:
 
     def _factors(self, deviation: float, count: int) -> np.ndarray:
         draws = self.random.standard_t(4, count) / np.sqrt(2) if self.law.heavy else self.random.normal(size=count)
-        # Uncut, the heavy law gives ordinary hours of 50 times the mean, far beyond any planted burst.
-        draws = np.clip(draws, -5, 5)
         return np.exp(deviation * draws - deviation**2 / 2)
 
     def _day_factors(self) -> np.ndarray:

@@ -14,9 +14,9 @@ from offkilter.anomaly.batch import SCORING_DAYS, Customer
 from offkilter.anomaly.mix import MIX_DAYS
 from offkilter.errors import OffkilterError
 from offkilter.pipeline.base import digest
+from offkilter.plurals import counted
 from offkilter.run.agenda import Round, followed_incidents
 from offkilter.run.attempt import Attempt, Workspace
-from offkilter.run.rejects import counted
 from offkilter.store.manifest import Generation, Manifest, Output, Part, Scored
 from offkilter.tables import CUSTOMERS, INCIDENTS
 from offkilter_spark.batches import Loader, read_fleet

@@ -9,9 +9,9 @@ from pyspark.sql import SparkSession
 
 from offkilter.anomaly import engine
 from offkilter.anomaly.batch import SCORING_DAYS, Customer
+from offkilter.plurals import counted
 from offkilter.run.agenda import Round
 from offkilter.run.attempt import Attempt, Workspace
-from offkilter.run.rejects import counted
 from offkilter.store.manifest import Generation, Output, Part, Record
 from offkilter_spark.batches import Loader, generation_named, read_fleet, write_fleet
 from offkilter_spark.fanout import fan_out, task_slots

@@ -48,12 +48,14 @@ def candidates(grid: Mapping[str, Sequence[Any]]) -> list[Params]:
     return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
 
 
-def binned(features: np.ndarray, target: np.ndarray, *, max_bin: int = 255, **more: Any) -> lightgbm.Dataset:
+def binned(
+    features: np.ndarray, target: np.ndarray, *, max_bin: int = 255, bin_rows: int = 200_000, **more: Any
+) -> lightgbm.Dataset:
     """`more` goes to `lightgbm.Dataset`: weight, init_score, categorical_feature."""
     import lightgbm  # slow to import, and most days train nothing
 
     # Without the filter, one binning serves every `min_child_samples`.
-    params = _ALWAYS | {"max_bin": max_bin, "feature_pre_filter": False}
+    params = _ALWAYS | {"max_bin": max_bin, "bin_construct_sample_cnt": bin_rows, "feature_pre_filter": False}
     return lightgbm.Dataset(features, target, params=params, free_raw_data=False, **more).construct()
 
 

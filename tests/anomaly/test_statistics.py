@@ -49,7 +49,7 @@ def test_calibration_meets_the_budget_on_history_that_holds_incidents(scale, inc
     history[incidents] += random.uniform(8, 25, incidents.sum())
     calibration = fit_calibration(*np.unique(history.round(1), return_counts=True))
     assert np.mean(calibration.surprise(scale * random.gumbel(size=300_000)) > np.log10(300)) == pytest.approx(
-        1 / 300, rel=0.5
+        1 / 300, rel=0.3
     )
 
 

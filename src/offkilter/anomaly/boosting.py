@@ -39,6 +39,7 @@ FEATURES = (
 )
 _ROWS = 10_000  # a year of hours; finer buckets are sampled down to it
 _BINS = 31  # the model corrects a baseline, which needs no fine steps
+_BIN_ROWS = 2_000  # that place the bins' edges. Sorting all rows for that takes longer than the fit.
 # Times the baseline, either way. A few events where almost none were due give a leaf a huge step, and steps multiply.
 _MOST_CHANGE = 4
 _CUSHION = 0.01  # of a flow's mean, under a logarithm
@@ -95,7 +96,8 @@ class Examples:
         return {"objective": "poisson" if self.flow else "l2", "metric": "l2"}
 
     def binned(self) -> lightgbm.Dataset:
-        return search.binned(self.features, self.target, max_bin=_BINS, weight=self.weight, init_score=self.start)
+        extras = {"weight": self.weight, "init_score": self.start}
+        return search.binned(self.features, self.target, max_bin=_BINS, bin_rows=_BIN_ROWS, **extras)
 
     def folds(self, count: int) -> list[search.Fold]:
         """Each judges on whole days that follow those it fits on. The latest comes first."""

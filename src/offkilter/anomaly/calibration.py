@@ -13,7 +13,7 @@ from pydantic import BaseModel
 _BODY = (0.01, 0.5, 0.75, 0.9)  # quantiles that are read off the data; the tail starts at the last
 _PRIOR_DAYS = 150  # customer-days that the textbook's answer is worth
 _MOST_INCIDENTS = 0.02  # share of days. Anything commoner is this fleet's way of life.
-_INCIDENT_SCALE = 3.5  # incidents lie about four times this many nats into the tail
+_INCIDENT_SCALE = 5.0  # incidents lie about four times this many nats into the tail
 _CHECKS_PER_CHANCE = 2.5  # checks overlap, so that this many give one independent chance of an alarm
 
 

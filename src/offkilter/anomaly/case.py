@@ -105,16 +105,17 @@ class Case:
 
     def outlook(self, channel: Channel, forecast: Forecast, expected: np.ndarray, steady: np.ndarray) -> Outlook:
         floor, ceiling = expected.copy(), expected.copy()
-        # Holidays differ too much to learn from one another: one may be like a working day, and the next like a Sunday.
-        rows = np.flatnonzero(self.days.holiday)
+        # Breaks differ too much to learn from one another: one day may be like a working day, the next like a Sunday.
+        rows = np.flatnonzero(self.days.breaks)
         if len(rows):
-            undone = np.full(len(rows), -channel.baseline.effects.get(HOLIDAY, 0.0))
-            sunday = forecast.profile[np.maximum(rows - self.days.weekday[rows] - 1, 0)]
-            ways = [expected[rows], shifted(expected[rows], undone, channel.flow), sunday]
+            undone = -channel.baseline.effects.get(HOLIDAY, 0.0) * self.days.holiday[rows]
+            monday = rows - self.days.weekday[rows]
+            friday_to_sunday = (forecast.profile[np.maximum(monday - back, 0)] for back in (3, 2, 1))
+            ways = [expected[rows], shifted(expected[rows], undone, channel.flow), *friday_to_sunday]
             floor[rows], ceiling[rows] = np.min(ways, axis=0), np.max(ways, axis=0)
         if channel.flow:
             floor[self.days.closed | bool(channel.lump)] = 0
-        return Outlook(expected, floor, ceiling, forecast.anchor, steady & ~self.days.closed)
+        return Outlook(expected, floor, ceiling, forecast.anchor, steady & ~self.days.closed & ~self.days.breaks)
 
     def settle(self, channel: Channel, outlook: Outlook) -> None:
         """While a new level has been seen for less than a week, neither it nor the old one is unusual today."""

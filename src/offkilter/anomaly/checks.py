@@ -7,15 +7,12 @@ from pydantic import BaseModel
 from scipy.special import log_ndtr
 
 from offkilter.anomaly.baseline import WEEK
-from offkilter.anomaly.noise import COVERED, Noise, Totals, fit_noise, windows
+from offkilter.anomaly.noise import Noise, Totals, fit_noise, windows
 from offkilter.anomaly.tails import Tails, fit_tails
-from offkilter.anomaly.timeline import Series, ratio
+from offkilter.anomaly.timeline import Series
 
 DRIFT_DAYS = (3, 7, 14)
 _DRIFT_CLIP = 3.0  # deviations that one day can add to a drift: a single burst is not one
-# A new record's margin is a share of the whole range seen before. A ninth of it doubles the rarity; more than half adds
-# nothing.
-_RECORD_GAIN, _RECORD_MARGIN = 9.0, 0.5
 _OUTLIER_RARITY = 6.5  # nats: one check shows it on one ordinary day in 700
 _OUTLIER_DAY = 5.0  # deviations of a whole day, which would move forecasts however often it happens
 _LASTING_DAYS = 4  # outliers on this many days running are a change of level, which forecasts have to follow
@@ -70,25 +67,6 @@ class Watch(BaseModel):
         out = deviations / np.where(deviations < 0, *self.reach)
         inside = -(log_ndtr(-RANGE_DEVIATIONS * np.minimum(out, 1)) + np.log(2)) / np.log(10)
         return np.maximum(inside, 0) + self.decay * np.log10(np.maximum(out, 1))
-
-
-def with_records(rarity: np.ndarray, series: Series, counted: np.ndarray) -> np.ndarray:
-    """The last days' `rarity`, raised where a stretch goes beyond anything on the `counted` days before it.
-
-    A gauge follows no known law, so a fitted tail is a guess. That it has never gone this far is a fact.
-    """
-    grid, weights = windows(series.values.shape[1]), series.weights
-    running = np.zeros((3, len(weights), weights.shape[1] + 1))
-    np.cumsum([series.values * weights, weights, weights > 0], axis=2, out=running[:, :, 1:])
-    total, weight, known = running[:, :, grid.end] - running[:, :, grid.start]
-    mean = np.where(known >= COVERED * (grid.end - grid.start), ratio(total, weight), np.nan)
-    peaks = np.stack([np.fmax.reduceat(side, grid.offsets, axis=1) for side in (mean, -mean)], axis=1)
-    records = np.full_like(peaks, np.nan)
-    records[1:] = np.fmax.accumulate(np.where(counted[:, None, None], peaks, np.nan))[:-1]
-    margin = np.nan_to_num(ratio(peaks - records, records.sum(axis=1, keepdims=True)))
-    margin[np.cumsum(counted & weights.any(axis=1)) <= 2 * WEEK] = 0
-    margin = np.pad(margin.reshape(len(margin), -1)[-len(rarity) :], ((0, 0), (0, 2 * len(DRIFT_DAYS))))
-    return rarity * (1 + _RECORD_GAIN * np.clip(margin, 0, _RECORD_MARGIN))
 
 
 def outlying(watch: Watch, deviations: np.ndarray) -> np.ndarray:

@@ -118,7 +118,7 @@ def watch_channel(case: Case, fleet: Fleet, channel: Channel, correction: np.nda
     channel.watch, deviations = fit_watch(
         series, outlook, reference & case.calm, reference, fleet.tail_scales.get(channel.key), channel.lump
     )
-    rarity = channel.rarity(series, deviations[-BREAKDOWN_DAYS:], ~case.excused, fitted=True)
+    rarity = channel.rarity(deviations[-BREAKDOWN_DAYS:], fitted=True)
     return Record(channel.key, channel.watch.tails, rarity)
 
 

@@ -11,6 +11,9 @@ from offkilter.anomaly.inspection import Finding, Inspection, MixFinding, Observ
 from offkilter.anomaly.stretch import Figures, buckets_of, figures, figures_today, locate
 
 _LEAST_MOVED = 8  # events. Fewer, of a known value, may be one basket.
+_LEAST_COUNTED = 5  # more or fewer than expected. Two flights at a new hour are rare, and not worth a morning.
+_LEAST_LUMPS = 3  # times its usual size, from which an occasional order is a large one
+_NOVEL_BASKETS = 0.1  # usual share of new values, from which an occasional order may hold nothing else
 _QUIET_HOURS = 0.3  # of a customer's mean rate, below which it is off hours
 
 
@@ -34,9 +37,18 @@ def event_of(inspection: Inspection, finding: Finding) -> Event | None:
     if event is None:
         return None
     effect = finding.sign * (event.figures.actual - event.figures.expected)
-    return (
-        event if effect > 0 and effect >= inspection.case.timeline.pipeline.metrics[event.metric].min_effect else None
-    )
+    return event if effect > 0 and effect >= _least_effect(inspection, event) else None
+
+
+def _least_effect(inspection: Inspection, event: Event) -> float:
+    value = inspection.value_of(event.metric)
+    least = [inspection.case.timeline.pipeline.metrics[event.metric].min_effect]
+    least.append((_LEAST_LUMPS - 1) * value.channel.lump)
+    if value.series.whole and event.kind != "silence":
+        past = ~inspection.case.hidden & value.series.weights.all(axis=1)
+        never_varies = len(np.unique(value.series.values[past].sum(axis=1))) == 1
+        least.append(0 if never_varies else _LEAST_COUNTED)
+    return max(least)
 
 
 def _mix_event(inspection: Inspection, finding: MixFinding) -> Event | None:
@@ -46,6 +58,10 @@ def _mix_event(inspection: Inspection, finding: MixFinding) -> Event | None:
     moved, buckets = Figures(shift.events, shift.usual * shift.total), buckets_of(timeline, shift.slots)
     least = max(metrics[counter].min_effect if counter else 0, 1 if shift.value is None else _LEAST_MOVED)
     if not shift.total or abs(moved.actual - moved.expected) < least:
+        return None
+    # An occasional order is one basket, whose mix says little. Only new values where they are rare do.
+    occasional = all(each.channel.lump for each in inspection.observed)
+    if occasional and (shift.value is not None or shift.usual >= _NOVEL_BASKETS):
         return None
     events = np.bincount(split.value[shift.rows], split.events[shift.rows], len(split.names))
     if shift.value is not None:

@@ -16,6 +16,7 @@ from offkilter.anomaly.memory import Row
 from offkilter.anomaly.mix import MIX_DAYS, MIX_HANDICAPS, MixWatch, Shift, shares
 from offkilter.anomaly.noise import Totals
 from offkilter.anomaly.prices import PRICE_HANDICAPS, PriceWatch, prices
+from offkilter.anomaly.records import record_weights
 from offkilter.anomaly.state import POOLED, Channel, Fleet, MetricState
 from offkilter.anomaly.timeline import Series, Split
 
@@ -134,7 +135,10 @@ class Inspection:
             hidden[wild[0]] = True  # the first may be all that made the others look wild
 
     def _series_checks(self, observed: Observed) -> _Checks:
-        rarity = observed.channel.rarity(observed.series, observed.peaks, ~self.case.excused)
+        rarity = observed.channel.rarity(observed.peaks)
+        if observed.channel.measured and not observed.series.whole:
+            weights = record_weights(observed.series, ~self.case.excused, observed.peaks)
+            rarity = Rarity(rarity.nats * weights, rarity.handicaps)
         return rarity, lambda surprise, check: SeriesFinding(surprise, observed, observed.watch.checks[check])
 
     def _mix_checks(self, dimension: str, watch: MixWatch, split: Split | None) -> _Checks:

@@ -1,7 +1,8 @@
 """How far a series strays from its forecast on ordinary days, over stretches from one bucket to a day.
 
-A flow is negative binomial, scaled so that it also fits sums and clustered or scheduled events. A level is normal, with
-a variance that depends on the value expected. Real tails are heavier than either law: `tails` corrects for that.
+A flow is negative binomial, scaled so that it also fits sums and clustered or scheduled events. A level's variance
+depends on the value expected. It is normal, or near to gamma if it is never negative and leans upward, as a latency
+does. Real tails are heavier than any of these laws: `tails` corrects for that.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ _CLIP = 3.5  # deviations beyond which a residual counts no further in a fit, so
 # A count's least variance over its mean. Scheduled events are steadier still, but a timetable that gains two flights is
 # no incident. Only a count that has never changed is held closer.
 _STEADIEST, _STEADIEST_CONSTANT = 0.25, 0.02
+_GRAIN = 0.1  # of a skewed level's variance, the part that is Poisson's: it gives 0 a chance, which gamma does not
 COVERED = 0.4  # share of a stretch's buckets that must be known
 
 
@@ -72,13 +74,15 @@ class Noise(BaseModel):
     shared: list[
         float
     ] = []  # by span: the part that neighbouring buckets have in common, and that does not average out
-    least: float = 0.0  # no bucket of a flow is expected to hold less
+    signed: bool = True  # a level that has been negative
+    skewed: bool = False  # only one that has not
+    least: float = 0.0  # no bucket of a flow or a skewed level is expected to hold less
     knots: list[float] = [0.0]
     spreads: list[float] = [1.0]  # at each knot's expected value
 
     def totals(self, series: Series, expected: np.ndarray, start: np.ndarray, end: np.ndarray) -> Totals:
         weights = series.weights
-        expected = np.maximum(expected, self.least) if self.flow else expected
+        expected = self._lifted(expected)
         terms = [series.values * weights, expected * weights, weights, weights > 0]
         if not self.flow:
             terms.append(np.interp(expected, self.knots, self.spreads) * weights)
@@ -89,21 +93,29 @@ class Noise(BaseModel):
         if self.flow:
             return Totals(actual, np.maximum(usual, self.least), weight, weight, valid, end - start)
         weight = np.maximum(weight, 1)
-        return Totals(
-            actual / weight, usual / weight, weight, np.where(valid, spread[0] / weight, 1), valid, end - start
-        )
+        relative = np.where(valid, spread[0] / weight, 1)
+        return Totals(actual / weight, self._lifted(usual / weight), weight, relative, valid, end - start)
 
     def buckets(self, actual: np.ndarray, expected: np.ndarray, weights: np.ndarray) -> Totals:
         """Each bucket as a stretch of its own."""
         spread = np.interp(expected, self.knots, self.spreads)
-        expected = np.maximum(expected, self.least) if self.flow else expected
-        return Totals(actual, expected, weights, spread, weights > 0, np.ones(1))
+        return Totals(actual, self._lifted(expected), weights, spread, weights > 0, np.ones(1))
+
+    @property
+    def _normal(self) -> bool:
+        return not (self.flow or self.skewed)
+
+    def _lifted(self, expected: np.ndarray) -> np.ndarray:
+        return expected if self._normal else np.maximum(expected, self.least)
 
     def _terms(self, totals: Totals) -> tuple[np.ndarray, np.ndarray]:
-        """A flow's unit and shape, or a level's unit and deviation."""
+        """The negative binomial's unit and shape, or 1 and the normal law's deviation."""
         shared = np.interp(np.log(totals.length), np.log(windows(self.slots).spans), self.shared)
         if not self.flow:
-            return np.ones(1), np.sqrt((self.own / totals.weight + shared) * totals.spread)
+            variance = (self.own / totals.weight + shared) * totals.spread
+            if self.skewed:
+                return _GRAIN * variance / totals.expected, totals.expected**2 / ((1 - _GRAIN) * variance)
+            return np.ones(1), np.sqrt(variance)
         # Rare events can not be steadier than Poisson's.
         unit = np.maximum(self.own, 1 - totals.expected) if self.whole else np.full(1, self.own)
         return unit, 1 / np.maximum(shared, 1e-7)
@@ -112,7 +124,7 @@ class Noise(BaseModel):
         """Signed, and near to standard normal on ordinary days. 0 where too little is known."""
         unit, shape = self._terms(totals)
         excess = totals.actual - totals.expected
-        if not self.flow:
+        if self._normal:
             return excess / shape * totals.valid
         actual = totals.actual - np.clip(excess, -0.5, 0.5) * self.whole
         size = np.sqrt(2 * _deviance(actual / unit, totals.expected / unit, shape))
@@ -123,8 +135,8 @@ class Noise(BaseModel):
     def bound(self, totals: Totals, deviation: float) -> np.ndarray:
         """The actual value that would lie at `deviation`."""
         unit, shape = self._terms(totals)
-        if not self.flow:
-            return totals.expected + deviation * shape
+        if self._normal:
+            return np.maximum(totals.expected + deviation * shape, -np.inf if self.signed else 0)
         mean, target = totals.expected / unit, deviation**2 / 2
         value = np.maximum(mean + deviation * np.sqrt(mean + mean**2 / shape), mean * 1e-3) + (deviation > 0) * target
         for _ in range(14):  # Newton's method; the deviance is convex, but steep near 0, where steps are short
@@ -169,7 +181,16 @@ def fit_noise(series: Series, expected: np.ndarray) -> Noise:
         shared.append(part)
     caution = 1 + 3 / days  # a variance from few days is often too small
     noise.own, noise.shared = (own or floor) * caution, [part * caution for part in shared]
-    return noise
+    if series.flow or not scale or series.values[known].min() < 0:
+        return noise
+    noise.signed = False
+    skewed = noise.model_copy(update={"skewed": True, "least": scale / 20})
+
+    def lean(law: Noise) -> float:
+        deviations = law.deviations(law.buckets(series.values[known], expected[known], series.weights[known]))
+        return abs(float(np.quantile(deviations, [0.02, 0.98]).sum() - 2 * np.median(deviations)))
+
+    return min(noise, skewed, key=lean)
 
 
 def _fit_variance(

@@ -5,14 +5,11 @@ from datetime import date, timedelta
 import numpy as np
 
 from offkilter.anomaly.batch import SCORING_DAYS, Batch, Customer
+from offkilter.plurals import counted
 
 _ACTIVE_DAYS = 6  # with events, before anything can be called usual
 GONE_DAYS = 14  # of silence, at least, before a customer has left
 _GONE_PAUSES = 3  # and this many times its longest pause
-
-
-def _days(count: int) -> str:
-    return "1 day" if count == 1 else f"{count} days"
 
 
 def has_left(batch: Batch, customer: Customer, active: np.ndarray, day: date) -> str | None:
@@ -35,10 +32,10 @@ def too_new(batch: Batch, customer: Customer, active: np.ndarray, through: date)
     needed = max(-(-batch.pipeline.model.min_history // timedelta(days=1)), 1)
     age = (through - customer.first_day).days + 1
     if age < needed:
-        return f"It has {_days(age)} of history, and needs {needed}."
+        return f"It has {counted(age, 'day')} of history, and needs {needed}."
     seen, wanted = len(_recent(active, through)), min(_ACTIVE_DAYS, needed)
     return (
-        f"It has events on {_days(seen)} of the last {min(age, SCORING_DAYS)}, and needs {wanted}."
+        f"It has events on {counted(seen, 'day')} of the last {min(age, SCORING_DAYS)}, and needs {wanted}."
         if seen < wanted
         else None
     )

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from offkilter.anomaly.baseline import OCCASIONAL, Baseline, Forecast, fit_baseline, forecast
 from offkilter.anomaly.calibration import Calibration, Rarity
-from offkilter.anomaly.checks import Watch, with_records
+from offkilter.anomaly.checks import Watch
 from offkilter.anomaly.memory import Row
 from offkilter.anomaly.mix import MixWatch
 from offkilter.anomaly.prices import PriceWatch
@@ -47,8 +47,12 @@ class Channel(BaseModel):
         self.baseline, fitted = fit_baseline(series, days, self.baseline.effects, until)
         return fitted
 
-    def rarity(self, series: Series, deviations: np.ndarray, counted: np.ndarray, fitted: bool = False) -> Rarity:
-        """Of the last days' `deviations`. Records are taken from the `counted` days."""
+    @property
+    def measured(self) -> bool:
+        """Whether it is a metric's own figure, with no number or size of events watched in its place."""
+        return self.aspect == "value" and not (self.lump or self.parted)
+
+    def rarity(self, deviations: np.ndarray, fitted: bool = False) -> Rarity:
         assert self.watch is not None
         nats = self.watch.tails.rarity(deviations, fitted)
         if self.lump:
@@ -57,8 +61,6 @@ class Channel(BaseModel):
             return Rarity(nats, self.watch.handicaps(*_TOTAL_HANDICAPS))
         if self.aspect == "size":
             return Rarity(nats, self.watch.handicaps(*_SIZE_HANDICAPS))
-        if not series.whole:
-            nats = with_records(nats, series, counted)
         return Rarity(nats, self.watch.handicaps(0, 0))
 
 

@@ -11,14 +11,10 @@ from offkilter.anomaly.baseline import WEEK
 _TAIL = 0.25  # share of days that the tail is fitted to
 _ONSET = -math.log(_TAIL)
 # Beyond about this many nats a result is measured by its logarithm: heavy tails go by ratios, not differences.
-_KNEE = 10.0
+_KNEE = 6.0
 _PRIOR_DAYS = 24  # tail days that the fleet's or the textbook's scale is worth
 _INCIDENT_SHARE = 0.03  # of days, at the top, that count only as "at least this high": they may be incidents
-
-
 _MOST_OWN = 2.5  # scales, about where that cut falls
-
-
 # Forecast, noise and tails are fitted to the same days, which so look tamer than the days to come: by about this many.
 _FITTED_DAYS = 4
 
@@ -33,7 +29,6 @@ class Tails(BaseModel):
     onset: list[float] = []
     scale: list[float] = []
     support: list[float] = []  # tail days behind each scale
-
     trust: float = 1.0
 
     def rarity(self, deviations: np.ndarray, fitted: bool = False) -> np.ndarray:

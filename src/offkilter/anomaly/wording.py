@@ -15,9 +15,13 @@ _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")  # `strftime` woul
 
 def number(value: float, digits: int = 4) -> str:
     """With at least `digits` significant digits, and never rounded beyond whole numbers."""
-    decimals = max(digits - 1 - math.floor(math.log10(abs(value))), 0) if abs(value) >= 1e-9 else 0
+    decimals = _decimals(value, digits)
     text = f"{round(value, decimals) + 0.0:,.{decimals}f}"
     return text.rstrip("0").rstrip(".") if decimals else text
+
+
+def _decimals(value: float, digits: int) -> int:
+    return max(digits - 1 - math.floor(math.log10(abs(value))), 0) if abs(value) >= 1e-9 else 0
 
 
 def percent(share: float) -> str:
@@ -52,13 +56,16 @@ def compared(pipeline: AnomalyPipeline, metric: str | None, figures: Figures, bu
 
     usual = f"about {beside(round(figures.expected, 1) if shape == 'count' else figures.expected)}"
     if figures.usual and not figures.usual[0] <= figures.actual <= figures.usual[1]:
-        low, high = (beside(round(limit) if shape == "count" else limit) for limit in figures.usual)
+        # Both ends to the same place, so that a low end near 0 is not "0.0957 to 339".
+        places = 0 if shape == "count" else _decimals(max(map(abs, figures.usual)), digits)
+        low, high = (beside(round(limit, places)) for limit in figures.usual)
         usual = f"{low} to {high}" if low != high else low
     if shape == "count":
         noun, usual = metric or "events", "none" if usual in {"0", "about 0"} else usual
+        verb = "is" if usual in {"1", "about 1"} else "are"
         if figures.actual == 1:  # a metric's name is not always a plural that can be undone
-            return f"{noun} numbered 1, where {usual} are usual"
-        return f"{number(figures.actual) if figures.actual else 'no'} {noun}, where {usual} are usual"
+            return f"{noun} numbered 1, where {usual} {verb} usual"
+        return f"{number(figures.actual) if figures.actual else 'no'} {noun}, where {usual} {verb} usual"
     verb = "averaged" if shape != "sum" and buckets > 1 else "was"
     return f"{metric} {verb} {number(figures.actual, digits + 1)}, where {usual} is usual"
 

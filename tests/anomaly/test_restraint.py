@@ -1,0 +1,91 @@
+"""What a person would call silly is not raised, and what is raised reads sensibly."""
+
+from datetime import date
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from benchmarks.replay import pipeline_of
+from offkilter.anomaly.special_days import _days
+from offkilter.anomaly.stretch import Figures
+from offkilter.anomaly.wording import compared
+from tests.anomaly.fleets import BOTH, DAY, day, during, incidents, orders, readings, replay, scaled, statuses, times
+
+
+def test_a_break_is_a_holiday_with_its_weekend_and_the_days_between():
+    days = _days(date(2025, 11, 20), date(2026, 1, 10), "US", (), ())
+    breaks = pd.date_range("2025-11-20", "2026-01-10")[days.breaks]
+    assert list(breaks) == [*pd.date_range("2025-11-27", "2025-11-30"), *pd.date_range("2025-12-25", "2026-01-04")]
+
+
+@pytest.mark.parametrize(("calendar", "raised"), [({"holidays": "US"}, 0), ({}, 1)])
+def test_the_friday_after_thanksgiving_may_be_like_a_weekend(calendar, raised):
+    friday = (date(2025, 11, 28) - DAY).days
+
+    def factor(at):
+        return np.where((at.weekday >= 5) | during(at, friday), 0.3, 1)
+
+    run = replay(orders(first=friday - 40, last=friday, factor=factor), calendar=calendar).run(day(friday))
+    assert len(incidents(run)) == raised
+
+
+@pytest.mark.parametrize(("strays", "raised"), [(4, 0), (12, 1)])
+def test_a_few_events_at_a_new_hour_are_no_incident(strays, raised):
+    rows = orders(first=-150, factor=lambda at: (at.hour >= 8) & (at.hour < 18))
+    night = rows.head(strays).assign(time=times(0)[3])
+    run = replay(rows, night).run(DAY)
+    assert statuses(run)["acme"]["surprise"] > 2.5
+    assert len(incidents(run)) == raised
+
+
+def test_an_occasional_basket_may_be_twice_as_large_and_all_new():
+    rows = orders(first=-130, factor=lambda at: ((at.dayofyear - DAY.timetuple().tm_yday) % 6 == 0) * (at.hour == 9))
+    rows.loc[::4, "product"] = "made to order " + rows["time"].dt.strftime("%j-%M")[::4]
+    today = during(rows["time"], 0)
+    basket = rows[today].sample(45, replace=True, random_state=0)
+    basket["product"] = [f"new {number}" for number in range(45)]
+    run = replay(rows[~today], basket, metrics=BOTH, dimensions=["product"]).run(DAY)
+    assert statuses(run)["acme"]["surprise"] > 2.5
+    assert not incidents(run)
+
+
+def test_a_skewed_gauge_has_a_range_above_zero_and_its_collapse_is_seen():
+    at = times(-42)
+    values = np.random.default_rng(0).lognormal(5, 0.7, len(at))
+    values[during(at, 0, hours=(9, 12))] = 0.5
+    run = replay(readings(values, at), metrics={"latency": "avg(value)"}).run(DAY)
+    [incident] = incidents(run)
+    assert (incident["kind"], incident["start"].hour, incident["end"].hour) == ("drop", 9, 12)
+    assert run.table("scores")["low"].min() > 0
+
+
+def test_the_records_that_a_short_history_sets_raise_nothing():
+    at, random = times(-28, 13), np.random.default_rng(0)
+    fleet = [readings(random.gamma(1, 10, len(at)), at, f"meter {number}") for number in range(30)]
+    run = replay(*fleet, metrics={"use": "sum(value)"}).run(DAY, day(13))
+    assert len(incidents(run)) <= 2  # 1.4 are budgeted
+
+
+def test_a_new_record_ranks_above_a_repeat():
+    at = times(-42)
+
+    def surprise(earlier):
+        values = np.random.default_rng(0).normal(100, 1, len(at))
+        values[during(at, -20, hours=(9, 10))] += earlier
+        values[during(at, 0, hours=(9, 10))] += 15
+        return statuses(replay(readings(values, at), metrics={"level": "avg(value)"}).run(DAY))["meter"]["surprise"]
+
+    assert surprise(0) > 3 * surprise(15) > 3 * 2.5
+
+
+@pytest.mark.parametrize(
+    ("metric", "figures", "text"),
+    [
+        ("orders", Figures(9, 1.2), "9 orders, where about 1 is usual"),
+        ("orders", Figures(9, 2.2, (0, 4)), "9 orders, where 0 to 4 are usual"),
+        ("spend", Figures(1370, 80, (0.0957, 339.2)), "spend was 1,370, where 0 to 339 is usual"),
+    ],
+)
+def test_sentences(metric, figures, text):
+    assert compared(pipeline_of(BOTH), metric, figures, 1) == text
