@@ -10,7 +10,7 @@ from benchmarks.replay import pipeline_of
 from offkilter.anomaly.special_days import _days
 from offkilter.anomaly.stretch import Figures
 from offkilter.anomaly.wording import compared
-from tests.anomaly.fleets import BOTH, DAY, day, during, incidents, orders, readings, replay, scaled, statuses, times
+from tests.anomaly.fleets import BOTH, DAY, day, during, incidents, orders, readings, replay, statuses, times
 
 
 def test_a_break_is_a_holiday_with_its_weekend_and_the_days_between():
@@ -58,6 +58,23 @@ def test_a_skewed_gauge_has_a_range_above_zero_and_its_collapse_is_seen():
     [incident] = incidents(run)
     assert (incident["kind"], incident["start"].hour, incident["end"].hour) == ("drop", 9, 12)
     assert run.table("scores")["low"].min() > 0
+
+
+@pytest.mark.parametrize(("hour", "raised"), [(9, 0), (10, 1)])
+def test_the_reading_that_ends_a_gap_may_hold_the_gaps_use(hour, raised):
+    at = times()
+    values = np.random.default_rng(0).gamma(20, 1, len(at))
+    values[during(at, -1) | during(at, 0, hours=(0, 9))] = np.nan
+    values[during(at, 0, hours=(hour, hour + 1))] = 34 * 20
+    run = replay(readings(values, at), metrics={"use": {"sql": "sum(value)", "missing": "unknown"}}).run(DAY)
+    assert [row["actual"] for row in incidents(run)] == [34 * 20] * raised
+
+
+def test_coming_back_after_some_days_away_is_no_incident():
+    def factor(at):
+        return np.where(during(at, -50, -45) | during(at, -25, -20) | during(at, -5, -1), 0.01, 1)
+
+    assert not incidents(replay(orders(first=-84, factor=factor)).run(DAY))
 
 
 def test_the_records_that_a_short_history_sets_raise_nothing():

@@ -17,6 +17,8 @@ _NEGATIVE_SHARE = 0.2  # of a sum's bulk, beyond which it is a balance rather th
 # A flow is occasional if at most this share of its days have events, and no weekday has them this regularly. Fewer than
 # a few such days are exceptions to a flow that is always empty.
 _OCCASIONAL_SHARE, _REGULAR_SHARE, _OCCASIONS = 0.5, 0.85, 4
+_NEAR_HABIT = 0.8  # of its long-run level, to which a flow may go back at any time
+_CAUGHT_UP = 2  # missing readings, from which the next may hold their use too
 _OLD_MIX_WEIGHT = 0.01  # of the days before a lasting change
 _SETTLING_MARGIN = 0.3  # of a change, by which its first day may have misjudged it
 
@@ -87,7 +89,11 @@ class Case:
 
     def series(self, channel: Channel, changes: list[int] | None = None) -> Series:
         """With the days before each lasting change restated. Hidden days are still in it."""
-        series = self.timeline.series(channel.metric, channel.aspect, channel.flow)
+        series, pipeline = self.timeline.series(channel.metric, channel.aspect, channel.flow), self.timeline.pipeline
+        # The use of a cumulative meter is already unknown where a gap hides it.
+        metered = pipeline.metrics[channel.metric].shape == "sum" and not pipeline.missing_is_zero(channel.metric)
+        if metered and not pipeline.source.cumulative:
+            series = _without_catching_up(series)
         for start in self.changes if changes is None else changes:
             series = replace(series, values=adopt(series.without(self.hidden), self.days, start).values)
         return series
@@ -114,6 +120,9 @@ class Case:
             ways = [expected[rows], shifted(expected[rows], undone, channel.flow), *friday_to_sunday]
             floor[rows], ceiling[rows] = np.min(ways, axis=0), np.max(ways, axis=0)
         if channel.flow:
+            # The recent level follows a household that is away. Its return to its old ways is no incident.
+            habit = shifted(forecast.profile, forecast.lift, flow=True)
+            floor, ceiling = np.minimum(floor, habit / _NEAR_HABIT), np.maximum(ceiling, habit * _NEAR_HABIT)
             floor[self.days.closed | bool(channel.lump)] = 0
         return Outlook(expected, floor, ceiling, forecast.anchor, steady & ~self.days.closed & ~self.days.breaks)
 
@@ -128,6 +137,16 @@ class Case:
         outlook.floor[today] = np.min([outlook.floor[today], old, beyond], axis=0)
         outlook.ceiling[today] = np.max([outlook.ceiling[today], old, beyond], axis=0)
         outlook.steady[:] = False
+
+
+def _without_catching_up(series: Series) -> Series:
+    """A meter that has been out of reach may report all use since, so the reading that ends a gap is not judged."""
+    weights = series.weights.flatten()
+    read = np.flatnonzero(weights)
+    if len(read) > 1:
+        spacing = np.diff(read)
+        weights[read[1:][spacing >= np.quantile(spacing, 0.75) + _CAUGHT_UP]] = 0
+    return replace(series, weights=weights.reshape(series.weights.shape))
 
 
 def _absences(active: np.ndarray) -> np.ndarray:
