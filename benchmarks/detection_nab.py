@@ -36,8 +36,10 @@ def series_days(name: str, points: pd.DataFrame, every: str, rivals: bool) -> pd
         every = f"{points['timestamp'].diff().median() // timedelta(minutes=1)}min"
     batch = aggregate(pipeline_of({"value": "avg(value)"}, every=every, model={"min_history": "14d"}), events)
     first = batch.first_day + _DROPPED
-    found = Replay(batch).run(first, batch.last_day).table("customers").rename(columns={"surprise": "offkilter"})
+    replay = Replay(batch).run(first, batch.last_day)
+    found = replay.table("customers").rename(columns={"surprise": "offkilter"})
     found = found.merge(rival_scores(batch, first)) if rivals else found
+    found["alert"] = found["day"].isin(set(replay.table("incidents")["day"]))
     return found[found["day"].isin(set(points["timestamp"].dt.date))].drop(columns=["status", "reason"]).fillna(0)
 
 
@@ -69,7 +71,11 @@ def main() -> None:
     found = cases(given.folder, days)
     real = found["window"] >= 0
     print(f"{len(series)} series, {real.sum()} labelled windows, {(~real).sum():,} other days")
-    for detector in found.columns.drop(["customer", "day", "window"]):
+    alert = found["alert"].astype(bool)
+    print(
+        f"offkilter has an incident in {alert[real].mean():.0%} of windows, and on {alert[~real].mean():.1%} of the rest"
+    )
+    for detector in found.columns.drop(["customer", "day", "window", "alert"]):
         print(f"{detector}: AP {average_precision_score(real, found[detector]):.3f}")
 
 

@@ -61,7 +61,7 @@ def summary(found: pd.DataFrame) -> pd.DataFrame:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[101])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[301, 302])
     parser.add_argument("--customers", type=int, default=60)
     parser.add_argument("--days", type=int, default=140)
     parser.add_argument("--no-rivals", action="store_true")

@@ -74,7 +74,7 @@ def measure(shape: str, seed: int, customers: int, history: int) -> dict[str, fl
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=101)
+    parser.add_argument("--seed", type=int, default=301)
     parser.add_argument("--customers", type=int, default=50)
     parser.add_argument("--history", type=int, nargs="+", default=[28, 112], help="days before the first test day")
     given = parser.parse_args()

@@ -27,6 +27,13 @@ def test_incidents_at_different_times_are_not_linked():
     assert [row["parent"] for row in found] == [None] * 4
 
 
+def test_an_incident_at_other_hours_stays_out_of_a_fleet_incident():
+    hit = [orders(f"hit {number}", first=-35, factor=scaled(0, 0, hours=(9, 13))) for number in range(6)]
+    found = incidents(replay(*hit, orders("later", first=-35, factor=scaled(0, 0, hours=(15, 18)))).run(DAY))
+    assert [row["customer"] for row in found if not row["parent"]] == [None, "later"]
+    assert found[0]["description"].startswith("Tue 09:00-13:00: 6 of 7 customers")
+
+
 @pytest.fixture(scope="module")
 def departures():
     return flights()

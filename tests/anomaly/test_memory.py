@@ -3,7 +3,20 @@
 import numpy as np
 import pytest
 
-from tests.anomaly.fleets import BOTH, DAY, day, during, incidents, judge, orders, replay, scaled, statuses
+from tests.anomaly.fleets import (
+    BOTH,
+    DAY,
+    day,
+    during,
+    incidents,
+    judge,
+    orders,
+    readings,
+    replay,
+    scaled,
+    statuses,
+    times,
+)
 
 
 def bursts(*days_and_sizes):
@@ -89,3 +102,33 @@ def test_mute_lasts_through_its_date_and_muted_days_leave_the_forecast_alone():
     judge(run, incidents(run)[0], "mute", until=day(3)).run(day(1), day(12))
     assert [row["day"] for row in incidents(run)] == [DAY, day(4)]
     assert [expected_total(run, offset) for offset in (3, 9)] == pytest.approx([206, 206], rel=0.1)
+
+
+@pytest.mark.parametrize(("by", "last"), [(0.3, 6), (2, 9)])
+def test_recovery_from_a_long_incident_is_not_another(by, last):
+    found = incidents(replay(orders(last=last + 12, factor=scaled(by, 0, last))).run(DAY, day(last + 12)))
+    assert len({row["id"] for row in found}) == 1
+    assert found[-1]["day"] <= day(last)
+
+
+@pytest.mark.parametrize("by", [0.1, 3])
+def test_a_gauges_noise_follows_its_new_normal(by):
+    at = times(last=22)
+    values = np.random.default_rng(0).gamma(10, 10, len(at)) * scaled(by, 0, 22)(at) * scaled(4, 22, hours=(10, 13))(at)
+    run = replay(readings(values, at), metrics={"level": "avg(value)"}).run(DAY, day(22))
+    scores = run.table("scores").iloc[8 * 24 : 22 * 24]
+    assert 0.95 < scores["actual"].between(scores["low"], scores["high"]).mean() < 1
+    assert (incidents(run)[-1]["day"], incidents(run)[-1]["start"].hour) == (day(22), 10)
+
+
+def test_an_outage_that_is_over_does_not_come_back_as_a_drift():
+    fleet = [orders(f"c{number}", last=4, factor=scaled(0, 0, 1)) for number in range(20)]
+    found = incidents(replay(*fleet, orders("steady", last=4)).run(DAY, day(4)))
+    assert {row["day"] for row in found} == {DAY, day(1)}
+
+
+@pytest.mark.parametrize(("hours", "ids"), [((11, 13), 1), ((16, 18), 2)])
+def test_short_bursts_on_following_days_are_one_only_at_the_same_time_of_day(hours, ids):
+    rows = orders(last=1, factor=lambda at: scaled(5, 0, hours=(10, 12))(at) * scaled(5, 1, hours=hours)(at))
+    found = incidents(replay(rows).run(DAY, day(1)))
+    assert (len(found), len({row["id"] for row in found})) == (2, ids)

@@ -10,7 +10,9 @@ from benchmarks.replay import pipeline_of
 from offkilter.anomaly.special_days import _days
 from offkilter.anomaly.stretch import Figures
 from offkilter.anomaly.wording import compared
-from tests.anomaly.fleets import BOTH, DAY, day, during, incidents, orders, readings, replay, statuses, times
+from tests.anomaly.fleets import BOTH, DAY, day, during, incidents, orders, readings, replay, scaled, statuses, times
+
+METERED = {"use": {"sql": "sum(value)", "missing": "unknown"}}
 
 
 def test_a_break_is_a_holiday_with_its_weekend_and_the_days_between():
@@ -66,7 +68,7 @@ def test_the_reading_that_ends_a_gap_may_hold_the_gaps_use(hour, raised):
     values = np.random.default_rng(0).gamma(20, 1, len(at))
     values[during(at, -1) | during(at, 0, hours=(0, 9))] = np.nan
     values[during(at, 0, hours=(hour, hour + 1))] = 34 * 20
-    run = replay(readings(values, at), metrics={"use": {"sql": "sum(value)", "missing": "unknown"}}).run(DAY)
+    run = replay(readings(values, at), metrics=METERED).run(DAY)
     assert [row["actual"] for row in incidents(run)] == [34 * 20] * raised
 
 
@@ -106,3 +108,33 @@ def test_a_new_record_ranks_above_a_repeat():
 )
 def test_sentences(metric, figures, text):
     assert compared(pipeline_of(BOTH), metric, figures, 1) == text
+
+
+@pytest.mark.parametrize(
+    ("when", "level", "kind"), [(date(2025, 11, 10), 0, "silence"), (date(2025, 8, 30), 1, "off_hours")]
+)
+def test_an_outage_or_a_full_day_beside_a_holiday_is_still_raised(when, level, kind):
+    offset = (when - DAY).days
+    rows = orders(first=offset - 60, last=offset, factor=lambda at: np.where(during(at, offset), level, at.weekday < 5))
+    run = replay(rows, orders("other", first=offset - 60, last=offset), calendar={"holidays": "US"}).run(when)
+    assert [(row["customer"], row["kind"]) for row in incidents(run)] == [("acme", kind)]
+
+
+@pytest.mark.parametrize(
+    ("missing", "by"),
+    [(lambda at: during(at, 0, hours=(6, 8)), 100), (lambda at: (at.hour < 8) | (at.hour >= 18), 10)],
+    ids=["more than the gap explains", "a gap that comes every night"],
+)
+def test_a_spike_after_a_gap_is_raised(missing, by):
+    at = times()
+    values = np.random.default_rng(0).gamma(20, 1, len(at)) * scaled(by, 0, hours=(8, 9))(at)
+    rows = readings(np.where(missing(at), np.nan, values), at)
+    [incident] = incidents(replay(rows, metrics=METERED).run(DAY))
+    assert incident["start"].hour == 8
+
+
+def test_a_meter_read_every_six_hours_is_judged_by_its_whole_day():
+    at = times(every="6h")
+    values = np.random.default_rng(0).gamma(40, 1, len(at)) * scaled(0.5, 0)(at)
+    [incident] = incidents(replay(readings(values, at), metrics=METERED).run(DAY))
+    assert (incident["kind"], incident["actual"]) == ("drop", pytest.approx(values[-4:].sum()))

@@ -93,7 +93,7 @@ def _gap(series: Series, actual: np.ndarray, expected: np.ndarray, weight: np.nd
     return np.log((actual + cushion) / (expected + cushion))
 
 
-def _day_gaps(series: Series, expected: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def day_gaps(series: Series, expected: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """How far each day ran from `expected`, and how much that says, from 0 to 1."""
     sums = _day_sums(series, expected)
     bulk = sums[1] if series.flow else sums[2]
@@ -133,7 +133,7 @@ def fit_baseline(
     known = ordinary.without((row < WEEK) | (row >= (until or len(row))))
     baseline = Baseline(blend=_fit_blend(known, views), effects=effects)
     plain = _assemble(ordinary, views, lift, baseline)
-    gaps, trust = _day_gaps(known, plain.profile)
+    gaps, trust = day_gaps(known, plain.profile)
     # As if ten more days had borne out the default.
     firmness = 10 * float(np.average(gaps**2, weights=trust + 1e-12)) / 4
     carry = _shares(plain.recent, gaps, trust, Baseline().carry, firmness)
@@ -174,7 +174,7 @@ def _fit_blend(series: Series, views: np.ndarray) -> list[float]:
 
 def find_effects(series: Series, days: Days, common: dict[str, float]) -> dict[str, float]:
     """The occasions on which this series runs high or low. `common` has those of the fleet."""
-    gaps, trust = _day_gaps(series, forecast(series, days, Baseline()).expected)
+    gaps, trust = day_gaps(series, forecast(series, days, Baseline()).expected)
     seen = trust > 0.3
     effects = {}
     holidays = gaps[seen & days.holiday]
@@ -202,34 +202,3 @@ def find_effects(series: Series, days: Days, common: dict[str, float]) -> dict[s
             effects[occasion] = effect
             seen &= ~days.occasions[occasion]
     return effects
-
-
-def adopt(series: Series, days: Days, start: int) -> Series:
-    """Restate the days before row `start` at the level that has held since, so that forecasts jump to it at once."""
-    row = np.arange(len(series.values))
-    before = series.without(row >= start)
-    usual = forecast(before, days, Baseline()).profile
-    since = series.without((row < start) | (row >= start + 2 * WEEK) | days.holiday).weights
-    past = before.without((row < max(WEEK, start - 8 * WEEK)) | days.holiday).weights
-    if not since.any() or not past.any():
-        return series
-    weight = since.sum(axis=0)
-    now, then = (ratio((values * since).sum(axis=0), weight) for values in (series.values, usual))
-    error = np.sqrt(ratio(((series.values - usual) ** 2 * past).sum(axis=0), (past > 0).sum(axis=0) * weight))
-    old = series.values[:start]
-    if series.flow:
-        now, busy = np.maximum(now, 0), then > then.mean() / 2
-        factor = float(np.median(now[busy] / then[busy])) if busy.any() else 1.0
-        apart = np.abs(now - factor * then) > 3 * max(factor, 1) * error
-        factor = now[~apart].sum() / then[~apart].sum() if then[~apart].sum() > 0 else factor
-        # Hours that changed apart from the rest, such as a new nightly job, follow each day's own bulk.
-        bulk = ratio(usual[:start].sum(axis=1, keepdims=True), then.sum(), 1)
-        added = old * factor + (now - factor * then) * bulk
-        # Fewer events are noisier for their number: scaling the noise down with the level would understate it.
-        kept = np.where(apart, ratio(now, then), factor)
-        scaled = np.maximum(old * kept + (old - usual[:start]) * np.maximum(np.sqrt(kept) - kept, 0), 0)
-        old = np.where(apart & (now > factor * then), added, scaled)
-    else:
-        step = np.average(now - then, weights=weight)
-        old = old + np.where((weight > 0) & (np.abs(now - then - step) > 3 * error), now - then, step)
-    return replace(series, values=np.concatenate([old, series.values[start:]]))

@@ -5,9 +5,10 @@ from datetime import date
 
 import numpy as np
 
-from offkilter.anomaly.baseline import WEEK, Forecast, adopt, forecast, shifted
+from offkilter.anomaly.baseline import WEEK, Forecast, forecast, shifted
 from offkilter.anomaly.checks import Outlook
 from offkilter.anomaly.memory import Memory
+from offkilter.anomaly.new_normal import adopt, recovery
 from offkilter.anomaly.special_days import HOLIDAY, days_of
 from offkilter.anomaly.standing import GONE_DAYS
 from offkilter.anomaly.state import Channel
@@ -17,8 +18,10 @@ _NEGATIVE_SHARE = 0.2  # of a sum's bulk, beyond which it is a balance rather th
 # A flow is occasional if at most this share of its days have events, and no weekday has them this regularly. Fewer than
 # a few such days are exceptions to a flow that is always empty.
 _OCCASIONAL_SHARE, _REGULAR_SHARE, _OCCASIONS = 0.5, 0.85, 4
+_AROUND_HOLIDAYS = (0.25, 2.0)  # times its usual level, between which a flow is unremarkable on such days
 _NEAR_HABIT = 0.8  # of its long-run level, to which a flow may go back at any time
-_CAUGHT_UP = 2  # missing readings, from which the next may hold their use too
+# From this many missing readings, the next may hold their use too: up to this many times the mean for each.
+_GAP, _GAP_RATE = 2, 4
 _OLD_MIX_WEIGHT = 0.01  # of the days before a lasting change
 _SETTLING_MARGIN = 0.3  # of a change, by which its first day may have misjudged it
 
@@ -95,7 +98,11 @@ class Case:
         if metered and not pipeline.source.cumulative:
             series = _without_catching_up(series)
         for start in self.changes if changes is None else changes:
-            series = replace(series, values=adopt(series.without(self.hidden), self.days, start).values)
+            if end := recovery(series, self.hidden, self.days, start):
+                row = np.arange(len(series.values))
+                series = series.without((row >= start) & (row < end))
+            else:
+                series = replace(series, values=adopt(series.without(self.hidden), self.days, start).values)
         return series
 
     @property
@@ -120,6 +127,11 @@ class Case:
             ways = [expected[rows], shifted(expected[rows], undone, channel.flow), *friday_to_sunday]
             floor[rows], ceiling[rows] = np.min(ways, axis=0), np.max(ways, axis=0)
         if channel.flow:
+            around = self.days.breaks & ~self.days.holiday
+            floor[around], ceiling[around] = (
+                np.clip(side[around], *(times * expected[around] for times in _AROUND_HOLIDAYS))
+                for side in (floor, ceiling)
+            )
             # The recent level follows a household that is away. Its return to its old ways is no incident.
             habit = shifted(forecast.profile, forecast.lift, flow=True)
             floor, ceiling = np.minimum(floor, habit / _NEAR_HABIT), np.maximum(ceiling, habit * _NEAR_HABIT)
@@ -140,12 +152,15 @@ class Case:
 
 
 def _without_catching_up(series: Series) -> Series:
-    """A meter that has been out of reach may report all use since, so the reading that ends a gap is not judged."""
+    """A meter that has been out of reach may report all use since. A reading that this explains is not judged."""
     weights = series.weights.flatten()
     read = np.flatnonzero(weights)
     if len(read) > 1:
-        spacing = np.diff(read)
-        weights[read[1:][spacing >= np.quantile(spacing, 0.75) + _CAUGHT_UP]] = 0
+        spacing, read, slots = np.diff(read), read[1:], series.weights.shape[1]
+        late = spacing >= np.quantile(spacing, 0.75) + _GAP
+        nightly = ratio(np.bincount(read % slots, late), np.bincount(read % slots)) > 0.5
+        explained = series.values.flat[read] <= _GAP_RATE * spacing * series.mean
+        weights[read[late & explained & ~nightly[read % slots]]] = 0
     return replace(series, weights=weights.reshape(series.weights.shape))
 
 

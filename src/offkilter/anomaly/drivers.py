@@ -12,7 +12,7 @@ from offkilter.anomaly.timeline import Split, ratio
 # A customer's main country has most of any excess, and explains none of it. A value drives a change only if its share
 # of the change is well above its usual share: by this much, and by this part of what was left to take.
 _LEAD, _RELATIVE_LEAD = 0.1, 0.25
-_CHANCE = 3.0  # deviations by which a value's number of events must differ, where the change is one of number
+_CHANCE = 3.5  # deviations by which a value's number of events must differ, where the change is one of number
 MOST_DRIVERS = 3
 
 
@@ -82,7 +82,8 @@ def _leads(
     lead = share - usual_share
     stands_out = (lead >= _LEAD) & (lead >= _RELATIVE_LEAD * (1 - usual_share))
     if by_number:
-        chance = np.sqrt(events.sum() * event_share * (1 - event_share) + 0.25)
+        doubt = 1 + events.sum() / (usual_events.sum() or 1)  # the usual shares come from a sample too
+        chance = np.sqrt(events.sum() * event_share * (1 - event_share) * doubt + 0.25)
         stands_out &= np.abs(events - events.sum() * event_share) >= _CHANCE * chance
     seen = np.bincount(split.value, split.bucket < split.bucket[periods[0]].min(), len(split.names)) > 0
     return [

@@ -3,6 +3,8 @@
 import json
 from datetime import UTC, date, datetime, timedelta
 
+import numpy as np
+
 from offkilter.anomaly import wording
 from offkilter.anomaly.baseline import WEEK
 from offkilter.anomaly.calibration import alert_surprise
@@ -15,6 +17,8 @@ _GOES_ON = 1.0  # an open incident goes on with this much less surprise: ten tim
 _LEAST_SURPRISE = 1.4  # but, however wide the budget, not with what one day in 25 shows
 _QUIET_DAY = 0.5  # of a customer's mean day, below which a day is too quiet to show that an incident has ended
 _GAIN_FIRST = 1.25  # when one value takes another's share, the one that gained is the news
+_STILL_OFF = 2.5  # deviations of a whole day
+_NEAR = timedelta(hours=1)
 _LONG = timedelta(hours=6)  # a shorter event is not likely to be a change that lasts
 
 
@@ -28,7 +32,7 @@ def find_incident(inspection: Inspection) -> Row | None:
     weaker = max(bar - _GOES_ON, min(bar, _LEAST_SURPRISE))
     if memory.muted or inspection.surprise < weaker:
         return None
-    findings = inspection.findings(weaker)
+    findings = [each for each in inspection.findings(weaker) if not _is_echo(each, memory.latest)]
     drifts = _drifts_behind(findings, bar)
     episode = _open_episode(inspection, drifting=bool(drifts))
     passed = [
@@ -40,7 +44,8 @@ def find_incident(inspection: Inspection) -> Row | None:
         lead = _lead(passed, episode, inspection)
         if event := event_of(inspection, lead):
             row = _row(inspection, event, passed)
-            if episode and any(each.sign == direction(episode.rows[-1]) for each in passed):
+            same_way = episode and any(each.sign == direction(episode.rows[-1]) for each in passed)
+            if episode and same_way and not (inspection.value_of(event.metric).channel.flow and _apart(row, episode)):
                 row["id"] = episode.rows[0]["id"]
             return None if memory.dismissed(row) else row
         passed = [each for each in passed if _subject(each) != _subject(lead)]
@@ -68,6 +73,23 @@ def _row(inspection: Inspection, event: Event, passed: list[Finding]) -> Row:
         "description": f"{wording.when(start, end, customer.timezone)}: {text}",
         "drivers": json.dumps(drivers, ensure_ascii=False),
     }
+
+
+def _is_echo(finding: Finding, episode: Episode | None) -> bool:
+    """Whether it is a drift made of a sudden incident's days, on a day that is itself back to normal."""
+    if not (isinstance(finding, SeriesFinding) and finding.check.days and episode and len(episode.rows) > 1):
+        return False
+    whole_day = np.array([0]), np.array([finding.observed.watch.noise.slots])
+    return episode.rows[0]["kind"] != "drift" and finding.observed.deviations(finding.sign, *whole_day)[0] < _STILL_OFF
+
+
+def _apart(row: Row, episode: Episode) -> bool:
+    """A flow's two short events are one only if they nearly touch, or come at the same time of day."""
+    last = episode.rows[-1]
+    if len(episode.rows) > 1 or last["end"] - last["start"] >= _LONG or row["start"] - last["end"] < _LONG:
+        return False
+    later = row["day"] - last["day"]
+    return row["start"] > last["end"] + later + _NEAR or row["end"] < last["start"] + later - _NEAR
 
 
 def _drifts_behind(findings: list[Finding], bar: float) -> list[SeriesFinding]:

@@ -137,7 +137,7 @@ class Inspection:
     def _series_checks(self, observed: Observed) -> _Checks:
         rarity = observed.channel.rarity(observed.peaks)
         if observed.channel.measured and not observed.series.whole:
-            weights = record_weights(observed.series, ~self.case.excused, observed.peaks)
+            weights = record_weights(observed.series, observed.watch.noise, ~self.case.excused, observed.peaks)
             rarity = Rarity(rarity.nats * weights, rarity.handicaps)
         return rarity, lambda surprise, check: SeriesFinding(surprise, observed, observed.watch.checks[check])
 

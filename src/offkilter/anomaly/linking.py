@@ -33,19 +33,33 @@ def link(pipeline: AnomalyPipeline, incidents: pa.Table, customers: pa.Table, ea
     published, parents = earlier.to_pylist(), list[Row]()
     chance = _UNRELATED_RATE + pipeline.alerts.per_customer_month / 30 / 2
     for (day, way), group in sorted(groups.items()):
-        members, fleet = _simultaneous(group), max(scored.get(day, 0), len(group))
-        if (
-            len(members) < max(_LEAST_MEMBERS, _LEAST_SHARE * fleet)
-            or bdtrc(len(members) - 1, fleet, chance) > _COINCIDENCE
-        ):
+        fleet = max(scored.get(day, 0), len(group))
+        members = _members(group, fleet, chance)
+        if not members:
             continue
-        parent = _parent(pipeline, group, way, fleet)
+        parent = _parent(pipeline, members, way, fleet)
         going_on = [row for row in published + parents if day - _PAUSE <= row["day"] < day and direction(row) == way]
         parent["id"] = max(going_on, key=lambda row: row["day"])["id"] if going_on else incident_id(None, day, way)
-        for row in group:
+        for row in members:
             row["parent"] = parent["id"]
         parents.append(parent)
     return pa.Table.from_pylist(parents + rows, tables.INCIDENTS)
+
+
+def _members(group: list[Row], fleet: int, chance: float) -> list[Row]:
+    """Those of one event, if there is one."""
+
+    def too_many(rows: list[Row]) -> bool:
+        enough = len(rows) >= max(_LEAST_MEMBERS, _LEAST_SHARE * fleet)
+        return enough and bdtrc(len(rows) - 1, fleet, chance) <= _COINCIDENCE
+
+    core = _simultaneous(group)
+    if not too_many(core):
+        return []
+    start, end = min(row["start"] for row in core), max(row["end"] for row in core)
+    apart = [row for row in group if row["end"] < start or row["start"] > end]
+    # Many more at other hours are the same event, in other time zones.
+    return group if too_many(apart) else [row for row in group if row["end"] >= start and row["start"] <= end]
 
 
 def _simultaneous(group: list[Row]) -> list[Row]:
@@ -70,7 +84,7 @@ def _parent(pipeline: AnomalyPipeline, members: list[Row], way: int, fleet: int)
     when = wording.weekday(members[0]["day"]) if one_day else wording.when(start, end, pipeline.source.timezone)
     text = f"{when}: {len(members):,} of {fleet:,} customers {_CHANGES[way]} together."
     if way and len(alike) == len(members):
-        text += f" Taken together: {wording.compared(pipeline, metric, totals, len(alike))}."
+        text += f" Taken together, each over its own hours: {wording.compared(pipeline, metric, totals, len(alike))}."
     return {
         "parent": None,
         "customer": None,

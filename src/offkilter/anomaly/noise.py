@@ -21,7 +21,7 @@ _CLIP = 3.5  # deviations beyond which a residual counts no further in a fit, so
 # no incident. Only a count that has never changed is held closer.
 _STEADIEST, _STEADIEST_CONSTANT = 0.25, 0.02
 _GRAIN = 0.1  # of a skewed level's variance, the part that is Poisson's: it gives 0 a chance, which gamma does not
-COVERED = 0.4  # share of a stretch's buckets that must be known
+_COVERED = 0.4  # of the buckets that a series usually has in a stretch, the share that must be known
 
 
 @dataclass(frozen=True)
@@ -70,10 +70,9 @@ class Noise(BaseModel):
     flow: bool
     whole: bool
     slots: int
+    covered: float = _COVERED  # share of a stretch's slots that must be known
     own: float = 1.0
-    shared: list[
-        float
-    ] = []  # by span: the part that neighbouring buckets have in common, and that does not average out
+    shared: list[float] = []  # by span: what neighbouring buckets have in common, which does not average out
     signed: bool = True  # a level that has been negative
     skewed: bool = False  # only one that has not
     least: float = 0.0  # no bucket of a flow or a skewed level is expected to hold less
@@ -89,7 +88,7 @@ class Noise(BaseModel):
         running = np.zeros((len(terms), len(weights), self.slots + 1))
         np.cumsum(terms, axis=2, out=running[:, :, 1:])
         actual, usual, weight, known, *spread = running[:, :, end] - running[:, :, start]
-        valid = known >= COVERED * (end - start)
+        valid = known >= self.covered * (end - start)
         if self.flow:
             return Totals(actual, np.maximum(usual, self.least), weight, weight, valid, end - start)
         weight = np.maximum(weight, 1)
@@ -157,6 +156,7 @@ def fit_noise(series: Series, expected: np.ndarray) -> Noise:
     noise = Noise(flow=series.flow, whole=series.whole, slots=slots)
     known = series.weights > 0
     days = max(int(known.any(axis=1).sum()), 1)
+    noise.covered = _COVERED * float(known.sum() / (days * slots) or 1)
     scale = float(np.abs(series.values[known]).mean()) if known.any() else 0.0
     if series.flow:
         # An hour that has always been empty is taken to have had a third of an average hour's events, once.

@@ -59,8 +59,8 @@ def _days(first: date, last: date, region: str | None, dates: tuple[date, ...], 
         "the 15th": done == 14,
     }
     weekday = np.array([day.weekday() for day in listed])
-    closed = np.array([calendar.is_closed(day) for day in listed])
-    return Days(weekday, month.astype(int), done + 1, left, closed, breaks, occasions)
+    shut = np.array([calendar.is_closed(day) for day in listed])
+    return Days(weekday, month.astype(int), done + 1, left, shut, breaks, occasions)
 
 
 def _breaks(holiday: np.ndarray, weekend: np.ndarray) -> np.ndarray:
