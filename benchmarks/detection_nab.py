@@ -73,7 +73,7 @@ def main() -> None:
     print(f"{len(series)} series, {real.sum()} labelled windows, {(~real).sum():,} other days")
     alert = found["alert"].astype(bool)
     print(
-        f"offkilter has an incident in {alert[real].mean():.0%} of windows, and on {alert[~real].mean():.1%} of the rest"
+        f"incidents in {alert[real].mean():.0%} of windows, and on {alert[~real].mean():.1%} of the rest"
     )
     for detector in found.columns.drop(["customer", "day", "window", "alert"]):
         print(f"{detector}: AP {average_precision_score(real, found[detector]):.3f}")

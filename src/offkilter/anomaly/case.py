@@ -132,9 +132,11 @@ class Case:
                 np.clip(side[around], *(times * expected[around] for times in _AROUND_HOLIDAYS))
                 for side in (floor, ceiling)
             )
-            # The recent level follows a household that is away. Its return to its old ways is no incident.
-            habit = shifted(forecast.profile, forecast.lift, flow=True)
-            floor, ceiling = np.minimum(floor, habit / _NEAR_HABIT), np.maximum(ceiling, habit * _NEAR_HABIT)
+        # The recent level follows a household that is away, or a gauge that runs high. Its return is no incident.
+        habit = shifted(forecast.profile, forecast.lift, channel.flow)
+        near = _NEAR_HABIT if channel.flow else 1
+        floor, ceiling = np.minimum(floor, habit / near), np.maximum(ceiling, habit * near)
+        if channel.flow:
             floor[self.days.closed | bool(channel.lump)] = 0
         return Outlook(expected, floor, ceiling, forecast.anchor, steady & ~self.days.closed & ~self.days.breaks)
 

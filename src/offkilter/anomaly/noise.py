@@ -84,7 +84,7 @@ class Noise(BaseModel):
         expected = self._lifted(expected)
         terms = [series.values * weights, expected * weights, weights, weights > 0]
         if not self.flow:
-            terms.append(np.interp(expected, self.knots, self.spreads) * weights)
+            terms.append(self._spread(expected) * weights)
         running = np.zeros((len(terms), len(weights), self.slots + 1))
         np.cumsum(terms, axis=2, out=running[:, :, 1:])
         actual, usual, weight, known, *spread = running[:, :, end] - running[:, :, start]
@@ -97,8 +97,12 @@ class Noise(BaseModel):
 
     def buckets(self, actual: np.ndarray, expected: np.ndarray, weights: np.ndarray) -> Totals:
         """Each bucket as a stretch of its own."""
-        spread = np.interp(expected, self.knots, self.spreads)
-        return Totals(actual, self._lifted(expected), weights, spread, weights > 0, np.ones(1))
+        return Totals(actual, self._lifted(expected), weights, self._spread(expected), weights > 0, np.ones(1))
+
+    def _spread(self, expected: np.ndarray) -> np.ndarray:
+        spread, top = np.interp(expected, self.knots, self.spreads), self.knots[-1]
+        # One old spike can put a forecast far above any that was fitted. A skewed level's noise grows in step.
+        return spread * np.maximum(expected / top, 1) ** 2 if self.skewed and top > 0 else spread
 
     @property
     def _normal(self) -> bool:
