@@ -138,3 +138,11 @@ def test_a_meter_read_every_six_hours_is_judged_by_its_whole_day():
     values = np.random.default_rng(0).gamma(40, 1, len(at)) * scaled(0.5, 0)(at)
     [incident] = incidents(replay(readings(values, at), metrics=METERED).run(DAY))
     assert (incident["kind"], incident["actual"]) == ("drop", pytest.approx(values[-4:].sum()))
+
+
+def test_a_gauge_may_return_to_its_old_level_after_a_run_of_high_days():
+    at, random = times(-84), np.random.default_rng(0)
+    high = sum(during(at, last - 4, last) for last in (-60, -40, -20, -1))
+    run = replay(readings(random.normal(100 + 30 * high, 1), at), metrics={"level": "avg(value)"}).run(DAY)
+    assert run.table("scores")["expected"].min() > 110
+    assert statuses(run)["meter"]["surprise"] < 1
