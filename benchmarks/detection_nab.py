@@ -72,9 +72,7 @@ def main() -> None:
     real = found["window"] >= 0
     print(f"{len(series)} series, {real.sum()} labelled windows, {(~real).sum():,} other days")
     alert = found["alert"].astype(bool)
-    print(
-        f"incidents in {alert[real].mean():.0%} of windows, and on {alert[~real].mean():.1%} of the rest"
-    )
+    print(f"incidents in {alert[real].mean():.0%} of windows, and on {alert[~real].mean():.1%} of the rest")
     for detector in found.columns.drop(["customer", "day", "window", "alert"]):
         print(f"{detector}: AP {average_precision_score(real, found[detector]):.3f}")
 

@@ -36,7 +36,7 @@ def aggregate(spark: SparkSession, rows: DataFrame, pipeline: AnomalyPipeline) -
     """A row for each customer and bucket, and one for each value of each breakdown column in it.
 
     `split` is that column's position, -1 for the whole bucket, and -2 for the rows that `source.where` left out.
-    Metric n is in `actual_n` and `log_size_n`.
+    Metric n is in `actual_n` and, for the whole bucket, `log_size_n`.
     """
     keys = [F.col("_customer").alias("customer"), F.col("_day").alias("day"), F.col("_bucket").alias("time")]
     counts = [F.count(F.lit(1)).alias("events"), F.max("_time").alias("last")]
@@ -74,7 +74,8 @@ def _check_metric(rows: DataFrame, name: str, metric: Metric) -> None:
 def _log_size(metric: Metric) -> Column:
     if metric.call is None or metric.shape not in {"sum", "average"} or re.match(r"(?i)distinct\b", metric.call[1]):
         return F.lit(None).cast("double")
-    return F.avg(F.log(F.abs(F.expr(metric.call[1]).cast("double"))))  # the log of 0 is null
+    size = F.log(F.abs(F.expr(metric.call[1]).cast("double")))  # the log of 0 is null
+    return F.avg(F.when(F.col("_split") == 0, size))
 
 
 @contextmanager

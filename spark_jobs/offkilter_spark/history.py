@@ -16,10 +16,11 @@ from offkilter.pipeline.anomaly import AnomalyPipeline
 from offkilter.run.attempt import Workspace
 from offkilter.store.manifest import Delivery, Part, Record
 from offkilter.tables import ACTIVITY, BREAKDOWN, HISTORY, INSTANT
-from offkilter_spark.fanout import use_task_cores
+from offkilter_spark.fanout import task_slots, use_task_cores
 
 _FILE_ROWS = 1_500_000
-_SOURCE_BYTES_PER_SHARD = 1 << 30
+_SOURCE_BYTES_PER_TASK, _SOURCE_BYTES_PER_SHARD = 4 << 20, 1 << 30
+_MONTHS = 12  # that a large read usually covers, each in files of its own
 # A floating-point sum depends on the order of its rows in its last digits. Rounding those away makes results
 # the same for any partitioning, and lets a day's digest tell whether its data changed.
 _DIGITS = 12
@@ -40,7 +41,12 @@ class Written(Record):
 
 def write_history(buckets: DataFrame, pipeline: AnomalyPipeline, workspace: Workspace, source_bytes: int) -> Written:
     """Each file covers a month and is sorted by customer, so a reader can skip other days and customers."""
-    shard = F.pmod(F.hash("customer"), math.ceil(max(source_bytes, 1) / _SOURCE_BYTES_PER_SHARD))
+    spark = buckets.sparkSession
+    slots, tasks = task_slots(spark), math.ceil(max(source_bytes, 1) / _SOURCE_BYTES_PER_TASK)
+    # Spark merges partitions that are too small, but splits none that are too large for memory.
+    spark.conf.set("spark.sql.adaptive.coalescePartitions.initialPartitionNum", max(tasks, 2 * slots))
+    shards = max(math.ceil(source_bytes / _SOURCE_BYTES_PER_SHARD), min(slots, math.ceil(tasks / _MONTHS)))
+    shard = F.pmod(F.hash("customer"), shards)
     hour = _source_hour("time", "day")
     added = {"month": F.trunc("day", "month"), "hour": hour, "key": F.xxhash64("customer", "time", "split", "value")}
     ordered = buckets.withColumns(added).repartition("month", shard).sortWithinPartitions("month", "customer")
