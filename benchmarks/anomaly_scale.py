@@ -78,6 +78,11 @@ class Fleet:
             print(f"{label}: {seconds:.1f} s ({stages})", flush=True)
         return seconds
 
+    def warm_up(self, spark):
+        """The JVM is still compiling during its first large run, which would flatter the one compared with it."""
+        self.run(spark)
+        shutil.rmtree(self.file.parent / "store")
+
     def week(self, spark):
         times = []
         for ahead in range(1, 8):
@@ -101,6 +106,7 @@ def daily(folder, spark, options):
 def fleet(folder, spark, options):
     """A first run on ten times the customers. The driver's memory is its Python process's peak so far."""
     fleets = [Fleet(folder, options.customers * times, options.events, options.days) for times in (1, 10)]
+    fleets[0].warm_up(spark)
     seconds = []
     for each in fleets:
         Path("/proc/self/clear_refs").write_text("5")  # forget the peak of generating the data
@@ -112,6 +118,7 @@ def fleet(folder, spark, options):
 def skew(folder, spark, options):
     """A first run where one customer has 100 times the events of each of the others."""
     fleets = [Fleet(folder, options.customers, options.events, options.days, giant) for giant in (1, 100)]
+    fleets[0].warm_up(spark)
     even, skewed = (each.run(spark, label=f"{each.rows:,} rows") for each in fleets)
     print(f"The skewed fleet takes {skewed / even:.2f} times as long.")
 

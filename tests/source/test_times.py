@@ -87,6 +87,7 @@ def test_an_interval_is_not_an_offset():
     hours = pa.array([f"2025-03-14 {hour:02}:00-{hour + 1:02}:00" for hour in range(3, 7)])
     assert utc(hours[1].as_py(), style=time_style(hours)) == "2025-03-14 04:00:00"
     assert time_style(pa.array(["2025-03-14 04:00-05:00", "2025-03-14 05:00-05:00"])) is None
+    assert [time_style(pa.array([f"2025-03-14 {span}"])) for span in ("10:00-10:15", "22:00-23:00")] == ["range"] * 2
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,7 @@ _REARRANGED = (
     (r":(Z?)$", r"\1"),
 )
 # A number is a time only if that puts it in a likely year, which also tells its unit.
+_WESTERN_OFFSET = re.compile(r"(0?\d|1[0-2]):00|0?[2349]:30")
 _EPOCH_SECONDS = (631_152_000, 2_000_000_000)  # 1990 to 2033; from there on it could be yyyymmddhh
 _SERIAL_DAYS = (32_874, 54_789)  # 1990 to 2050, as spreadsheets count
 _SERIAL_1970 = 25_569
@@ -217,7 +218,9 @@ def time_style(texts: pa.Array) -> str | None:
     """Is "10:00-11:00" an hour's interval, or ten o'clock eleven hours west of UTC?"""
     ranged = texts.filter(pc.match_substring_regex(texts, r"[ ,]\d{1,2}:\d\d\s*[-–]\s*\d{1,2}:\d\d$"))
     spans = [dates.RANGE.fullmatch(text) for text in _split(ranged)[1].unique().to_pylist()]
-    return "range" if len({span[2] for span in spans if span}) > 2 else None  # a zone has two offsets at most
+    ends = {span[2] for span in spans if span}
+    offsets = len(ends) <= 2 and all(map(_WESTERN_OFFSET.fullmatch, ends))  # a zone has two at most
+    return None if offsets else "range"
 
 
 def clock_style(texts: pa.Array) -> str | None:
