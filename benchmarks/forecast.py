@@ -57,7 +57,7 @@ def main() -> None:
             24: [RollingMean(24), RollingMean(168), SeasonalRollingMean(24, 14)],
             168: [SeasonalRollingMean(168, 8, 1)],
         },
-        date_features=["hour", "dayofweek", "day"],
+        date_features=["hour", "dayofweek"],  # the best of those tried: with the day of the month, it overfits
         target_transforms=[LocalStandardScaler()],
     )
     found = found.merge(one_model.cross_validation(series, n_windows=_DAYS, h=24, refit=False)[[*keys, "mlforecast"]])
