@@ -5,7 +5,7 @@ Times are of whole runs, check_source to publish, in a Spark session that a smal
 
 import argparse
 import os
-import resource
+import re
 import shutil
 import tempfile
 import time
@@ -104,14 +104,16 @@ def daily(folder, spark, options):
 
 
 def fleet(folder, spark, options):
-    """A first run on ten times the customers. The driver's memory is its Python process's peak so far."""
+    """A first run on ten times the customers. The driver's memory is its Python process's peak during the run."""
     fleets = [Fleet(folder, options.customers * times, options.events, options.days) for times in (1, 10)]
     fleets[0].warm_up(spark)
     seconds = []
     for each in fleets:
+        pa.default_memory_pool().release_unused()
         Path("/proc/self/clear_refs").write_text("5")  # forget the peak of generating the data
         seconds.append(each.run(spark, label=f"{len(each.names):,} customers, {each.rows:,} rows"))
-        print(f"  driver peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB")
+        peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
+        print(f"  driver peak {int(peak) / 1024:.0f} MB")
     print(f"Ten times the customers take {seconds[1] / seconds[0]:.1f} times as long.")
 
 

@@ -1,4 +1,4 @@
-"""Merging each month's small files, so that a table has about as many files as months."""
+"""Merging each month's small files, so that a table has a few files a month rather than one a day."""
 
 from collections import defaultdict
 from datetime import date
@@ -13,9 +13,9 @@ from offkilter.store.manifest import Part
 from offkilter.store.parts import read_parts, write_part
 from offkilter.tables import RUNS, SCHEMAS
 
-# This runs without Spark, where the DAG's tasks run. These sizes keep it to about a gigabyte of memory.
-_SMALL_BYTES = 16 << 20
-_MERGED_BYTES = 32 << 20
+# This runs without Spark, where the DAG's tasks run. These sizes keep it to a few hundred megabytes of memory.
+_SMALL_BYTES = 3 << 20
+_MERGED_BYTES = 6 << 20
 _OPEN_MONTH_FILES = 8
 _LOOSE_TIMINGS = 40
 
