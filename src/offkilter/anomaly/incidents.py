@@ -8,6 +8,7 @@ import numpy as np
 from offkilter.anomaly import wording
 from offkilter.anomaly.baseline import WEEK
 from offkilter.anomaly.calibration import alert_surprise
+from offkilter.anomaly.case import Case
 from offkilter.anomaly.events import Event, event_of, other_metrics
 from offkilter.anomaly.inspection import Finding, Inspection, MixFinding, PriceFinding, SeriesFinding
 from offkilter.anomaly.memory import Episode, Row, direction
@@ -32,7 +33,7 @@ def find_incident(inspection: Inspection) -> Row | None:
     weaker = max(bar - _GOES_ON, min(bar, _LEAST_SURPRISE))
     if memory.muted or inspection.surprise < weaker:
         return None
-    findings = [each for each in inspection.findings(weaker) if not _is_echo(each, memory.latest)]
+    findings = [each for each in inspection.findings(weaker) if not _is_echo(each, inspection.case)]
     drifts = _drifts_behind(findings, bar)
     episode = _open_episode(inspection, drifting=bool(drifts))
     passed = [
@@ -75,9 +76,12 @@ def _row(inspection: Inspection, event: Event, passed: list[Finding]) -> Row:
     }
 
 
-def _is_echo(finding: Finding, episode: Episode | None) -> bool:
+def _is_echo(finding: Finding, case: Case) -> bool:
     """Whether it is a drift made of a sudden incident's days, on a day that is itself back to normal."""
-    if not (isinstance(finding, SeriesFinding) and finding.check.days and episode and len(episode.rows) > 1):
+    episode = case.memory.latest
+    if not (isinstance(finding, SeriesFinding) and episode and len(episode.rows) > 1):
+        return False
+    if case.timeline.today - case.grid.row(episode.days[-1]) >= finding.check.days:
         return False
     whole_day = np.array([0]), np.array([finding.observed.watch.noise.slots])
     return episode.rows[0]["kind"] != "drift" and finding.observed.deviations(finding.sign, *whole_day)[0] < _STILL_OFF
