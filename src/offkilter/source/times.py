@@ -28,8 +28,8 @@ _REARRANGED = (
     (r"^(20\d{6})(\d\d)$", r"\1 \2:00"),
     (r":(Z?)$", r"\1"),
 )
-# A number is a time only if that puts it in a likely year, which also tells its unit.
 _WESTERN_OFFSET = re.compile(r"(0?\d|1[0-2]):00|0?[2349]:30")
+# A number is a time only if that puts it in a likely year, which also tells its unit.
 _EPOCH_SECONDS = (631_152_000, 2_000_000_000)  # 1990 to 2033; from there on it could be yyyymmddhh
 _SERIAL_DAYS = (32_874, 54_789)  # 1990 to 2050, as spreadsheets count
 _SERIAL_1970 = 25_569
