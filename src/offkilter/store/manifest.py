@@ -22,6 +22,7 @@ class Part(Record):
     size: int = 0
     days: tuple[date, ...] | None = None  # the rows that count; None for all, in a table without days
     stale: bool = False  # it also holds rows of other days
+    checksum: int | None = None  # CRC-32 of the file; format 1 had none
 
 
 class SourceFile(Record):
