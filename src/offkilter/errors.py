@@ -8,6 +8,21 @@ class OffkilterError(Exception):
     """Says what is wrong, where, and what to do."""
 
 
+class DamagedFile(OffkilterError):
+    """A file is damaged, cut short, or was removed while it was being read. A later copy may be whole."""
+
+    def __init__(self, uri: str, problem: str) -> None:
+        super().__init__(uri, problem)
+        self.uri, self.problem = uri, problem
+
+    def __str__(self) -> str:
+        return f"{self.uri}: {self.problem}"
+
+
+class NoFiles(OffkilterError):
+    """A source's path has no file with anything to read in it."""
+
+
 class NotReady(OffkilterError):
     """The day's data is due but has not arrived. It may yet."""
 

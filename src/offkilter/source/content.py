@@ -18,7 +18,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from offkilter import files
-from offkilter.errors import OffkilterError
+from offkilter.errors import DamagedFile, OffkilterError
 
 MB = 1 << 20
 MAX_LINE = 16 * MB
@@ -33,6 +33,7 @@ _UNPACKERS: dict[str, Callable[[Any], Any]] = {
 }
 _NOT_DATA = re.compile(r"(?i)(^|/)(\.|__MACOSX/|~\$|(readme|licen[cs]e)(\.\w+)?$)|/$|\.(md|pdf|html?|docx?|png|jpg)$")
 _EXTENSIONS = r"csv|tsv|psv|tab|txt|dat|parquet|pq|jsonl?|ndjson|xls[xmb]?|ods|libsvm|svm|gz|bz2|xz|zstd?|zip|snappy"
+_CUT_CHARACTER = {"unexpected end of data", "truncated data", "incomplete multibyte sequence"}  # as codecs say it
 _WINDOWS = "offkilter-windows-1252"
 
 
@@ -70,6 +71,10 @@ class Stored:
         with self.open() as stream:
             stream.seek(min(start, self.size))
             return stream.read(count)
+
+    def ends_a_line(self) -> bool:
+        """UTF-16 has a zero byte after a line end, and DOS an end-of-file mark."""
+        return self.read(max(self.size - 4, 0), 4).rstrip(b"\0\x1a").endswith((b"\n", b"\r"))
 
     def contents(self) -> list["Content"]:
         """The file itself, or the data files in it."""
@@ -178,12 +183,23 @@ def reading(uri: str) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:
-        raise OffkilterError(f"{uri}: was removed while it was being read. Run again.") from None
+        raise DamagedFile(uri, "was removed while it was being read. Run again.") from None
     except PermissionError:
         raise OffkilterError(f"{uri}: may not be read by this user.") from None
     except UnicodeError as error:
+        if getattr(error, "reason", "") in _CUT_CHARACTER:
+            raise damaged(uri, "it ends inside a character") from None
         raise OffkilterError(f"{uri}: is not text in the expected encoding ({error}). Set source.encoding.") from None
     except (OverflowError, NotImplementedError) as error:
         raise OffkilterError(f"{uri}: can not be read: {error}.") from None
-    except (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, zipfile.BadZipFile, pa.ArrowInvalid) as error:
-        raise OffkilterError(f"{uri}: is damaged or cut short ({error}). Copy or export it again.") from None
+    except (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowInvalid) as error:
+        raise damaged(uri, error) from None
+    except OSError as error:
+        # gzip, bz2, zstd and Parquet report bad data this way. A failing disk or network says nothing of the file.
+        if error.errno or "AWS Error" in str(error) or isinstance(error, ConnectionError | TimeoutError):
+            raise
+        raise damaged(uri, error) from None
+
+
+def damaged(uri: str, cause: object) -> DamagedFile:
+    return DamagedFile(uri, f"is damaged or cut short ({str(cause).strip()}). Copy or export it again.")

@@ -1,15 +1,15 @@
 """Works out how to read each file of a source, and refuses what is missing or ambiguous. Needs no Java."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from offkilter.errors import OffkilterError, did_you_mean
+from offkilter.errors import DamagedFile, NoFiles, OffkilterError, did_you_mean
 from offkilter.files import is_s3
 from offkilter.pipeline.base import BasePipeline
 from offkilter.source import meters
-from offkilter.source.content import Stored
+from offkilter.source.content import MB, Stored, damaged, reading
 from offkilter.source.layout import Layout, Table
 from offkilter.source.names import suggestion
 from offkilter.source.needs import Need, Needs, needs_of
@@ -21,23 +21,42 @@ from offkilter.store.manifest import SourceFile
 _S3_THREADS = 8  # the time goes to waiting for S3
 
 
-def inspect_files(pipeline: BasePipeline, files: list[SourceFile]) -> list[SourceFile]:
-    """The files with their layouts. Only those without one are opened, but what they show may change the others'."""
+def inspect_files(
+    pipeline: BasePipeline,
+    files: list[SourceFile],
+    on_damaged: Callable[[SourceFile, DamagedFile], object] | None = None,
+) -> list[SourceFile]:
+    """The files with their layouts. Only those without one are opened, but what they show may change the others'.
+
+    A damaged file is an error, unless there is `on_damaged` to hand it to. Then it is left out.
+    """
     needs = needs_of(pipeline)
 
     def survey(file: SourceFile) -> list[Survey]:
         return survey_file(Stored(file.uri, file.size), pipeline.source, needs)
 
-    def tables_of(file: SourceFile) -> Sequence[Table]:
-        if file.layout:
-            return Layout.of(file.layout).tables
-        surveys = survey(file)
+    def own_layout(file: SourceFile) -> Layout | DamagedFile:
+        try:
+            return Layout.of(file.layout) if file.layout else new_layout(file)
+        except DamagedFile as error:
+            if on_damaged is None:
+                raise
+            return error
+
+    def new_layout(file: SourceFile) -> Layout:
+        stored = Stored(file.uri, file.size)
+        surveys = survey_file(stored, pipeline.source, needs)
+        by_line = any(each.table.format in {"csv", "jsonl"} and not each.table.packing for each in surveys)
+        with reading(file.uri):
+            unterminated = by_line and not stored.ends_a_line()
         for each in surveys:
             for need, key, mention in _lacking(pipeline, needs, each):
                 others = (other for other in (files[-1], files[len(files) // 2], files[0]) if other is not file)
                 elsewhere = any(need.name in table.fields for other in others for table in known_tables(other))
+                if elsewhere and unterminated and not _has_rows(stored):
+                    raise damaged(file.uri, "it ends inside its header")
                 raise _missing(pipeline, key, mention, each, elsewhere=elsewhere)
-        return [each.table for each in surveys]
+        return Layout(tables=tuple(each.table for each in surveys), kinds={}, unterminated=unterminated)
 
     def known_tables(file: SourceFile) -> Sequence[Table]:
         with suppress(OffkilterError):
@@ -46,12 +65,18 @@ def inspect_files(pipeline: BasePipeline, files: list[SourceFile]) -> list[Sourc
 
     pool = ThreadPoolExecutor(_S3_THREADS if is_s3(pipeline.source.path) else 1)
     try:
-        tables = list(pool.map(tables_of, files))
+        outcomes = list(zip(files, pool.map(own_layout, files), strict=True))
     finally:
         pool.shutdown(cancel_futures=True)
+    for file, outcome in outcomes:
+        if on_damaged and isinstance(outcome, DamagedFile):
+            on_damaged(file, outcome)
+    sound = [(file, outcome) for file, outcome in outcomes if isinstance(outcome, Layout)]
+    files, tables = [file for file, _ in sound], [own.tables for _, own in sound]
     first = next((file for file, found in zip(files, tables, strict=True) if found), None)
     if first is None:
-        raise OffkilterError(f"source.path: {pipeline.source.path} has only empty files.")
+        state = "empty" if len(sound) == len(outcomes) else "empty or damaged"
+        raise NoFiles(f"source.path: {pipeline.source.path} has only {state} files.")
     anywhere = {name for found in tables for table in found for name in table.fields}
     if doubtful := [need for need in needs.columns if need.name not in anywhere and _is_certain(need)]:
         _require_somewhere(pipeline, needs, doubtful, survey(first)[0])
@@ -61,7 +86,10 @@ def inspect_files(pipeline: BasePipeline, files: list[SourceFile]) -> list[Sourc
             if file := next(lacking, None):
                 raise _missing(pipeline, need.key, need.asked[0][1], survey(file)[0], elsewhere=True)
     layouts = settle(tables, needs, lambda file, table: survey(files[file])[table])
-    return [file.model_copy(update={"layout": each.stored()}) for file, each in zip(files, layouts, strict=True)]
+    return [
+        file.model_copy(update={"layout": each.model_copy(update={"unterminated": own.unterminated}).stored()})
+        for (file, own), each in zip(sound, layouts, strict=True)
+    ]
 
 
 def dates_only(pipeline: BasePipeline, files: list[SourceFile]) -> bool:
@@ -87,6 +115,10 @@ def context_days(pipeline: BasePipeline, files: Sequence[SourceFile] = ()) -> in
     if not pipeline.source.cumulative:
         return 0
     return meters.Rule.of(pipeline, Layout.of(files[0].layout).rhythm if files else "daily").reach
+
+
+def _has_rows(stored: Stored) -> bool:
+    return len(stored.read(0, MB).splitlines()) > 1
 
 
 def _is_certain(need: Need) -> bool:

@@ -63,6 +63,7 @@ class Layout(Record):
     # These two are settled over all files of the source, so that any subset of them reads alike.
     kinds: dict[str, str]
     rhythm: Rhythm = "daily"
+    unterminated: bool = False  # plain CSV or JSON Lines with no last line end, so its last row may be cut short
 
     @classmethod
     def of(cls, stored: dict[str, Any]) -> Self:

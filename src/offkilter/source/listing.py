@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from itertools import islice
 
 from offkilter import files
-from offkilter.errors import OffkilterError
+from offkilter.errors import NoFiles, OffkilterError
 from offkilter.store.manifest import SourceFile
 
 MAX_FILES = 200_000  # every manifest and plan lists them all
@@ -32,15 +32,22 @@ def source_root(path: str) -> str:
     return literal if any(islice(files.walk(literal), 1)) else path[: wildcard.start()].rpartition("/")[0]
 
 
-def list_files(path: str, *, leave_out: Sequence[str] = ()) -> list[SourceFile]:
-    """The data files of a file, folder or glob, by address. `leave_out` has patterns of whole addresses."""
+def list_files(path: str, *, leave_out: Sequence[str] = (), empty: list[str] | None = None) -> list[SourceFile]:
+    """The data files of a file, folder or glob, by address. `leave_out` has patterns of whole addresses.
+
+    Files of 0 bytes are not among them. Their addresses are added to `empty`.
+    """
     single = files.stat(path)
     entries = [single] if single else list(islice(_matches(path, leave_out), MAX_FILES + 1))
-    if not entries:
-        raise OffkilterError(f"source.path: there are no data files at {path}.")
     if len(entries) > MAX_FILES:
         raise OffkilterError(f"source.path: {path} has more than {MAX_FILES:,} files. Merge them, or narrow the path.")
-    found = (SourceFile(uri=entry.uri, size=entry.size, version=entry.version) for entry in entries)
+    if empty is not None:
+        empty += sorted(entry.uri for entry in entries if not entry.size)
+    if not entries:
+        raise NoFiles(f"source.path: there are no data files at {path}.")
+    if not any(entry.size for entry in entries):
+        raise NoFiles(f"source.path: {path} has only empty files.")
+    found = (SourceFile(uri=entry.uri, size=entry.size, version=entry.version) for entry in entries if entry.size)
     return sorted(found, key=lambda file: file.uri)
 
 
@@ -52,7 +59,7 @@ def _matches(path: str, leave_out: Sequence[str]) -> Iterator[files.Entry]:
         # Hive partitions may start with an underscore; Spark's `_temporary` is unfinished work.
         hidden = any(step.startswith((".", "_")) and "=" not in step for step in steps[:-1])
         skipped = hidden or _NOT_DATA.search(steps[-1]) or any(fnmatchcase(entry.uri, each) for each in leave_out)
-        if entry.size and not skipped and _fits(steps, pattern):
+        if not skipped and _fits(steps, pattern):
             yield entry
 
 

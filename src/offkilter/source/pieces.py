@@ -8,7 +8,7 @@ from functools import partial
 
 import pyarrow as pa
 
-from offkilter.errors import OffkilterError
+from offkilter.errors import DamagedFile
 from offkilter.source import wide
 from offkilter.source.cells import Cells
 from offkilter.source.content import MB, Content, Stored, as_text, blocks
@@ -88,7 +88,7 @@ def _intervals(content: Content, table: Table, readings: bool) -> tuple[dict[int
     header = header_of(content, table)
     found = wide.intervals(list(header.values()), readings=readings)
     if found is None:
-        raise OffkilterError(f"{content}: changed while it was being read. Run again.")
+        raise DamagedFile(content.stored.uri, "changed while it was being read. Run again.")
     keys = list(header)
     return found[1], [keys[index] for index in found[1]]
 
@@ -106,7 +106,7 @@ def _runs(
         yield workbook.parse(workbook.sheets(content, table.sheet)[table.sheet][1][table.header + 1 :], commas)
     elif table.format == "json":
         whole = as_text(io.BytesIO(content.whole(MAX_JSON_DOCUMENT, "JSON that is not JSON Lines")), table.encoding)
-        yield json_records.parse_document(whole.read(), str(content), keys, commas)
+        yield json_records.parse_document(whole.read(), content, keys, commas)
     else:
         needed = max((key + 1 for key in used or () if isinstance(key, int)), default=1)
         for index, text in enumerate(_text_blocks(piece, content, block)):

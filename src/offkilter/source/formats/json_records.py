@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from offkilter.errors import OffkilterError
 from offkilter.source.cells import Cells
+from offkilter.source.content import Content, damaged
 from offkilter.source.layout import Key
 from offkilter.source.names import fold
 
@@ -39,7 +40,7 @@ def parse_lines(block: str, keys: Collection[Key] | None, commas: Collection[Key
     return cells
 
 
-def parse_document(text: str, where: str, keys: Collection[Key] | None, commas: Collection[Key]) -> Cells:
+def parse_document(text: str, where: Content, keys: Collection[Key] | None, commas: Collection[Key]) -> Cells:
     """An array of objects, an object with one such array in it, or objects one after another."""
     values, at, text = [], 0, text.strip()
     try:
@@ -48,8 +49,10 @@ def parse_document(text: str, where: str, keys: Collection[Key] | None, commas: 
             values.append(value)
             while at < len(text) and text[at].isspace():
                 at += 1
-    except (ValueError, RecursionError) as error:
-        raise OffkilterError(f"{where}: is not valid JSON: {error}.") from None
+    except ValueError as error:
+        raise damaged(where.stored.uri, f"it is not valid JSON: {error}") from None
+    except RecursionError:
+        raise OffkilterError(f"{where}: its JSON is nested too deeply.") from None
     if len(values) == 1:
         inside = values[0].values() if isinstance(values[0], dict) else values
         arrays = [each for each in inside if isinstance(each, list) and all(isinstance(item, dict) for item in each)]

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from offkilter.errors import OffkilterError
 from offkilter.source.cells import Cells, cell_text, heading
-from offkilter.source.content import MB, Content
+from offkilter.source.content import MB, Content, damaged
 from offkilter.source.layout import Key
 
 MAX_BYTES = 50 * MB  # a sheet is read in memory, where it takes some 20 times its size
@@ -36,8 +36,10 @@ def sheets(content: Content, only: int | None = None) -> dict[int, tuple[str, li
             and sheet.typ == calamine.SheetTypeEnum.WorkSheet
             and sheet.visible == calamine.SheetVisibleEnum.Visible
         }
+    except calamine.PasswordError:
+        raise OffkilterError(f"{content}: is locked with a password. Save it without one.") from None
     except calamine.CalamineError as error:
-        raise OffkilterError(f"{content}: can not be read as a workbook ({error}). Save it again.") from None
+        raise damaged(content.stored.uri, f"it can not be read as a workbook: {error}") from None
     return {index: sheet for index, sheet in found.items() if sheet[1]}
 
 
