@@ -1,4 +1,5 @@
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
 from hypothesis import given
@@ -22,3 +23,16 @@ def test_buckets_tile_the_day(day, zone, every):
     assert starts == sorted(set(starts))
     assert starts[0] == day_start(day, zone).timestamp()
     assert starts[-1] < day_end(day, zone).timestamp()
+
+
+def test_a_change_by_half_an_hour_leaves_the_other_buckets_on_the_hour():
+    place = ZoneInfo("Australia/Lord_Howe")
+    buckets = day_buckets(date(2025, 10, 5), place.key, timedelta(hours=1))
+    clocks = [f"{datetime.fromtimestamp(start, place):%H:%M}" for start, _ in buckets]
+    assert clocks == ["00:00", "01:00", "02:30", *(f"{hour:02}:00" for hour in range(3, 24))]
+    assert [slot for _, slot in buckets] == list(range(24))
+
+
+@pytest.mark.parametrize("every", STEPS)
+def test_a_skipped_day_has_no_buckets(every):
+    assert day_buckets(date(2011, 12, 30), "Pacific/Apia", every) == ()

@@ -12,25 +12,6 @@ from offkilter.errors import OffkilterError
 from offkilter.pipeline.anomaly import AnomalyPipeline, Metric
 from offkilter_spark.source import checked_sql, column
 
-_HOUR = 3600
-
-
-def with_buckets(spark: SparkSession, rows: DataFrame, pipeline: AnomalyPipeline, zones: dict[str, str]) -> DataFrame:
-    """Adds `_day` and `_bucket` on each customer's own clock, as `offkilter.buckets` has them."""
-    zone = F.lit(pipeline.source.timezone)
-    if zones:
-        own = spark.createDataFrame(list(zones.items()), "_customer string, _zone string")
-        rows, zone = rows.join(F.broadcast(own), "_customer", "left"), F.coalesce("_zone", zone)
-    step = int(pipeline.bucket.total_seconds())
-    instant = F.floor(F.unix_micros("_time") / 1_000_000)
-    clock = F.unix_seconds(F.from_utc_timestamp(F.timestamp_seconds(instant), zone))
-    if step <= _HOUR:
-        bucket = F.timestamp_seconds(instant - F.pmod(clock, step))
-    else:
-        bucket = F.to_utc_timestamp(F.timestamp_seconds(clock - F.pmod(clock, step)), zone)
-    day = F.date_from_unix_date(F.floor(clock / (24 * _HOUR)).cast("int"))
-    return rows.withColumns({"_day": day, "_bucket": bucket})
-
 
 def aggregate(spark: SparkSession, rows: DataFrame, pipeline: AnomalyPipeline) -> DataFrame:
     """A row for each customer and bucket, and one for each value of each breakdown column in it.

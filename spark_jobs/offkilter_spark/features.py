@@ -27,7 +27,8 @@ from offkilter.source.inspection import context_days
 from offkilter.store.manifest import Output, Part, SourceFile, Sources
 from offkilter.store.parts import read_parts
 from offkilter.tables import PROFILES, REJECTED
-from offkilter_spark.aggregation import aggregate, with_buckets
+from offkilter_spark.aggregation import aggregate
+from offkilter_spark.buckets import with_buckets
 from offkilter_spark.history import Written, with_true_hours, write_history
 from offkilter_spark.source import read_source
 
