@@ -19,6 +19,28 @@ BREAKDOWN = _schema(
 )
 # Rows delivered, before `source.where`; `events` are those that it kept.
 ACTIVITY = _schema(customer=_TEXT, day=_DAY, rows=_COUNT, events=_COUNT)
+# The rows of a bucket that `history` does not count: those that `source.where` left out, or else unreadable ones.
+DROPPED = _schema(customer=_TEXT, day=_DAY, time=INSTANT, unreadable=pa.bool_(), rows=_COUNT)
+# Buckets that start from `start` to `end` are unknown, because the data is damaged or has not come. Null is open.
+UNKNOWN = _schema(customer=_TEXT, day=_DAY, start=INSTANT, end=INSTANT, reason=_TEXT)
+# What one source file held of one customer's day. It outlives the file, so that later files can be weighed against it.
+# `file`, `name` and `feed` are the keys of offkilter.history.origins, and `digest` is of the rows' values.
+# A span that is not `counted` is not in `history`: it could not be told whether its rows replace others.
+SPANS = _schema(
+    customer=_TEXT,
+    day=_DAY,
+    file=_COUNT,
+    name=_COUNT,
+    feed=_COUNT,
+    first=INSTANT,
+    last=INSTANT,
+    rows=_COUNT,
+    rejected=_COUNT,
+    digest=_COUNT,
+    counted=pa.bool_(),
+)
+# With `source.id`: a hash of each id, and the file that has it.
+IDS = _schema(customer=_TEXT, day=_DAY, file=_COUNT, id=_COUNT)
 REJECTED = _schema(file=_TEXT, customer=_TEXT, reason=_TEXT, row=_TEXT)
 PROFILES = _schema(customer=_TEXT, name=_TEXT, timezone=_TEXT, holidays=_TEXT, owner=_TEXT, end_date=_DAY)
 
@@ -82,6 +104,10 @@ SCHEMAS = {
     "history": HISTORY,
     "breakdown": BREAKDOWN,
     "activity": ACTIVITY,
+    "dropped": DROPPED,
+    "unknown": UNKNOWN,
+    "spans": SPANS,
+    "ids": IDS,
     "rejected": REJECTED,
     "profiles": PROFILES,
     "scores": SCORES,

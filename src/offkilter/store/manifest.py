@@ -9,6 +9,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from offkilter.buckets import days_between
 
 FORMAT = 1
+# An anomaly pipeline's tables that hold days: those that follow from the source, and those that follow from scoring.
+HISTORY_TABLES = ("history", "breakdown", "activity", "dropped", "unknown", "spans", "ids")
+RESULT_TABLES = ("scores", "customers", "incidents")
 
 
 class Record(BaseModel):
@@ -29,15 +32,20 @@ class SourceFile(Record):
     uri: str
     size: int
     version: str
+    modified: float = 0  # seconds since the epoch
     layout: dict[str, Any] = Field(default_factory=dict)  # how to read it; see offkilter.source
     days: tuple[date, ...] = ()  # the days that its rows fall on
+    first: datetime | None = None  # the times of its earliest and latest rows
+    last: datetime | None = None
     rows: int = 0
     rejected: int = 0
+    undated: int = 0  # of the rejected rows, those that belong to no day
     no_customer: int = 0
+    truncated: bool = False  # it ends in the middle of a row
 
 
 class Delivery(Record):
-    """What the source holds for one day."""
+    """What the source has delivered for one day."""
 
     digest: str  # of the day's aggregates
     rows: int
@@ -45,17 +53,22 @@ class Delivery(Record):
     customers: int
     last: datetime  # the latest row's time
     by_hour: tuple[int, ...]  # rows in each hour on the source's clock
+    undated: int = 0  # rows without a readable time that came with it
 
 
 class Sources(Record):
-    """The files that `history` was built from."""
+    """What `history` was built from, and how. Its days outlive their files."""
 
     fingerprint: str
     zones: str  # digest of the customers' own time zones
     every: timedelta
     listed: datetime
-    files: tuple[SourceFile, ...]
+    files: tuple[SourceFile, ...]  # those that were there when the source was listed
     days: dict[date, Delivery] = Field(default_factory=dict)
+    # A digest of all that each metric's and each breakdown column's values depend on, in their stored order.
+    metrics: tuple[tuple[str, str], ...] = ()
+    breakdowns: tuple[tuple[str, str], ...] = ()
+    has_spans: bool = True  # False until the first run after format 1
 
 
 class Generation(Record):
@@ -74,13 +87,43 @@ class Scored(Record):
     digest: str  # of its history
     missing: bool = False  # it was due but not delivered, so it has no results
     until: datetime | None = None  # set while only the buckets that end by then are scored
+    provisional: bool = False  # some customers' rows were still awaited
     incidents: str = ""  # digest of its incidents' ids
     follows: str = ""  # the day before's `incidents`, as they were then
+
+
+class Snapshot(Record):
+    """All that an anomaly pipeline has published under one definition of its data."""
+
+    tables: dict[str, tuple[Part, ...]] = Field(default_factory=dict)
+    sources: Sources | None = None
+    generations: tuple[Generation, ...] = ()  # oldest first; the last is current
+    held: bool = False  # after a rollback, until a forced retrain
+    scored: dict[date, Scored] = Field(default_factory=dict)
+
+    def paths(self) -> set[str]:
+        groups = [self.tables, *(generation.tables for generation in self.generations)]
+        return {part.path for tables in groups for parts in tables.values() for part in parts}
+
+
+class Redefinition(Record):
+    """What a run starts from when the pipeline file defines its data otherwise than the store does."""
+
+    start: Snapshot
+    set_aside: tuple[Snapshot, ...]
+
+
+class Owner(Record):
+    """The pipeline that a store belongs to."""
+
+    file: str
+    path: str  # its `source.path`
 
 
 class Output(Record):
     """What a stage hands to later stages, and in the end to `publish`."""
 
+    redefinition: Redefinition | None = None  # applies before all else
     tables: dict[str, tuple[Part, ...]] = Field(default_factory=dict)
     # The days that each table's new parts replace. A table that is not named here is replaced whole.
     replaces: dict[str, tuple[date, ...]] = Field(default_factory=dict)
@@ -94,20 +137,18 @@ class Output(Record):
     facts: dict[str, Any] = Field(default_factory=dict)  # JSON for later stages; never published
 
 
-class Manifest(Record):
+class Manifest(Snapshot):
     format: int = FORMAT
     number: int = 0  # 0 is the empty store
     created: datetime | None = None
-    action: str = "publish"  # or compact, rollback, forget
+    action: str = "publish"  # or compact, rollback, forget, withdraw, repair
     plans: tuple[str, ...] = ()  # the plans published most recently
     kind: str | None = None
-    tables: dict[str, tuple[Part, ...]] = Field(default_factory=dict)
-    sources: Sources | None = None
-    generations: tuple[Generation, ...] = ()  # oldest first; the last is current
-    held: bool = False  # after a rollback, until a forced retrain
-    scored: dict[date, Scored] = Field(default_factory=dict)
+    owner: Owner | None = None
     caught_up: date | None = None  # the day of the last run that also scored the days before it
     forgotten: tuple[str, ...] = ()  # SHA-256 of each erased customer's id
+    withdrawals: int = 0  # how often days were taken out, so that a running run can tell
+    set_aside: tuple[Snapshot, ...] = ()  # of earlier versions of the pipeline file, oldest first
 
     @property
     def current(self) -> Generation | None:
@@ -130,10 +171,13 @@ class Manifest(Record):
         return self.current.tables.get(table, ())
 
     def paths(self) -> set[str]:
-        groups = [self.tables, *(generation.tables for generation in self.generations)]
-        return {part.path for tables in groups for parts in tables.values() for part in parts}
+        return super().paths().union(*(each.paths() for each in self.set_aside))
 
     def apply(self, output: Output) -> Self:
+        if change := output.redefinition:
+            runs = {"runs": self.tables["runs"]} if "runs" in self.tables else {}
+            update = dict(change.start) | {"tables": change.start.tables | runs, "set_aside": change.set_aside}
+            return self.model_copy(update=update).apply(output.model_copy(update={"redefinition": None}))
         tables = dict(self.tables)
         for name, parts in output.tables.items():
             kept = without_days(tables.get(name, ()), set(output.replaces[name])) if name in output.replaces else ()
@@ -142,9 +186,9 @@ class Manifest(Record):
         # Models for an earlier pipeline file come first, whatever their day. Of two for one day, the later stays last.
         known = (*self.generations, *output.generations)
         generations = tuple(sorted(known, key=lambda each: (each.fingerprint == known[-1].fingerprint, each.as_of)))
-        update = {"tables": tables, "scored": scored, "generations": generations}
+        changed = {"tables": tables, "scored": scored, "generations": generations}
         kept_unless_given = {"sources": output.sources or self.sources, "caught_up": output.caught_up or self.caught_up}
-        return self.model_copy(update=update | kept_unless_given)
+        return self.model_copy(update=changed | kept_unless_given)
 
 
 def without_days(parts: tuple[Part, ...], days: set[date]) -> tuple[Part, ...]:
@@ -154,6 +198,10 @@ def without_days(parts: tuple[Part, ...], days: set[date]) -> tuple[Part, ...]:
         if left:
             kept.append(part if left == part.days else part.model_copy(update={"days": left, "stale": True}))
     return tuple(kept)
+
+
+def on_days(parts: tuple[Part, ...], days: set[date]) -> tuple[Part, ...]:
+    return without_days(parts, {day for part in parts for day in part.days or ()} - days)
 
 
 def forgotten_name(customer: str) -> str:

@@ -1,0 +1,1 @@
+"""Keeping `history` right while source files are added, copied, corrected, damaged and removed."""

@@ -1,0 +1,54 @@
+"""What a source file's address says about where its rows come from. The store keeps these keys, not the address."""
+
+import hashlib
+import re
+
+from offkilter.store.manifest import SourceFile
+
+_UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+# As Spark and Hadoop name the files of one job. "part-00000 (1).csv" is somebody's copy, and does not match.
+_PART = re.compile(rf"part-(?:[mr]-)?\d+(?:-tid-\d+)?(?P<job>-{_UUID})?(?:-\d+)*(?:_\d+)?(?:[.-]c\d+)?(?:\.\w+)*")
+_DATE = r"(?:19|20)\d\d(?:[-_./T :]?\d\d?)*Z?|\d\d?[-_.]\d\d?[-_.](?:19|20)?\d\d"
+_CALENDAR_FOLDER = r"(?i:year|month|day|hour)=\d+"
+# What differs between the files of one feed: dates, the ids of jobs, long serial numbers, and the marks of a copy.
+_VARYING = re.compile(rf"{_UUID}|[0-9a-f]{{16,}}|{_CALENDAR_FOLDER}|(?<!\d)(?:{_DATE})(?!\d)|\d{{5,}}| ?\(\d+\)")
+
+
+def _key(*values: object) -> int:
+    return int.from_bytes(hashlib.sha256(repr(values).encode()).digest()[:8], signed=True)
+
+
+def file_key(file: SourceFile) -> int:
+    """One version of one file."""
+    return _key(file.uri, file.size, file.version)
+
+
+def name_key(uri: str) -> int:
+    """Every version of one file."""
+    return _key(uri)
+
+
+def feed_key(uri: str) -> int:
+    """A series of files, such as `east/2025-06-01.csv` and `east/2025-06-02.csv`."""
+    return _key(feed_pattern(uri))
+
+
+def feed_pattern(uri: str) -> str:
+    folder, _, name = uri.rpartition("/")
+    return _VARYING.sub("*", f"{folder}/part-*" if is_part(uri) else f"{folder}/{name}")
+
+
+def is_part(uri: str) -> bool:
+    return _PART.fullmatch(uri.rpartition("/")[2]) is not None
+
+
+def export_key(uri: str) -> int:
+    """Files that were written together: the part files of one job in one folder, or else a file by itself."""
+    folder, _, name = uri.rpartition("/")
+    part = _PART.fullmatch(name)
+    return _key(folder, part["job"]) if part else _key(uri)
+
+
+def is_load_date(key: str, value: str | None) -> bool:
+    """Whether a `key=value` folder tells when, rather than what."""
+    return bool(re.fullmatch(_CALENDAR_FOLDER, f"{key}={value}") or re.fullmatch(_DATE, value or ""))
