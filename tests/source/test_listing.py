@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from offkilter import OffkilterError, files
@@ -36,3 +38,9 @@ def test_nothing_there_and_too_much_there_are_refused(root, monkeypatch):
     monkeypatch.setattr(listing, "MAX_FILES", 3)
     with pytest.raises(OffkilterError, match="more than 3 files"):
         list_files(root)
+
+
+def test_a_file_has_its_modification_time(tmp_path):
+    (tmp_path / "a.csv").write_text("a")
+    os.utime(tmp_path / "a.csv", (1e9, 1e9))
+    assert [file.modified for path in (tmp_path, tmp_path / "a.csv") for file in list_files(str(path))] == [1e9, 1e9]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from fnmatch import fnmatchcase
 from itertools import islice
 
@@ -47,7 +48,7 @@ def list_files(path: str, *, leave_out: Sequence[str] = (), empty: list[str] | N
         raise NoFiles(f"source.path: there are no data files at {path}.")
     if not any(entry.size for entry in entries):
         raise NoFiles(f"source.path: {path} has only empty files.")
-    found = (SourceFile(uri=entry.uri, size=entry.size, version=entry.version) for entry in entries if entry.size)
+    found = (SourceFile(**asdict(entry)) for entry in entries if entry.size)
     return sorted(found, key=lambda file: file.uri)
 
 
