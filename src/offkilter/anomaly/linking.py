@@ -1,5 +1,6 @@
 """An event that hits much of the fleet at once is one incident, the parent of the customers' own."""
 
+import math
 from collections import Counter, defaultdict
 from datetime import date, timedelta
 
@@ -83,7 +84,7 @@ def _parent(pipeline: AnomalyPipeline, members: list[Row], way: int, fleet: int)
     one_day = kinds != {"drift"} and end - start > timedelta(hours=25)  # customers in several zones
     when = wording.weekday(members[0]["day"]) if one_day else wording.when(start, end, pipeline.source.timezone)
     text = f"{when}: {len(members):,} of {fleet:,} customers {_CHANGES[way]} together."
-    if way and len(alike) == len(members):
+    if way and len(alike) == len(members) and math.isfinite(actual - expected):
         text += f" Taken together, each over its own hours: {wording.compared(pipeline, metric, totals, len(alike))}."
     return {
         "parent": None,

@@ -73,7 +73,7 @@ def compared(pipeline: AnomalyPipeline, metric: str | None, figures: Figures, bu
 def _digits_apart(figures: Figures) -> int:
     """Enough to tell 1,013.2 from 1,013.9."""
     gap, size = abs(figures.actual - figures.expected), abs(figures.expected)
-    return min(max(3, 2 + math.ceil(math.log10(size / gap))), 9) if gap and size else 3
+    return min(max(3, 2 + math.ceil(math.log10(size) - math.log10(gap))), 9) if gap and size else 3
 
 
 def sizes(metric: str, figures: Figures, events: float) -> str:
