@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from datetime import date
+from functools import cached_property
 
 import numpy as np
 
@@ -58,7 +59,7 @@ class Case:
             readings = self.timeline.readings[name]
             values = np.nan_to_num(readings.value)
             negative = -values[values < 0].sum() > _NEGATIVE_SHARE * values[values > 0].sum()
-            adds_up = metric.shape in {"count", "sum"}
+            adds_up = self._adds_up(name)
             lump = self._lump(name) if adds_up else 0.0
             value = Channel(metric=name, aspect="value", flow=adds_up and (not negative or lump > 0), lump=lump)
             found.append(value)
@@ -136,9 +137,23 @@ class Case:
         habit = shifted(forecast.profile, forecast.lift, channel.flow)
         near = _NEAR_HABIT if channel.flow else 1
         floor, ceiling = np.minimum(floor, habit / near), np.maximum(ceiling, habit * near)
+        if channel.aspect == "events" or (channel.aspect == "value" and self._adds_up(channel.metric)):
+            # A bucket that a clock change shortens or stretches may hold that much less or more, or the same.
+            floor, ceiling = np.minimum(floor, floor * self._lengths), np.maximum(ceiling, ceiling * self._lengths)
         if channel.flow:
             floor[self.days.closed | bool(channel.lump)] = 0
         return Outlook(expected, floor, ceiling, forecast.anchor, steady & ~self.days.closed & ~self.days.breaks)
+
+    def _adds_up(self, metric: str) -> bool:
+        return self.timeline.pipeline.metrics[metric].shape in {"count", "sum"}
+
+    @cached_property
+    def _lengths(self) -> np.ndarray:
+        """Of each day's buckets, as a share of `every`."""
+        grid, cells = self.grid, self.grid.shape[0] * self.grid.shape[1]
+        shares = (grid.end - grid.start) / self.timeline.pipeline.bucket.total_seconds()
+        total, count = np.bincount(grid.cell, shares, cells), np.bincount(grid.cell, minlength=cells)
+        return ratio(total, count, 1.0).reshape(grid.shape)
 
     def settle(self, channel: Channel, outlook: Outlook) -> None:
         """While a new level has been seen for less than a week, neither it nor the old one is unusual today."""
