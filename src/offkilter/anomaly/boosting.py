@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -99,14 +100,24 @@ class Examples:
         extras = {"weight": self.weight, "init_score": self.start}
         return search.binned(self.features, self.target, max_bin=_BINS, bin_rows=_BIN_ROWS, **extras)
 
+    @property
+    def telling(self) -> np.ndarray:
+        """The rows whose target is not 0, in LightGBM's precision."""
+        return self.target.astype(np.float32) != 0
+
+    @property
+    def finite(self) -> bool:
+        return all(np.isfinite(each).all() for each in (self.features, self.target, self.weight, self.start))
+
     def folds(self, count: int) -> list[search.Fold]:
-        """Each judges on whole days that follow those it fits on. The latest comes first."""
-        days = np.unique(self.day)
+        """Each judges on whole days that follow those it fits on. The latest comes first.
+
+        They divide the days since the first event: a Poisson model can not be fitted to zeros alone.
+        """
+        days = np.unique(self.day[self.telling.argmax() :])
         length = max(len(days) // (count + 2), 1)
-        edges = [len(self.day), *np.searchsorted(self.day, days[-length::-length][:count])]
-        return [
-            (np.arange(edges[n + 1]), np.arange(edges[n + 1], edges[n])) for n in range(len(edges) - 1) if edges[n + 1]
-        ]
+        edges = [len(self.day), *np.searchsorted(self.day, days[-length:0:-length][:count])]
+        return [(np.arange(start), np.arange(start, end)) for end, start in pairwise(edges)]
 
 
 def _sampled(count: int, most: int) -> np.ndarray:

@@ -1,7 +1,8 @@
 """The detector's entry points, in the order in which a run calls them."""
 
+import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import timedelta
 
 import numpy as np
@@ -41,6 +42,7 @@ _FLEET_STUDIED = 16  # of the sample, which leaves room for customers that are t
 _FLEET_LIFE = timedelta(weeks=4)
 # Counts, so that the driver's share does not grow with the fleet and any batching gives the same sums.
 EVIDENCE = pa.schema([("figure", pa.string()), ("value", pa.float64()), ("count", pa.int64())])
+_MOST_RARITY = 1000.0  # nats. Beyond it a day is an incident all the same, and its powers would overflow.
 _ONE_DAY = timedelta(days=1)
 
 
@@ -69,15 +71,29 @@ class _Desk:
     def rows(self, customer: Customer, fleet: Fleet, work: Callable[[Case], list[Row]]) -> list[Row]:
         try:
             with np.errstate(over="raise"):  # values too large to square fail their customer, with the reason
-                return work(self.case(customer, fleet))
+                rows = work(self.case(customer, fleet))
+            if not _readable(rows):
+                raise ValueError("its values are too large or too small to learn from")
+            return rows
         except Exception as error:  # one customer must not stop the rest
             row = {"customer": customer.id, "type": FAILED, "trained_through": self.batch.last_day}
             reason = f"Training failed. {failure(error)}"
             return [row | {"metric": metric, "reason": reason} for metric in self.batch.pipeline.metrics]
 
-    def outdated(self, customer: Customer) -> bool:
+    def current(self, customer: Customer) -> dict[str, Row]:
+        """Its models in use, by metric. One whose state can not be read is as good as none."""
+        models = self.models[customer.id]
+        return models if _readable(models.values()) else {}
+
+    def due(self, customer: Customer, force: bool) -> bool:
+        try:
+            return (force or self._outdated(customer)) and self.trainable(customer)
+        except Exception:  # training then mends it, or fails it with the reason
+            return True
+
+    def _outdated(self, customer: Customer) -> bool:
         pipeline, last = self.batch.pipeline, self.batch.last_day
-        row = self.models[customer.id].get(next(iter(pipeline.metrics)))
+        row = self.current(customer).get(next(iter(pipeline.metrics)))
         if row is None:
             return True
         age = last - row["trained_through"]
@@ -90,10 +106,18 @@ class _Desk:
         return shared is None or shared.lessons != memory.lessons
 
 
+def _readable(rows: Iterable[Row]) -> bool:
+    """JSON has no NaN or infinity, so a state that held one can not be read back."""
+    try:
+        return all(row["type"] == FAILED or state_of(row) for row in rows)
+    except ValueError:
+        return False
+
+
 def due(batch: Batch, force: bool) -> list[str]:
     """The customers with no model yet or an old one, and those with a new verdict or a new normal to learn from."""
     desk = _Desk(batch)
-    return [each.id for each in desk.customers if (force or desk.outdated(each)) and desk.trainable(each)]
+    return [each.id for each in desk.customers if desk.due(each, force)]
 
 
 def train_fleet(sample: Batch, previous: Fleet | None, force: bool) -> Fleet:
@@ -113,7 +137,7 @@ def train(batch: Batch, fleet: Fleet, customers: list[str]) -> pa.Table:
     for customer in desk.customers:
         if customer.id in chosen:
             rows += desk.rows(
-                customer, fleet, lambda case: train_customer(case, fleet, desk.models[case.timeline.customer.id])
+                customer, fleet, lambda case: train_customer(case, fleet, desk.current(case.timeline.customer))
             )
     return pa.Table.from_pylist(rows, tables.MODELS)
 
@@ -125,11 +149,11 @@ def evaluate(batch: Batch, fleet: Fleet, trained: pa.Table) -> tuple[pa.Table, p
     evidence = Counter[tuple[str, float]]()
 
     def finish(case: Case) -> list[Row]:
-        customer = case.timeline.customer.id
-        return evaluate_customer(case, fleet, fresh[customer], desk.models[customer])
+        customer = case.timeline.customer
+        return evaluate_customer(case, fleet, fresh[customer.id], desk.current(customer))
 
     for customer in desk.customers:
-        models = fresh.get(customer.id) or desk.models[customer.id]
+        models = fresh.get(customer.id) or desk.current(customer)
         own = [models[metric] for metric in batch.pipeline.metrics if metric in models]
         if customer.id in fresh and own[0]["type"] != FAILED:
             own = desk.rows(customer, fleet, finish)
@@ -148,7 +172,8 @@ def _evidence(models: list[Row]) -> list[tuple[str, float]]:
         ("loss", round(row["holdout_loss"] / row["baseline_loss"], 3)) for row in models if row.get("baseline_loss")
     ]
     shared = state_of(models[0]).customer if models[0]["type"] != FAILED else None
-    return found + [("rarity", rarity) for rarity in (shared.evidence if shared else [])]
+    found += [("rarity", min(rarity, _MOST_RARITY)) for rarity in (shared.evidence if shared else [])]
+    return [(figure, value) for figure, value in found if math.isfinite(value)]
 
 
 def calibrate(pipeline: AnomalyPipeline, fleet: Fleet, evidence: pa.Table) -> tuple[Fleet, pa.Table]:

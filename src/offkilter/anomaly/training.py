@@ -76,7 +76,7 @@ def all_candidates(pipeline: AnomalyPipeline) -> list[search.Params]:
 
 
 def can_learn(examples: boosting.Examples, buckets: int = _OWN_MODEL_BUCKETS) -> bool:
-    telling = examples.target != 0
+    telling = examples.telling
     return len(np.unique(examples.day[telling])) >= _OWN_MODEL_DAYS and telling.sum() >= buckets
 
 
