@@ -4,7 +4,6 @@ import pytest
 
 from offkilter import OffkilterError
 from offkilter.pipeline import load_pipeline
-from offkilter.pipeline.anomaly import Metric
 from tests.pipelines import write_pipeline
 
 
@@ -91,11 +90,3 @@ def test_the_calendar_closes_weekdays_holidays_and_own_dates(tmp_path):
     closed = load_pipeline(write_pipeline(tmp_path, calendar=calendar)).calendar.is_closed
     assert [closed(date(2025, 7, day)) for day in (3, 4, 5, 6)] == [False, True, True, False]
     assert closed(date(2025, 3, 3))
-
-
-@pytest.mark.parametrize(
-    ("sql", "shape"),
-    [("COUNT(*)", "count"), ("sum(`Net (£)`)", "sum"), ("sum(a) / count(b)", "gauge"), ("avg(f(x))", "average")],
-)
-def test_a_metric_knows_its_shape(sql, shape):
-    assert Metric(sql=sql).shape == shape

@@ -1,6 +1,5 @@
 """Events to customer x bucket, in the JVM, so that no customer's raw rows reach Python."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -53,16 +52,16 @@ def _check_metric(rows: DataFrame, name: str, metric: Metric) -> None:
 
 
 def _log_size(metric: Metric) -> Column:
-    if metric.call is None or metric.shape not in {"sum", "average"} or re.match(r"(?i)distinct\b", metric.call[1]):
+    if metric.size_sql is None:
         return F.lit(None).cast("double")
-    size = F.log(F.abs(F.expr(metric.call[1]).cast("double")))  # the log of 0 is null
+    size = F.log(F.abs(F.expr(metric.size_sql).cast("double")))  # the log of 0 is null
     return F.avg(F.when(F.col("_split") == 0, size))
 
 
 @contextmanager
 def _zero_divides_to_null(spark: SparkSession, pipeline: AnomalyPipeline) -> Iterator[None]:
     """A ratio with nothing below the line is unknown for that bucket. In ANSI mode it would stop every customer."""
-    divides = any("/" in metric.sql for metric in pipeline.metrics.values())
+    divides = any(metric.divides for metric in pipeline.metrics.values())
     spark.conf.set("spark.sql.ansi.enabled", not divides)
     try:
         yield

@@ -33,7 +33,7 @@ def refusal(folder, files, source=None, **keys):
         ({"where": "amnt > 0"}, "count(*)", 'source.where: no column "amnt"'),
         ({"columns": {"a": "b + 1", "b": "amount"}}, "sum(a)", "listed before it"),
         ({}, "sum(amount", 'metrics.m: has a "(" that is never closed'),
-        ({"where": "account = 'a"}, "count(*)", "source.where: the ' at character 11 is never closed"),
+        ({"where": "account = 'a"}, "count(*)", "source.where: a quote or a comment is never closed"),
         ({"customer": None}, "sum(account)", 'metrics.m: column "account" of DATA must hold numbers'),
         ({"time": "amount"}, "count(*)", 'source.time: column "amount" of DATA has values such as "1"'),
         ({"format": "parquet"}, "count(*)", "source.format: DATA is not parquet"),

@@ -1,8 +1,7 @@
 """`kind: anomaly`: metrics to watch for each customer."""
 
-import re
 from datetime import timedelta
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -21,8 +20,10 @@ from offkilter.errors import did_you_mean
 from offkilter.pipeline.base import BasePipeline, digest
 from offkilter.pipeline.section import Duration, Location, Names, Section, Share, as_list
 
+if TYPE_CHECKING:
+    from offkilter.sql.aggregates import Aggregate, Merge, Shape
+
 _HOUR, _DAY = timedelta(hours=1), timedelta(days=1)
-_COUNTS = {"count", "count_if", "approx_count_distinct"}
 _Fraction = Annotated[float, Field(gt=0, le=1)]
 _SEARCHABLE: dict[str, Any] = {
     "num_leaves": Annotated[int, Field(ge=2, le=131072)],
@@ -49,30 +50,34 @@ class Metric(Section):
     min_effect: float = Field(0, ge=0)
 
     @property
-    def call(self) -> tuple[str, str] | None:
-        """("sum", "amount") for `sum(amount)`. None unless the whole expression is one call."""
-        match = re.fullmatch(r"(\w+)\s*\((.*)\)", self.sql.strip(), re.DOTALL)
-        if not match:
-            return None
-        depth = 0
-        for bracket in re.findall(r"[()]", re.sub(r"`[^`]*`|'[^']*'|\"[^\"]*\"", "", match[2])):
-            depth += 1 if bracket == "(" else -1
-            if depth < 0:
-                return None
-        return match[1].lower(), match[2].strip()
+    def _aggregate(self) -> "Aggregate":
+        from offkilter.sql.aggregates import aggregate_of
+
+        return aggregate_of(self.sql)
 
     @property
-    def shape(self) -> Literal["count", "sum", "average", "gauge"]:
-        function = self.call[0] if self.call else ""
-        if function in _COUNTS:
-            return "count"
-        if function == "sum":
-            return "sum"
-        return "average" if function in {"avg", "mean"} else "gauge"
+    def shape(self) -> "Shape":
+        return self._aggregate.shape
 
     @property
     def counts_rows(self) -> bool:
-        return self.call in {("count", "*"), ("count", "1")}
+        return self._aggregate.counts_rows
+
+    @property
+    def merge(self) -> "Merge | None":
+        """How its values over disjoint rows of a bucket combine, skipping a null. A mean is weighted by rows."""
+        return self._aggregate.merge
+
+    @property
+    def size_sql(self) -> str | None:
+        """What one row puts into a sum or an average."""
+        return self._aggregate.size_sql
+
+    @property
+    def divides(self) -> bool:
+        from offkilter.sql.aggregates import divides
+
+        return divides(self.sql)
 
 
 class Model(Section):

@@ -1,6 +1,5 @@
 """Works out how to read each file of a source, and refuses what is missing or ambiguous. Needs no Java."""
 
-import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -14,8 +13,8 @@ from offkilter.source.layout import Layout, Table
 from offkilter.source.names import suggestion
 from offkilter.source.needs import Need, Needs, needs_of
 from offkilter.source.settling import settle
-from offkilter.source.sql_scan import Mention
 from offkilter.source.survey import Survey, survey_file
+from offkilter.sql.columns import Mention, gives_date
 from offkilter.store.manifest import SourceFile
 
 _S3_THREADS = 8  # the time goes to waiting for S3
@@ -103,10 +102,8 @@ def dates_only(pipeline: BasePipeline, files: list[SourceFile]) -> bool:
         return False
     names = [need.name for need in needs.columns if "time" in need.uses]
     if not names:
-        derived = source.columns.get(source.time_columns[0], "")
-        return bool(
-            re.fullmatch(r"(?is)\s*((try_)?(to|make)_date\(.*|date\(.*|(try_)?cast\(.* as date\s*)\)\s*", derived)
-        )
+        derived = source.columns.get(source.time_columns[0])
+        return derived is not None and gives_date(derived)
     return not any(table.fields[name].clock for table in tables for name in names if name in table.fields)
 
 

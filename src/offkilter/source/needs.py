@@ -1,12 +1,11 @@
 """Which columns a pipeline needs of its files, and for what."""
 
-import re
 from dataclasses import dataclass, field
 
 from offkilter.errors import OffkilterError
 from offkilter.pipeline.base import BasePipeline
 from offkilter.pipeline.source import FILE
-from offkilter.source.sql_scan import Mention, mentions
+from offkilter.sql.columns import Mention, mentions
 
 # The reader adds these, so no file's column and no derived one can have their names.
 RESERVED = frozenset({"_index", "_rejected", "_row", "_kept", "_position", "_excusable", "_copy", FILE})
@@ -15,7 +14,7 @@ RESERVED = frozenset({"_index", "_rejected", "_row", "_kept", "_position", "_exc
 @dataclass
 class Need:
     name: str  # as the pipeline file spells it
-    # The uses of sql_scan, and: "typed" (shown as typed), "customer", "time" (the row's), "clock".
+    # The uses of a Mention, and: "typed" (shown as typed), "customer", "time" (the row's), "clock".
     uses: set[str] = field(default_factory=set)
     asked: list[tuple[str, Mention]] = field(default_factory=list)  # by which key
 
@@ -62,9 +61,8 @@ def needs_of(pipeline: BasePipeline) -> Needs:
     name("source.wide", source.wide.value if source.wide else None, "number")
     for key, sql in pipeline.expressions().items():
         if not key.startswith("source.columns."):
-            extreme = key.startswith("metrics.") and re.fullmatch(r"(?i)\s*(min|max)\s*\((`[^`]*`|[\w\s]*)\)\s*", sql)
             for mention in mentions(key, sql):
-                ask(key, mention, "number" if extreme else mention.use.replace("passed", "any"))
+                ask(key, mention, mention.use.replace("passed", "any"))
     # A derived column sees only those before it, so going backwards leaves exactly what the files must have.
     for column, sql in reversed(source.columns.items()):
         key = f"source.columns.{column}"
@@ -90,4 +88,4 @@ def inputs_of(pipeline: BasePipeline, names: set[str]) -> set[str]:
 
 
 def columns_in(sql: str | None) -> set[str]:
-    return {mention.name.lower() for mention in mentions("", sql)} if sql else set()
+    return {mention.name.lower() for mention in mentions("SQL", sql)} if sql else set()

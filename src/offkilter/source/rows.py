@@ -18,9 +18,9 @@ from offkilter.source.needs import columns_in, needs_of
 from offkilter.source.non_data import Parsed, non_data
 from offkilter.source.numbers import finite, parse_numbers, without_missing
 from offkilter.source.pieces import Piece, read_cells
-from offkilter.source.sql_scan import can_not_raise
 from offkilter.source.times import INSTANT, Moments, mask, parse_moments, with_clocks
 from offkilter.source.zones import to_utc
+from offkilter.sql.columns import can_not_raise
 
 # A row's time lies between these days (2 January 1900 and 2200). Beyond them are placeholders and typing errors.
 FIRST_DAY, LAST_DAY = -25_566, 84_006

@@ -15,7 +15,7 @@ from offkilter.source.dates import DAY, SECOND
 from offkilter.source.proposal.glance import Column
 from offkilter.source.proposal.roles import is_id, says, words
 from offkilter.source.restarts import falls_at_midnight
-from offkilter.source.sql_scan import is_plain_name
+from offkilter.sql.parsing import is_plain_name
 
 _HOUR = 3600 * SECOND
 _MONEY = "amount amt total revenue sales spend cost net gross paid charge betrag umsatz bedrag montant importe"

@@ -1,0 +1,1 @@
+"""What users' Spark SQL means, found by sqlglot without Spark. Parsing a DAG must not import this."""
