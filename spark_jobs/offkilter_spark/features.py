@@ -1,118 +1,128 @@
-"""features: bring `history` in line with the source, reading as few files as that takes.
+"""features: bring `history` up to date with the source, reading as few files as that takes.
 
-A metric may be any aggregate, so a day can not be patched. Each day that a new, changed or deleted file
-touches is aggregated again from every file that has rows on it.
+A metric may be any aggregate, so each day that a new or changed file touches is aggregated again from every file that
+has rows on it. What came from files that are gone stays, unless new rows replace it.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from datetime import date, timedelta
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
-from offkilter import files as storage
 from offkilter.buckets import days_between
+from offkilter.errors import OffkilterError
+from offkilter.history import damage
+from offkilter.history.arrivals import latest_cuts, unassigned_by_day
+from offkilter.history.contest import Contest, Decision
+from offkilter.history.copies import Copies
+from offkilter.history.feeds import missing_feeds
+from offkilter.history.losses import decision_notices, loss_notices, moved_ids_notices, was_replaced
+from offkilter.history.migration import with_estimated_spans
+from offkilter.history.origins import export_key, feed_key, file_key
+from offkilter.history.ownership import require_agreement
+from offkilter.history.past import Past, past_of, signatures
+from offkilter.history.row_ids import Match, kept_ids
+from offkilter.history.unknown import new_notices, unknown_rows, with_unknown
 from offkilter.pipeline.anomaly import AnomalyPipeline
-from offkilter.pipeline.base import digest
-from offkilter.profiles import own_zones
 from offkilter.run.agenda import make_agenda
 from offkilter.run.attempt import Attempt
 from offkilter.run.delivery import Deliveries
-from offkilter.run.rejects import account_rows
 from offkilter.source.inspection import context_days
-from offkilter.store.manifest import Output, Part, SourceFile, Sources
+from offkilter.store.manifest import Delivery, Output, Part, Sources, on_days, without_days
 from offkilter.store.parts import read_parts
-from offkilter.tables import PROFILES, REJECTED
-from offkilter_spark.aggregation import aggregate
-from offkilter_spark.buckets import with_buckets
-from offkilter_spark.history import Written, with_true_hours, write_history
-from offkilter_spark.source import read_source
-
-MAX_KEPT_REJECTS = 100_000  # for each run; all are counted
-_UNREADABLE = "_rejected IS NOT NULL"
-_NO_CUSTOMER = "_rejected IS NULL AND _customer IS NULL"
-_USABLE = "_rejected IS NULL AND _customer IS NOT NULL"
-
-
-@dataclass(frozen=True)
-class _Reader:
-    spark: SparkSession
-    pipeline: AnomalyPipeline
-    zones: dict[str, str]
-    forgotten: tuple[str, ...]
-
-    def rows(self, files: Sequence[SourceFile]) -> DataFrame:
-        rows = read_source(self.spark, self.pipeline, list(files))
-        if self.forgotten:
-            rows = rows.where(F.col("_customer").isNull() | ~F.sha2("_customer", 256).isin(*self.forgotten))
-        return with_buckets(self.spark, rows, self.pipeline, self.zones)
+from offkilter.tables import REJECTED, SPELLINGS, UNKNOWN
+from offkilter_spark.history.aggregation import aggregate
+from offkilter_spark.history.intake import Intake, take_in
+from offkilter_spark.history.merging import is_on, merged, not_yet_counted
+from offkilter_spark.history.reading import PLACED
+from offkilter_spark.history.row_ids import RowIds
+from offkilter_spark.history.spans import overlaps
+from offkilter_spark.history.writing import Written, with_true_hours, write_history
+from offkilter_spark.source.copies import find_copies, without_copies
+from offkilter_spark.source.scan import finished_rows
 
 
 def run(attempt: Attempt, spark: SparkSession) -> Output:
-    plan, base, pipeline = attempt.plan, attempt.view, attempt.plan.pipeline
+    plan, base, pipeline, workspace = attempt.plan, attempt.view, attempt.plan.pipeline, attempt.workspace
     assert isinstance(pipeline, AnomalyPipeline)
-    profiles = _profiles(plan.side_files)
-    reader = _Reader(spark, pipeline, own_zones(profiles, pipeline.source.timezone), plan.forgotten)
-    fingerprint, zones = pipeline.data_fingerprint(), digest(reader.zones)
-    old = base.sources
-    old_files, old_days = (old.files, old.days) if old else ((), {})
-    reusable = {file.uri: file for file in old_files if old and (old.fingerprint, old.zones) == (fingerprint, zones)}
-    unchanged = [file for file in plan.files if reusable.get(file.uri) == file]
-    unchanged_uris = {file.uri for file in unchanged}
-    gone = [file for file in old_files if file.uri not in unchanged_uris]
-    fresh, rejects = _survey(reader, [file for file in plan.files if file.uri not in unchanged_uris])
-    examples = [f"{row['file']}: {row['reason']}" for row in rejects.slice(0, 1).to_pylist()]
-    summary = account_rows(pipeline, fresh, examples) if fresh else ["No source file is new or changed."]
+    past = past_of(base, pipeline)
+    intake = take_in(attempt, spark, past)
+    if plan.rival:
+        require_agreement(pipeline, plan.rival, plan.store, past, intake.spans)
+    zone, spelt = pipeline.source.timezone, intake.reader.spelt
+    holdings = (with_estimated_spans(each, intake.present, workspace, zone, spelt) for each in past.holdings)
+    past = replace(past, holdings=tuple(holdings))
 
-    reach, span = context_days(pipeline, plan.files), {day for file in (*old_files, *fresh) for day in file.days}
-    touched = _around({day for file in (*gone, *fresh) for day in file.days}, reach, span)
-    in_reach = _around(touched, reach, span)
-    needed = [file for file in (*unchanged, *fresh) if not in_reach.isdisjoint(file.days)]
-    written = Written()
-    if needed:
-        rows = reader.rows(needed).where(_USABLE)
-        if any(not touched.issuperset(file.days) for file in needed):
-            rows = rows.where(F.expr(f"unix_date(_day) IN ({', '.join(str(_number(day)) for day in touched)})"))
-        size = sum(file.size for file in needed)
-        written = write_history(aggregate(spark, rows, pipeline), pipeline, attempt.workspace, size)
-        if pipeline.bucket > timedelta(hours=1):
-            written = with_true_hours(written, rows)
+    fresh_ids, matches = _row_ids(attempt, intake, past)
+    touched = _touched_days(pipeline, intake, past, matches)
+    decision = _decide(attempt, intake, past, touched, matches)
+    ids = kept_ids(workspace, past.parts("ids"), touched, intake.unchanged_keys, decision) + fresh_ids
+    written, copies = _aggregate(attempt, intake, past, touched, decision, ids)
 
-    days = {day: delivery for day, delivery in old_days.items() if day not in touched} | written.days
+    tables = {name: without_days(past.parts(name), touched) + parts for name, parts in written.tables.items()}
+    tables |= {"spans": decision.spans, "ids": ids}
+    days = {day: each for day, each in past.days.items() if day not in touched}
+    days |= _deliveries(written, past, intake, decision)
+    findings = _findings(damage.Stored(pipeline, plan.store, tables, days), intake, touched, decision)
+    unknown_before = read_parts(plan.store, past.parts("unknown"), UNKNOWN, days=touched)
+    unknown = unknown_rows(findings, unknown_before, decision)
+    tables["unknown"] = without_days(past.parts("unknown"), touched) + workspace.write("unknown", unknown, by_day=True)
+
+    metrics, breakdowns = signatures(pipeline)
     output = Output(
-        tables=written.tables
-        | {"profiles": attempt.workspace.write("profiles", profiles)}
-        | _rejected_table(attempt, gone, rejects),
-        replaces=dict.fromkeys(written.tables, tuple(sorted(touched))),
+        redefinition=past.redefinition,
+        tables=tables | _side_tables(attempt, intake, past, touched, decision),
         sources=Sources(
-            fingerprint=fingerprint,
-            zones=zones,
+            fingerprint=pipeline.data_fingerprint(),
+            zones=intake.zones,
             every=pipeline.bucket,
             listed=plan.listed,
-            files=tuple(sorted((*unchanged, *fresh), key=lambda file: file.uri)),
-            days=dict(sorted(days.items())),
+            files=tuple(sorted(intake.files, key=lambda file: file.uri)),
+            days=dict(sorted(with_unknown(days, touched, unknown).items())),
+            cut_at=latest_cuts(base.sources.cut_at if base.sources else (), intake.fresh, plan.listed),
+            metrics=metrics,
+            breakdowns=breakdowns,
         ),
-        summary=tuple(summary),
+        summary=(*intake.summary, *copies.summary),
     )
-    agenda = make_agenda(plan, Deliveries(pipeline, plan.store, base.apply(output)), set(reader.zones.values()))
+    notices = (
+        *past.notices(days),
+        *intake.notices,
+        *loss_notices(intake.before, intake.files, intake.unreadable, touched, decision),
+        *decision_notices(decision, {file.uri for file in intake.fresh}),
+        *moved_ids_notices(matches, intake.present, touched, decision),
+        *copies.notices,
+        *new_notices(findings, unknown_before),
+    )
+    try:
+        agenda = make_agenda(plan, Deliveries(pipeline, plan.store, base.apply(output)), set(intake.reader.zones.values()))
+    except OffkilterError as error:
+        raise OffkilterError(" ".join([str(error), *notices])) from None
     facts = {"agenda": agenda.model_dump(mode="json")}
-    return output.model_copy(update={"day": agenda.day, "facts": facts, "notices": agenda.notices})
+    return output.model_copy(update={"day": agenda.day, "facts": facts, "notices": notices + agenda.notices})
 
 
-def _profiles(side_files: dict[str, str]) -> pa.Table:
-    uri = side_files.get("profiles.parquet")
-    return pq.read_table(pa.BufferReader(storage.read(uri))) if uri else PROFILES.empty_table()
+def _row_ids(attempt: Attempt, intake: Intake, past: Past) -> tuple[tuple[Part, ...], list[Match]]:
+    if not (attempt.plan.pipeline.source.id and intake.fresh):
+        return (), []
+    ids, names = RowIds(intake.reader, attempt.workspace, intake.files), {file.uri for file in intake.fresh}
+    fresh = ids.write(intake.fresh)
+    return fresh, ids.matches(past.parts("ids"), fresh, [file_key(file) for file in intake.before if file.uri in names])
 
 
-def _number(day: date) -> int:
-    return (day - date(1970, 1, 1)).days
+def _touched_days(pipeline: AnomalyPipeline, intake: Intake, past: Past, matches: Sequence[Match]) -> set[date]:
+    days = {day for file in intake.fresh for day in file.days}
+    days |= {match.old_day for match in matches if match.old_file in intake.present}
+    span = {*past.days, *(day for file in intake.files for day in file.days)}
+    # Under a new definition, even a day whose files are gone is written again, with today's metrics.
+    return _around(days, context_days(pipeline, intake.files), span) | (set(past.days) if past.redefinition else set())
 
 
-def _around(days: set[date], reach: int, span: set[date]) -> set[date]:
+def _around(days: set[date], reach: int, span: Collection[date]) -> set[date]:
     """The days within `reach` of `days`, from the first to the last of `span`."""
     if not reach or not days:
         return days
@@ -123,39 +133,85 @@ def _around(days: set[date], reach: int, span: set[date]) -> set[date]:
     return near
 
 
-def _survey(reader: _Reader, files: list[SourceFile]) -> tuple[list[SourceFile], pa.Table]:
-    """The files with their days and row counts filled in, and their unreadable rows."""
-    if not files:
-        return [], REJECTED.empty_table()
-    rows = reader.rows(files)
-    aggregate(reader.spark, rows, reader.pipeline)  # only analysed, so that bad SQL fails before any file is read
-    counts = rows.groupBy("_index").agg(
-        F.expr("count_if(NOT _copy)").alias("rows"),
-        F.expr(f"count_if({_UNREADABLE})").alias("rejected"),
-        F.expr(f"count_if({_NO_CUSTOMER})").alias("no_customer"),
-        F.expr(f"array_sort(collect_set(if({_USABLE}, _day, NULL)))").alias("days"),
-    )
-    surveyed = [file.model_copy(update={"rows": 0, "rejected": 0, "no_customer": 0, "days": ()}) for file in files]
-    for row in counts.collect():
-        found = row.asDict()
-        index = found.pop("_index")
-        surveyed[index] = files[index].model_copy(update=found | {"days": tuple(row.days)})
-    flawed = [file for file in surveyed if file.rejected]
-    if not flawed:
-        return surveyed, REJECTED.empty_table()
-    unreadable = reader.rows(flawed).where(_UNREADABLE).select("_index", "_customer", "_rejected", "_row")
-    rejects = [
-        {"file": flawed[index].uri, "customer": customer, "reason": reason, "row": text}
-        for index, customer, reason, text in unreadable.limit(MAX_KEPT_REJECTS).collect()
+def _decide(attempt: Attempt, intake: Intake, past: Past, touched: set[date], matches: Sequence[Match]) -> Decision:
+    reader, present = intake.reader, intake.present
+    fresh_keys = present.keys() - intake.unchanged_keys
+    contest = Contest(attempt.workspace, past.parts("spans"), intake.spans, present, fresh_keys, touched)
+    shared_ids = {(export_key(present[each.new_file].uri), each.old_file) for each in matches if each.new_file in present}
+    known_feeds = {feed_key(file.uri) for file in intake.before}
+    found = overlaps(reader, contest.rivals, contest.challenged)
+    decision = contest.decide(reader.pipeline, reader.zone_of, known_feeds, found, shared_ids)
+    if reach := context_days(reader.pipeline, intake.files):
+        # A meter's first use on a day follows from a reading of the day before, which may be gone.
+        gone = past.days.keys() - {day for file in intake.files for day in file.days}
+        gone |= {*decision.fuller_stays, *(day for day, files in decision.lost.items() if files)}
+        decision.fuller_stays |= touched & _around(gone, reach, past.days) & past.days.keys()
+    return decision
+
+
+def _aggregate(
+    attempt: Attempt, intake: Intake, past: Past, touched: set[date], decision: Decision, ids: tuple[Part, ...]
+) -> tuple[Written, Copies]:
+    reader, pipeline = intake.reader, intake.reader.pipeline
+    span = {*touched, *(day for file in intake.files for day in file.days)}
+    in_reach = _around(touched, context_days(pipeline, intake.files), span)
+    needed = [file for file in intake.files if not in_reach.isdisjoint(file.days)]
+    rows, buckets, copies = None, None, Copies()
+    if needed:
+        rows = reader.keyed(needed).where(PLACED)
+        copies = find_copies(reader.keyed, pipeline, needed, {file.uri for file in intake.unchanged})
+        if pipeline.source.id:
+            rows, copies = without_copies(rows, needed, copies, F.col("_id").isNull()), Copies()
+            elsewhere = without_days(ids, touched)
+            rows = RowIds(reader, attempt.workspace, intake.files).newest(rows, needed, elsewhere)
+        rows = reader.dated(finished_rows(without_copies(rows, needed, copies), pipeline, needed))
+        if pipeline.source.cumulative or any(not touched.issuperset(file.days) for file in needed):
+            rows = rows.where(is_on("_day", touched))
+        rows = not_yet_counted(rows, needed, decision.holds)
+        buckets = aggregate(reader.spark, rows, pipeline)
+    buckets = merged(reader.spark, attempt.plan.store, pipeline, past, buckets, decision.holds, decision.fuller_stays)
+    if buckets is None:
+        return Written(), copies
+    size = sum(each.size for each in (*needed, *on_days(past.parts("history"), decision.fuller_stays)))
+    written = write_history(buckets, pipeline, attempt.workspace, size)
+    if rows is not None and pipeline.bucket > timedelta(hours=1):
+        written = with_true_hours(written, rows.where("_rejected IS NULL"))
+    return written, copies
+
+
+def _deliveries(written: Written, past: Past, intake: Intake, decision: Decision) -> dict[date, Delivery]:
+    """Stored buckets do not tell when their rows came, so a day that has some keeps what was known of that."""
+    unassigned, before = unassigned_by_day(intake.files), past.days
+    days = {day: each.model_copy(update={"unassigned": unassigned.get(day, 0)}) for day, each in written.days.items()}
+    for day in {*decision.fuller_stays, *(hold.day for hold in decision.holds)} & days.keys() & before.keys():
+        new, old = days[day], before[day]
+        known = {"last": max(new.last, old.last), "unassigned": max(new.unassigned, old.unassigned)}
+        hours = old.by_hour if new.rows == old.rows else tuple(map(max, new.by_hour, old.by_hour))
+        days[day] = new.model_copy(update=known | {"by_hour": hours})
+    return days
+
+
+def _findings(stored: damage.Stored, intake: Intake, touched: set[date], decision: Decision) -> list[damage.Finding]:
+    return [
+        *damage.unreadable_rows(stored, touched),
+        *damage.unassigned_rows(stored, touched),
+        *damage.cut_files(stored, touched, intake.files),
+        *damage.left_out_rows(stored, decision.undecided),
+        *missing_feeds(stored, touched, intake.files, intake.unreadable, intake.before),
     ]
-    return surveyed, pa.Table.from_pylist(rejects, REJECTED)
 
 
-def _rejected_table(attempt: Attempt, gone: list[SourceFile], new: pa.Table) -> dict[str, tuple[Part, ...]]:
-    outdated = pa.array([file.uri for file in gone if file.rejected], pa.string())
-    if not len(outdated) and not new.num_rows:
-        return {}
-    kept = read_parts(
-        attempt.plan.store, attempt.view.parts("rejected"), REJECTED, where=~pc.field("file").isin(outdated)
-    )
-    return {"rejected": attempt.workspace.write("rejected", pa.concat_tables([kept, new]))}
+def _side_tables(
+    attempt: Attempt, intake: Intake, past: Past, touched: set[date], decision: Decision
+) -> dict[str, tuple[Part, ...]]:
+    workspace, stored = attempt.workspace, () if past.redefinition else attempt.view.parts("rejected")
+    spellings = pa.table([sorted(intake.reader.spellings.values())], schema=SPELLINGS)
+    tables = {"profiles": intake.reader.profiles, "spellings": spellings}
+    outdated = {file.uri for file in intake.fresh}
+    outdated |= {file.uri for file in intake.before if file.rejected and was_replaced(file, touched, decision)}
+    outdated -= {file.uri for file in intake.unchanged}
+    is_outdated = pc.field("file").isin(pa.array(outdated, pa.string()))
+    if intake.rejects.num_rows or read_parts(workspace.store, stored, REJECTED, where=is_outdated).num_rows:
+        kept = read_parts(workspace.store, stored, REJECTED, where=~is_outdated)
+        tables["rejected"] = pa.concat_tables([kept, intake.rejects])
+    return {"rejected": stored} | {name: workspace.write(name, rows) for name, rows in tables.items()}

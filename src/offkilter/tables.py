@@ -10,7 +10,8 @@ def _schema(**columns: pa.DataType) -> pa.Schema:
     return pa.schema(columns.items())
 
 
-# Only buckets that have rows. `events` counts those rows. For `sum(x)` and `avg(x)`, `log_size` is the mean of
+# Only buckets that have rows. `events` counts those rows, and is null where the metric could not be computed, because
+# their files are gone. For `sum(x)` and `avg(x)`, `log_size` is the mean of
 # ln(abs(x)) over the rows where x is not 0: the typical size of an event, which one huge event barely moves.
 HISTORY = _schema(customer=_TEXT, metric=_TEXT, time=INSTANT, actual=_NUMBER, day=_DAY, events=_COUNT, log_size=_NUMBER)
 # The same buckets, split by each of `dimensions` and `explain_by`. `actuals` has the metrics in the file's order.
@@ -39,8 +40,10 @@ SPANS = _schema(
     digest=_COUNT,
     counted=pa.bool_(),
 )
-# With `source.id`: a hash of each id, and the file that has it.
-IDS = _schema(customer=_TEXT, day=_DAY, file=_COUNT, id=_COUNT)
+# With `source.id`: a hash of each customer and id, the file that has it, and when that file was written.
+IDS = _schema(customer=_TEXT, day=_DAY, file=_COUNT, modified=_NUMBER, id=_COUNT)
+# The ids that are published with zeros after a point, as in 6100.0.
+SPELLINGS = _schema(customer=_TEXT)
 REJECTED = _schema(file=_TEXT, customer=_TEXT, reason=_TEXT, row=_TEXT)
 PROFILES = _schema(customer=_TEXT, name=_TEXT, timezone=_TEXT, holidays=_TEXT, owner=_TEXT, end_date=_DAY)
 
@@ -108,6 +111,7 @@ SCHEMAS = {
     "unknown": UNKNOWN,
     "spans": SPANS,
     "ids": IDS,
+    "spellings": SPELLINGS,
     "rejected": REJECTED,
     "profiles": PROFILES,
     "scores": SCORES,

@@ -1,37 +1,29 @@
 """The source's rows as one typed DataFrame."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 
-from offkilter.files import is_s3
 from offkilter.pipeline.base import BasePipeline
-from offkilter.source import layout
-from offkilter.source.content import plain_name
-from offkilter.source.layout import Layout, Table
-from offkilter.source.meters import Rule
-from offkilter.source.rows import Recipe
 from offkilter.store.manifest import SourceFile
-from offkilter_spark.source.arrow_route import read_with_arrow
-from offkilter_spark.source.derived import finished
-from offkilter_spark.source.parquet_route import read_with_spark, scan_key, spark_reads_s3
-from offkilter_spark.source.sql import by_index, checked_sql, column, quoted
+from offkilter_spark.source.copies import find_copies, without_copies
+from offkilter_spark.source.scan import finished_rows, keyed_rows
+from offkilter_spark.source.sql import checked_sql, column, quoted
 
 __all__ = ["checked_sql", "column", "quoted", "read_source"]
 
-_SPARK_TYPES = dict.fromkeys((layout.TEXT, layout.CODE, layout.NUMERAL), "string")
-_SPARK_TYPES |= {layout.NUMBER: "double", layout.WHOLE: "bigint", layout.TIME: "timestamp"}
-_MAX_SCANS = 16  # Parquet files of rarer schemas go through Arrow, so that the plan stays small
-
 
 def read_source(
-    spark: SparkSession, pipeline: BasePipeline, files: Sequence[SourceFile], *, positions: bool = False
+    spark: SparkSession,
+    pipeline: BasePipeline,
+    files: Sequence[SourceFile],
+    *,
+    positions: bool = False,
+    on_notice: Callable[[str], object] = lambda notice: None,
 ) -> DataFrame:
-    """The rows of one or more inspected files. A row's values do not depend on which other files are read with it,
-    except that a meter needs `context_days` around it.
+    """The rows of inspected files. A row that two files both hold comes once, and `on_notice` is told.
+    A row's values do not depend on the other files, except that a meter needs `context_days` around it.
 
     Beside the user's columns there are:
     `_customer`, `_time` and, with `source.id`, `_id`;
@@ -41,24 +33,8 @@ def read_source(
     `_copy` (only with buckets: no file has this row, which spreads the use of a meter's later one);
     `_position` (its number in its file, from 1), if `positions` are asked for.
     """
-    layouts = [Layout.of(file.layout) for file in files]
-    recipe = Recipe.of(pipeline, layouts[0].kinds)
-    columns = [f"{quoted(name)} {_SPARK_TYPES.get(kind, kind)}" for name, kind in recipe.kinds.items()]
-    columns += ["_index int", "_file string", "_rejected string", "_row string", "_excusable boolean"]
-    schema = spark.createDataFrame([], ",".join(columns + ["_position bigint"] * positions)).schema
-
-    reachable = not is_s3(files[0].uri) or spark_reads_s3(spark)
-    groups: dict[str | None, list[tuple[int, SourceFile, Table]]] = defaultdict(list)
-    for index, (file, each) in enumerate(zip(files, layouts, strict=True)):
-        for table in each.tables:
-            groups[scan_key(file, table, recipe) if reachable else None].append((index, file, table))
-    others = groups.pop(None, [])
-    scans = sorted(groups.values(), key=len, reverse=True)
-    others += [table for group in scans[_MAX_SCANS:] for table in group]
-    frames = [read_with_spark(spark, group, recipe, schema) for group in scans[:_MAX_SCANS]]
-    if others or not frames:
-        frames.append(read_with_arrow(spark, others, recipe, schema))
-
-    names = by_index([plain_name(file.uri) for file in files])
-    rows = reduce(DataFrame.union, frames).withColumn("_file", F.coalesce("_file", names))
-    return finished(rows, pipeline, recipe, Rule.of(pipeline, layouts[0].rhythm), sum(file.size for file in files))
+    copies = find_copies(partial(keyed_rows, spark, pipeline), pipeline, files)
+    for notice in copies.notices:
+        on_notice(notice)
+    rows = keyed_rows(spark, pipeline, files, positions=positions)
+    return finished_rows(without_copies(rows, files, copies), pipeline, files)

@@ -11,12 +11,14 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.types import StructType
 
+from offkilter.errors import DamagedFile
 from offkilter.source.content import MB
 from offkilter.source.layout import Table
 from offkilter.source.pieces import Piece, split
 from offkilter.source.rows import Recipe, read_rows
 from offkilter.store.manifest import SourceFile
 
+DAMAGED = "damaged file: "  # starts the `_rejected` of the row that stands for the rest of such a file
 _LARGEST_TASK, _SMALLEST_TASK = 128 * MB, 4 * MB  # of text; below the smallest, a task costs more than it saves
 _PACKED = 6  # about how many times larger a compressed file is as text
 _OPENING = MB // 8  # opening a file takes about as long as reading this much
@@ -35,6 +37,7 @@ def read_with_arrow(
     tables: Sequence[tuple[int, SourceFile, Table]],
     recipe: Recipe,
     schema: StructType,
+    mark_damage: bool = False,
 ) -> DataFrame:
     """`tables` come with their file and its index. With `_position` in the schema, split files are read twice."""
     total = sum(_weight(file.size, table) for _, file, table in tables)
@@ -47,7 +50,7 @@ def read_with_arrow(
     if "_position" in schema.names:
         work = _with_rows_before(spark, work, recipe)
     tasks = _shared_out(work, max(1, min(len(work), -(-total // size))))
-    read = partial(_read_tasks, tasks, recipe, to_arrow_schema(schema))
+    read = partial(_read_tasks, tasks, recipe, to_arrow_schema(schema), mark_damage)
     return spark.range(len(tasks), numPartitions=len(tasks)).mapInArrow(read, schema)
 
 
@@ -80,18 +83,28 @@ def _count(recipe: Recipe, piece: Piece) -> int:
 
 
 def _read_tasks(
-    tasks: list[list[_Work]], recipe: Recipe, schema: pa.Schema, numbers: Iterator[pa.RecordBatch]
+    tasks: list[list[_Work]], recipe: Recipe, schema: pa.Schema, mark_damage: bool, numbers: Iterator[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     for work in (each for batch in numbers for task in batch["id"].to_pylist() for each in tasks[task]):
-        name = pa.scalar(work.piece.content().name if work.shared else None, pa.string())
-        done = work.rows_before
-        for rows in read_rows(work.piece, recipe):
-            count = rows.num_rows
-            added = {
-                "_index": pa.array(np.full(count, work.index, np.int32)),
-                "_file": pa.repeat(name, count),
-                "_position": pa.array(np.arange(done + 1, done + count + 1)),
-            }
-            done += count
-            columns = [(added[field.name] if field.name in added else rows[field.name]) for field in schema]
-            yield pa.record_batch([each.cast(field.type) for each, field in zip(columns, schema, strict=True)], schema)
+        try:
+            yield from _read_work(work, recipe, schema)
+        except DamagedFile as error:
+            if not mark_damage:
+                raise
+            mark = {"_index": work.index, "_rejected": DAMAGED + error.problem, "_excusable": False}
+            yield pa.RecordBatch.from_pylist([mark], schema)
+
+
+def _read_work(work: _Work, recipe: Recipe, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    name = pa.scalar(work.piece.content().name if work.shared else None, pa.string())
+    done = work.rows_before
+    for rows in read_rows(work.piece, recipe):
+        count = rows.num_rows
+        added = {
+            "_index": pa.array(np.full(count, work.index, np.int32)),
+            "_file": pa.repeat(name, count),
+            "_position": pa.array(np.arange(done + 1, done + count + 1)),
+        }
+        done += count
+        columns = [(added[field.name] if field.name in added else rows[field.name]) for field in schema]
+        yield pa.record_batch([each.cast(field.type) for each, field in zip(columns, schema, strict=True)], schema)

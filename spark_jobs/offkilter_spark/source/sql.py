@@ -1,5 +1,6 @@
 """Users' SQL and column names in Spark, with errors that name the key in the pipeline file."""
 
+import json
 import logging
 import re
 from collections.abc import Callable, Sequence
@@ -32,6 +33,10 @@ def literal(text: str) -> str:
 def by_index(texts: Sequence[str]) -> Column:
     """Each row's own of these texts, one for each file. One literal keeps the plan small for thousands of files."""
     return F.split(F.lit("\0".join(texts)), "\\x00")[F.col("_index")]
+
+
+def number_by_index(numbers: Sequence[float], kind: str = "bigint") -> Column:
+    return F.from_json(F.lit(json.dumps(list(numbers))), f"array<{kind}>")[F.col("_index")]
 
 
 def checked_sql(key: str, build: Callable[[], Built]) -> Built:

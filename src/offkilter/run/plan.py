@@ -11,7 +11,7 @@ from offkilter import files
 from offkilter.pipeline import Pipeline
 from offkilter.pipeline.base import digest
 from offkilter.store import Store
-from offkilter.store.manifest import Record, SourceFile
+from offkilter.store.manifest import Owner, Record, SourceFile
 
 SPARK_STAGES = ("features", "train", "evaluate", "score")
 
@@ -40,6 +40,8 @@ class Plan(Record):
     base: int  # the manifest that the run builds on
     listed: datetime
     files: tuple[SourceFile, ...]  # all of the source. Those that the base has read keep what it learnt of them.
+    unreadable: dict[str, str] = Field(default_factory=dict)  # files left out: the damage, or nothing if empty
+    rival: Owner | None = None  # the store's owner, if that reads another path which is still there
     side_files: dict[str, str] = Field(default_factory=dict)  # a file that the pipeline names: its copy in the store
     forgotten: tuple[str, ...] = ()
 

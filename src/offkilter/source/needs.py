@@ -8,7 +8,7 @@ from offkilter.pipeline.source import FILE
 from offkilter.sql.columns import Mention, mentions
 
 # The reader adds these, so no file's column and no derived one can have their names.
-RESERVED = frozenset({"_index", "_rejected", "_row", "_kept", "_position", "_excusable", "_copy", FILE})
+RESERVED = frozenset({"_index", "_rejected", "_row", "_kept", "_position", "_excusable", "_copy", "_digest", FILE})
 
 
 @dataclass

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from offkilter.buckets import days_between
 
-FORMAT = 1
+FORMAT = 2
 # An anomaly pipeline's tables that hold days: those that follow from the source, and those that follow from scoring.
 HISTORY_TABLES = ("history", "breakdown", "activity", "dropped", "unknown", "spans", "ids")
 RESULT_TABLES = ("scores", "customers", "incidents")
@@ -39,8 +39,9 @@ class SourceFile(Record):
     last: datetime | None = None
     rows: int = 0
     rejected: int = 0
-    undated: int = 0  # of the rejected rows, those that belong to no day
     no_customer: int = 0
+    orphans: dict[date, int] = Field(default_factory=dict)  # rows without a customer, by day
+    undated: dict[date, int] = Field(default_factory=dict)  # rows without a time, by the days that they came with
     truncated: bool = False  # it ends in the middle of a row
 
 
@@ -53,7 +54,7 @@ class Delivery(Record):
     customers: int
     last: datetime  # the latest row's time
     by_hour: tuple[int, ...]  # rows in each hour on the source's clock
-    undated: int = 0  # rows without a readable time that came with it
+    unassigned: int = 0  # rows that came with it, and lack a customer or a time
 
 
 class Sources(Record):
@@ -65,6 +66,7 @@ class Sources(Record):
     listed: datetime
     files: tuple[SourceFile, ...]  # those that were there when the source was listed
     days: dict[date, Delivery] = Field(default_factory=dict)
+    cut_at: tuple[datetime, ...] = ()  # the last rows of the latest files, be they still there or not
     # A digest of all that each metric's and each breakdown column's values depend on, in their stored order.
     metrics: tuple[tuple[str, str], ...] = ()
     breakdowns: tuple[tuple[str, str], ...] = ()

@@ -1,4 +1,4 @@
-"""Storing aggregated buckets as the `history`, `breakdown` and `activity` tables, from inside Spark's tasks."""
+"""Storing aggregated buckets as the `history`, `breakdown`, `activity` and `dropped` tables, from inside tasks."""
 
 import math
 from collections.abc import Iterator
@@ -15,10 +15,11 @@ from pyspark.sql import functions as F
 from offkilter.pipeline.anomaly import AnomalyPipeline
 from offkilter.run.attempt import Workspace
 from offkilter.store.manifest import Delivery, Part, Record
-from offkilter.tables import ACTIVITY, BREAKDOWN, HISTORY, INSTANT
+from offkilter.tables import ACTIVITY, BREAKDOWN, DROPPED, HISTORY, INSTANT
 from offkilter_spark.fanout import task_slots, use_task_cores
+from offkilter_spark.history.aggregation import LEFT_OUT, UNREADABLE, WHOLE
+from offkilter_spark.transfer import FILE_ROWS
 
-_FILE_ROWS = 1_500_000
 _SOURCE_BYTES_PER_TASK, _SOURCE_BYTES_PER_SHARD = 4 << 20, 1 << 30
 _MONTHS = 12  # that a large read usually covers, each in files of its own
 # A floating-point sum depends on the order of its rows in its last digits. Rounding those away makes results
@@ -29,7 +30,7 @@ _MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Written(Record):
-    tables: dict[str, tuple[Part, ...]] = Field({"history": (), "breakdown": (), "activity": ()})
+    tables: dict[str, tuple[Part, ...]] = Field(dict.fromkeys(("history", "breakdown", "activity", "dropped"), ()))
     days: dict[date, Delivery] = Field(default_factory=dict)
 
     def plus(self, other: "Written") -> "Written":
@@ -86,7 +87,7 @@ def _files(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
     for batch in batches:
         while batch.num_rows:
             belongs = pc.equal(batch["month"], (held[0] if held else batch)["month"][0])
-            if size >= _FILE_ROWS:
+            if size >= FILE_ROWS:
                 belongs = pc.and_(belongs, pc.equal(batch["customer"], held[-1]["customer"][-1]))
             taken = pc.sum(belongs).as_py()
             if taken:
@@ -101,12 +102,18 @@ def _files(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
 
 
 def _write_file(rows: pa.Table, pipeline: AnomalyPipeline, workspace: Workspace) -> Written:
+    uncounted = rows.filter(pc.field("split") < WHOLE)
+    columns = [uncounted[name] for name in ("customer", "day", "time")]
+    dropped = pa.table([*columns, pc.equal(uncounted["split"], UNREADABLE), uncounted["events"]], DROPPED.names)
+    rows = rows.filter(pc.field("split") != UNREADABLE)
     for index, metric in enumerate(pipeline.metrics.values()):
+        is_unknown = pc.is_nan(rows[f"actual_{index}"]).fill_null(False)
+        rows = rows.append_column(f"events_{index}", pc.if_else(is_unknown, None, rows["events"]))
         for name in (f"actual_{index}", f"log_size_{index}"):
             settled = _settle(rows[name].to_numpy(), is_sum=metric.shape == "sum")
             rows = rows.set_column(rows.column_names.index(name), name, pa.array(settled, from_pandas=True))
-    delivered = rows.filter(pc.field("split") < 0)
-    kept = pc.if_else(pc.equal(delivered["split"], -1), delivered["events"], 0)
+    delivered = rows.filter(pc.field("split").isin([WHOLE, LEFT_OUT]))
+    kept = pc.if_else(pc.equal(delivered["split"], WHOLE), delivered["events"], 0)
     activity = (
         delivered.append_column("kept", kept)
         .group_by(["customer", "day"], use_threads=False)
@@ -114,7 +121,8 @@ def _write_file(rows: pa.Table, pipeline: AnomalyPipeline, workspace: Workspace)
         .rename_columns(ACTIVITY.names)
         .cast(ACTIVITY)
     )
-    tables = {"history": _history(rows, pipeline), "breakdown": _breakdown(rows, pipeline), "activity": activity}
+    tables = {"history": _history(rows, pipeline), "breakdown": _breakdown(rows, pipeline)}
+    tables |= {"activity": activity, "dropped": dropped.cast(DROPPED)}
     return Written(
         tables={name: workspace.write(name, table, by_day=True) for name, table in tables.items()},
         days=_deliveries(rows, activity, len(pipeline.metrics)),
@@ -130,13 +138,13 @@ def _settle(values: np.ndarray, *, is_sum: bool) -> np.ndarray:
 
 
 def _history(rows: pa.Table, pipeline: AnomalyPipeline) -> pa.Table:
-    whole = rows.filter(pc.field("split") == -1)
-    shared = {name: whole[name] for name in ("customer", "time", "day", "events")}
+    whole = rows.filter(pc.field("split") == WHOLE)
+    shared = {name: whole[name] for name in ("customer", "time", "day")}
     by_metric = [
         pa.table(
             shared
             | {"metric": pa.repeat(name, whole.num_rows), "actual": whole[f"actual_{index}"]}
-            | {"log_size": whole[f"log_size_{index}"]}
+            | {"log_size": whole[f"log_size_{index}"], "events": whole[f"events_{index}"]}
         )
         for index, name in enumerate(pipeline.metrics)
     ]

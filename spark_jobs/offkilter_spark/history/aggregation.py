@@ -11,11 +11,13 @@ from offkilter.errors import OffkilterError
 from offkilter.pipeline.anomaly import AnomalyPipeline, Metric
 from offkilter_spark.source import checked_sql, column
 
+WHOLE, LEFT_OUT, UNREADABLE = -1, -2, -3  # as `split`: a bucket's events, and the rows that are not among them
+
 
 def aggregate(spark: SparkSession, rows: DataFrame, pipeline: AnomalyPipeline) -> DataFrame:
     """A row for each customer and bucket, and one for each value of each breakdown column in it.
 
-    `split` is that column's position, -1 for the whole bucket, and -2 for the rows that `source.where` left out.
+    `split` is that column's position, or else one of the constants above.
     Metric n is in `actual_n` and, for the whole bucket, `log_size_n`.
     """
     keys = [F.col("_customer").alias("customer"), F.col("_day").alias("day"), F.col("_bucket").alias("time")]
@@ -31,7 +33,8 @@ def aggregate(spark: SparkSession, rows: DataFrame, pipeline: AnomalyPipeline) -
             metrics.append(F.expr(metric.sql).cast("double").alias(f"actual_{index}"))
             metrics.append(_log_size(metric).alias(f"log_size_{index}"))
         buckets = grouped.agg(*counts, *metrics)
-    left_out = rows.where(~F.col("_kept")).groupBy(*keys).agg(*counts).withColumn("split", F.lit(-2))
+    cause = F.when(F.col("_rejected").isNull(), LEFT_OUT).otherwise(UNREADABLE).alias("split")
+    left_out = rows.where(~F.col("_kept")).groupBy(*keys, cause).agg(*counts)
     return buckets.unionByName(left_out, allowMissingColumns=True)
 
 
