@@ -122,7 +122,7 @@ def _faults(table: Table, recipe: Recipe, columns: dict[str, Column]) -> list[tu
         odd = F.concat(F.lit(f'{name}: "'), time.cast("string"), F.lit('" is not a likely time'))
         faults.append((name, ~likely, F.coalesce(odd, F.lit(f"{name}: no time"))))
     for name, field in table.fields.items():
-        if field.stored in {"float", "double"} and recipe.kinds[name] == layout.NUMBER:
+        if field.stored in {"float", "double"} and recipe.kinds[name] == layout.NUMBER and not recipe.for_model:
             infinite = F.expr(f"abs({quoted(str(field.at))}) <=> double('inf')")
             faults.append((name, infinite, F.lit(f'{name}: "inf" is not a number')))
     return faults

@@ -8,7 +8,6 @@ from datetime import UTC, date, datetime
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
-from offkilter import files
 from offkilter.buckets import local_day
 from offkilter.errors import OffkilterError
 from offkilter.run.attempt import Attempt
@@ -19,7 +18,7 @@ from offkilter.supervised.feature_table import Built
 from offkilter.supervised.fitted import Fitted
 from offkilter.supervised.inputs import inputs_digest, pipeline_of, why_not_train
 from offkilter.supervised.labels import Target, choose_target
-from offkilter.supervised.model_set import ModelSet, Trained, model_row, model_table
+from offkilter.supervised.model_set import ModelSet, Trained, model_row, model_table, write_model_files
 from offkilter.supervised.preflight import describe_split, refuse_leaks, require_labels, require_usable_split
 from offkilter.supervised.recipe import Recipe
 from offkilter.supervised.split import HOLD_OUT_ALL, plan_split
@@ -103,15 +102,10 @@ def _write_pooled(
         for round, each in enumerate(fitted)
     ]
     saved = {f"model/{name}": content for name, content in fitted[-1].files.items()}
-    saved["recipe.json"] = json.dumps(described, indent=1, ensure_ascii=False).encode()
-    for name, content in saved.items():
-        files.write(workspace.store.uri(f"{workspace.folder}/{name}"), content)
     return {
         "models": workspace.write("models", model_table(rows[-1:])),
         "fold_models": workspace.write("fold_models", model_table(rows[:-1])),
-        "model_files": tuple(
-            Part(path=f"{workspace.folder}/{name}", size=len(content)) for name, content in saved.items()
-        ),
+        "model_files": write_model_files(workspace.store, workspace.folder, saved, recipe),
     }
 
 

@@ -12,7 +12,7 @@ from offkilter.source.cells import as_typed
 from offkilter.source.dates import DAY, DAY_FIRST, MONTH_FIRST, YEAR_FIRST
 from offkilter.source.formats.parquet import OTHER
 from offkilter.source.layout import IN_PATH, OPEN, Field
-from offkilter.source.numbers import read_either_way, two_way_example, without_missing
+from offkilter.source.numbers import has_no_result, read_either_way, two_way_example, without_missing
 from offkilter.source.time_format import interpret
 from offkilter.source.times import clock_style, date_order, mask, parse_moments, time_style
 
@@ -66,6 +66,11 @@ def weigh(field: Field, values: pa.Array, uses: set[str], source: Source) -> Evi
         return Evidence(field.model_copy(update={"seen": layout.TEXT, "style": clock_style(distinct), "clock": True}))
     if "time" in uses:
         return _as_times(field, distinct, counts, source, of_row=True) or _as_text(field, commonest)
+    # A failed calculation says nothing against a column of numbers, however often it occurs.
+    results = ~mask(has_no_result(distinct))
+    if not results.any():
+        return Evidence(field, unsure=True)
+    distinct, counts = distinct.filter(results), counts[results]
     numeric, shows = read_either_way(distinct)
     readable = mask(numeric)
     share = counts[readable].sum() / counts.sum()

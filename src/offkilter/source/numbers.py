@@ -9,6 +9,8 @@ from offkilter.source.layout import OPEN
 
 # What exports write for "no value". Where numbers or times are expected, these are blank and not unreadable.
 MISSING = ("na", "n/a", "n.a.", "#n/a", "nan", "null", "none", "nat", "<na>", "\\n", "-", "--", "–", "—", "?")
+# What a calculation leaves where it has no result: infinity, or a spreadsheet's error in any language (#DIV/0!, #WERT!).
+_NO_RESULT = r"(?i)^(?:[-+]?(?:inf|infinity|∞|1\.#inf0*)|#[¡¿]?\pL[\pL/0]*[!?]|#NV|#ERROR|#{3,}|Err:\d{3})$"
 _CODES = "USD|EUR|GBP|CHF|JPY|CNY|CAD|AUD|NZD|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|HUF|RON|TRY|ZAR|SGD|HKD|KRW|AED|ILS"
 _CURRENCY = rf"(?:(?:US|CA|AU|NZ|HK|[RCAS])?\p{{Sc}}|{_CODES}|[kK]r\.?|zł|Kč|Ft|Fr\.|Rs\.?)"
 _SPACE = r"[ \x{a0}\x{202f}\x{2009}]"
@@ -27,6 +29,11 @@ _REWRITES = (
 
 def without_missing(values: pa.Array) -> pa.Array:
     return pc.if_else(pc.is_in(pc.utf8_lower(values), pa.array(MISSING)), None, values)
+
+
+def has_no_result(values: pa.Array) -> pa.Array:
+    """Which texts stand for a calculation that failed."""
+    return pc.match_substring_regex(values, _NO_RESULT).fill_null(False)
 
 
 def parse_numbers(values: pa.Array, decimal: str | None) -> tuple[pa.Array, pa.Array]:

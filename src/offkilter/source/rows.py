@@ -16,7 +16,7 @@ from offkilter.source.dates import DAY, SECOND
 from offkilter.source.layout import WIDE_TIME, Field, Table
 from offkilter.source.needs import columns_in, needs_of
 from offkilter.source.non_data import Parsed, non_data
-from offkilter.source.numbers import finite, parse_numbers, without_missing
+from offkilter.source.numbers import finite, has_no_result, parse_numbers, without_missing
 from offkilter.source.pieces import Piece, read_cells
 from offkilter.source.sql_scan import can_not_raise
 from offkilter.source.times import INSTANT, Moments, mask, parse_moments, with_clocks
@@ -28,6 +28,7 @@ TYPES = dict.fromkeys((layout.TEXT, layout.CODE, layout.NUMERAL), pa.string())
 TYPES |= {layout.NUMBER: pa.float64(), layout.WHOLE: pa.int64(), layout.BOOLEAN: pa.bool_()}
 TYPES |= {layout.TIME: INSTANT, layout.DATE: pa.date32()}
 TRUE, FALSE = ("true",), ("false",)
+_ONE, _ZERO = ("1", "1.0"), ("0", "0.0")
 _EXPECTED = {layout.BOOLEAN: "true or false", layout.TIME: "a date or time"}
 _GRID = 300 * SECOND  # interval readings fall on whole multiples of this
 
@@ -44,6 +45,7 @@ class Recipe:
     row_times: frozenset[str]  # the columns that `time_format` is about
     readings: bool
     filtered: frozenset[str] | None  # the columns that `where` reads; None unless it is safe on spoilt rows
+    for_model: bool = False  # a failed calculation is a missing number, and true and false are the same as 1 and 0
 
     @classmethod
     def of(cls, pipeline: BasePipeline, kinds: Mapping[str, str]) -> Self:
@@ -62,6 +64,7 @@ class Recipe:
             frozenset(name for name in kinds if "time" in needs.uses(name)),
             source.cumulative is not None,
             frozenset(own[name] for name in in_where if name in own) if safe else None,
+            needs.everything,
         )
 
 
@@ -102,16 +105,21 @@ def typed(values: pa.Array, name: str, field: Field, recipe: Recipe) -> tuple[pa
     if kind == layout.TIME:
         moments = _moments(values, name, field, recipe)
         return moments.instants(recipe.zone), _filled(values) & ~moments.valid
-    if kind == layout.BOOLEAN and text:
-        words = pc.utf8_lower(values)
-        known = pc.is_in(words, pa.array(TRUE + FALSE))
-        return pc.if_else(known, pc.is_in(words, pa.array(TRUE)), None), _filled(values) & ~mask(known)
+    is_flag = kind == layout.NUMBER and field.seen == layout.BOOLEAN and recipe.for_model
+    if is_flag or (kind == layout.BOOLEAN and not pa.types.is_boolean(values.type)):
+        true, false = (TRUE + _ONE, FALSE + _ZERO) if recipe.for_model else (TRUE, FALSE)
+        words = pc.utf8_lower(as_typed(values))
+        known = pc.is_in(words, pa.array(true + false))
+        flags = pc.if_else(known, pc.is_in(words, pa.array(true)), None)
+        return flags.cast(TYPES[kind]), _filled(words) & ~mask(known)
     if kind not in {layout.NUMBER, layout.NUMERAL}:
         return values.cast(TYPES[kind]) if kind in TYPES else values, None
     if pa.types.is_floating(values.type) or pa.types.is_integer(values.type):
         numbers, spoilt = finite(values.cast(pa.float64(), safe=False))
     else:
         numbers, spoilt = parse_numbers(as_typed(values), field.convention if text else ".")
+    if recipe.for_model and spoilt.true_count:
+        spoilt = pc.and_not(spoilt, has_no_result(as_typed(values)))
     if kind == layout.NUMERAL:
         plain = pc.if_else(pc.match_substring_regex(values, r"^-?\d+$"), values, None) if text else as_typed(values)
         numbers = pc.if_else(numbers.is_valid(), pc.coalesce(plain, as_typed(numbers)), None)

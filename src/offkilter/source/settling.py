@@ -4,7 +4,7 @@ The outcome depends only on what each file shows, not on the order in which they
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from offkilter.errors import OffkilterError
 from offkilter.source import layout
@@ -20,7 +20,11 @@ _TEMPORAL = {layout.TIME, layout.DATE}
 _RHYTHMS: tuple[Rhythm, ...] = ("occasional", "daily", "frequent")
 
 
-def settle(files: Sequence[Sequence[Table]], needs: Needs, resurvey: Resurvey) -> list[Layout]:
+def settle(
+    files: Sequence[Sequence[Table]], needs: Needs, resurvey: Resurvey, known: Mapping[str, str] | None = None
+) -> list[Layout]:
+    """`known` has the kinds of some columns, which then count in place of what their values look like."""
+    known = known or {}
     files = _one_spelling(files, needs)
     tables = [table for file in files for table in file]
     by_name: dict[str, list[Field]] = defaultdict(list)
@@ -30,7 +34,7 @@ def settle(files: Sequence[Sequence[Table]], needs: Needs, resurvey: Resurvey) -
     for need in needs.columns:  # one that is coalesced, and that no file has
         if any(mention.certain for _, mention in need.asked):
             by_name.setdefault(need.name, [])
-    kinds = {name: _kind(name, fields, needs) for name, fields in by_name.items()}
+    kinds = {name: _kind(name, fields, needs, known.get(name)) for name, fields in by_name.items()}
     proven: dict[tuple[object, ...], set[str]] = defaultdict(set)
     for table in tables:
         for name, field in table.fields.items():
@@ -45,7 +49,7 @@ def settle(files: Sequence[Sequence[Table]], needs: Needs, resurvey: Resurvey) -
             fields = {}
             for name, field in table.fields.items():
                 mark = _mark(field, kinds[name], table, proven[_family(table, name)])
-                if mark == OPEN or _holds_other(field, kinds[name], by_name[name]):
+                if mark == OPEN or (name not in known and _holds_other(field, kinds[name], by_name[name])):
                     raise _refusal(name, kinds[name], needs, resurvey(file_index, table_index), mark == OPEN)
                 fields[name] = field if mark == field.mark else field.model_copy(update={"mark": mark})
             settled.append(table.model_copy(update={"fields": fields}))
@@ -71,7 +75,7 @@ def _one_spelling(files: Sequence[Sequence[Table]], needs: Needs) -> Sequence[Se
     return [[respelt(table) for table in file] for file in files]
 
 
-def _kind(name: str, fields: list[Field], needs: Needs) -> str:
+def _kind(name: str, fields: list[Field], needs: Needs, known: str | None) -> str:
     uses = needs.uses(name) | ({"any"} if needs.everything else set())
     seen = {field.seen for field in fields if field.seen}
     if nested := [kind for kind in seen if "<" in kind]:
@@ -83,7 +87,9 @@ def _kind(name: str, fields: list[Field], needs: Needs) -> str:
     if uses & {"typed", "clock"}:
         numeral = "number" in uses and not uses & {"customer", "clock"} and seen <= {*_NUMERIC, layout.CODE}
         return layout.NUMERAL if numeral else layout.TEXT
-    if seen in ({layout.WHOLE}, {layout.DATE}) or (fields and all(f.stored in {"float", "double"} for f in fields)):
+    if known:
+        seen = {known}
+    elif seen in ({layout.WHOLE}, {layout.DATE}) or (fields and all(f.stored in {"float", "double"} for f in fields)):
         return seen.pop()
     if not uses & {"number", "any"} and uses & {"text", "compared"} and not (seen and seen <= _TEMPORAL):
         return layout.TEXT

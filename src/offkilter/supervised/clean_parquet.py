@@ -1,11 +1,11 @@
 """A short cut through Parquet that needs no repair: each id is decoded once, and not once for each reading.
 
 It gives what `offkilter.source.rows.read_rows` would, and declines wherever that could reject or change a row.
+Only infinite values pass as they are, since a series leaves them out as it does missing ones.
 """
 
 from collections.abc import Sequence
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -19,8 +19,7 @@ from offkilter.source.rows import FIRST_DAY, LAST_DAY, Recipe, typed
 from offkilter.source.zones import to_utc
 
 _TIMES = {"timestamp", "timestamp_ntz", "nanos", "nanos_ntz"}
-_FLOATS = {"float", "double"}
-_NUMBERS = {*_FLOATS, "tinyint", "smallint", "int", "bigint"}
+_NUMBERS = {"float", "double", "tinyint", "smallint", "int", "bigint"}
 _CODES = {"string", "boolean", *_NUMBERS}
 
 
@@ -37,8 +36,6 @@ def read_clean(piece: Piece, recipe: Recipe, coded: Sequence[str], values: Seque
         return None
     micros = times.cast(pa.timestamp("us", times.type.tz), safe=False).view(pa.int64()).to_numpy()
     if micros.min() < FIRST_DAY * DAY or micros.max() >= LAST_DAY * DAY:
-        return None
-    if any(pc.any(pc.is_inf(columns[name])).as_py() for name in values):
         return None
     is_wall_clock = str(fields[time].stored).endswith("_ntz")
     return columns | {time: pa.array(to_utc(micros, recipe.zone) if is_wall_clock else micros)}
@@ -58,24 +55,14 @@ def _is_plain(table: layout.Table, recipe: Recipe, wanted: dict[str, set[str]]) 
 def _read(piece: Piece, names: list[str], coded: Sequence[str]) -> dict[str, pa.Array] | None:
     fields = piece.table.fields
     texts = [fields[name].at for name in coded if fields[name].stored == "string"]
-    unread_floats = {field.at for name, field in fields.items() if field.stored in _FLOATS and name not in names}
     with reading(piece.uri):
         file = pq.ParquetFile(piece.content().stored.open(), read_dictionary=texts, coerce_int96_timestamp_unit="us")
         ends = piece.start, piece.size if piece.end is None else piece.end
         groups = range(*(file.num_row_groups * at // piece.size for at in ends))
-        if not groups or (unread_floats and not _all_finite(file.metadata, groups, unread_floats)):
+        if not groups:
             return None
         rows = file.read_row_groups(groups, [fields[name].at for name in names], use_threads=False)
     return {name: rows[fields[name].at].combine_chunks() for name in names} if rows.num_rows else None
-
-
-def _all_finite(footer: pq.FileMetaData, groups: range, names: set[layout.Key]) -> bool:
-    """By the file's statistics, so that a column that no feature needs is not read."""
-    chunks = (footer.row_group(group).column(place) for group in groups for place in range(footer.num_columns))
-    ranges = [chunk.statistics for chunk in chunks if chunk.path_in_schema in names]
-    return all(
-        each is not None and (not each.has_min_max or np.isfinite([each.min, each.max]).all()) for each in ranges
-    )
 
 
 def _typed_codes(values: pa.Array, name: str, field: layout.Field, recipe: Recipe) -> pa.Array | None:

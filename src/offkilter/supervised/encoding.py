@@ -1,8 +1,9 @@
 """From feature columns to the matrix that a model takes. It is saved with the model, and never refitted to score."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -10,13 +11,16 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from offkilter.errors import OffkilterError, did_you_mean
-from offkilter.store.manifest import Record
+from offkilter.source.numbers import parse_numbers
+from offkilter.store.manifest import Record, forgotten_name
 from offkilter.supervised.layout import Layout
+from offkilter.supervised.spellings import places_in, plain_values
 
 MAX_CATEGORIES = 500  # the commonest; the others share one code
 MAX_SPARSE_WIDTH = 1 << 22  # every library keeps some state for each column, whether it is used or not
 _COUNTED_CATEGORIES = 20 * MAX_CATEGORIES
 _LARGEST = float(np.finfo(np.float32).max) / 2
+HASHED = "sha256:"  # starts a category that named a forgotten customer
 Matrix = Any  # a dense array, or a CSR matrix
 
 
@@ -34,10 +38,27 @@ class Column(Record):
 
     def numbers(self, rows: pa.Table) -> np.ndarray:
         if self.categories is None:
-            return as_numbers(rows[self.name], self.name)
+            return as_numbers(rows[self.name])
         texts = as_text(rows[self.name])
-        codes = pc.index_in(texts, pa.array(self.categories, pa.string())).fill_null(self.codes - 1)
-        return pc.if_else(pc.is_valid(texts), codes, None).cast(pa.float64()).to_numpy()
+        codes = places_in(texts, self.categories)
+        if any(each.startswith(HASHED) for each in self.categories):
+            others = pc.unique(texts.filter(pc.is_null(codes))).drop_null()
+            hashes = pa.array(map(_hashed, others.to_pylist()), pa.string())
+            codes = pc.coalesce(codes, places_in(hashes, self.categories).take(pc.index_in(texts, others)))
+        return pc.if_else(pc.is_valid(texts), codes.fill_null(self.codes - 1), None).cast(pa.float64()).to_numpy()
+
+    def hashing(self, is_secret: Callable[[str], bool]) -> Self:
+        """Without the text of these categories. They keep their codes, so no row's prediction changes."""
+        if self.categories is None:
+            return self
+        hashed = (
+            _hashed(each) if not each.startswith(HASHED) and is_secret(each) else each for each in self.categories
+        )
+        return self.model_copy(update={"categories": tuple(hashed)})
+
+
+def _hashed(category: str) -> str:
+    return HASHED + forgotten_name(category)
 
 
 class Encoding(Record):
@@ -56,6 +77,9 @@ class Encoding(Record):
 
     def name(self, place: int) -> str:
         return str(place) if self.sparse_width else self.columns[place].name
+
+    def hashing(self, is_secret: Callable[[str], bool]) -> Self:
+        return self.model_copy(update={"columns": tuple(column.hashing(is_secret) for column in self.columns)})
 
     def misfit(self, layout: Layout) -> str | None:
         """Why rows of this layout can not be encoded, if they can not."""
@@ -77,7 +101,7 @@ class Encoding(Record):
         return matrix
 
     def _sparse(self, rows: pa.Table) -> Matrix:
-        indices, values = rows["indices"].combine_chunks(), as_numbers(pc.list_flatten(rows["values"]), "values")
+        indices, values = rows["indices"].combine_chunks(), as_numbers(pc.list_flatten(rows["values"]))
         owners, places = pc.list_parent_indices(indices).to_numpy(), pc.list_flatten(indices).to_numpy()
         kept = (places < self.sparse_width) & (np.abs(values) > 0) & ~np.isin(places, self.dropped)
         return sparse.csr_matrix((values[kept], (owners[kept], places[kept])), (rows.num_rows, self.sparse_width))
@@ -125,14 +149,13 @@ def as_text(values: pa.ChunkedArray) -> pa.ChunkedArray:
     return values.cast(pa.string())
 
 
-def as_numbers(values: pa.ChunkedArray, name: str) -> np.ndarray:
-    """Times are seconds since the epoch. An infinite value is a missing one."""
+def as_numbers(values: pa.ChunkedArray) -> np.ndarray:
+    """Times are seconds since the epoch. An infinite value is a missing one, and so is text that is no number."""
     if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
         return values.cast(pa.timestamp("us"), safe=False).cast(pa.int64()).to_numpy() / 1e6
-    try:
-        numbers = values.cast(pa.float64(), safe=False).to_numpy()
-    except pa.ArrowInvalid as error:
-        raise OffkilterError(f'features: the model needs "{name}" to be a number. {error}.') from None
+    if pa.types.is_string(values.type):
+        values = pa.chunked_array([parse_numbers(plain_values(values.combine_chunks()), ".")[0]])
+    numbers = values.cast(pa.float64(), safe=False).to_numpy()
     return np.where(np.isinf(numbers), np.nan, numbers.clip(-_LARGEST, _LARGEST))
 
 
@@ -162,7 +185,7 @@ class Profile:
                     dict(zip(*(each.to_pylist() for each in seen.flatten()), strict=True))
                 )
             else:
-                numbers = as_numbers(rows[name], name)
+                numbers = as_numbers(rows[name])
                 numbers = numbers[~np.isnan(numbers)]
                 profile.known[name], profile.totals[name] = len(numbers), float(numbers.sum())
                 profile.lowest[name] = float(numbers.min(initial=0))
@@ -195,8 +218,18 @@ class Profile:
     def _column(self, name: str) -> Column:
         if name in self.categories:
             # A value seen once teaches nothing, and may be someone's name or address.
-            ranked = sorted((-times, value) for value, times in self.categories[name].items() if times > 1)
+            ranked = sorted((-times, value) for value, times in _merged(self.categories[name]).items() if times > 1)
             return Column(name=name, categories=tuple(value for _, value in ranked[:MAX_CATEGORIES]))
         known = self.known[name]
         mean = self.totals[name] / max(known, 1)
         return Column(name=name, mean=mean, lowest=self.lowest[name], has_gaps=known < self.rows)
+
+
+def _merged(counts: Counter[str]) -> Counter[str]:
+    """The spellings of one value count together, under the commonest of them."""
+    ranked = sorted(counts, key=lambda value: (-counts[value], value))
+    commonest: dict[str, str] = {}
+    merged: Counter[str] = Counter()
+    for value, plain in zip(ranked, plain_values(pa.array(ranked, pa.string())).to_pylist(), strict=True):
+        merged[commonest.setdefault(plain, value)] += counts[value]
+    return merged

@@ -1,6 +1,7 @@
 """The models of one generation, as rows of the `models` and `fold_models` tables."""
 
 import json
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -9,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from offkilter import files
 from offkilter.store import Store
 from offkilter.store.manifest import Part, Record
 from offkilter.store.parts import read_parts
@@ -41,6 +43,16 @@ def model_row(
 
 def model_table(rows: Sequence[dict[str, Any]]) -> pa.Table:
     return pa.Table.from_pylist(list(rows), MODELS)
+
+
+def write_model_files(store: Store, folder: str, saved: dict[str, bytes], recipe: Recipe) -> tuple[Part, ...]:
+    """The files that the library `saved`, by their path below `folder`, and last the recipe."""
+    described = json.dumps(recipe.model_dump(mode="json"), indent=1, ensure_ascii=False).encode()
+    parts = []
+    for name, content in (saved | {"recipe.json": described}).items():
+        files.write(store.uri(f"{folder}/{name}"), content)
+        parts.append(Part(path=f"{folder}/{name}", size=len(content), checksum=zlib.crc32(content)))
+    return tuple(parts)
 
 
 def fitted_from(row: dict[str, Any]) -> Fitted:

@@ -1,6 +1,7 @@
 """What a model needs beside its trees: how rows become numbers, what it predicts, and which rows it never saw."""
 
 from offkilter.store.manifest import Record
+from offkilter.supervised.drift import Usual
 from offkilter.supervised.encoding import Encoding
 from offkilter.supervised.labels import Target
 from offkilter.supervised.layout import Layout
@@ -13,6 +14,8 @@ class Recipe(Record):
     split: Split
     refit: bool = False  # the model in use also learnt from the held-out rows, and its fold models did not
     per_customer: bool = False
+    kinds: dict[str, str] = {}  # noqa: RUF012  # how the source's columns were read
+    usual: dict[str, Usual] = {}  # noqa: RUF012  # what each feature's values were like
     inputs: str = ""  # a digest of everything that it was trained from
 
     @property

@@ -1,0 +1,49 @@
+"""Erasing one customer from a generation of supervised models."""
+
+import json
+import re
+
+import pyarrow.compute as pc
+
+from offkilter import files
+from offkilter.store import Store
+from offkilter.store.manifest import Generation, Part
+from offkilter.store.parts import read_parts, write_part
+from offkilter.supervised.model_set import ModelSet, model_table, write_model_files
+from offkilter.supervised.recipe import Recipe
+from offkilter.tables import MODELS
+
+
+def without_customer(store: Store, folder: str, generation: Generation, customer: str) -> Generation:
+    """Its own models go, and categories that name it are hashed. No other customer's prediction changes.
+
+    What changes is written anew under `folder`. A generation that holds no trace of it is returned as it is.
+    """
+    names_it = re.compile(rf"(?<![^\W_]){re.escape(customer)}(?![^\W_])", re.IGNORECASE)
+    stored = ModelSet.load(store, generation.tables).recipe
+    recipe = stored.model_copy(update={"encoding": stored.encoding.hashing(lambda text: bool(names_it.search(text)))})
+    changed = None if recipe == stored else recipe
+    tables = dict(generation.tables)
+    for name in tables.keys() & {"models", "fold_models"}:
+        tables[name] = tuple(
+            new for part in tables[name] for new in _models(store, folder, name, part, customer, changed)
+        )
+    if changed:
+        # The library's files move too, since the recipe lies beside them.
+        *saved, old_recipe = tables["model_files"]
+        old_folder = old_recipe.path.removesuffix("recipe.json")
+        contents = {part.path.removeprefix(old_folder): files.read(store.uri(part.path)) for part in saved}
+        tables["model_files"] = write_model_files(store, f"{folder}/{generation.id}", contents, changed)
+    return generation.model_copy(update={"tables": tables})
+
+
+def _models(store: Store, folder: str, name: str, part: Part, customer: str, recipe: Recipe | None) -> tuple[Part, ...]:
+    """The part without the customer's rows, and with the new `recipe`, if there is one, in the pooled models' rows."""
+    owners = read_parts(store, [part], MODELS, columns=["customer"])["customer"]
+    if not (pc.any(pc.equal(owners, customer)).as_py() or (recipe and owners.null_count)):
+        return (part,)
+    rows = [row for row in read_parts(store, [part], MODELS).to_pylist() if row["customer"] != customer]
+    for row in rows:
+        if recipe and row["customer"] is None:
+            row["state"] = json.dumps(json.loads(row["state"]) | {"recipe": recipe.model_dump(mode="json")})
+    return write_part(store, folder, name, model_table(rows))
