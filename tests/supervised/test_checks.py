@@ -36,7 +36,7 @@ def test_a_faulty_pipeline_makes_no_plan(tmp_path, keys, message):
     project = Project(tmp_path, None)
     project.save(events(20))
     (tmp_path / "broken.py").write_text("def f(:")
-    (tmp_path / "twice.csv").write_text("key,y\na,1\nb,0\na,0\n")
+    (tmp_path / "twice.csv").write_text("key,y\na,1\nb,0\na,0\nb,1\n")
     project.write(**{"label": "y"} | keys)
     with pytest.raises(OffkilterError, match=message):
         make_plan(load_pipeline(project.file), request_for())

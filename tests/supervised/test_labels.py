@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 from offkilter.errors import OffkilterError
-from offkilter.supervised.labels import choose_target, one_label_each, typed
+from offkilter.supervised.labels import blank_labels, choose_target, one_label_each, typed
 from offkilter.supervised.layout import LABEL
 from tests.supervised.cases import pipeline_with
 
@@ -56,15 +56,36 @@ def test_labels_that_pose_no_problem_are_refused(counts, options, message):
 
 def test_blank_and_repeated_labels_are_no_conflict_but_different_ones_are():
     rows = pa.table({"customer": ["007", "007", "007", "7"], LABEL: ["shop ", "shop", " ", "home"]})
-    assert one_label_each(rows, "customer")[LABEL].to_pylist() == ["shop", "home"]
-    with pytest.raises(OffkilterError, match='customer "007" has conflicting labels, "home" and "shop"'):
-        one_label_each(rows.set_column(0, "customer", pa.array(["007"] * 4)), "customer")
+    assert one_label_each(rows, "customer")[0][LABEL].to_pylist() == ["shop", "home"]
+    rows = pa.table({"customer": list("aabbc"), LABEL: ["shop", "home", "NA", "home", "NA"]})
+    labels, conflicts = one_label_each(rows, "customer")
+    assert labels.to_pydict() == {"customer": ["b", "c"], LABEL: ["home", "NA"]}
+    assert (conflicts.failed, conflicts.tried) == (1, 3)
+    assert 'customer "a" has conflicting labels, "home" and "shop"' in conflicts.example
+
+
+@pytest.mark.parametrize(
+    ("labels", "blank"),
+    [
+        (["yes", "no", "NA", "None", "#N/A"], ("#N/A", "NA", "None")),
+        (["home", "shop", "NULL", "\\N", "?", "#REF!"], ("#REF!", "?", "NULL", "\\N")),
+        (["HIGH", "LOW", "NA"], ("NA",)),
+        (["none", "mild", "severe", "n/a"], ("n/a",)),
+        (["EMEA", "APAC", "NA"], ()),
+        (["DE", "FR", "ZA", "NA"], ()),
+        (["fraud", "-"], ()),
+        ([0, 1], ()),
+    ],
+)
+def test_what_stands_for_no_label_is_no_class(labels, blank):
+    assert blank_labels(labels) == blank
 
 
 @pytest.mark.parametrize(
     ("texts", "labels"),
     [
         (["1", "0", "NA"], [1, 0, None]),
+        (["2.5", "#DIV/0!"], [2.5, None]),
         (["700,5", "12"], [700.5, 12]),
         (["$1,600.50", "$900"], [1600.5, 900]),
         (["EU", "NA"], ["EU", "NA"]),

@@ -13,9 +13,10 @@ from scipy.signal import find_peaks
 
 from offkilter.errors import OffkilterError
 from offkilter.supervised import packing
+from offkilter.supervised.failures import judge_failures
 from offkilter.supervised.readings import packed
 from offkilter.supervised.series import BUILT_INS
-from offkilter.supervised.series_features import series_features
+from offkilter.supervised.series_features import FilesOverlap, series_features
 from tests.supervised.cases import pipeline_with
 
 
@@ -85,7 +86,9 @@ def features_of(frame, functions, zone="UTC", chunks=1, modules=None, **features
     )
     size = -(-len(table) // chunks)
     stretches = [rows for start in range(0, len(table), size) for _, rows in packed(table.slice(start, size))]
-    return series_features(pipeline, pa.concat_tables(stretches), modules or {}).to_pandas().set_index("customer")
+    found, failures = series_features(pipeline, pa.concat_tables(stretches), modules or {})
+    judge_failures(failures, max_failed=0)
+    return found.to_pandas().set_index("customer")
 
 
 def hourly(values, meter="a", start="2025-03-01"):
@@ -156,6 +159,22 @@ def test_a_customer_without_any_value_keeps_its_row():
 def test_readings_at_one_instant_give_the_same_result_in_any_order():
     frame = pd.concat([hourly([0.0, 5, 0]), hourly([3.0, 1, 4])])
     assert features_of(frame, ["num_peaks"]).equals(features_of(frame[::-1], ["num_peaks"]))
+
+
+@given(
+    st.lists(
+        st.lists(st.tuples(st.sampled_from("ab"), st.integers(0, 9)), min_size=1, max_size=5), min_size=1, max_size=3
+    )
+)
+def test_an_instant_that_two_files_share_is_always_noticed(files):
+    pipeline = pipeline_with(source={"customer": "meter", "time": "at"}, features={"series": {"flow": ["count"]}})
+    tables = (pa.Table.from_pylist([{"meter": meter, "at": at, "flow": 1.0} for meter, at in rows]) for rows in files)
+    stretches = pa.concat_tables(rows for number, table in enumerate(tables) for _, rows in packed(table, number))
+    if sum(len(set(rows)) for rows in files) > len(set().union(*files)):
+        with pytest.raises(FilesOverlap):
+            series_features(pipeline, stretches, {})
+    else:
+        assert sum(series_features(pipeline, stretches, {})[0]["flow_count"].to_pylist()) == sum(map(len, files))
 
 
 def test_a_users_function_gets_its_own_copy_in_time_order_on_the_local_clock():

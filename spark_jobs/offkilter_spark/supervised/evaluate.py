@@ -1,29 +1,32 @@
 """evaluate: judge the new model on held-out rows, and make it current if it is no worse than the current one."""
 
-import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
+from offkilter.errors import OffkilterError
 from offkilter.run.attempt import Attempt
 from offkilter.store.manifest import Generation, Output, Part
 from offkilter.store.parts import read_parts
+from offkilter.supervised.drift import add_to_samples
 from offkilter.supervised.examples import Rows
 from offkilter.supervised.feature_table import Built
-from offkilter.supervised.inputs import pipeline_of
+from offkilter.supervised.inputs import is_in_the_past, pipeline_of
 from offkilter.supervised.layout import LABEL, Layout
 from offkilter.supervised.metrics import EXACT_ROWS, Tally, sum_tallies
 from offkilter.supervised.model_set import ModelSet, Trained, model_table
+from offkilter.supervised.promotion import Candidate, Verdict, compare, is_guess, other_problem
 from offkilter.supervised.recipe import Recipe
 from offkilter.supervised.scorer import Scorer
-from offkilter.supervised.split import Split
+from offkilter.supervised.split import GIVEN, Split
 from offkilter.tables import EVALUATION, MODELS
-from offkilter_spark.supervised.scoring import with_scorer
+from offkilter_spark.supervised.scoring import drift_from, with_scorer
 
-_ROUNDING = 1e-9  # the same model can differ from itself by this much, when tasks add up in another order
+Judge = Callable[[ModelSet, Split], tuple[Tally, Tally, list[dict[str, pa.Table]]]]
 
 
 def run(attempt: Attempt, spark: SparkSession) -> Output:
@@ -31,81 +34,96 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         return Output()
     trained = Trained.model_validate(attempt.earlier["train"].facts)
     plan, base, pipeline = attempt.plan, attempt.view, pipeline_of(attempt.plan)
-    built = Built.model_validate(attempt.earlier["features"].facts["built"])
+    built = Built.model_validate(attempt.earlier["features"].facts["examples"])
     tables = trained.tables
     new = ModelSet.load(plan.store, tables)
-    rows = Rows(plan.store, built.features.parts, built.validation.parts)
+    rows = Rows.of(plan.store, built)
     if pipeline.model.coefficients and len(built.features.labels) < 2:
         rows = replace(rows, features=(), validation=())
-    exact = built.features.labelled + built.validation.labelled <= EXACT_ROWS
+    judge = partial(_judge, spark, rows, exact=built.features.labelled + built.validation.labelled <= EXACT_ROWS)
 
-    current = (
-        ModelSet.load(plan.store, base.current.tables) if base.current and not pipeline.model.coefficients else None
-    )
-    obstacle = current and _why_not_comparable(current.recipe, new.recipe, built.layout)
-    rival = None if obstacle else current
-    tally, shared = _judge(spark, rows, new, (rival or new).recipe.split, exact=exact)
+    in_the_past = is_in_the_past(plan, base)
+    rival = None if in_the_past or pipeline.model.coefficients else base.current
+    current = rival and ModelSet.load(plan.store, rival.tables)
+    tally, shared, _ = judge(new, (current or new).recipe.split)
     figures = tally.figures(independent=trained.independent) if tally.rows else {}
     summary = [_describe(figures, built.layout)] if figures else []
-    verdict = "It is the current model now."
-    if obstacle or (rival and math.isnan(shared.merit)):
-        obstacle = obstacle or "it was trained on the rows that are held out now."
-        verdict = f"It is the current model now. The one before could not be compared with it: {obstacle}"
-    elif rival:
-        _, theirs = _judge(spark, rows, rival, new.recipe.split, exact=exact)
-        scores = (
-            f"{shared.headline} against {theirs.headline} on {shared.rows:,} {built.layout.unit} that neither has seen"
-        )
-        if shared.merit < theirs.merit - pipeline.model.tolerance - _ROUNDING * abs(theirs.merit):
-            kept = f"The new model is worse than the current one, which stays: {scores}."
-            return Output(summary=tuple(summary), notices=(f"{kept} model.tolerance sets what is accepted.",))
-        verdict = f"It is no worse than the one before, and is the current model now: {scores}."
-
+    notices = ["On the held-out rows, the new model is not clearly better than a guess."] if is_guess(figures) else []
     assert plan.day is not None
-    generation = Generation(
-        id=attempt.id,
-        as_of=max(plan.day, base.current.as_of) if base.current else plan.day,
-        fingerprint=pipeline.model_fingerprint(),
-        tables={
-            name: parts
-            for name, parts in (tables | _reports(attempt, new, tables["models"], tally, figures)).items()
-            if parts
-        },
+    generation = Generation(id=attempt.id, as_of=plan.day, fingerprint=pipeline.model_fingerprint(), tables=tables)
+    if base.current and in_the_past:
+        summary.append(
+            f"It scores this run alone. The current model is from {base.current.as_of}, which is after {plan.day}."
+        )
+        return Output(summary=tuple(summary), notices=tuple(notices), facts=generation.model_dump(mode="json"))
+
+    if rival and current:
+        verdict = _verdict(attempt, judge, built.layout, rival, current, new.recipe, Candidate(figures, shared))
+        if verdict.is_no_worse:
+            summary.append(f"It is no worse than the one before, and is the current model now: {verdict.reason}")
+        elif plan.request.force:
+            notices.append(
+                f"The new model is current now, as forced, though it {verdict.reason} `offkilter rollback` undoes that."
+            )
+        else:
+            kept = f"The current model stays. The new one {verdict.reason} --force replaces it anyway."
+            if current.recipe.misfit(built.layout):
+                raise OffkilterError(f"{kept} Until then, or until the feature is back, nothing can be scored.")
+            return Output(summary=tuple(summary), notices=(*notices, kept))
+    else:
+        summary.append("It is the current model now.")
+
+    reports = tables | _reports(attempt, new, tables["models"], tally, figures)
+    as_of = max(plan.day, base.current.as_of) if base.current else plan.day
+    generation = generation.model_copy(
+        update={"as_of": as_of, "tables": {name: parts for name, parts in reports.items() if parts}}
     )
-    saved = plan.store.uri(tables["model_files"][-1].path.rpartition("/")[0])
-    summary += [verdict, f"Its files are in {saved}."]
-    useless = figures.get("auc_low", figures.get("auc", 1)) <= 0.5 or figures.get("r2", 1) <= 0
-    notices = ("On the held-out rows, the model is not clearly better than a guess.",) if useless else ()
-    return Output(generations=(generation,), summary=tuple(summary), notices=notices)
+    summary.append(f"Its files are in {plan.store.uri(tables['model_files'][-1].path.rpartition('/')[0])}.")
+    return Output(generations=(generation,), summary=tuple(summary), notices=tuple(notices))
 
 
-def _why_not_comparable(current: Recipe, new: Recipe, layout: Layout) -> str | None:
-    if (current.target.name, set(current.target.classes)) != (new.target.name, set(new.target.classes)):
-        return "it predicts another label, or other classes."
-    if current.target.task == "binary" and current.target.classes != new.target.classes:
-        return "it gives the probability of the other class."
-    for column in current.encoding.columns:
-        if column.categories is None and layout.features.get(column.name) == "text":
-            return f'it needs "{column.name}" to be a number.'
-    return current.misfit(layout)
+def _verdict(
+    attempt: Attempt, judge: Judge, layout: Layout, rival: Generation, current: ModelSet, recipe: Recipe, new: Candidate
+) -> Verdict:
+    """`current` are the models of `rival`, and `recipe` is the new model's."""
+    pipeline = pipeline_of(attempt.plan)
+    stored = read_parts(attempt.plan.store, rival.tables.get("evaluation", ()), EVALUATION).to_pylist()
+    doubt, theirs = current.recipe.misfit(layout), Tally(current.recipe.target)
+    if not (doubt or other_problem(current.recipe.target, recipe.target)):
+        _, theirs, samples = judge(current, recipe.split)
+        if (drift := drift_from(attempt, current, samples, layout)).is_fatal:
+            doubt = f"{drift}."
+        elif rival.fingerprint != pipeline.model_fingerprint():
+            doubt = "`source` or `features` has changed."
+    recorded = {row["metric"]: row["value"] for row in stored}
+    return compare(new, Candidate(recorded, theirs), doubt, pipeline.model.tolerance, layout.unit)
 
 
-def _judge(spark: SparkSession, rows: Rows, models: ModelSet, other: Split, *, exact: bool) -> tuple[Tally, Tally]:
-    """On all the rows that are held out from these models, and on those that `other` holds out too."""
+def _judge(
+    spark: SparkSession, rows: Rows, models: ModelSet, other: Split, *, exact: bool
+) -> tuple[Tally, Tally, list[dict[str, pa.Table]]]:
+    """On all the rows that are held out from these models, and on those that `other` holds out too.
+
+    Each task also gives samples of the second kind.
+    """
     target, split = models.recipe.target, models.recipe.split
 
-    def work(tables: Iterable[pa.Table], scorer: Scorer) -> tuple[Tally, Tally]:
+    def work(tables: Iterable[pa.Table], scorer: Scorer) -> tuple[Tally, Tally, dict[str, pa.Table]]:
         whole = shared = Tally(target)
+        samples: dict[str, pa.Table] = {}
         for table in tables:
-            labels, scores = target.encode(table[LABEL]), scorer.blind_scores(table, split.places(table).round)
+            rounds, is_shared = split.places(table).round, other.places(table).round >= 0
+            labels, scores = target.encode(table[LABEL]), scorer.blind_scores(table, rounds)
             whole = whole.add(Tally.of(target, labels, scores, exact=exact))
-            shared = shared.add(
-                Tally.of(target, np.where(other.places(table).round >= 0, labels, np.nan), scores, exact=exact)
-            )
-        return whole, shared
+            shared = shared.add(Tally.of(target, np.where(is_shared, labels, np.nan), scores, exact=exact))
+            # The source and `validation.path` may differ in their columns, and only one of them is held out.
+            if (held_out := is_shared & (rounds >= 0)).any() and (GIVEN in table.column_names) == bool(rows.validation):
+                add_to_samples(samples, table.filter(held_out))
+        return whole, shared, samples
 
-    wholes, shareds = zip((Tally(target), Tally(target)), *with_scorer(spark, rows, models, work), strict=True)
-    return sum_tallies(wholes), sum_tallies(shareds)
+    results = [(Tally(target), Tally(target), {}), *with_scorer(spark, rows, models, work)]
+    wholes, shareds, samples = zip(*results, strict=True)
+    return sum_tallies(wholes), sum_tallies(shareds), list(samples)
 
 
 def _describe(figures: dict[str, float], layout: Layout) -> str:

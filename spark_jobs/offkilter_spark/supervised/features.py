@@ -1,7 +1,7 @@
 """features: the `features` table, with a row for each customer or for each row of the source."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 from pyspark import RDD
@@ -15,11 +15,22 @@ from offkilter.run.attempt import Attempt
 from offkilter.source.inspection import inspect_files
 from offkilter.store.manifest import Output, SourceFile
 from offkilter.supervised.assembly import one_row_each, outer_join, with_labels
+from offkilter.supervised.column_types import binding_kinds, inferred_kinds, with_kinds
+from offkilter.supervised.failures import Failures, judge_failures
 from offkilter.supervised.feature_table import Built, FeatureWriter, Written, without_forgotten
-from offkilter.supervised.inputs import module_sources, pipeline_of, side_files_at, training_horizon, why_not_train
+from offkilter.supervised.inputs import (
+    horizons,
+    is_in_the_past,
+    module_sources,
+    pipeline_of,
+    side_files_at,
+    why_not_train,
+)
 from offkilter.supervised.label_file import label_key, read_labels
+from offkilter.supervised.labels import blank_labels
 from offkilter.supervised.layout import LABEL, Kind, Layout
-from offkilter.supervised.series_features import series_columns, series_features
+from offkilter.supervised.model_set import ModelSet
+from offkilter.supervised.series_features import FilesOverlap, series_columns, series_features
 from offkilter_spark.fanout import fan_out, task_slots
 from offkilter_spark.supervised.exchange import Exchange, map_tables, whole_waves
 from offkilter_spark.supervised.frames import Frame, find_column, label_name, query_frames, require_column, row_frame
@@ -32,42 +43,65 @@ BUCKET_READINGS, BUCKET_ROWS = 16_000_000, 1_000_000
 
 def run(attempt: Attempt, spark: SparkSession) -> Output:
     plan, pipeline = attempt.plan, pipeline_of(attempt.plan)
-    trains = why_not_train(plan, attempt.view) is None and not pipeline.model.coefficients
+    due = why_not_train(plan, attempt.view) is None
+    trains = due and not pipeline.model.coefficients
     if trains:
         check_parameter_names(pipeline, pipeline.model.task)  # before the slow part
-    layout, written, summary = _Builder(attempt, spark, pipeline, "features", trains).build(plan.files)
-    built = Built(layout=layout, features=written)
+    files = with_kinds(pipeline, plan.files, _kinds_of_current(attempt, due=due))
+    start, end = horizons(plan)
+    builder = _Builder(attempt, spark, pipeline, "features", trains, end)
+    built, said = builder.build(files)
+    layout, written = built.layout, built.features
+    kind = "sparse features" if layout.sparse else counted(len(layout.features), "feature")
+    through = "" if end is None else f", from the source through {plan.day}"
+    summary = [*said.summary, f"Built {kind} for {written.rows:,} {layout.unit}{through}."]
+    if built.blank_labels:
+        summary.append(f"""Took "{'", "'.join(built.blank_labels)}" for no label.""")
+    if written.unmatched and not pipeline.validation.path:
+        summary.append(f"Found nothing in the source for {counted(written.unmatched, 'label')} of label.path.")
+
+    examples, notices = built, said.notices
+    if trains and start is not None:
+        # A query or a series would carry the day that is scored into the features of earlier rows.
+        builder = replace(builder, horizon=start)
+        examples = builder.build(files)[0]
     if trains and (path := pipeline.validation.path):
         try:
-            built = built.model_copy(update={"validation": _build_validation(attempt, spark, path, layout)})
+            validation, of_validation = _build_validation(builder, path, examples)
         except OffkilterError as error:
             raise OffkilterError(f"validation.path: {error}") from None
-    kind = "sparse features" if layout.sparse else counted(len(layout.features), "feature")
-    summary.append(f"Built {kind} for {written.rows:,} {layout.unit}.")
-    if written.too_late and trains:
-        summary.append(
-            f"Left out {counted(written.too_late, 'label')} from {plan.day} on, which its model may not see."
-        )
-    if written.unmatched and not built.validation.parts:
-        summary.append(f"Found nothing in the source for {counted(written.unmatched, 'label')} of label.path.")
+        examples = examples.model_copy(update={"validation": validation})
+        notices += tuple(f"validation.path: {each}" for each in of_validation)
     return Output(
-        tables={"features": written.parts, "validation": built.validation.parts},
+        tables={"features": written.parts, "validation": examples.validation.parts},
         summary=tuple(summary),
-        facts={"built": built.model_dump(mode="json")},
+        notices=notices,
+        facts={"built": built.model_dump(mode="json"), "examples": examples.model_dump(mode="json")},
     )
 
 
-def _build_validation(attempt: Attempt, spark: SparkSession, path: str, needed: Layout) -> Written:
-    pipeline, files = pipeline_of(attempt.plan), side_files_at(attempt.plan, path)
-    source = pipeline.source.model_copy(update={"path": files[0].uri if len(files) == 1 else path})
-    pipeline = pipeline.model_copy(update={"source": source})
-    builder = _Builder(attempt, spark, pipeline, "validation", trains=True)
-    layout, written, _ = builder.build(inspect_files(pipeline, files))
-    if layout.sparse != needed.sparse:
+def _kinds_of_current(attempt: Attempt, *, due: bool) -> dict[str, str]:
+    """None bind a model that is sure to be used in its place, or that the user has given other features."""
+    plan, current = attempt.plan, attempt.view.current
+    if current is None:
+        return {}
+    is_edited = current.fingerprint != plan.pipeline.model_fingerprint()
+    if due and (plan.request.force or is_edited or is_in_the_past(plan, attempt.view)):
+        return {}
+    return binding_kinds(pipeline_of(plan), ModelSet.load(plan.store, current.tables).recipe)
+
+
+def _build_validation(builder: "_Builder", path: str, examples: Built) -> tuple[Written, tuple[str, ...]]:
+    files, needed = side_files_at(builder.attempt.plan, path), examples.layout
+    source = builder.pipeline.source.model_copy(update={"path": files[0].uri if len(files) == 1 else path})
+    pipeline = builder.pipeline.model_copy(update={"source": source})
+    files = with_kinds(pipeline, inspect_files(pipeline, files), examples.kinds)
+    built, said = replace(builder, pipeline=pipeline, table="validation").build(files, examples.blank_labels)
+    if built.layout.sparse != needed.sparse:
         raise OffkilterError("must have the same format as the source.")
-    if lacking := sorted(needed.features.keys() - layout.features.keys()):
-        raise OffkilterError(f'lacks the feature "{lacking[0]}".{did_you_mean(lacking[0], layout.features)}')
-    return written
+    if lacking := sorted(needed.features.keys() - built.layout.features.keys()):
+        raise OffkilterError(f'lacks the feature "{lacking[0]}".{did_you_mean(lacking[0], built.layout.features)}')
+    return built.features, said.notices
 
 
 @dataclass(frozen=True)
@@ -77,25 +111,42 @@ class _Builder:
     pipeline: SupervisedPipeline
     table: str
     trains: bool
+    horizon: int | None
 
-    def build(self, files: Sequence[SourceFile]) -> tuple[Layout, Written, list[str]]:
-        wanted = self.pipeline.features
-        with SourceRows(self.spark, self.pipeline, files, self.attempt.plan.forgotten) as source:
+    def build(self, files: Sequence[SourceFile], blank: tuple[str, ...] = ()) -> tuple[Built, Output]:
+        """Also what there is to say of it. `blank` are labels that are known to stand for none."""
+        try:
+            layout, written, said = self._write(files, direct=True)
+        except FilesOverlap:
+            layout, written, said = self._write(files, direct=False)
+        notices = (*said.notices, *judge_failures(written.failures, self.pipeline.model.max_failed))
+        if not written.rows:
+            filters = (
+                "features.sql and source.where" if self.pipeline.features.sql else "source.where and source.customer"
+            )
+            early = "" if self.horizon is None else " A model learns only from the days before the run's date."
+            raise OffkilterError(
+                f"There is no row to build features from. {' '.join(said.summary)} Check {filters}.{early}"
+            )
+        blank = tuple(sorted({*blank, *blank_labels(dict(written.labels))}))
+        written = written.without_labels(blank).model_copy(update={"failures": ()})
+        built = Built(layout=layout, features=written, blank_labels=blank, kinds=inferred_kinds(self.pipeline, files))
+        return built, said.model_copy(update={"notices": notices})
+
+    def _write(self, files: Sequence[SourceFile], *, direct: bool) -> tuple[Layout, Written, Output]:
+        wanted, forgotten = self.pipeline.features, self.attempt.plan.forgotten
+        with SourceRows(self.spark, self.pipeline, files, forgotten, self.horizon, direct=direct) as source:
             if wanted.sql:
                 frames = query_frames(self.spark, source.view, self.pipeline)
             else:
                 frames = [] if wanted.series else [row_frame(source.view, self.pipeline)]
             layout = self._layout(frames, source)
-            writer = FeatureWriter(self.attempt.workspace, self.table, layout, training_horizon(self.attempt.plan))
+            writer = FeatureWriter(self.attempt.workspace, self.table, layout)
             if layout.keys == ("customer",):
                 written = self._of_customers(source, frames, writer)
             else:
                 written = self._of_rows(source, frames[0], writer)
-            summary = source.account()
-        if not written.rows:
-            filters = "features.sql and source.where" if wanted.sql else "source.where and source.customer"
-            raise OffkilterError(f"There is no row to build features from. {' '.join(summary)} Check {filters}.")
-        return layout, written, summary
+            return layout, written, source.account()
 
     def _layout(self, frames: list[Frame], source: SourceRows) -> Layout:
         wanted, of_series = self.pipeline.features, series_columns(self.pipeline)
@@ -112,7 +163,7 @@ class _Builder:
         if layout.sparse and not (frames and "indices" in frames[0].rows.columns):
             raise OffkilterError("features: there is no feature. The customer, time, id and label columns never are.")
         known = [*source.columns, *(name for frame in frames for name in frame.columns), *features, *of_series]
-        for key in ("categorical", "exclude", "allow_leak"):
+        for key in ("categorical", "exclude", "allow_leak", "allow_drift"):
             for name in getattr(wanted, key):
                 if layout.sparse and not (name.isdecimal() and key != "categorical") and name not in known:
                     raise OffkilterError(
@@ -158,10 +209,12 @@ class _Builder:
 
         def assemble(arrived: dict[str, pa.Table]) -> tuple[Written, pa.Table | None]:
             tables = {name: without_forgotten(rows, forgotten) for name, rows in arrived.items()}
-            pieces = [one_row_each(tables[where], where) for where in queries if where in tables]
+            reduced = [one_row_each(tables[where], where) for where in queries if where in tables]
+            pieces, failures = [rows for rows, _ in reduced], [each for _, each in reduced]
             if "series" in tables and tables["series"].num_rows:
-                pieces.append(series_features(pipeline, tables["series"], modules))
-            return _labelled(outer_join(pieces, schema), tables, "customer", writer), arrived.get("counts")
+                rows, of_functions = series_features(pipeline, tables["series"], modules)
+                pieces, failures = [*pieces, rows], failures + of_functions
+            return _labelled(outer_join(pieces, schema), tables, "customer", writer, failures), arrived.get("counts")
 
         results = exchange.receive(sent, assemble)
         source.take_counts([counts for _, counts in results if counts is not None])
@@ -200,10 +253,17 @@ def _schema(frames: list[Frame], pipeline: SupervisedPipeline) -> pa.Schema:
     return pa.schema({"customer": pa.string()} | of_sql | dict.fromkeys(series_columns(pipeline), pa.float64()))
 
 
-def _labelled(rows: pa.Table | None, tables: dict[str, pa.Table], key: str, writer: FeatureWriter) -> Written:
+def _labelled(
+    rows: pa.Table | None,
+    tables: dict[str, pa.Table],
+    key: str,
+    writer: FeatureWriter,
+    failures: Sequence[Failures] = (),
+) -> Written:
     unmatched = 0
     if "labels" in tables:
         keys = pa.table({key: pa.array([], pa.string())})
-        rows, unmatched = with_labels(keys if rows is None else rows, tables["labels"], key)
+        rows, unmatched, conflicts = with_labels(keys if rows is None else rows, tables["labels"], key)
+        failures = [*failures, conflicts]
     written = writer.write(rows) if rows is not None and rows.num_rows else Written()
-    return written.model_copy(update={"unmatched": unmatched})
+    return written.model_copy(update={"unmatched": unmatched, "failures": tuple(failures)})

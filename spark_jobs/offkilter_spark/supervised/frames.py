@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from pyspark.sql import Column, DataFrame, SparkSession
@@ -73,6 +74,16 @@ def label_values(rows: DataFrame, name: str) -> Column:
     )
 
 
+@contextmanager
+def null_for_zero_divisors(spark: SparkSession, sql: Iterable[str]) -> Iterator[None]:
+    """One customer's 0 must not end the run. Spark has no setting for that alone, so SQL that divides is lenient."""
+    spark.conf.set("spark.sql.ansi.enabled", not any("/" in each for each in sql))
+    try:
+        yield
+    finally:
+        spark.conf.set("spark.sql.ansi.enabled", True)
+
+
 def query_frames(spark: SparkSession, view: DataFrame, pipeline: SupervisedPipeline) -> list[Frame]:
     """A frame for each query of `features.sql`."""
     checked_sql("source.view", lambda: view.createOrReplaceTempView(quoted(pipeline.source.view)))
@@ -84,10 +95,15 @@ def query_frames(spark: SparkSession, view: DataFrame, pipeline: SupervisedPipel
         spark.catalog.dropTempView(pipeline.source.view)
 
 
+def _query(spark: SparkSession, where: str, sql: str) -> DataFrame:
+    # As a subquery, because Spark would carry out a command such as INSERT at once.
+    with null_for_zero_divisors(spark, [sql]):
+        return checked_sql(where, lambda: spark.sql(f"SELECT * FROM ({sql}\n)"))
+
+
 def _query_frame(spark: SparkSession, view: DataFrame, pipeline: SupervisedPipeline, sql: str, where: str) -> Frame:
     sql = re.sub(r"^\s*<SQL>|;(\s|--[^\n]*)*$", "", sql)  # as dbplyr's show_query prints it, and as people end it
-    # As a subquery, because Spark would carry out a command such as INSERT at once.
-    rows = checked_sql(where, lambda: spark.sql(f"SELECT * FROM ({sql}\n)"))
+    rows = _query(spark, where, sql)
     for name, times in Counter(name.casefold() for name in rows.columns).items():
         if times > 1:
             raise OffkilterError(f'{where}: gives two columns called "{name}". Rename one with AS.')
@@ -122,8 +138,7 @@ def _with_row_keys(spark: SparkSession, view: DataFrame, rows: DataFrame, sql: s
     if not (lacking and start) or re.search(r"\b(GROUP|ORDER)\s+BY\s+(ALL\b|\d)|\bUNION\b", sql, re.IGNORECASE):
         return rows
     try:
-        widened = f"SELECT * FROM ({start[0]}{', '.join(lacking)}, {sql[start.end() :]}\n)"
-        return checked_sql("", lambda: spark.sql(widened))
+        return _query(spark, "", f"{start[0]}{', '.join(lacking)}, {sql[start.end() :]}")
     except OffkilterError:  # it aggregates, or its subquery has dropped them
         return rows
 

@@ -7,12 +7,12 @@ from datetime import date
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
-from offkilter.errors import OffkilterError
 from offkilter.pipeline.supervised import SupervisedPipeline
 from offkilter.plurals import counted
 from offkilter.run.attempt import Workspace
 from offkilter.store.manifest import Output, Part
 from offkilter.supervised.examples import Rows
+from offkilter.supervised.failures import Failures, judge_failures
 from offkilter.supervised.model_set import model_table
 from offkilter.supervised.per_customer import CustomerTrainer
 from offkilter.supervised.recipe import Recipe
@@ -29,7 +29,7 @@ class _Trained:
     models: tuple[Part, ...]
     fold_models: tuple[Part, ...]
     types: Counter[str]
-    failures: list[str]
+    failures: Failures
 
 
 def train_own_models(
@@ -51,26 +51,28 @@ def train_own_models(
             *earlier, last = trainer.rows_for(customer, tables["features"].take(members), given)
             in_use.append(last)
             of_folds += earlier
+        failed = [
+            f'the model of "{row["customer"]}" failed: {row["reason"].rstrip(".")}.'
+            for row in in_use
+            if row["type"] == "failed"
+        ]
         return _Trained(
             workspace.write("models", model_table(in_use)),
             workspace.write("fold_models", model_table(of_folds)),
             Counter(row["type"] for row in in_use),
-            [f'"{row["customer"]}": {row["reason"]}' for row in in_use if row["type"] == "failed"][:1],
+            Failures(
+                step="model.per_customer",
+                outcome="The pooled model scores them.",
+                tried=len(in_use),
+                failed=len(failed),
+                example=min(failed, default=""),
+            ),
         )
 
     tasks = min(labelled / _ROWS_PER_TASK, _MAX_TASKS_PER_SLOT * task_slots(spark))
     exchange, sent = send_by_customer(spark, examples, tasks)
     results = exchange.receive([sent], train)
     types = sum((each.types for each in results), Counter[str]())
-    notices: tuple[str, ...] = ()
-    if failures := sorted(failure for each in results for failure in each.failures):
-        share = f"{types['failed']:,} of {counted(types.total(), 'customer')}"
-        sentence = f"The models of {share} failed, such as {failures[0].rstrip('.')}."
-        if types["failed"] > pipeline.model.max_failed * types.total():
-            raise OffkilterError(
-                f"{sentence} That is more than model.max_failed ({pipeline.model.max_failed * 100:g}%)."
-            )
-        notices = (f"{sentence} The pooled model scores them.",)
     return Output(
         tables={
             name: tuple(part for each in results for part in getattr(each, name)) for name in ("models", "fold_models")
@@ -79,5 +81,5 @@ def train_own_models(
             f"Tuned a model of its own for {counted(types['lightgbm'], 'customer')}. "
             f"The pooled model scores the {types['pooled']:,} with too few labelled rows, and any with none.",
         ),
-        notices=notices,
+        notices=tuple(judge_failures((each.failures for each in results), pipeline.model.max_failed)),
     )

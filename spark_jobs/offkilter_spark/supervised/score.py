@@ -1,6 +1,7 @@
 """score: a prediction from the current model for every row of `features`, labelled or not."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -8,17 +9,21 @@ from pyspark.sql import SparkSession
 
 from offkilter.errors import OffkilterError
 from offkilter.run.attempt import Attempt
-from offkilter.store.manifest import Output, Part
+from offkilter.store.manifest import Generation, Output, Part
+from offkilter.supervised.drift import add_to_samples
 from offkilter.supervised.examples import Rows
 from offkilter.supervised.feature_table import Built
+from offkilter.supervised.inputs import horizons, is_in_the_past
 from offkilter.supervised.model_set import ModelSet
 from offkilter.supervised.scorer import Scorer
-from offkilter_spark.supervised.scoring import with_scorer
+from offkilter_spark.supervised.scoring import drift_from, with_scorer
 
 
 def run(attempt: Attempt, spark: SparkSession) -> Output:
-    workspace, generation = attempt.workspace, attempt.view.current
+    plan, workspace, generation = attempt.plan, attempt.workspace, attempt.view.current
     assert generation is not None  # the plan was refused otherwise, or `evaluate` has just made one
+    if for_this_run := attempt.earlier["evaluate"].facts:
+        generation = Generation.model_validate(for_this_run)
     built = Built.model_validate(attempt.earlier["features"].facts["built"])
     models, layout = ModelSet.load(workspace.store, generation.tables), built.layout
     if misfit := models.recipe.misfit(layout):
@@ -27,8 +32,9 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         )
     round = models.round_in_use
 
-    def work(tables: Iterable[pa.Table], scorer: Scorer) -> tuple[list[Part], int]:
+    def work(tables: Iterable[pa.Table], scorer: Scorer) -> tuple[list[Part], int, dict[str, pa.Table]]:
         parts: list[Part] = []
+        samples: dict[str, pa.Table] = {}
         unscored = 0
         for rows in tables:
             scores, is_own = scorer.scores(rows, round)
@@ -37,21 +43,32 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
                 columns["model"] = pa.array(["pooled", "own"]).take(is_own.astype(np.int8))
             parts += workspace.write("predictions", pa.table(columns))
             unscored += columns["prediction"].null_count
-        return parts, unscored
+            add_to_samples(samples, rows)
+        return parts, unscored, samples
 
-    results = with_scorer(spark, Rows(workspace.store, built.features.parts, labelled_only=False), models, work)
-    unscored = sum(count for _, count in results)
+    rows = replace(Rows.of(workspace.store, built, labelled_only=False), validation=())
+    results = with_scorer(spark, rows, models, work)
+    unscored = sum(count for _, count, _ in results)
     notices = []
+    if (drift := drift_from(attempt, models, [samples for *_, samples in results], layout)).findings:
+        if drift.is_fatal and not plan.request.force:
+            raise OffkilterError(
+                f"Nothing was published, because the model's features have changed too much to trust it: {drift}. "
+                "Repair the source. If the change is real, retrain with --force, or list the feature in "
+                "features.allow_drift."
+            )
+        notices.append(f"Predictions may be off: {drift}.")
     if unscored:
         notices.append(f"{unscored:,} {layout.unit} have no prediction: they lack a feature that has a coefficient.")
-    # A model that has just been compared on these features has shown that it suits them.
-    if generation.fingerprint != attempt.plan.pipeline.model_fingerprint() and not attempt.earlier["train"].facts:
+    if generation.fingerprint != plan.pipeline.model_fingerprint():
         notices.append(
             "`source` or `features` has changed since the current model was trained. "
-            "If a feature now means something else, retrain."
+            "If a feature now means something else, retrain with --force."
         )
+    if horizons(plan)[0] is not None and generation == attempt.view.current and is_in_the_past(plan, attempt.view):
+        notices.append(f"The current model has seen days after {plan.day}, so these predictions do not test it.")
     return Output(
-        tables={"predictions": tuple(part for parts, _ in results for part in parts)},
+        tables={"predictions": tuple(part for parts, *_ in results for part in parts)},
         summary=(f"Scored {built.features.rows - unscored:,} {layout.unit} with the model of {generation.as_of}.",),
         notices=tuple(notices),
     )

@@ -8,8 +8,12 @@ import pyarrow.compute as pc
 from pyspark import RDD
 from pyspark.sql import SparkSession
 
+from offkilter.run.attempt import Attempt, base_manifest
 from offkilter.store.manifest import Part
+from offkilter.supervised.drift import Drift, add_to_samples, find_drift, usual_values
 from offkilter.supervised.examples import Rows, read_part
+from offkilter.supervised.inputs import pipeline_of
+from offkilter.supervised.layout import Layout
 from offkilter.supervised.model_set import ModelSet
 from offkilter.supervised.scorer import Scorer
 from offkilter.supervised.split import GIVEN
@@ -36,6 +40,22 @@ def with_scorer(
 
     exchange, sent = send_by_customer(spark, rows, sum(part.size for part in models.parts) / _BUCKET_BYTES)
     return exchange.receive([sent, exchange.send(spark, models.parts, own_models)], score)
+
+
+def drift_from(attempt: Attempt, models: ModelSet, of_tasks: list[dict[str, pa.Table]], layout: Layout) -> Drift:
+    """How the rows that the tasks have sampled differ from those that the models learnt from."""
+    plan, encoding, usual = attempt.plan, models.recipe.encoding, models.recipe.usual
+    if not usual and (published := base_manifest(plan).tables.get("features")):
+        # A model of format 1 has no record of its rows, so those that it last scored stand in.
+        rows = read_part(plan.store, published[0])
+        usual = (
+            usual_values(encoding, rows) if {each.name for each in encoding.columns} <= set(rows.column_names) else {}
+        )
+    samples: dict[str, pa.Table] = {}
+    for each in of_tasks:
+        add_to_samples(samples, each)
+    findings = find_drift(encoding, usual, samples, layout.unit)
+    return Drift.of(findings, models.importance(plan.store), pipeline_of(plan).features.allow_drift)
 
 
 def send_by_customer(spark: SparkSession, rows: Rows, at_least: float) -> tuple[Exchange, RDD]:

@@ -9,18 +9,20 @@ from pyspark import RDD
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from offkilter.errors import OffkilterError
 from offkilter.pipeline.supervised import SupervisedPipeline
+from offkilter.plurals import counted
 from offkilter.run.rejects import account_rows
 from offkilter.source.layout import Layout
 from offkilter.source.rows import Recipe
-from offkilter.store.manifest import SourceFile
+from offkilter.store.manifest import Output, SourceFile, forgotten_name
 from offkilter.supervised.examples import even_runs
 from offkilter.supervised.layout import LABEL
 from offkilter.supervised.readings import PACK_ROWS, SeriesReader, Share, needs_no_sql, packed, plan_shares
 from offkilter_spark.fanout import task_slots
 from offkilter_spark.source import column, read_source
 from offkilter_spark.supervised.exchange import Exchange, whole_waves
-from offkilter_spark.supervised.frames import as_view, label_values, require_column
+from offkilter_spark.supervised.frames import as_view, label_values, null_for_zero_divisors, require_column
 
 _TASK_ROWS = 8 * PACK_ROWS
 
@@ -29,11 +31,20 @@ class SourceRows:
     """Nothing is read until it is asked for. Series that need no SQL never touch a DataFrame."""
 
     def __init__(
-        self, spark: SparkSession, pipeline: SupervisedPipeline, files: Sequence[SourceFile], forgotten: Sequence[str]
+        self,
+        spark: SparkSession,
+        pipeline: SupervisedPipeline,
+        files: Sequence[SourceFile],
+        forgotten: Sequence[str],
+        horizon: int | None,
+        *,
+        direct: bool,
     ) -> None:
+        """Rows from `horizon` on are left out. Unless `direct` is allowed, series go through `read_source` too."""
+        self._horizon = horizon
         self._spark, self._pipeline, self._files, self._forgotten = spark, pipeline, list(files), forgotten
         self._layouts = [Layout.of(file.layout) for file in files]
-        self._is_direct = bool(pipeline.features.series) and needs_no_sql(pipeline)
+        self._is_direct = direct and bool(pipeline.features.series) and needs_no_sql(pipeline)
         self._counts: list[dict] | None = None
         self._persisted: DataFrame | None = None
 
@@ -52,7 +63,8 @@ class SourceRows:
     def _all(self) -> DataFrame:
         features, source = self._pipeline.features, self._pipeline.source
         positions = not (features.series or source.id)
-        rows = read_source(self._spark, self._pipeline, self._files, positions=positions)
+        with null_for_zero_divisors(self._spark, source.columns.values()):
+            rows = read_source(self._spark, self._pipeline, self._files, positions=positions)
         is_cheap = not source.cumulative and all(
             table.format == "parquet" for each in self._layouts for table in each.tables
         )
@@ -63,6 +75,8 @@ class SourceRows:
     @cached_property
     def view(self) -> DataFrame:
         rows = self._all.where("_rejected IS NULL AND _kept AND _customer IS NOT NULL")
+        if self._horizon is not None:
+            rows = rows.where(F.unix_micros("_time") < self._horizon)
         if self._forgotten and self._pipeline.source.customer:
             rows = rows.where(~F.sha2("_customer", 256).isin(*self._forgotten))
         return as_view(rows, self._pipeline)
@@ -83,7 +97,7 @@ class SourceRows:
         """They arrive as `series` and `labels`. If `counts` arrives too, it is for `take_counts`."""
         values = tuple(require_column(name, self.columns, "features.series") for name in self._pipeline.features.series)
         if self._is_direct:
-            reader = SeriesReader(Recipe.of(self._pipeline, self._layouts[0].kinds), values, label)
+            reader = SeriesReader(Recipe.of(self._pipeline, self._layouts[0].kinds), values, label, self._horizon)
             return exchange.send(self._spark, self._tasks(), reader.read)
         labels = [label_values(self.view, label).alias(LABEL)] if label else []
         if not values:
@@ -101,21 +115,47 @@ class SourceRows:
         if self._is_direct:
             self._counts = [count for table in tables for count in table.to_pylist()]
 
-    def account(self) -> list[str]:
-        """Raises if too many rows are unreadable."""
+    def account(self) -> Output:
+        """Sentences on the rows read. Raises if too many are unreadable, even without one customer's."""
         if self._counts is None:
-            counts = self._all.groupBy(F.col("_index").alias("file")).agg(
-                F.count(F.lit(1)).alias("rows"),
-                F.count("_rejected").alias("rejected"),
-                F.expr("count_if(_rejected IS NULL AND _customer IS NULL)").alias("no_customer"),
-                F.min("_rejected").alias("example"),
-            )
-            self._counts = [row.asDict() for row in counts.collect()]
+            self._counts = _count_rows(self._all)
+        try:
+            return Output(summary=self._describe(self._counts))
+        except OffkilterError:
+            if self._worst_customer is None:
+                raise
+        customer, rejected, example, of_others = self._worst_customer
+        who = "A forgotten customer" if forgotten_name(customer) in self._forgotten else f'Customer "{customer}"'
+        notice = f"{who} has {counted(rejected, 'unreadable row')}, which were left out. For example, {example}."
+        return Output(summary=self._describe(of_others), notices=(notice,))
+
+    @cached_property
+    def _worst_customer(self) -> tuple[str, int, str, list[dict]] | None:
+        """Who has the most unreadable rows, how many, why, and the counts if they are excused. None if it is alone."""
+        each = self._all.where("_customer IS NOT NULL").groupBy("_customer")
+        top = each.agg(F.count("_rejected").alias("rows"), F.min("_rejected")).orderBy(F.desc("rows")).take(2)
+        if len(top) < 2 or not top[0].rows:
+            return None
+        customer, rejected, example = top[0]
+        of_others = F.when(~F.col("_customer").eqNullSafe(customer), F.col("_rejected"))
+        return customer, rejected, example, _count_rows(self._all.withColumn("_rejected", of_others))
+
+    def _describe(self, counts: list[dict]) -> tuple[str, ...]:
         files, examples = list(self._files), []
-        for count in sorted(self._counts, key=lambda each: each["file"]):
+        for count in sorted(counts, key=lambda each: each["file"]):
             file = files[count["file"]]
             files[count["file"]] = file.model_copy(
                 update={key: getattr(file, key) + count[key] for key in ("rows", "rejected", "no_customer")}
             )
             examples += [f"{file.uri}: {count['example']}"] if count["example"] else []
-        return account_rows(self._pipeline, files, examples)
+        return tuple(account_rows(self._pipeline, files, examples))
+
+
+def _count_rows(rows: DataFrame) -> list[dict]:
+    counts = rows.groupBy(F.col("_index").alias("file")).agg(
+        F.count(F.lit(1)).alias("rows"),
+        F.count("_rejected").alias("rejected"),
+        F.expr("count_if(_rejected IS NULL AND _customer IS NULL)").alias("no_customer"),
+        F.min("_rejected").alias("example"),
+    )
+    return [row.asDict() for row in counts.collect()]

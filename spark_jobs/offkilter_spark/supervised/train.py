@@ -11,17 +11,25 @@ from pyspark.sql import SparkSession
 from offkilter.buckets import local_day
 from offkilter.errors import OffkilterError
 from offkilter.run.attempt import Attempt
-from offkilter.store.manifest import Output, Part
+from offkilter.store.manifest import Output, Part, forgotten_name
 from offkilter.supervised.coefficients import given_model
+from offkilter.supervised.drift import usual_values
 from offkilter.supervised.examples import Rows
 from offkilter.supervised.feature_table import Built
 from offkilter.supervised.fitted import Fitted
-from offkilter.supervised.inputs import inputs_digest, pipeline_of, why_not_train
+from offkilter.supervised.inputs import horizons, inputs_digest, pipeline_of, why_not_train
 from offkilter.supervised.labels import Target, choose_target
 from offkilter.supervised.model_set import ModelSet, Trained, model_row, model_table, write_model_files
-from offkilter.supervised.preflight import describe_split, refuse_leaks, require_labels, require_usable_split
+from offkilter.supervised.preflight import (
+    describe_remarks,
+    describe_split,
+    describe_strays,
+    refuse_leaks,
+    require_labels,
+    require_usable_split,
+)
 from offkilter.supervised.recipe import Recipe
-from offkilter.supervised.split import HOLD_OUT_ALL, plan_split
+from offkilter.supervised.split import HOLD_OUT_ALL, Selection, plan_split
 from offkilter.supervised.survey import Survey
 from offkilter.supervised.tuning import Trial
 from offkilter_spark.fanout import fan_out, task_slots
@@ -33,31 +41,43 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
     plan, base, pipeline = attempt.plan, attempt.view, pipeline_of(attempt.plan)
     if reason := why_not_train(plan, base):
         return Output(summary=(reason,))
-    built = Built.model_validate(attempt.earlier["features"].facts["built"])
+    built = Built.model_validate(attempt.earlier["features"].facts["examples"])
     earlier = ModelSet.load(plan.store, base.current.tables).recipe.target if base.current else None
     if pipeline.model.coefficients:
         return _take_coefficients(attempt, built, earlier)
 
     require_labels(pipeline, built)
     target = choose_target(pipeline, Counter(dict(built.features.labels)), earlier)
-    rows = Rows(plan.store, built.features.parts)
+    examples = Rows.of(plan.store, built)
+    rows = replace(examples, validation=())
     surveys = fan_out(spark, lambda share: Survey.of(share, built, target), rows.divided(task_slots(spark)))
     survey = Survey.total([each for found in surveys for each in found])
     even = survey.keys["even"].to_numpy(zero_copy_only=False)
+    quantities = survey.profile.quantities(pipeline.features.categorical)
+    encoding = survey.profile.encoding(built.layout, pipeline.features.exclude, quantities)
     recipe = Recipe(
         target=target,
-        encoding=survey.profile.encoding(built.layout, pipeline.features.exclude),
+        encoding=encoding.hashing(lambda category: forgotten_name(category) in plan.forgotten),
         split=plan_split(pipeline, survey.keys, even, stratify=target.task != "regression"),
         refit=bool(pipeline.validation.folds) or (pipeline.model.refit and not pipeline.validation.path),
         per_customer=pipeline.model.per_customer,
+        kinds=built.kinds,
         inputs=inputs_digest(plan),
     )
     require_usable_split(pipeline, built, recipe, survey.keys)
-    notices = refuse_leaks(pipeline, recipe, survey.rows)
+    notices = [
+        *refuse_leaks(pipeline, recipe, survey.rows),
+        *describe_remarks(quantities),
+        *describe_strays(built, target),
+    ]
+    learnt = recipe.split.select(recipe.split.places(survey.plain), Selection("train", recipe.fitted_rounds[-1]))
+    recipe = recipe.model_copy(update={"usual": usual_values(recipe.encoding, survey.plain.filter(learnt))})
 
     method = choose_method(spark, pipeline, recipe, survey.profile)
     fitted, trials = fit_rounds(spark, attempt.workspace, pipeline, recipe, rows, method)
-    through = local_day(_last_seen(recipe, survey.keys) or plan.listed, pipeline.source.timezone)
+    horizon, _ = horizons(plan)
+    latest = plan.listed if horizon is None else datetime.fromtimestamp(horizon / 1e6 - 1, UTC)
+    through = local_day(_last_seen(recipe, survey.keys) or latest, pipeline.source.timezone)
     tables = _write_pooled(attempt, recipe, fitted, through, method.reason)
     summary = [_describe_problem(built, target), describe_split(pipeline, recipe.split), method.reason]
     if len(trials) > 1:
@@ -68,7 +88,6 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         best = ", ".join(f"{name} {trials[0].params[name]}" for name in differing)
         summary.append(f"Of {len(trials)} candidates, the best had {best}.")
     if recipe.per_customer:
-        examples = replace(rows, validation=built.validation.parts)
         own = train_own_models(spark, attempt.workspace, pipeline, recipe, examples, built.features.labelled, through)
         for name, parts in own.tables.items():
             tables[name] += parts
@@ -87,7 +106,9 @@ def _take_coefficients(attempt: Attempt, built: Built, earlier: Target | None) -
     target = Target(name="label", task="binary", classes=(0, 1))
     if len(counts) == 2:
         target = choose_target(pipeline, counts, earlier)
-    recipe = Recipe(target=target, encoding=encoding, split=HOLD_OUT_ALL, inputs=inputs_digest(attempt.plan))
+    recipe = Recipe(
+        target=target, encoding=encoding, split=HOLD_OUT_ALL, kinds=built.kinds, inputs=inputs_digest(attempt.plan)
+    )
     reason = "Took the logistic coefficients from the pipeline file."
     tables = _write_pooled(attempt, recipe, [fitted], None, reason)
     return Output(summary=(reason,), facts=Trained(tables=tables).model_dump(mode="json"))

@@ -35,6 +35,7 @@ class Features(Section):
     categorical: Names = Field(default_factory=list)
     exclude: Names = Field(default_factory=list)
     allow_leak: Names = Field(default_factory=list)
+    allow_drift: Names = Field(default_factory=list)
 
     @field_validator("series")
     @classmethod

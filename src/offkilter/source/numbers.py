@@ -9,7 +9,7 @@ from offkilter.source.layout import OPEN
 
 # What exports write for "no value". Where numbers or times are expected, these are blank and not unreadable.
 MISSING = ("na", "n/a", "n.a.", "#n/a", "nan", "null", "none", "nat", "<na>", "\\n", "-", "--", "–", "—", "?")
-# What a calculation leaves where it has no result: infinity, or a spreadsheet's error in any language (#DIV/0!, #WERT!).
+# What a calculation leaves where it has no result: infinity, or a spreadsheet's error such as #DIV/0! or #WERT!
 _NO_RESULT = r"(?i)^(?:[-+]?(?:inf|infinity|∞|1\.#inf0*)|#[¡¿]?\pL[\pL/0]*[!?]|#NV|#ERROR|#{3,}|Err:\d{3})$"
 _CODES = "USD|EUR|GBP|CHF|JPY|CNY|CAD|AUD|NZD|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|HUF|RON|TRY|ZAR|SGD|HKD|KRW|AED|ILS"
 _CURRENCY = rf"(?:(?:US|CA|AU|NZ|HK|[RCAS])?\p{{Sc}}|{_CODES}|[kK]r\.?|zł|Kč|Ft|Fr\.|Rs\.?)"

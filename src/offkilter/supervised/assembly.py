@@ -5,25 +5,27 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offkilter.errors import OffkilterError
-from offkilter.supervised.labels import first_repeat, one_label_each
+from offkilter.supervised.failures import Failures
+from offkilter.supervised.labels import one_label_each, without_repeats
 from offkilter.supervised.layout import LABEL
 
 
-def one_row_each(rows: pa.Table, where: str) -> pa.Table:
+def one_row_each(rows: pa.Table, where: str) -> tuple[pa.Table, Failures]:
     """SQL with window functions repeats a customer's row for each of its readings."""
     numbered = [str(place) for place in range(rows.num_columns)]  # pyarrow takes a leading dot for a path
     distinct = rows.rename_columns(numbered).group_by(numbered, use_threads=False).aggregate([])
-    distinct = distinct.rename_columns(rows.column_names)
-    if (several := first_repeat(distinct, "customer")) is None:
-        return distinct
-    name = next(name for name in several.column_names if len(pc.unique(several[name])) > 1)
-    first, second = pc.unique(several[name])[:2].to_pylist()
-    raise OffkilterError(
-        f'{where}: gives customer "{several["customer"][0]}" different rows, where one row for each customer is '
-        f'needed: "{name}" is both {first} and {second}. Aggregate it, with GROUP BY or a window over the whole '
-        "customer, or leave it out."
-    )
+    single, failed, several = without_repeats(distinct.rename_columns(rows.column_names), "customer")
+    example = ""
+    if failed:
+        name = next(name for name in several.column_names if len(pc.unique(several[name])) > 1)
+        first, second = pc.unique(several[name])[:2].to_pylist()
+        example = (
+            f'gives customer "{several["customer"][0]}" different rows, where one row for each customer is needed: '
+            f'"{name}" is both {first} and {second}. Aggregate it, with GROUP BY or a window over the whole '
+            "customer, or leave it out."
+        )
+    outcome = "They get no features from this query."
+    return single, Failures(step=where, outcome=outcome, tried=len(single) + failed, failed=failed, example=example)
 
 
 def outer_join(tables: Sequence[pa.Table], schema: pa.Schema) -> pa.Table:
@@ -40,8 +42,9 @@ def outer_join(tables: Sequence[pa.Table], schema: pa.Schema) -> pa.Table:
     return pa.table(columns).cast(schema)
 
 
-def with_labels(rows: pa.Table, labels: pa.Table, key: str) -> tuple[pa.Table, int]:
-    """Also how many labels belong to no row."""
-    labels = one_label_each(labels, key)
+def with_labels(rows: pa.Table, labels: pa.Table, key: str) -> tuple[pa.Table, int, Failures]:
+    """Also how many labels belong to no row, and those that conflict."""
+    labels, conflicts = one_label_each(labels, key)
     places = pc.index_in(rows[key], labels[key].combine_chunks())
-    return rows.append_column(LABEL, labels[LABEL].take(places)), labels.num_rows - pc.count_distinct(places).as_py()
+    unmatched = labels.num_rows - pc.count_distinct(places).as_py()
+    return rows.append_column(LABEL, labels[LABEL].take(places)), unmatched, conflicts

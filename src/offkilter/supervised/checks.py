@@ -10,6 +10,7 @@ from offkilter.run.plan import Request
 from offkilter.source.layout import Layout
 from offkilter.source.listing import list_files
 from offkilter.store.manifest import Manifest, SourceFile
+from offkilter.supervised.failures import judge_failures
 from offkilter.supervised.label_file import label_key, read_labels
 from offkilter.supervised.labels import one_label_each
 from offkilter.supervised.params import TREES, check_names, known_names
@@ -66,7 +67,8 @@ def _check_side_files(pipeline: SupervisedPipeline) -> None:
                 else [key for key in ("id", "customer") if getattr(pipeline.source, key)]
             )
             key = label_key(pipeline, listed[0].uri, keys)
-            one_label_each(read_labels(pipeline, [file.uri for file in listed], key), key)
+            _, conflicts = one_label_each(read_labels(pipeline, [file.uri for file in listed], key), key)
+            judge_failures([conflicts], pipeline.model.max_failed)
 
 
 def _listed(key: str, path: str) -> list[SourceFile]:

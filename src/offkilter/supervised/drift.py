@@ -4,20 +4,21 @@ The tests are for broken data and not for a changing world, so they ignore any s
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy import stats
+from scipy import special
 
 from offkilter.source.dates import DAY
 from offkilter.store.manifest import Record
 from offkilter.supervised.encoding import Column, Encoding, as_text
 from offkilter.supervised.layout import LABEL, row_hashes, uniform
 
-SAMPLE_ROWS = 5_000  # gives a share to within 1.5%
+_SAMPLE_ROWS = 2_000  # gives a share to within 2.5%
+_SAMPLE_VALUES = 400_000  # each task sends its samples to the driver
 _SAMPLE_SALT = 3
 # Of the values that used to be usable, the share that is lost when a feature has collapsed, and when it is suspect.
 COLLAPSED_SHARE, SUSPECT_SHARE = 0.5, 0.2
@@ -86,20 +87,15 @@ def _usual(column: Column, rows: pa.Table) -> Usual:
     return usual.model_copy(update=numbers)
 
 
-def samples_of(tables: Iterable[pa.Table]) -> dict[str, pa.Table]:
-    """A sample of all rows, and of those that a broken delivery would show in first."""
-    return merged_samples({group: rows for group in _GROUPS} for rows in tables)
-
-
-def merged_samples(samples: Iterable[dict[str, pa.Table]]) -> dict[str, pa.Table]:
-    merged: dict[str, pa.Table] = {}
-    for group, rows in (each for sample in samples for each in sample.items()):
-        rows = _GROUPS[group](pa.concat_tables([merged[group], rows]) if group in merged else rows)
-        if rows.num_rows > SAMPLE_ROWS:
-            rows = rows.take(np.argpartition(uniform(row_hashes(rows), _SAMPLE_SALT), SAMPLE_ROWS)[:SAMPLE_ROWS])
+def add_to_samples(samples: dict[str, pa.Table], more: pa.Table | dict[str, pa.Table]) -> None:
+    """They are of all rows, and of those that a broken delivery shows in first. `more` is rows, or other samples."""
+    for group, rows in (more if isinstance(more, dict) else dict.fromkeys(_GROUPS, more)).items():
+        rows = _GROUPS[group](pa.concat_tables([samples[group], rows]) if group in samples else rows)
+        size = min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // rows.num_columns, 200))
+        if rows.num_rows > size:
+            rows = rows.take(np.argpartition(uniform(row_hashes(rows), _SAMPLE_SALT), size)[:size])
         if rows.num_rows:
-            merged[group] = rows
-    return merged
+            samples[group] = rows
 
 
 def _latest(rows: pa.Table) -> pa.Table:
@@ -151,11 +147,13 @@ def _changes(column: Column, usual: Usual, rows: pa.Table, group: str) -> Iterat
     if not len(known) or usual.blank == 1 or usual.follows_clock:
         return
     if column.categories is not None:
-        unseen = known == column.codes - 1
+        # A category that only the held-out rows had is listed, but the model has not learnt it.
+        unlearnt = [*np.flatnonzero(np.array(usual.shares) == 0), column.codes - 1]
+        unseen = np.isin(known, unlearnt)
         vanished = np.bincount(known.astype(int), minlength=column.codes) == 0
         replaced = (vanished & ((1 - np.array(usual.shares)) ** len(known) < _CHANCE)).any()
         if (lost := _excess(unseen, usual.shares[-1])) >= (_REPLACED_SHARE if replaced else SUSPECT_SHARE):
-            example = pc.value_counts(as_text(rows[column.name]).filter(values == column.codes - 1))
+            example = pc.value_counts(as_text(rows[column.name]).filter(np.isin(values, unlearnt)))
             example = example.sort("descending", by="counts")[0]["values"].as_py()[:60]
             what = f'has values that the model does not know, such as "{example}", for '
             yield (
@@ -174,7 +172,7 @@ def _changed_numbers(known: np.ndarray, usual: Usual, group: str) -> Iterator[tu
     if usual.log_size and len(logs := np.log(np.abs(known[known != 0]))) > 1:
         shift = logs.mean() - usual.log_size[0]
         error = max(usual.log_size[1], logs.std()) / math.sqrt(len(logs))
-        if abs(shift) >= max(math.log(SUSPECT_RATIO), stats.norm.isf(_CHANCE) * error):
+        if abs(shift) >= max(math.log(SUSPECT_RATIO), -special.ndtri(_CHANCE) * error):
             size = f"{math.exp(abs(shift)):,.0f} times {'larger' if shift > 0 else 'smaller'}"
             yield f"is about {size} for {group} than it was in training", abs(shift) >= math.log(COLLAPSED_RATIO)
     if usual.span and _excess(outside := (known < usual.span[0]) | (known > usual.span[1]), 0) >= COLLAPSED_SHARE:
@@ -185,9 +183,7 @@ def _excess(hits: np.ndarray, usual: float) -> float:
     """Of the rows that would not have been hits, the share that is. It is 0 where chance could explain it."""
     if usual >= 1 or not hits.any():
         return 0
-    is_chance = (
-        stats.binom.sf(hits.sum() - 1, len(hits), max(usual, min(_LEAST_USUAL_SHARE, hits.mean() / 4))) > _CHANCE
-    )
+    is_chance = special.bdtrc(hits.sum() - 1, len(hits), max(usual, min(_LEAST_USUAL_SHARE, hits.mean() / 4))) > _CHANCE
     return 0 if is_chance else (hits.mean() - usual) / (1 - usual)
 
 
@@ -203,11 +199,9 @@ class Drift:
     is_fatal: bool
 
     @classmethod
-    def of(cls, findings: list[Finding], importance: Mapping[str, float]) -> "Drift":
-        """A feature that `importance` lacks counts in full."""
-
+    def of(cls, findings: list[Finding], importance: Mapping[str, float], allowed: Collection[str]) -> "Drift":
         def weight(finding: Finding) -> float:
-            return importance.get(finding.feature, 1)
+            return 0 if finding.feature.casefold() in map(str.casefold, allowed) else importance.get(finding.feature, 0)
 
         kept = (each for each in findings if weight(each) > (0 if each.collapsed else NEGLIGIBLE))
         ranked = tuple(sorted(kept, key=lambda each: (not each.collapsed, -weight(each))))

@@ -1,7 +1,7 @@
 """From feature columns to the matrix that a model takes. It is saved with the model, and never refitted to score."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -14,7 +14,8 @@ from offkilter.errors import OffkilterError, did_you_mean
 from offkilter.source.numbers import parse_numbers
 from offkilter.store.manifest import Record, forgotten_name
 from offkilter.supervised.layout import Layout
-from offkilter.supervised.spellings import places_in, plain_values
+from offkilter.supervised.quantities import Quantity, as_quantity
+from offkilter.supervised.spellings import places_in, plain_flags, plain_values
 
 MAX_CATEGORIES = 500  # the commonest; the others share one code
 MAX_SPARSE_WIDTH = 1 << 22  # every library keeps some state for each column, whether it is used or not
@@ -30,6 +31,7 @@ class Column(Record):
     mean: float | None = None  # None: a missing value is not filled in
     lowest: float = 0
     has_gaps: bool = False
+    decimal: str = "."  # for numbers that come as text
 
     @property
     def codes(self) -> int:
@@ -38,7 +40,7 @@ class Column(Record):
 
     def numbers(self, rows: pa.Table) -> np.ndarray:
         if self.categories is None:
-            return as_numbers(rows[self.name])
+            return as_numbers(rows[self.name], self.decimal)
         texts = as_text(rows[self.name])
         codes = places_in(texts, self.categories)
         if any(each.startswith(HASHED) for each in self.categories):
@@ -149,12 +151,14 @@ def as_text(values: pa.ChunkedArray) -> pa.ChunkedArray:
     return values.cast(pa.string())
 
 
-def as_numbers(values: pa.ChunkedArray) -> np.ndarray:
+def as_numbers(values: pa.ChunkedArray, decimal: str = ".") -> np.ndarray:
     """Times are seconds since the epoch. An infinite value is a missing one, and so is text that is no number."""
     if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
         return values.cast(pa.timestamp("us"), safe=False).cast(pa.int64()).to_numpy() / 1e6
     if pa.types.is_string(values.type):
-        values = pa.chunked_array([parse_numbers(plain_values(values.combine_chunks()), ".")[0]])
+        texts = plain_flags(values.combine_chunks())
+        # Files may differ in their mark, so a number that can only be read with the other one counts too.
+        values = pa.chunked_array([pc.coalesce(parse_numbers(texts, decimal)[0], parse_numbers(texts, None)[0])])
     numbers = values.cast(pa.float64(), safe=False).to_numpy()
     return np.where(np.isinf(numbers), np.nan, numbers.clip(-_LARGEST, _LARGEST))
 
@@ -179,6 +183,7 @@ class Profile:
             profile.entries, profile.width = len(indices), (pc.max(indices).as_py() or 0) + 1
         for name, kind in layout.features.items():
             if kind == "text":
+                profile.known[name] = rows.num_rows - rows[name].null_count
                 seen = pc.value_counts(as_text(rows[name]).drop_null())
                 seen = seen.sort("descending", by="counts")[:_COUNTED_CATEGORIES]
                 profile.categories[name] = Counter(
@@ -203,9 +208,20 @@ class Profile:
             self.categories[name] = Counter(dict(both.most_common(_COUNTED_CATEGORIES)))
         return self
 
-    def encoding(self, layout: Layout, excluded: list[str]) -> Encoding:
+    def quantities(self, categorical: Collection[str]) -> dict[str, Quantity]:
+        """The text features that are numbers after all."""
+        found, stated = {}, set(map(str.casefold, categorical))
+        for name, counts in self.categories.items():
+            listed = sum(times for _, times in counts.most_common(MAX_CATEGORIES) if times > 1)
+            if name.casefold() not in stated and (
+                quantity := as_quantity(counts, too_varied=listed < self.known[name] / 2)
+            ):
+                found[name] = quantity
+        return found
+
+    def encoding(self, layout: Layout, excluded: list[str], quantities: dict[str, Quantity]) -> Encoding:
         if not layout.sparse:
-            return Encoding(columns=tuple(map(self._column, layout.features)))
+            return Encoding(columns=tuple(self._column(name, quantities.get(name)) for name in layout.features))
         if self.width > MAX_SPARSE_WIDTH:
             raise OffkilterError(
                 f"features: index {self.width - 1:,} is past the limit of {MAX_SPARSE_WIDTH - 1:,}. "
@@ -215,7 +231,11 @@ class Profile:
             sparse_width=self.width, dropped=tuple(int(each) for each in excluded if each.isdecimal()), missing="0"
         )
 
-    def _column(self, name: str) -> Column:
+    def _column(self, name: str, quantity: Quantity | None) -> Column:
+        if quantity:
+            return Column(
+                name=name, mean=quantity.mean, lowest=quantity.lowest, has_gaps=True, decimal=quantity.decimal
+            )
         if name in self.categories:
             # A value seen once teaches nothing, and may be someone's name or address.
             ranked = sorted((-times, value) for value, times in _merged(self.categories[name]).items() if times > 1)

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from offkilter import files
 from offkilter.store import Store
 from offkilter.store.manifest import Part
+from offkilter.supervised.feature_table import Built
 from offkilter.supervised.layout import LABEL
 from offkilter.supervised.split import GIVEN
 
@@ -28,11 +29,19 @@ class Rows:
     features: tuple[Part, ...]
     validation: tuple[Part, ...] = ()
     labelled_only: bool = True
+    blank_labels: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, store: Store, built: Built, *, labelled_only: bool = True) -> "Rows":
+        return cls(store, built.features.parts, built.validation.parts, labelled_only, built.blank_labels)
 
     def __iter__(self) -> Iterator[pa.Table]:
         """A file at a time, and never an empty table."""
         for part in (*self.features, *self.validation):
             rows = read_part(self.store, part)
+            if self.blank_labels:
+                blank = pc.is_in(rows[LABEL], pa.array(self.blank_labels))
+                rows = rows.set_column(rows.column_names.index(LABEL), LABEL, pc.if_else(blank, None, rows[LABEL]))
             if self.labelled_only and rows[LABEL].null_count:
                 rows = rows.filter(pc.is_valid(rows[LABEL]))
             if rows.num_rows:

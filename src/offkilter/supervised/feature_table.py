@@ -1,7 +1,7 @@
 """Writing the `features` table from a task, and what the task reports back."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from offkilter.errors import OffkilterError
 from offkilter.run.attempt import Workspace
 from offkilter.store.manifest import Part, Record, forgotten_name
+from offkilter.supervised.failures import Failures
 from offkilter.supervised.labels import MAX_CLASSES, Class, cleaned, count_labels
 from offkilter.supervised.layout import DRAW, LABEL, Layout, with_distinct_draws
 from offkilter.tables import INSTANT
@@ -23,19 +24,27 @@ class Written(Record):
     rows: int = 0
     labelled: int = 0
     labels: tuple[tuple[Class, int], ...] = ()  # complete only where there are few enough to be classes
-    too_late: int = 0  # labels that the run's date keeps from the model
     unmatched: int = 0  # labels that belong to no row
+    failures: tuple[Failures, ...] = ()
 
     @classmethod
     def total(cls, each: Iterable[Self]) -> Self:
         parts: list[Part] = []
+        failures: list[Failures] = []
         sums: Counter[str] = Counter()
         labels: Counter[Class] = Counter()
         for written in each:
             parts += written.parts
-            sums.update(written.model_dump(exclude={"parts", "labels"}))
+            failures += written.failures
+            sums.update(written.model_dump(exclude={"parts", "labels", "failures"}))
             labels.update(dict(written.labels))
-        return cls(parts=tuple(parts), labels=tuple(sorted(labels.items())[: MAX_CLASSES + 1]), **sums)
+        counts = tuple(sorted(labels.items())[: MAX_CLASSES + 1])
+        return cls(parts=tuple(parts), labels=counts, failures=tuple(failures), **sums)
+
+    def without_labels(self, blank: Collection[str]) -> Self:
+        kept = tuple((label, rows) for label, rows in self.labels if label not in blank)
+        lost = sum(rows for label, rows in self.labels if label in blank)
+        return self.model_copy(update={"labels": kept, "labelled": self.labelled - lost})
 
 
 class Built(Record):
@@ -44,6 +53,8 @@ class Built(Record):
     layout: Layout
     features: Written
     validation: Written = Written()
+    blank_labels: tuple[str, ...] = ()  # the files hold these, but they count as no label
+    kinds: dict[str, str] = {}  # noqa: RUF012  # how the source's columns were read
 
 
 @dataclass(frozen=True)
@@ -51,16 +62,11 @@ class FeatureWriter:
     workspace: Workspace
     table: str
     layout: Layout
-    horizon: int | None
 
     def write(self, rows: pa.Table) -> Written:
-        too_late = 0
         labels = cleaned(rows[LABEL]) if LABEL in rows.column_names else pa.chunked_array([pa.nulls(len(rows))])
         if "time" in self.layout.keys:
             rows = rows.set_column(rows.column_names.index("time"), "time", rows["time"].cast(INSTANT))
-            if self.horizon is not None and labels.null_count < len(labels):
-                early = pc.if_else(pc.less(rows["time"].cast(pa.int64()), self.horizon), labels, None)
-                labels, too_late = early, early.null_count - labels.null_count
         draws = [DRAW] if DRAW in rows.column_names else []
         if draws and "id" not in self.layout.keys:
             rows = with_distinct_draws(rows)
@@ -75,7 +81,6 @@ class FeatureWriter:
             rows=rows.num_rows,
             labelled=rows.num_rows - labels.null_count,
             labels=tuple(count_labels(labels).items()),
-            too_late=too_late,
         )
 
 

@@ -1,5 +1,6 @@
 """What a run reads beside its source, and whether it has a reason to train."""
 
+from datetime import timedelta
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
@@ -37,10 +38,23 @@ def side_files_at(plan: Plan, path: str) -> list[SourceFile]:
     return found
 
 
-def training_horizon(plan: Plan) -> int | None:
-    """With a date, a model may not see that day or a later one. In microseconds since the epoch."""
-    day = plan.request.day
-    return None if day is None else int(day_start(day, plan.pipeline.source.timezone).timestamp()) * 1_000_000
+def horizons(plan: Plan) -> tuple[int, int] | tuple[None, None]:
+    """The start and the end of the day that the run was given, in microseconds since the epoch.
+
+    A model learns from the rows before the start, and scores those before the end.
+    """
+    day, source = plan.day if plan.request.backfill else plan.request.day, plan.pipeline.source
+    if day is None or not source.time:
+        return None, None
+    start, end = (int(day_start(each, source.timezone).timestamp()) * 10**6 for each in (day, day + timedelta(1)))
+    return start, end
+
+
+def is_in_the_past(plan: Plan, base: Manifest) -> bool:
+    """Whether the current model is for a later day than the run's. It is then neither replaced nor a guide."""
+    return bool(
+        base.current and plan.day and plan.day < base.current.as_of and not pipeline_of(plan).model.coefficients
+    )
 
 
 def inputs_digest(plan: Plan) -> str:
@@ -49,7 +63,7 @@ def inputs_digest(plan: Plan) -> str:
     remote = [file for path in paths if path and files.is_s3(path) for file in list_files(path)]
     versions = [(file.uri, file.size, file.version) for file in (*plan.files, *remote)]
     copies = sorted(PurePosixPath(copy).parts[-2:] for copy in plan.side_files.values())  # named by their content
-    return digest([pipeline.training_fingerprint(), versions, copies, plan.forgotten, training_horizon(plan)])
+    return digest([pipeline.training_fingerprint(), versions, copies, plan.forgotten, horizons(plan)[0]])
 
 
 def why_not_train(plan: Plan, base: Manifest) -> str | None:
@@ -61,7 +75,7 @@ def why_not_train(plan: Plan, base: Manifest) -> str | None:
         return "Trained nothing, as asked."
     if base.held and not request.force:
         return "Trained nothing: the model was rolled back, and is held until a forced retrain."
-    if plan.day and plan.day < current.as_of and not given:
+    if is_in_the_past(plan, base) and horizons(plan)[0] is None:
         return f"Trained nothing: the current model is from {current.as_of}, which is after {plan.day}."
     if not request.force and ModelSet.load(plan.store, current.tables).recipe.inputs == inputs_digest(plan):
         return "Trained nothing: neither the data nor the pipeline file has changed."

@@ -1,7 +1,7 @@
 """Labels: cleaning them, matching them to customers or rows, and what kind of problem they pose."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -11,13 +11,17 @@ import pyarrow.compute as pc
 from offkilter.errors import OffkilterError, did_you_mean
 from offkilter.pipeline.supervised import SupervisedPipeline, Task
 from offkilter.source.layout import OPEN
-from offkilter.source.numbers import parse_numbers, read_either_way, without_missing
+from offkilter.source.numbers import MISSING, has_no_result, parse_numbers, read_either_way, without_missing
 from offkilter.store.manifest import Record
+from offkilter.supervised.failures import Failures
 from offkilter.supervised.layout import LABEL
+from offkilter.supervised.spellings import places_in, plain_values
 
 MAX_CLASSES = 100
 MAX_NUMBERED_CLASSES = 20  # whole numbers with more values than this are taken for amounts
 _YES = {"1", "true", "t", "yes", "y", "positive"}
+_NO = {"0", "false", "f", "no", "n", "negative"}
+_REGIONS = {"eu", "emea", "apac", "apj", "latam", "mea", "anz", "row"}  # beside these, NA is North America
 _AMOUNT_OBJECTIVES = ("reg", "count:", "poisson", "gamma", "tweedie", "huber", "quantile", "l1", "l2", "mae", "mse")
 Class = bool | int | float | str
 
@@ -31,10 +35,19 @@ class Target(Record):
     def outputs(self) -> int:
         return len(self.classes) if self.task == "multiclass" else 1
 
+    @property
+    def _texts(self) -> pa.Array:
+        return pa.array(self.classes).cast(pa.string())
+
+    @property
+    def plain_classes(self) -> list[str]:
+        """The same whether a file writes True, true, 1 or 1.0."""
+        return plain_values(self._texts).to_pylist()
+
     def encode(self, labels: pa.ChunkedArray) -> np.ndarray:
         """Amounts as they are, and classes by their number. NaN for a class that is not known."""
         if self.task != "regression":
-            labels = pc.index_in(labels.cast(pa.string()), pa.array(self.classes).cast(pa.string()))
+            labels = places_in(labels.cast(pa.string()), self._texts.to_pylist())
         return labels.cast(pa.float64(), safe=False).to_numpy()
 
     def columns(self, scores: np.ndarray) -> dict[str, pa.Array]:
@@ -66,6 +79,7 @@ def typed(texts: pa.ChunkedArray) -> pa.ChunkedArray:
     with suppress(pa.ArrowInvalid):
         return cleaned(labels.cast(pa.float64()))
     given = without_missing(labels.combine_chunks())
+    given = pc.if_else(has_no_result(given), None, given)
     readable, decimal = read_either_way(given.drop_null())
     if len(readable) == readable.true_count > 0 and decimal != OPEN:
         numbers, unreadable = parse_numbers(given, decimal)
@@ -74,22 +88,48 @@ def typed(texts: pa.ChunkedArray) -> pa.ChunkedArray:
     return labels
 
 
-def one_label_each(labels: pa.Table, key: str) -> pa.Table:
+def _look_blank(texts: pa.Array) -> pa.Array:
+    return pc.or_(pc.is_in(pc.utf8_lower(texts), pa.array(MISSING)), has_no_result(texts))
+
+
+def blank_labels(labels: Collection[Class]) -> tuple[str, ...]:
+    """Which of these stand for no label yet, as R's NA does. It takes all of them to tell."""
+    texts = pa.array([each for each in labels if isinstance(each, str)], pa.string())
+    marked = texts.filter(_look_blank(texts)).to_pylist()
+    others = [each for each in texts.to_pylist() if each not in marked]
+    if len(others) < 2:  # "fraud" against "-"
+        return ()
+    words = {each.lower() for each in others}
+    if words <= _YES | _NO:
+        return tuple(sorted(marked))
+    places = words & _REGIONS or (len(others) > 2 and all(len(each) == 2 and each.isupper() for each in others))
+    return tuple(sorted(each for each in marked if each.lower() != "none" and not (places and each == "NA")))
+
+
+def one_label_each(labels: pa.Table, key: str) -> tuple[pa.Table, Failures]:
+    """A customer or id with two different labels is left without any."""
     pairs = pa.table({key: labels[key], LABEL: cleaned(labels[LABEL])}).drop_null()
     pairs = pairs.group_by([key, LABEL], use_threads=False).aggregate([])
-    if (rows := first_repeat(pairs, key)) is not None:
+    tried = pc.count_distinct(pairs[key]).as_py()
+    if tried < pairs.num_rows and pa.types.is_string(pairs[LABEL].type):  # NA in some rows contradicts nothing
+        blank = _look_blank(pairs[LABEL].combine_chunks())
+        has_other = pc.is_in(pairs[key], pairs[key].filter(pc.invert(blank)).combine_chunks())
+        pairs = pairs.filter(pc.invert(pc.and_(blank, has_other)))
+    pairs, conflicting, rows = without_repeats(pairs, key)
+    example = ""
+    if conflicting:
         first, second, *_ = sorted(rows[LABEL].cast(pa.string()).to_pylist())
-        raise OffkilterError(
-            f'label: {key} "{rows[key][0]}" has conflicting labels, "{first}" and "{second}". It can have only one.'
-        )
-    return pairs
+        example = f'{key} "{rows[key][0]}" has conflicting labels, "{first}" and "{second}". It can have only one.'
+    outcome = "They count as unlabelled."
+    return pairs, Failures(step="label", outcome=outcome, tried=tried, failed=conflicting, example=example, unit=key)
 
 
-def first_repeat(rows: pa.Table, key: str) -> pa.Table | None:
-    """The rows of the first key that has several."""
+def without_repeats(rows: pa.Table, key: str) -> tuple[pa.Table, int, pa.Table]:
+    """The rows whose key occurs once, how many keys occur more often, and the rows of the first of those."""
     seen = pc.value_counts(rows[key])
     repeated = seen.field("values").filter(pc.greater(seen.field("counts"), 1))
-    return rows.filter(pc.equal(rows[key], pc.min(repeated))) if len(repeated) else None
+    single = rows.filter(pc.invert(pc.is_in(rows[key], repeated)))
+    return single, len(repeated), rows.filter(pc.equal(rows[key], pc.min(repeated)))
 
 
 def count_labels(labels: pa.ChunkedArray) -> Counter[Class]:

@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
+from statistics import fmean
 from typing import Any
 
 import pyarrow as pa
@@ -78,6 +79,16 @@ class ModelSet:
     @property
     def round_in_use(self) -> int:
         return self.recipe.fitted_rounds[-1]
+
+    def importance(self, store: Store) -> dict[str, float]:
+        """Each feature's share in the pooled model, or its mean share in some customers' own if that is larger."""
+        if not self.recipe.per_customer:
+            return self.in_use.importance
+        found = read_parts(store, self.parts[1:2], MODELS, columns=["importance"])["importance"].to_pylist()
+        own = [shares for shares in map(json.loads, found) if shares] or [{}]
+        return {
+            name: max(share, fmean(each.get(name, 0) for each in own)) for name, share in self.in_use.importance.items()
+        }
 
     @property
     def in_use(self) -> Fitted:

@@ -1,6 +1,6 @@
 """Readings packed into one row for each customer, so that a shuffle moves a few large values, not many small rows.
 
-A packed row holds a stretch of one customer's readings. Evenly spaced times shrink to a start and a step.
+A packed row holds a stretch of one customer's readings from one file. Evenly spaced times shrink to a start and a step.
 """
 
 from collections.abc import Iterator, Sequence
@@ -21,9 +21,11 @@ class Block:
     counts: np.ndarray
     times: np.ndarray
     columns: list[np.ndarray]
+    files: np.ndarray  # the number of the file that each stretch is from
+    lengths: np.ndarray  # of each stretch
 
 
-def pack(customers: pa.DictionaryArray, times: np.ndarray, columns: Sequence[np.ndarray]) -> pa.Table:
+def pack(customers: pa.DictionaryArray, times: np.ndarray, columns: Sequence[np.ndarray], file: int) -> pa.Table:
     """`times` are int64 microseconds and `columns` are float64, with NaN for a missing value."""
     codes = customers.indices.to_numpy()
     if (codes[1:] < codes[:-1]).any():
@@ -39,6 +41,7 @@ def pack(customers: pa.DictionaryArray, times: np.ndarray, columns: Sequence[np.
     uneven = np.logical_or.reduceat(changes, starts)
     packed = {
         "customer": customers.dictionary.take(codes[starts]).cast(pa.string()),
+        "file": np.full(len(counts), file, np.int32),
         "count": counts,
         "start": times[starts],
         "step": times[seconds] - times[starts],
@@ -80,7 +83,8 @@ def unpack(packed: pa.Table) -> Iterator[Block]:
     for first, end in zip(edges[:-1], edges[1:], strict=True):  # noqa: RUF007
         rows = stretches.take(order[first_stretch[first] : first_stretch[end]])
         columns = [_from_binary(rows[name], np.float64) for name in rows.schema.names if name.startswith("values")]
-        yield Block(customers.dictionary[first:end], counts[first:end], _times(rows), columns)
+        origins = rows["file"].to_numpy(), rows["count"].to_numpy()
+        yield Block(customers.dictionary[first:end], counts[first:end], _times(rows), columns, *origins)
 
 
 def _times(rows: pa.RecordBatch) -> np.ndarray:

@@ -8,9 +8,12 @@ import pyarrow as pa
 
 from offkilter.errors import OffkilterError
 from offkilter.pipeline.supervised import DEFAULT_HOLDOUT, SupervisedPipeline, series_name
+from offkilter.plurals import counted
 from offkilter.supervised.feature_table import Built
+from offkilter.supervised.labels import Target
 from offkilter.supervised.layout import LABEL
 from offkilter.supervised.leaks import find_leaks
+from offkilter.supervised.quantities import Quantity
 from offkilter.supervised.recipe import Recipe
 from offkilter.supervised.split import Selection, Split
 
@@ -22,9 +25,7 @@ def require_labels(pipeline: SupervisedPipeline, built: Built) -> None:
     name = pipeline.label.column if pipeline.label else "label"
     if written.labelled == 0:
         cause = f'"{name}" is empty for all {written.rows:,} {unit}.'
-        if written.too_late:
-            cause = "every labelled row is on or after the run's date, and a model may only see the days before it."
-        elif written.unmatched:
+        if written.unmatched:
             cause = f"none of the {written.unmatched:,} in label.path matches the source. Are the ids spelt alike?"
         raise OffkilterError(f"label: there are no labels to train on: {cause}")
     if written.labelled < MIN_LABELLED and len(written.labels) > 1:
@@ -67,6 +68,25 @@ def describe_split(pipeline: SupervisedPipeline, split: Split) -> str:
         start = datetime.fromtimestamp(split.cuts[0] / 1e6, ZoneInfo(pipeline.source.timezone))
         return f"Held out the latest {share} of the labelled rows, from {start:%Y-%m-%d %H:%M}."
     return f"Held out {share} of the labelled {split.by}s."
+
+
+def describe_strays(built: Built, target: Target) -> list[str]:
+    counts = dict(built.features.labels)
+    strays = [each for each in target.classes if counts[each] < min(MIN_LABELLED, built.features.labelled / 100)]
+    named = ", ".join(f'"{each}" ({counts[each]})' for each in strays[:5])
+    return (
+        [f'"{target.name}" has classes with too few examples to learn: {named}. Are they misspelt?'] if strays else []
+    )
+
+
+def describe_remarks(quantities: dict[str, Quantity]) -> list[str]:
+    return [
+        f'"{name}" is taken for a number, and for missing in {counted(each.remarks.total(), "cell")} such as '
+        + ", ".join(f'"{text[:60]}"' for text, _ in each.remarks.most_common(3))
+        + ". If it is a category, add it to features.categorical."
+        for name, each in quantities.items()
+        if each.remarks
+    ]
 
 
 def refuse_leaks(pipeline: SupervisedPipeline, recipe: Recipe, sample: pa.Table) -> list[str]:

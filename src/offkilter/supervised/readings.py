@@ -1,8 +1,10 @@
 """Reads a source's series inside Python tasks and packs them, so that no reading passes through the JVM."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from itertools import groupby
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -27,10 +29,10 @@ Named = Iterator[tuple[str, pa.Table]]
 
 def needs_no_sql(pipeline: SupervisedPipeline) -> bool:
     source = pipeline.source
-    return not (source.columns or source.where or source.cumulative or source.customer == FILE)
+    return not (source.columns or source.where or source.cumulative or source.id or source.customer == FILE)
 
 
-def packed(readings: pa.Table) -> Named:
+def packed(readings: pa.Table, file: int = 0) -> Named:
     """`readings` has the customer, the time, the value columns, and last perhaps `_label`."""
     if not readings.num_rows:
         return
@@ -45,7 +47,7 @@ def packed(readings: pa.Table) -> Named:
             pa.table({"customer": customers.dictionary.take(pairs[0]), LABEL: labels.dictionary.take(pairs[1])}),
         )
     columns = [each.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) for each in values]
-    yield "series", pack(customers, times.cast(pa.int64()).to_numpy(), columns)
+    yield "series", pack(customers, times.cast(pa.int64()).to_numpy(), columns, file)
 
 
 @dataclass(frozen=True)
@@ -91,22 +93,36 @@ class SeriesReader:
     recipe: Recipe
     values: tuple[str, ...]
     label: str | None
+    horizon: int | None  # readings from then on are left out
 
     def read(self, shares: Sequence[Share]) -> Named:
         """`series` and `labels`, and last `counts`, which accounts for every row."""
-        held: list[pa.Table] = []
         counts = [RowCount(share.file) for share in shares]
-        for share, count in zip(shares, counts, strict=True):
-            for columns in self._usable(share.piece, count):
-                held.append(self._table(columns))
-                if sum(map(len, held)) >= PACK_ROWS / 2:
-                    yield from packed(pa.concat_tables(held))
-                    held = []
-        if held:
-            yield from packed(pa.concat_tables(held))
+        held: dict[str, list[pa.Table]] = defaultdict(list)
+        held_rows = 0
+        for file, readings in self._batches(shares, counts):
+            for name, table in packed(readings, file):
+                held[name].append(table)
+            # The stretches of small files travel together.
+            if (held_rows := held_rows + readings.num_rows) >= PACK_ROWS / 2:
+                yield from ((name, pa.concat_tables(held.pop(name))) for name in list(held))
+                held_rows = 0
+        yield from ((name, pa.concat_tables(tables)) for name, tables in held.items())
         # They ride in the shuffle, under a customer that can not exist. Accumulators would count a retried task twice.
         rows = [asdict(count) | {"customer": "", "example": count.example or ""} for count in counts]
         yield "counts", pa.Table.from_pylist(rows)
+
+    def _batches(self, shares: Sequence[Share], counts: list[RowCount]) -> Iterator[tuple[int, pa.Table]]:
+        """Readings to pack together, each time from one file."""
+        for file, of_file in groupby(zip(shares, counts, strict=True), key=lambda each: each[0].file):
+            held: list[pa.Table] = []
+            for columns in (each for share, count in of_file for each in self._usable(share.piece, count)):
+                held.append(self._table(columns))
+                if sum(map(len, held)) >= PACK_ROWS / 2:
+                    yield file, pa.concat_tables(held)
+                    held = []
+            if held:
+                yield file, pa.concat_tables(held)
 
     @property
     def _coded(self) -> list[str]:
@@ -133,4 +149,5 @@ class SeriesReader:
         customers, *labels = (pc.dictionary_encode(columns[name]) for name in self._coded)
         found = {"customer": customers, "time": columns[self.recipe.time[0]].cast(pa.int64())}
         found |= {str(place): columns[name].cast(pa.float64(), safe=False) for place, name in enumerate(self.values)}
-        return pa.table(found | ({LABEL: labels[0]} if labels else {}))
+        readings = pa.table(found | ({LABEL: labels[0]} if labels else {}))
+        return readings if self.horizon is None else readings.filter(pc.less(readings["time"], self.horizon))

@@ -4,6 +4,7 @@ import inspect
 import numbers
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import pyarrow as pa
 
 from offkilter.errors import OffkilterError
 from offkilter.pipeline.supervised import SupervisedPipeline, series_name
+from offkilter.supervised.failures import Failures
 from offkilter.supervised.packing import Block, unpack
 from offkilter.supervised.series import BUILT_INS, Series
 from offkilter.supervised.user_code import importable, load_function
@@ -21,33 +23,65 @@ def series_columns(pipeline: SupervisedPipeline) -> list[str]:
     return [series_name(column, each) for column, functions in pipeline.features.series.items() for each in functions]
 
 
-def series_features(pipeline: SupervisedPipeline, packed: pa.Table, modules: dict[str, bytes]) -> pa.Table:
-    """The column `customer`, then `series_columns`."""
+class FilesOverlap(OffkilterError):
+    """Two files have a reading of one customer at one instant. Only the full reader can tell whether it is a copy."""
+
+
+def series_features(
+    pipeline: SupervisedPipeline, packed: pa.Table, modules: dict[str, bytes]
+) -> tuple[pa.Table, list[Failures]]:
+    """The column `customer`, then `series_columns`; and the customers for which a user's function failed."""
     with importable(modules):
-        return pa.concat_tables(_block_features(pipeline, block) for block in unpack(packed))
+        blocks = [_block_features(pipeline, _in_time_order(block)) for block in unpack(packed)]
+    return pa.concat_tables(rows for rows, _ in blocks), [each for _, failures in blocks for each in failures]
 
 
-def _block_features(pipeline: SupervisedPipeline, block: Block) -> pa.Table:
-    found = {"customer": block.customers}
+def _block_features(pipeline: SupervisedPipeline, block: Block) -> tuple[pa.Table, list[Failures]]:
+    found, failures = {"customer": block.customers}, []
     for (column, functions), values in zip(pipeline.features.series.items(), block.columns, strict=True):
         series, has_values = _ordered(pipeline, block, values)
         for function in functions:
+            name = series_name(column, function)
             result = np.full(len(has_values), 0.0 if function == "count" else np.nan)
             if function in BUILT_INS and has_values.any():
                 with np.errstate(all="ignore"):
                     result[has_values] = BUILT_INS[function](series)
             elif has_values.any():
-                result[has_values] = _apply(function, series, block.customers.filter(has_values))
-            found[series_name(column, function)] = pa.array(result, mask=~np.isfinite(result))
-    return pa.table(found)
+                result[has_values], errors = _apply(function, series, block.customers.filter(has_values))
+                failures.append(
+                    Failures(
+                        step=f"features.series ({name})",
+                        outcome="They are scored as if that feature were missing.",
+                        tried=len(series.counts),
+                        failed=len(errors),
+                        example=min(errors, default=""),
+                    )
+                )
+            found[name] = pa.array(result, mask=~np.isfinite(result))
+    return pa.table(found), failures
+
+
+def _not_rising(times: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """For each reading but the last, whether its customer's next one is no later."""
+    found = times[1:] <= times[:-1]
+    found[np.cumsum(counts)[:-1] - 1] = False
+    return found
+
+
+def _in_time_order(block: Block) -> Block:
+    if not _not_rising(block.times, block.counts).any():
+        return block
+    order = np.lexsort((block.times, np.repeat(np.arange(len(block.counts)), block.counts)))
+    times, files = block.times[order], np.repeat(block.files, block.lengths)[order]
+    if (_not_rising(times, block.counts) & (files[1:] != files[:-1])).any():
+        raise FilesOverlap("Two files have readings of one customer at the same time.")
+    return replace(block, times=times, columns=[values[order] for values in block.columns])
 
 
 def _ordered(pipeline: SupervisedPipeline, block: Block, values: np.ndarray) -> tuple[Series, np.ndarray]:
     times, counts = block.times, block.counts
     starts = np.cumsum(counts) - counts
-    backwards = times[1:] <= times[:-1]
-    backwards[starts[1:] - 1] = False
-    if backwards.any():
+    if _not_rising(times, counts).any():
         # Readings at one instant go by value, so that the order of the rows in the files never matters.
         order = np.lexsort((values, times, np.repeat(np.arange(len(counts)), counts)))
         times, values = times[order], values[order]
@@ -57,27 +91,25 @@ def _ordered(pipeline: SupervisedPipeline, block: Block, values: np.ndarray) -> 
     return Series(values, times, counts[counts > 0], pipeline.source.timezone, pipeline.features.off_hours), counts > 0
 
 
-def _apply(name: str, series: Series, customers: pa.Array) -> list[float]:
+def _apply(name: str, series: Series, customers: pa.Array) -> tuple[np.ndarray, list[str]]:
+    """Each customer's result, and a sentence on each that has none because the function failed."""
     function = load_function(name)
     extras = {extra: _extra(extra, series) for extra in extra_arguments(name, function)}
-    results = []
-    for customer, start, count in zip(customers.to_pylist(), series.starts, series.counts, strict=True):
-        own = slice(start, start + count)
+    results, errors = np.full(len(customers), np.nan), []
+    for place, customer in enumerate(customers.to_pylist()):
+        own = slice(series.starts[place], series.starts[place] + series.counts[place])
         try:
             # Copies, because a function that sorts its input in place would change what the next one sees.
             result = function(series.values[own].copy(), **{key: each[own].copy() for key, each in extras.items()})
+            if isinstance(result, numbers.Real | np.bool_):
+                results[place] = float(result)
+            elif result is not None:
+                returned = f'returned a {type(result).__name__} for customer "{customer}"'
+                errors.append(f"{name} {returned}. It must return one number, or None.")
         except (Exception, SystemExit) as error:
-            raise OffkilterError(
-                f'features.series: {name} failed for customer "{customer}"{_line_of(name, error)}: '
-                f"{type(error).__name__}: {str(error).rstrip('.')}."
-            ) from None
-        if result is not None and not isinstance(result, numbers.Real | np.bool_):
-            raise OffkilterError(
-                f'features.series: {name} returned a {type(result).__name__} for customer "{customer}". '
-                "It must return one number, or None."
-            )
-        results.append(np.nan if result is None else float(result))
-    return results
+            cause = f"{type(error).__name__}: {str(error).rstrip('.')}"
+            errors.append(f'{name} failed for customer "{customer}"{_line_of(name, error)}: {cause}.')
+    return results, errors
 
 
 def extra_arguments(name: str, function: Callable[..., Any]) -> list[str]:

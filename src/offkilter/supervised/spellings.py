@@ -1,24 +1,23 @@
 """One value as different files write it: 12 and 12.0, True and true, true and 1."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-Texts = pa.Array | pa.ChunkedArray
+Texts: TypeAlias = pa.Array | pa.ChunkedArray
 
 
-def plain_ids(texts: Texts) -> Texts:
-    """pandas writes 12 as 12.0 once its column has a blank."""
-    if not pc.any(pc.match_substring(texts, ".0")).as_py():
-        return texts
-    return pc.replace_substring_regex(texts, r"^(-?\d+)\.0+$", r"\1")
+def plain_flags(texts: Texts) -> Texts:
+    """True and false, in any case, as 1 and 0."""
+    lower = pc.utf8_lower(texts)
+    return pc.if_else(pc.equal(lower, "true"), "1", pc.if_else(pc.equal(lower, "false"), "0", texts))
 
 
 def plain_values(texts: Texts) -> Texts:
-    """Also true and false, in any case, as 1 and 0."""
-    lower = pc.utf8_lower(texts)
-    return pc.if_else(pc.equal(lower, "true"), "1", pc.if_else(pc.equal(lower, "false"), "0", plain_ids(texts)))
+    """Also 12.0 as 12: pandas writes the first once a column has a blank."""
+    return pc.replace_substring_regex(plain_flags(texts), r"^(-?\d+)\.0+$", r"\1")
 
 
 def as_if_numbers(texts: Texts) -> Texts:

@@ -19,11 +19,12 @@ _SAMPLE_SALT = 2
 
 @dataclass(frozen=True)
 class Survey:
-    """Both samples take the same number of rows from each class where they can, so that a rare one is whole."""
+    """`keys` and `rows` take as many rows from each class as from any other, so that a rare one is whole."""
 
     profile: Profile
     keys: pa.Table  # to plan the split by. Its column `even` marks a plain random sample.
     rows: pa.Table  # with their features, to look for leaks in
+    plain: pa.Table  # a plain random sample, with features
 
     @classmethod
     def of(cls, tables: Iterable[pa.Table], built: Built, target: Target) -> list["Survey"]:
@@ -36,9 +37,8 @@ class Survey:
         profile = Profile()
         for each in surveys:
             profile.add(each.profile)
-        return cls(
-            profile, pa.concat_tables(each.keys for each in surveys), pa.concat_tables(each.rows for each in surveys)
-        )
+        samples = ((each.keys, each.rows, each.plain) for each in surveys)
+        return cls(profile, *map(pa.concat_tables, zip(*samples, strict=True)))
 
 
 def _survey(rows: pa.Table, built: Built, target: Target) -> Survey:
@@ -54,4 +54,6 @@ def _survey(rows: pa.Table, built: Built, target: Target) -> Survey:
     )
     keys = rows.select(names).append_column("even", pa.array(even)).filter(even | (draws * odds < SPLIT_SAMPLE_ROWS))
     leak_rows = min(LEAK_SAMPLE_ROWS, max(_LEAK_SAMPLE_VALUES // max(len(layout.features), 1), 1000))
-    return Survey(Profile.of(rows, layout), keys, rows.filter(draws * odds < leak_rows))
+    return Survey(
+        Profile.of(rows, layout), keys, rows.filter(draws * odds < leak_rows), rows.filter(draws * labelled < leak_rows)
+    )

@@ -3,6 +3,7 @@
 import pandas as pd
 import pytest
 
+from offkilter.errors import OffkilterError
 from offkilter.pipeline import load_pipeline
 from offkilter.store.rollback import roll_back
 from tests.supervised.cases import events
@@ -18,7 +19,7 @@ def test_a_worse_model_does_not_become_current(project):
     assert "neither the data nor the pipeline file has changed" in project.run()
     stump = {"params": {"n_estimators": 1, "num_leaves": 2}}
     project.write({"id": "key", "time": "at"}, label="y", features=FEATURES, model=stump)
-    assert "worse than the current one, which stays" in project.run(force=True)
+    assert "The current model stays. The new one is worse" in project.run()
     assert project.store.latest().current == first
     pd.testing.assert_frame_equal(project.read("predictions"), predictions)
 
@@ -44,11 +45,30 @@ def test_a_model_gains_nothing_from_rows_that_it_has_memorised(project, validati
     assert "no worse than the one before" in project.run()
 
 
-def test_a_model_that_lacks_its_features_is_replaced(project):
-    project.save(events())
-    project.write({"id": "key", "time": "at"}, label="y", features=FEATURES)
+def test_a_model_that_is_not_shown_to_be_as_good_needs_force(project):
+    rows = events().drop(columns=["kind", "size"])
+    rows["y"] = rows.y.map({0: "no", 1: "yes"})
+    project.save(rows)
+    project.write({"id": "key", "time": "at"}, label="y")
     project.run()
-    project.write({"id": "key", "time": "at"}, label="y", features={"exclude": ["kind", "size", "Net (£)"]})
-    assert 'could not be compared with it: it needs the feature "Net (£)"' in project.run()
+    first, predictions = project.store.latest().current, project.read("predictions")
+
+    project.save(rows.assign(y=rows.y.where(rows.index != 7, "yse")))
+    said = project.run()
+    assert "The current model stays" in said and 'it has the class "yse"' in said and "Are they misspelt?" in said
+
+    project.save(rows.assign(y=rows.y.sample(frac=1, random_state=0).to_numpy()))
+    assert "The current model stays" in project.run()
+
+    project.save(rows.assign(**{"Net (£)": float("nan")}))
+    with pytest.raises(OffkilterError, match=r'"Net \(£\)" has no usable value'):
+        project.run()
+
+    project.save(rows.drop(columns="Net (£)"))
+    with pytest.raises(OffkilterError, match=r'The current model stays.*AUC.*needs the feature "Net \(£\)".*--force'):
+        project.run()
+    assert project.store.latest().current == first
+    pd.testing.assert_frame_equal(project.read("predictions"), predictions)
+
+    assert "as forced" in project.run(force=True)
     assert "Net (£)" not in set(project.read("importance").feature)
-    assert "which is after 2025-03-01" in project.run("2025-03-01")

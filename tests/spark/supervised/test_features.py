@@ -43,7 +43,7 @@ def built(project):
     plan = make_plan(load_pipeline(project.file), request_for())
     output = run_stage(plan, "features", project.spark)
     rows = read_parts(plan.store, output.tables["features"]).to_pandas()
-    return rows.sort_values(list(rows.columns[:1]), ignore_index=True), " ".join(output.summary)
+    return rows.sort_values(list(rows.columns[:1]), ignore_index=True), " ".join([*output.summary, *output.notices])
 
 
 def by_hand(water):
@@ -74,7 +74,7 @@ def test_series_features_are_the_same_however_they_are_read(project, water, save
     found, said = built(project)
     pd.testing.assert_frame_equal(found, by_hand(water), check_dtype=False)
     assert f"Read {len(rows):,} rows" in said
-    assert ("Rejected 2 rows" in said and "Left out 1 row " in said) == (len(rows) > len(water))
+    assert ("Rejected 1 row " in said and "Left out 1 row " in said) == (len(rows) > len(water))
 
 
 def test_too_many_unreadable_readings_fail_the_run(project, water):
@@ -148,8 +148,45 @@ def test_faulty_features_name_their_cause(project, water, features, message):
         built(project)
 
 
-def test_a_customer_with_two_labels_is_named(project, water):
-    project.save(water.assign(type=water.type.where(water.index != 5, "farm")))
-    project.write(METERS, features={"series": SERIES}, label="type")
-    with pytest.raises(OffkilterError, match='customer "000123" has conflicting labels'):
-        built(project)
+def test_one_customers_faults_bring_notices_and_leave_the_others_as_they_were(project, water):
+    water = water[water.meter.isin(ODD_IDS)]
+    spoilt = water.assign(
+        type=water.type.where(water.index != 5, "farm"),
+        read_at=water.read_at.where((water.meter != "a/b") | (water.index % 2 == 0)),
+        flow=water.flow.where(water.meter != "123", 0),
+        size=np.where(water.meter == "O'Neil", water.index, 1),
+    )
+    project.save(spoilt)
+    (project.folder / "mine.py").write_text("def inverse(values): return 1 / float(values.sum())")
+    sql = ["SELECT meter, size FROM source", "SELECT meter, 1 / sum(flow) AS inverse FROM source GROUP BY 1"]
+    project.write(METERS, features={"sql": sql, "series": {"flow": ["max", "mine:inverse"]}}, label="type")
+    found, said = built(project)
+    found = found.set_index("customer")
+    lacking = {name: found.index[found[name].isna()].tolist() for name in found}
+    assert lacking == {
+        "size": ["O'Neil"],
+        "inverse": ["123"],
+        "flow_max": [],
+        "flow_inverse": ["123"],
+        "_label": ["000123"],
+    }
+    assert len(found) == len(ODD_IDS) and found.inverse.tolist() == pytest.approx(found.flow_inverse, nan_ok=True)
+    assert 'customer "000123" has conflicting labels' in said
+    assert 'Customer "a/b" has 96 unreadable rows' in said
+    assert 'mine:inverse failed for customer "123"' in said
+    assert """gives customer "O'Neil" different rows""" in said
+
+
+def test_a_derived_ratio_is_missing_where_its_divisor_is_zero(project):
+    project.save(pd.DataFrame({"key": ["a", "b"], "spend": [6, 6], "visits": [0, 2], "y": [0, 1]}))
+    project.write({"id": "key", "columns": {"ratio": "spend / visits"}}, label="y")
+    assert built(project)[0].ratio.fillna(-1).tolist() == [-1, 3]
+
+
+def test_a_file_delivered_twice_gives_the_same_series_as_it_gives_sql(project, water):
+    project.save(water)
+    project.save(water[water.meter == "123"], "data/again.csv")
+    sql = "SELECT meter, count(flow) AS readings FROM source GROUP BY 1"
+    project.write(METERS, features={"sql": sql, "series": {"flow": ["count"]}}, label="type")
+    found, _ = built(project)
+    assert len(found) == 40 and found.flow_count.tolist() == found.readings.tolist()

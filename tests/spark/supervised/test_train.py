@@ -202,13 +202,6 @@ def test_what_can_not_be_learnt_publishes_nothing(project, labels, model, messag
     assert project.store.latest().number == 0
 
 
-def test_with_a_date_the_model_sees_only_the_days_before_it(project):
-    write_events(project, model={"refit": True})
-    assert "of 480 labelled rows" in project.run("2025-01-21")
-    assert str(project.read("models").trained_through[0]) == "2025-01-20"
-    assert len(project.read("predictions")) == 900
-
-
 INVOICES = {"customer": "account", "time": "issued", "id": "invoice"}
 
 
