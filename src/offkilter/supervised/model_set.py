@@ -1,14 +1,17 @@
 """The models of one generation, as rows of the `models` and `fold_models` tables."""
 
 import json
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
+from statistics import fmean
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from offkilter import files
 from offkilter.store import Store
 from offkilter.store.manifest import Part, Record
 from offkilter.store.parts import read_parts
@@ -43,6 +46,16 @@ def model_table(rows: Sequence[dict[str, Any]]) -> pa.Table:
     return pa.Table.from_pylist(list(rows), MODELS)
 
 
+def write_model_files(store: Store, folder: str, saved: dict[str, bytes], recipe: Recipe) -> tuple[Part, ...]:
+    """The files that the library `saved`, by their path below `folder`, and last the recipe."""
+    described = json.dumps(recipe.model_dump(mode="json"), indent=1, ensure_ascii=False).encode()
+    parts = []
+    for name, content in (saved | {"recipe.json": described}).items():
+        files.write(store.uri(f"{folder}/{name}"), content)
+        parts.append(Part(path=f"{folder}/{name}", size=len(content), checksum=zlib.crc32(content)))
+    return tuple(parts)
+
+
 def fitted_from(row: dict[str, Any]) -> Fitted:
     return Fitted(row["type"], json.loads(row["params"]), row["booster"], json.loads(row["importance"]))
 
@@ -66,6 +79,16 @@ class ModelSet:
     @property
     def round_in_use(self) -> int:
         return self.recipe.fitted_rounds[-1]
+
+    def importance(self, store: Store) -> dict[str, float]:
+        """Each feature's share in the pooled model, or its mean share in some customers' own if that is larger."""
+        if not self.recipe.per_customer:
+            return self.in_use.importance
+        found = read_parts(store, self.parts[1:2], MODELS, columns=["importance"])["importance"].to_pylist()
+        own = [shares for shares in map(json.loads, found) if shares] or [{}]
+        return {
+            name: max(share, fmean(each.get(name, 0) for each in own)) for name, share in self.in_use.importance.items()
+        }
 
     @property
     def in_use(self) -> Fitted:
