@@ -11,6 +11,7 @@ from offkilter import OffkilterError
 from offkilter.pipeline import load_pipeline
 from offkilter.pipeline.anomaly import Metric
 from offkilter.sql.columns import can_not_raise, gives_date, mentions
+from offkilter.sql.queries import also_selecting, as_subquery, with_duckdb_quotes
 from tests.pipelines import write_pipeline
 
 METRICS = {
@@ -125,6 +126,18 @@ def test_dates_and_harmless_tests():
     assert not any(map(gives_date, ["to_date(a) + make_interval(0, 0, 0, 0, b)", "to_timestamp(a)"]))
     assert can_not_raise("lower(a) IN ('x/y') AND b > DATE '2025-01-01'")
     assert not any(map(can_not_raise, ["a / b > 1", "a::int > 1", "int(a) > 1", "a[0]"]))
+
+
+def test_a_query_is_changed_only_where_it_must_be():
+    assert as_subquery("<SQL>\nSELECT ';' -- a;\nFROM t;; -- done") == "\nSELECT ';' -- a;\nFROM t"
+    plain = "/* select */ SELECT 'union', a FROM t ORDER BY a"
+    assert also_selecting(plain, ["k"]) == "/* select */ SELECT k,  'union', a FROM t ORDER BY a"
+    for rest in ("ORDER BY a, 2", "ORDER BY ALL", "GROUP BY ALL", "GROUP BY a, 2", "EXCEPT SELECT a, b FROM u"):
+        assert also_selecting(f"SELECT a, b FROM t {rest}", ["k"]) is None
+    assert also_selecting("SELECT DISTINCT a FROM t", ["k"]) is None
+    quoted = with_duckdb_quotes("""`a b` IN ("O'Neil", 'O\\'Neil', 'O''Neil') -- it's""")
+    assert duckdb.sql(f"SELECT {quoted}\n FROM (SELECT 'O''Neil' AS \"a b\")").fetchall() == [(True,)]
+    assert quoted.count("'O''Neil'") == 3
 
 
 def test_loading_a_pipeline_does_not_import_the_parser(tmp_path):

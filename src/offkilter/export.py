@@ -11,6 +11,7 @@ import pyarrow.csv as csv
 import pyarrow.parquet as pq
 
 from offkilter.errors import OffkilterError
+from offkilter.source.own_output import export_mark
 
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _NUMBER = r"^[+-]\d+(\.\d+)?$"
@@ -23,7 +24,7 @@ def write_csv(table: pa.Table, sink: BinaryIO) -> None:
 
 
 def write_file(table: pa.Table, path: Path) -> None:
-    """An earlier file of that name stays whole until the new one is."""
+    """An earlier file of that name stays whole until the new one is. A hidden mark keeps it out of sources."""
     suffix = path.suffix.lower()
     if suffix not in {".csv", ".parquet"}:
         raise OffkilterError(f"--out: {path.name} must end in .csv or .parquet.")
@@ -32,6 +33,7 @@ def write_file(table: pa.Table, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         with draft.open("wb") as sink:
             (write_csv if suffix == ".csv" else pq.write_table)(table, sink)
+        Path(export_mark(str(path.absolute()))).write_text(str(draft.stat().st_size))
         draft.replace(path)
     except OSError as error:
         raise OffkilterError(f"--out: can not write {path}: {error.strerror}.") from None

@@ -130,6 +130,12 @@ def test_a_point_before_three_digits_is_doubted_only_among_semicolons(tmp_path):
     assert read(tmp_path, "account;at;amount;rate\na;2025-03-14;1.234;0,5\n")[0]["amount"] == 1234
 
 
+def test_points_among_bare_hundreds_may_mark_thousands(tmp_path):
+    body = "".join(f"a,2025-03-14,{amount}\n" for amount in ("950", "870", "990", "1.230", "1.045"))
+    assert "source.decimal" in refusal(tmp_path, {"a.csv": HEADER + body})
+    assert read(tmp_path, HEADER + body, {"decimal": ","})[3]["amount"] == 1230
+
+
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_proof_far_into_a_large_file(tmp_path, pack):
     content = HEADER + "".join(f"a,{day:02}/04/2025,1\n" * 30_000 for day in range(1, 16))
@@ -169,6 +175,11 @@ def test_context_follows_how_often_meters_are_read(tmp_path, second, days):
     assert context_days(*inspected(tmp_path, files, {"cumulative": "amount"})) == days
 
 
+def test_a_file_for_each_reading_of_the_meters(tmp_path):
+    files = {f"{month}.csv": f"{HEADER}a,2025-0{month}-28,{month}\nb,2025-0{month}-28,{month}\n" for month in (1, 2, 3)}
+    assert context_days(*inspected(tmp_path, files, {"cumulative": "amount"})) == 1462
+
+
 def test_several_sheets_that_fit(tmp_path):
     header = ["account", "at", "amount"]
     files = {"a.xlsx": workbook(March=[header, [7, "2025-03-14", 1.234]], April=[header, [7, "2025-04-14", "2,5"]])}
@@ -186,11 +197,12 @@ def test_several_sheets_that_fit(tmp_path):
         (gzip.compress((HEADER + "a,2025-03-14,1\n" * 200_000).encode())[:-6], "is damaged or cut short"),
         (parquet({"a": [1]})[:-9], "is damaged or cut short"),
         (workbook(a=[[1]])[:-30], "is damaged or cut short"),
-        (bytes(range(1, 256)) * 9, "is not CSV, Parquet"),
+        (bytes(range(1, 128)) * 9, "is not CSV, Parquet"),
+        (bytes(range(1, 256)) * 9, "If it is not data, move it"),
         ('[{"a": 1}, ', "is not valid JSON"),
         (" \n", "has only empty files"),
     ],
-    ids=["gzip", "parquet", "xlsx", "binary", "json", "empty"],
+    ids=["gzip", "parquet", "xlsx", "binary", "no text", "json", "empty"],
 )
 def test_a_file_that_can_not_be_read(tmp_path, content, message):
     assert message in refusal(tmp_path, {"a": content})

@@ -107,16 +107,6 @@ def test_files_of_every_form_in_one_folder(tmp_path):
     assert read(tmp_path, {f"{index:02}": content for index, content in enumerate(FORMS.values())}) == ROWS * len(FORMS)
 
 
-def test_another_encoding_by_name(tmp_path):
-    rows = read(tmp_path, CLEAN.replace("Café", "東京").encode("shift_jis"), {"encoding": "shift_jis"})
-    assert rows[1]["account"] == "東京"
-
-
-def test_windows_1252_beyond_what_was_sampled(tmp_path):
-    rows = read(tmp_path, (HEADER + "a,2025-03-14,1,\n" * 120_000 + "Café,2025-03-14,1,\n").encode("cp1252"))
-    assert rows[-1]["account"] == "Café"
-
-
 @pytest.mark.parametrize(
     "customer", ["000123", "123456789012345678", "17850.0", "1e5", "NA", "null", "a/b", "O'Neil", "=1+1", "東京"]
 )

@@ -51,7 +51,10 @@ def scan_key(file: SourceFile, table: Table, recipe: Recipe) -> str | None:
         if field.stored == IN_PATH:
             if _from_path(file.uri, name, table, recipe) is False:
                 return None
-        elif _conversion("", str(field.stored), recipe.kinds[name], recipe.zone) is None:
+        elif (
+            field.style == layout.AS_DATES
+            or _conversion("", str(field.stored), recipe.kinds[name], recipe.zone) is None
+        ):
             return None
     return repr([(name, field.at, field.stored) for name, field in table.fields.items()])
 

@@ -1,6 +1,5 @@
 """The source and the user's SQL as DataFrames whose columns are keys, features and the label."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from pyspark.sql import types as T
 
 from offkilter.errors import OffkilterError, did_you_mean
 from offkilter.pipeline.supervised import SupervisedPipeline
+from offkilter.sql.queries import also_selecting, as_subquery
 from offkilter.supervised.layout import DRAW, LABEL, Kind
 from offkilter_spark.source import checked_sql, column, quoted
 
@@ -23,7 +23,6 @@ _PURPOSES = {
     "id": "to join predictions back to their rows",
 }
 _TIMES = (T.DateType, T.TimestampType, T.TimestampNTZType)
-_COMMENTS = r"(?:\s|--[^\n]*\n|/\*.*?\*/)*"
 
 
 @dataclass(frozen=True)
@@ -85,7 +84,7 @@ def query_frames(spark: SparkSession, view: DataFrame, pipeline: SupervisedPipel
 
 
 def _query_frame(spark: SparkSession, view: DataFrame, pipeline: SupervisedPipeline, sql: str, where: str) -> Frame:
-    sql = re.sub(r"^\s*<SQL>|;(\s|--[^\n]*)*$", "", sql)  # as dbplyr's show_query prints it, and as people end it
+    sql = as_subquery(sql)
     # As a subquery, because Spark would carry out a command such as INSERT at once.
     rows = checked_sql(where, lambda: spark.sql(f"SELECT * FROM ({sql}\n)"))
     for name, times in Counter(name.casefold() for name in rows.columns).items():
@@ -118,12 +117,11 @@ def _repeats(frame: Frame, names_rows: bool) -> bool:
 def _with_row_keys(spark: SparkSession, view: DataFrame, rows: DataFrame, sql: str) -> DataFrame:
     """A plain SELECT keeps each row's keys and label within reach, although it does not name them."""
     lacking = [name for name in view.columns if name in (*HIDDEN.values(), DRAW, LABEL) and name not in rows.columns]
-    start = re.match(rf"{_COMMENTS}SELECT\s+(?!DISTINCT\b|ALL\b)", sql, re.IGNORECASE | re.DOTALL)
-    if not (lacking and start) or re.search(r"\b(GROUP|ORDER)\s+BY\s+(ALL\b|\d)|\bUNION\b", sql, re.IGNORECASE):
+    widened = also_selecting(sql, lacking) if lacking else None
+    if widened is None:
         return rows
     try:
-        widened = f"SELECT * FROM ({start[0]}{', '.join(lacking)}, {sql[start.end() :]}\n)"
-        return checked_sql("", lambda: spark.sql(widened))
+        return checked_sql("", lambda: spark.sql(f"SELECT * FROM ({widened}\n)"))
     except OffkilterError:  # it aggregates, or its subquery has dropped them
         return rows
 

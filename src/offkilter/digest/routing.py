@@ -1,6 +1,5 @@
 """`notify.where`: which incidents a route wants. DuckDB evaluates it, since no cluster is up when `notify` runs."""
 
-import re
 from collections.abc import Sequence
 
 import duckdb
@@ -13,7 +12,6 @@ from offkilter.tables import INCIDENTS
 
 COLUMNS = INCIDENTS.remove(INCIDENTS.get_field_index("drivers"))
 COLUMNS = COLUMNS.append(pa.field("name", pa.string())).append(pa.field("owner", pa.string()))
-_QUOTED = re.compile(r"""`(?:[^`]|``)*`|'(?:[^'\\]|\\.|'')*'|"(?:[^"\\]|\\.|"")*\"""")
 
 
 def wanted_ids(incidents: Sequence[Incident], routes: Sequence[Route]) -> set[str]:
@@ -39,12 +37,6 @@ def _row(incident: Incident) -> dict[str, object]:
 
 
 def _from_spark(sql: str) -> str:
-    """Quotes mean what they do in the rest of the pipeline file: backticks a column, either other kind a text."""
+    from offkilter.sql.queries import with_duckdb_quotes
 
-    def requote(match: re.Match[str]) -> str:
-        mark, inside = match[0][0], match[0][1:-1]
-        if mark == "`":
-            return '"' + inside.replace("``", "`").replace('"', '""') + '"'
-        return "'" + re.sub(rf"\\(.)|{mark}({mark})", r"\1\2", inside).replace("'", "''") + "'"
-
-    return _QUOTED.sub(requote, sql)
+    return with_duckdb_quotes(sql)

@@ -1,5 +1,6 @@
 """The pipeline file: YAML in, a validated and frozen description out."""
 
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +15,28 @@ __all__ = ["AnomalyPipeline", "Pipeline", "SupervisedPipeline", "load_pipeline"]
 
 Pipeline = AnomalyPipeline | SupervisedPipeline
 _KINDS: dict[str, type[Pipeline]] = {"anomaly": AnomalyPipeline, "supervised": SupervisedPipeline}
+_MAX_SIZE = 1_000_000  # characters, with every alias written out
 
 
 class _Loader(yaml.SafeLoader):
-    """PyYAML keeps the last of two equal keys, which would drop a metric without a word."""
+    def construct_document(self, node: yaml.Node) -> Any:
+        """Aliases of aliases let a few lines stand for more than memory holds."""
+        waiting, size = [node], 0
+        while waiting:
+            each = waiting.pop()
+            if (size := size + 1 + len(each.value)) > _MAX_SIZE:
+                raise yaml.MarkedYAMLError(problem=f"may have {_MAX_SIZE:,} characters, with its aliases written out")
+            if isinstance(each, yaml.CollectionNode):
+                waiting += chain.from_iterable(each.value) if isinstance(each, yaml.MappingNode) else each.value
+        return super().construct_document(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        names = [key.value for key, _ in node.value]
-        for index, (key, _) in enumerate(node.value):
-            if key.value in names[:index]:
+        """PyYAML keeps the last of two equal keys, which would drop a metric without a word."""
+        names = set()
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in names:
                 raise yaml.MarkedYAMLError(problem=f'"{key.value}" is given twice', problem_mark=key.start_mark)
+            names.add(key.value)
         return super().construct_mapping(node, deep)
 
 
@@ -42,7 +55,11 @@ def load_pipeline(file: str | Path) -> Pipeline:
 
 def _read_yaml(path: Path) -> dict[str, Any]:
     try:
+        if path.stat().st_size > _MAX_SIZE:
+            raise OffkilterError(f"{path.name}: a pipeline file may have up to {_MAX_SIZE:,} bytes.")
         given = yaml.load(path.read_bytes(), _Loader)
+    except RecursionError:
+        raise OffkilterError(f"{path.name}: is nested too deeply.") from None
     except OSError as error:
         raise OffkilterError(f"{path}: can not read the pipeline file: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from offkilter.errors import did_you_mean
 
+_LONGEST_DAYS = 100_000  # dates must stay within the calendar
 _UNIT_SECONDS = {"s": 1, "min": 60, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
@@ -36,7 +37,10 @@ def _duration(given: Any) -> Any:
     match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*(s|min|m|h|d|w)", str(given).strip())
     if not match:
         raise ValueError(f'"{given}" is not a length of time. Write it like 15min, 1h or 28d.')
-    return timedelta(seconds=float(match[1]) * _UNIT_SECONDS[match[2]])
+    seconds = float(match[1]) * _UNIT_SECONDS[match[2]]
+    if seconds > _LONGEST_DAYS * _UNIT_SECONDS["d"]:
+        raise ValueError(f"may be up to {_LONGEST_DAYS}d.")
+    return timedelta(seconds=seconds)
 
 
 def _location(given: str, info: ValidationInfo) -> str:

@@ -68,8 +68,9 @@ class Source(Section):
     @classmethod
     def _known_encoding(cls, name: str | None) -> str | None:
         try:
+            "".encode(name or "utf-8")  # base64 is a codec too
             return name and codecs.lookup(name).name
-        except LookupError:
+        except (LookupError, ValueError):
             raise ValueError(f'unknown encoding "{name}". Use a name such as utf-8 or windows-1252.') from None
 
     @field_validator("time_format")

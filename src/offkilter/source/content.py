@@ -1,10 +1,8 @@
 """A file's bytes and text, wherever it lies and however it is packed."""
 
 import bz2
-import codecs
 import gzip
 import io
-import json
 import lzma
 import re
 import zipfile
@@ -22,6 +20,8 @@ from offkilter.errors import DamagedFile, OffkilterError
 
 MB = 1 << 20
 MAX_LINE = 16 * MB
+_MAX_GROWTH, _ANY_GROWTH = 500, 100 * MB  # exports unpack to 5 to 50 times their size, and filler to over 1,000
+_MAX_MEMBERS = 10_000  # the task that reads one has to go through the list of all
 _FETCHED_WHOLE = 2 * MB  # one request to S3 rather than several
 _MAGIC = {b"\x1f\x8b": "gzip", b"PK\x03\x04": "zip", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zstd"}
 _MAGIC |= {b"BZh%d1AY&SY" % level: "bz2" for level in range(1, 10)}
@@ -34,15 +34,6 @@ _UNPACKERS: dict[str, Callable[[Any], Any]] = {
 _NOT_DATA = re.compile(r"(?i)(^|/)(\.|__MACOSX/|~\$|(readme|licen[cs]e)(\.\w+)?$)|/$|\.(md|pdf|html?|docx?|png|jpg)$")
 _EXTENSIONS = r"csv|tsv|psv|tab|txt|dat|parquet|pq|jsonl?|ndjson|xls[xmb]?|ods|libsvm|svm|gz|bz2|xz|zstd?|zip|snappy"
 _CUT_CHARACTER = {"unexpected end of data", "truncated data", "incomplete multibyte sequence"}  # as codecs say it
-_WINDOWS = "offkilter-windows-1252"
-
-
-def _as_windows(bad: Any) -> tuple[str, int]:
-    """Windows-1252 text is almost never valid UTF-8, so one decoder reads both, even within one file."""
-    return bad.object[bad.start : bad.end].decode("cp1252", "replace"), bad.end
-
-
-codecs.register_error(_WINDOWS, _as_windows)
 
 
 def plain_name(path: str) -> str:
@@ -76,19 +67,27 @@ class Stored:
         """UTF-16 has a zero byte after a line end, and DOS an end-of-file mark."""
         return self.read(max(self.size - 4, 0), 4).rstrip(b"\0\x1a").endswith((b"\n", b"\r"))
 
+    @cached_property
+    def archive(self) -> zipfile.ZipFile:
+        stream = self.open()
+        return zipfile.ZipFile(stream if isinstance(stream, io.BytesIO) else io.BufferedReader(stream, MB))
+
+    @cached_property
     def contents(self) -> list["Content"]:
         """The file itself, or the data files in it."""
         start = self.read(0, 10)
         packing = next((name for magic, name in _MAGIC.items() if start.startswith(magic)), None)
         if packing != "zip":
             return [Content(self, packing)]
-        with self.open() as stream:
-            members = zipfile.ZipFile(stream).infolist()
+        members = self.archive.infolist()
+        _limit_growth(self.size, sum(member.file_size for member in members))
         if any(member.filename.startswith("xl/workbook") or member.filename == "content.xml" for member in members):
             return [Content(self)]
         if any(member.flag_bits & 1 for member in members):
             raise OffkilterError(f"{self.uri}: is locked with a password. Unpack it first.")
         kept = [index for index, each in enumerate(members) if each.file_size and not _NOT_DATA.search(each.filename)]
+        if len(kept) > _MAX_MEMBERS:
+            raise OverflowError(f"a zip archive may have up to {_MAX_MEMBERS:,} files")
         return [Content(self, packing, index) for index in kept]
 
 
@@ -103,10 +102,9 @@ class Content:
     @cached_property
     def _member_name(self) -> str | None:
         """Only where the archive has several."""
-        if self.packing != "zip" or len(self.stored.contents()) == 1:
+        if self.packing != "zip" or len(self.stored.contents) == 1:
             return None
-        with self.stored.open() as stream:
-            return zipfile.ZipFile(stream).infolist()[self.member].filename
+        return self.stored.archive.infolist()[self.member].filename
 
     @property
     def name(self) -> str:
@@ -118,14 +116,14 @@ class Content:
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         with ExitStack() as stack:
+            if self.packing == "zip":
+                yield stack.enter_context(self.stored.archive.open(self.stored.archive.infolist()[self.member]))
+                return
             stream = stack.enter_context(self.stored.open())
             if not isinstance(stream, io.BytesIO):
                 stream = io.BufferedReader(stream, MB)
-            if self.packing == "zip":
-                archive = zipfile.ZipFile(stream)
-                stream = stack.enter_context(archive.open(archive.infolist()[self.member]))
-            elif self.packing:
-                stream = stack.enter_context(_UNPACKERS[self.packing](stream))
+            if self.packing:
+                stream = io.BufferedReader(_Bounded(stream, stack.enter_context(_UNPACKERS[self.packing](stream))))
             yield stream
 
     def head(self, count: int) -> bytes:
@@ -140,29 +138,39 @@ class Content:
         return content
 
 
-def encoding_of(head: bytes, given: str | None) -> str | None:
-    """A byte-order mark or the zero bytes of UTF-16 settle it. None is UTF-8 or Windows-1252."""
-    found = json.detect_encoding(head)
-    if found == "utf-8":
-        return None if given in {"utf-8", "utf-8-sig", "cp1252", "iso8859-1", "ascii"} else given
-    return None if found == "utf-8-sig" else found
+class _Bounded(io.RawIOBase):
+    """Unpacks a stream, and stops once it has grown as no data does."""
+
+    def __init__(self, packed: IO[bytes], unpacked: io.BufferedIOBase) -> None:
+        self._packed, self._unpacked, self._given = packed, unpacked, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count = self._unpacked.readinto(buffer)
+        self._given += count
+        _limit_growth(self._packed.tell(), self._given)
+        return count
 
 
-def as_text(stream: IO[bytes], encoding: str | None) -> IO[str]:
-    """Every kind of line end becomes a newline."""
-    return io.TextIOWrapper(stream, encoding or "utf-8-sig", "strict" if encoding else _WINDOWS)
+def _limit_growth(packed: int, unpacked: int) -> None:
+    if unpacked > max(_ANY_GROWTH, _MAX_GROWTH * packed):
+        raise OverflowError(f"beyond {_ANY_GROWTH // MB} MB, a file may unpack to {_MAX_GROWTH} times its size")
 
 
 def blocks(text: IO[str], size: int, starts_row: Callable[[str], bool]) -> Iterator[str]:
     """The text in blocks of about `size` characters that hold whole rows."""
     carried = ""
     while block := carried + text.read(size):
-        block += _line(text)
+        block += next_line(text)
         lines: list[str] = []
+        room = MAX_LINE
         # A quoted cell may go on for some lines. The bound is for files in which no line looks like a row.
-        while (carried := _line(text)) and len(lines) < 1000 and not starts_row(carried):
+        while (carried := next_line(text)) and len(lines) < 1000 and room > 0 and not starts_row(carried):
             lines.append(carried)
-        if carried and not (ahead := _line(text)):
+            room -= len(carried)
+        if carried and not (ahead := next_line(text)):
             lines.append(carried)  # so that the last line is never alone in a block
             carried = ""
         elif carried:
@@ -170,7 +178,7 @@ def blocks(text: IO[str], size: int, starts_row: Callable[[str], bool]) -> Itera
         yield block + "".join(lines)
 
 
-def _line(text: IO[str]) -> str:
+def next_line(text: IO[str]) -> str:
     line = text.readline(MAX_LINE)
     if len(line) == MAX_LINE:
         raise OverflowError(f"a line may have up to {MAX_LINE // MB} MB")
@@ -189,7 +197,12 @@ def reading(uri: str) -> Iterator[None]:
     except UnicodeError as error:
         if getattr(error, "reason", "") in _CUT_CHARACTER:
             raise damaged(uri, "it ends inside a character") from None
-        raise OffkilterError(f"{uri}: is not text in the expected encoding ({error}). Set source.encoding.") from None
+        raise OffkilterError(
+            f"{uri}: is not text in the expected encoding ({error}). Save it as UTF-8, or name its own in"
+            " source.encoding, such as cp1251 or shift_jis. If it is not data, move it."
+        ) from None
+    except RecursionError:
+        raise OffkilterError(f"{uri}: is nested too deeply to be read.") from None
     except (OverflowError, NotImplementedError) as error:
         raise OffkilterError(f"{uri}: can not be read: {error}.") from None
     except (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowInvalid) as error:

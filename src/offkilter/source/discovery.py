@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 from offkilter.errors import OffkilterError
 from offkilter.pipeline.source import Source
-from offkilter.source.content import MB, Content, Stored, as_text, encoding_of
+from offkilter.source.content import MB, Content, Stored, next_line
 from offkilter.source.formats import delimited, json_records, libsvm, parquet, workbook
 from offkilter.source.header import LOOKED_AT, find_header
 from offkilter.source.layout import Key, Table
 from offkilter.source.names import fold, suggestion
 from offkilter.source.pieces import can_split, header_of
+from offkilter.source.text import as_text, encoding_of
 
 MAX_UNSPLIT = 2048 * MB  # one task has to read all of it
 _HEAD = MB // 4
@@ -29,7 +30,7 @@ class Found:
 
 def find_tables(stored: Stored, source: Source, wanted: Collection[str]) -> list[Found]:
     """`wanted` are names that the header is expected to have. A file with nothing in it has no table."""
-    found = [each for content in stored.contents() for each in _in_content(content, source, wanted)]
+    found = [each for content in stored.contents for each in _in_content(content, source, wanted)]
     if stored.size > MAX_UNSPLIT and not all(can_split(each.table) for each in found):
         raise OffkilterError(
             f"{stored.uri}: a compressed or UTF-16 file may have up to {MAX_UNSPLIT // MB:,} MB, since one task must"
@@ -55,7 +56,7 @@ def _in_content(content: Content, source: Source, wanted: Collection[str]) -> li
     encoding = encoding_of(head, source.encoding)
     with content.open() as stream:
         reader = as_text(stream if len(head) == _HEAD else io.BytesIO(head), encoding)
-        text = reader.read(_HEAD) + reader.readline(4 * MB)
+        text = reader.read(_HEAD) + next_line(reader)
     if not text.strip(" \n\t\x00\x1a"):
         return []
     if (

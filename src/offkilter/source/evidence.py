@@ -14,7 +14,7 @@ from offkilter.source.formats.parquet import OTHER
 from offkilter.source.layout import IN_PATH, OPEN, Field
 from offkilter.source.numbers import read_either_way, two_way_example, without_missing
 from offkilter.source.time_format import interpret
-from offkilter.source.times import clock_style, date_order, mask, parse_moments, time_style
+from offkilter.source.times import are_midnights, clock_style, date_order, mask, parse_moments, time_style
 
 _STRAY_SHARE = 0.01  # up to this share of other values are errors in a column of numbers
 _FEW_NUMBERS = 20  # with no more than this, "0, 1, 2, 3+" are categories
@@ -52,9 +52,10 @@ def weigh(field: Field, values: pa.Array, uses: set[str], source: Source) -> Evi
     if pa.types.is_date(values.type) or pa.types.is_timestamp(values.type):
         wall = parse_moments(values.drop_null(), source.timezone).wall(source.timezone)
         clock = bool((wall % DAY).any())
+        midnights = are_midnights(values.unique(), source.timezone) if clock else None
         return Evidence(
-            field.model_copy(update={"seen": layout.TIME, "clock": clock}),
-            unsure=not clock and pa.types.is_timestamp(values.type),
+            field.model_copy(update={"seen": layout.TIME, "clock": clock, "midnights": midnights}),
+            unsure=(not clock or bool(midnights)) and pa.types.is_timestamp(values.type),
         )
     tally = pc.value_counts(as_typed(values))
     distinct = without_missing(tally.field("values"))
@@ -105,9 +106,14 @@ def _as_times(field: Field, distinct: pa.Array, counts: np.ndarray, source: Sour
         order = interpret(source.time_format)[0]
     clock = bool((moments.wall(zone)[moments.valid] % DAY).any())
     known = field.model_copy(update={"seen": layout.TIME, "shows": order, "style": style, "clock": clock})
+    if clock:
+        midnights = not style and are_midnights(distinct, zone, DAY_FIRST if order == OPEN else order, given)
+        known = known.model_copy(update={"midnights": midnights})
     # A large file in order of time may begin with nothing but midnight, or with 01/01.
     at_midnight = of_row and not clock and pc.any(pc.match_substring_regex(distinct, r":|^\d{9}")).as_py()
-    return Evidence(known, example, unsure=order == OPEN or bool(example and not order) or at_midnight)
+    return Evidence(
+        known, example, unsure=order == OPEN or bool(example and not order) or at_midnight or bool(known.midnights)
+    )
 
 
 def _any_time(texts: pa.Array, zone: str) -> bool:

@@ -9,11 +9,12 @@ from offkilter.files import is_s3
 from offkilter.pipeline.base import BasePipeline
 from offkilter.source import meters
 from offkilter.source.content import MB, Stored, damaged, reading
-from offkilter.source.layout import Layout, Table
+from offkilter.source.layout import AS_DATES, Layout, Table
+from offkilter.source.midnights import with_dates
 from offkilter.source.names import suggestion
 from offkilter.source.needs import Need, Needs, needs_of
 from offkilter.source.settling import settle
-from offkilter.source.survey import Survey, survey_file
+from offkilter.source.survey import Survey, rhythm_across, survey_file
 from offkilter.sql.columns import Mention, gives_date
 from offkilter.store.manifest import SourceFile
 
@@ -82,9 +83,12 @@ def inspect_files(
     for need in needs.columns:  # a word such as `day` is a column after all, if some file has it
         if need.name in anywhere and not _is_certain(need):
             lacking = (file for file, found in zip(files, tables, strict=True) if _lacks(need, found))
-            if file := next(lacking, None):
-                raise _missing(pipeline, need.key, need.asked[0][1], survey(file)[0], elsewhere=True)
+            if without := next(lacking, None):
+                raise _missing(pipeline, need.key, need.asked[0][1], survey(without)[0], elsewhere=True)
     layouts = settle(tables, needs, lambda file, table: survey(files[file])[table])
+    layouts = with_dates(layouts, lambda file: [each.table for each in survey(files[file])])
+    if rhythm := rhythm_across([table for found in tables for table in found]):
+        layouts = [each.model_copy(update={"rhythm": rhythm}) for each in layouts]
     return [
         file.model_copy(update={"layout": each.model_copy(update={"unterminated": own.unterminated}).stored()})
         for (file, own), each in zip(sound, layouts, strict=True)
@@ -104,7 +108,8 @@ def dates_only(pipeline: BasePipeline, files: list[SourceFile]) -> bool:
     if not names:
         derived = source.columns.get(source.time_columns[0])
         return derived is not None and gives_date(derived)
-    return not any(table.fields[name].clock for table in tables for name in names if name in table.fields)
+    fields = (table.fields[name] for table in tables for name in names if name in table.fields)
+    return not any(field.clock and field.style != AS_DATES for field in fields)
 
 
 def context_days(pipeline: BasePipeline, files: Sequence[SourceFile] = ()) -> int:

@@ -21,6 +21,7 @@ TIME = "time"
 DATE = "date"  # only where every file stores dates
 
 OPEN = "?"  # as `Field.shows`: the values can be read in two ways
+AS_DATES = "dates"  # as `Field.style`: midnight in any zone stands for its date
 IN_PATH = "path"  # as `Field.stored`: a Hive partition, whose value is in a folder's name
 WIDE_VALUE, WIDE_TIME = "_value", "_interval"  # the keys that a wide table's cells and headings get
 
@@ -33,6 +34,7 @@ class Field(Record):
     seen: str | None = None  # the kind that this table's values look like; None if all are blank
     shows: str | None = None  # the decimal mark or the date order that this table's values prove
     clock: bool = False  # some times are not midnight
+    midnights: bool | None = None  # with `clock`: they are midnight in another zone. None if nobody has looked.
     style: str | None = None  # how clocks are written, where a value alone can't tell
     mark: str | None = None  # the decimal mark or date order to read with, if that is not what it shows
 
@@ -48,13 +50,14 @@ class Table(Record):
     packing: str | None = None  # gzip, zip and so on
     member: int = 0  # of a zip archive
     sheet: int = 0
-    encoding: str | None = None  # None is UTF-8, with any byte that is not taken as Windows-1252
+    encoding: str | None = None  # None is UTF-8 or Windows-1252, whichever each part turns out to be
     delimiter: str = ","
     header: int = 0  # lines above the header
     width: int = 0
     continental: bool = False  # semicolons or 31.12.2025: a point may well mark thousands
     wide: Literal["clock", "time"] | None = None  # what the headings of the intervals give
     rhythm: Rhythm | None = None  # how often its meters are read
+    read_on: int | None = None  # the day since 1970, if no meter is read twice
     fields: dict[str, Field] = Default(default_factory=dict)
 
 

@@ -8,6 +8,8 @@ from itertools import islice
 
 from offkilter import files
 from offkilter.errors import NoFiles, OffkilterError
+from offkilter.source.own_output import marks_output, without_output
+from offkilter.source.table_formats import is_table_mark, refuse_tables
 from offkilter.store.manifest import SourceFile
 
 MAX_FILES = 200_000  # every manifest and plan lists them all
@@ -39,8 +41,12 @@ def list_files(path: str, *, leave_out: Sequence[str] = (), empty: list[str] | N
     Files of 0 bytes are not among them. Their addresses are added to `empty`.
     """
     single = files.stat(path)
-    entries = [single] if single else list(islice(_matches(path, leave_out), MAX_FILES + 1))
-    if len(entries) > MAX_FILES:
+    root, marks = source_root(path), set[str]()
+    # Stores are told only once all is listed, so there is room for their files.
+    found = [single] if single else list(islice(_matches(path, root, leave_out, marks), 2 * MAX_FILES))
+    entries = without_output(found, marks)
+    refuse_tables(root, sorted(marks), [entry.uri for entry in entries])
+    if len(entries) > MAX_FILES or len(found) == 2 * MAX_FILES:
         raise OffkilterError(f"source.path: {path} has more than {MAX_FILES:,} files. Merge them, or narrow the path.")
     if empty is not None:
         empty += sorted(entry.uri for entry in entries if not entry.size)
@@ -48,14 +54,15 @@ def list_files(path: str, *, leave_out: Sequence[str] = (), empty: list[str] | N
         raise NoFiles(f"source.path: there are no data files at {path}.")
     if not any(entry.size for entry in entries):
         raise NoFiles(f"source.path: {path} has only empty files.")
-    found = (SourceFile(**asdict(entry)) for entry in entries if entry.size)
-    return sorted(found, key=lambda file: file.uri)
+    return sorted((SourceFile(**asdict(entry)) for entry in entries if entry.size), key=lambda file: file.uri)
 
 
-def _matches(path: str, leave_out: Sequence[str]) -> Iterator[files.Entry]:
-    root = source_root(path)
+def _matches(path: str, root: str, leave_out: Sequence[str], marks: set[str]) -> Iterator[files.Entry]:
+    """Adds to `marks` the files that tell what those around them are."""
     pattern = [step for step in path.removeprefix(root).split("/") if step]
     for entry in files.walk(root):
+        if marks_output(entry.uri) or is_table_mark(entry.uri):
+            marks.add(entry.uri)
         steps = entry.uri.removeprefix(f"{root}/").split("/")
         # Hive partitions may start with an underscore; Spark's `_temporary` is unfinished work.
         hidden = any(step.startswith((".", "_")) and "=" not in step for step in steps[:-1])

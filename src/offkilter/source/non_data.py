@@ -17,6 +17,8 @@ _SUBTOTAL = r"sub[- ]?tota+l[es]?|grand[- ]total|zwischensumme|gesamtsumme|sous[
 _TOTAL = rf"{_SUBTOTAL}|tota+l[esi]?|totaux|sum|summe|gesamt|gesamtergebnis|ergebnis|somme|suma|合計|合计|小計|小计"
 TOTAL_LABEL = rf"(?i)^[\s*=]*(?:(?:{_TOTAL})(?:[\s:(].*)?|.*\s(?:{_TOTAL}))[\s:*=]*$"
 _SUBTOTAL_LABEL = rf"(?i)^[\s*=]*(?:(?:{_SUBTOTAL})(?:[\s:(].*)?|.*\s(?:{_SUBTOTAL}))[\s:*=]*$"
+_ROUNDING = 0.011  # a total may be off by a cent
+_GROUPS_IN_A_TOTAL = 200
 _FOOTER_CELLS = 2  # "Exported by", "Ann"
 
 
@@ -43,6 +45,7 @@ def non_data(cells: Cells, parsed: Parsed) -> np.ndarray:
             leading = [row.get(key) for key in (0, parsed.customer or 0, *parsed.times)]
             found[index] = labelled[index].strip() in leading or list(row.values()).count("") > 1
     found |= _totals(cells, parsed, labelled, rows, found)
+    found |= _group_totals(cells, parsed, rows, found)
     first = next((index for index in range(cells.length) if not found[index]), None)
     if cells.first and first in rows and _is_units(rows[first], parsed):
         found[first] = True
@@ -124,6 +127,40 @@ def _totals(
     return totals
 
 
+def _group_totals(cells: Cells, parsed: Parsed, rows: dict[int, dict[Key, str]], found: np.ndarray) -> np.ndarray:
+    """Subtotals with no label and no time, which may repeat their group's name. A group of one row may have none.
+
+    One such row could be spoilt data that adds up by chance, so nearly all of them must.
+    """
+    totals = np.zeros(cells.length, bool)
+    timeless = [index for index, row in rows.items() if index and not any(row.get(key) for key in parsed.times)]
+    timeless = [index for index in timeless if any(rows[index].get(key) for key in parsed.numbers)]
+    if parsed.timeless is None or all(found[timeless]):
+        return totals
+    marks = [
+        index
+        for index, above in zip(timeless, cells.rows([index - 1 for index in timeless]), strict=True)
+        if found[index] or all(cell == above[key] or not _is_word(cell) for key, cell in rows[index].items())
+    ]
+    apart = found.copy()
+    apart[marks] = True
+    counted, adds_up, several = np.r_[0, np.cumsum(~apart)], np.zeros(len(marks), bool), False
+    for column in parsed.numbers.values():
+        values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        running = np.r_[0, np.cumsum(np.where(apart, 0, np.nan_to_num(values)))]
+        changes = np.r_[0, np.cumsum(np.diff(running) != 0)]
+        for place, mark in enumerate(marks):
+            # It starts at any row since the last subtotal or, if it is over several groups, at an earlier one.
+            since = np.arange(marks[place - 1] if place else 0, mark)
+            starts = np.r_[0, marks[max(place - _GROUPS_IN_A_TOTAL, 0) : place], since].astype(int)
+            fitting = starts[np.abs(running[mark] - running[starts] - values[mark]) < _ROUNDING]
+            adds_up[place] |= (counted[fitting] < counted[mark]).any()
+            several = several or bool((changes[mark] - changes[fitting] > 1).any())
+    if several and adds_up.sum() >= max(2, 0.9 * len(marks)):
+        totals[marks] = adds_up
+    return totals
+
+
 def _is_word(cell: str) -> bool:
     return bool(cell) and not any(mark.isdigit() for mark in cell)
 
@@ -137,7 +174,7 @@ def _adds_up(parsed: Parsed, apart: np.ndarray) -> np.ndarray:
         running, stated = np.cumsum(np.where(apart, 0, values))[marks], values[marks]
         for back in (1, 2, 3, len(marks)):  # blank rows and lesser subtotals may lie between
             summed, count = (each - np.r_[np.zeros(back), each][: len(marks)] for each in (running, counted))
-            agrees[marks] |= (stated != 0) & (count > 0) & np.isclose(summed, stated, rtol=1e-9, atol=0.011)
+            agrees[marks] |= (stated != 0) & (count > 0) & np.isclose(summed, stated, rtol=1e-9, atol=_ROUNDING)
     return agrees
 
 

@@ -11,9 +11,10 @@ import pyarrow as pa
 from offkilter.errors import DamagedFile
 from offkilter.source import wide
 from offkilter.source.cells import Cells
-from offkilter.source.content import MB, Content, Stored, as_text, blocks
+from offkilter.source.content import MB, Content, Stored, blocks
 from offkilter.source.formats import delimited, json_records, libsvm, parquet, workbook
 from offkilter.source.layout import IN_PATH, Key, Table
+from offkilter.source.text import as_text
 
 BLOCK = 4 * MB
 MAX_JSON_DOCUMENT = 100 * MB  # parsed in memory

@@ -14,12 +14,12 @@ from offkilter.source.cells import as_typed, cleaned, composed
 from offkilter.source.content import MB, Stored, reading
 from offkilter.source.dates import DAY
 from offkilter.source.discovery import Found, find_tables
-from offkilter.source.layout import OPEN, Field
+from offkilter.source.layout import AS_DATES, OPEN, Field
 from offkilter.source.names import position, suggestion
 from offkilter.source.non_data import TOTAL_LABEL, Parsed, non_data
 from offkilter.source.numbers import parse_numbers, without_missing
 from offkilter.source.pieces import Piece, read_cells
-from offkilter.source.times import Moments, date_order, mask, parse_moments
+from offkilter.source.times import Moments, are_midnights, date_order, mask, parse_moments
 
 MAX_BYTES = 512 * MB  # it is held in memory
 
@@ -111,7 +111,8 @@ def _moments(table: pa.Table, name: str, where: str, zone: str) -> Moments:
             f'{where}: column "{name}" has dates such as "{example}" that can be read in more than one order.'
             " Write them like 2025-12-31."
         )
-    moments = parse_moments(texts, zone, order)
+    style = AS_DATES if are_midnights(texts.unique(), zone, order) else None
+    moments = parse_moments(texts, zone, order, style)
     if len(unreadable := texts.filter(pa.array(mask(texts.is_valid()) & ~moments.valid))):
         raise OffkilterError(f'{where}: "{unreadable[0]}" in column "{name}" is not a date. Write it like 2025-12-31.')
     return moments

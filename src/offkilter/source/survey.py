@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from offkilter.errors import OffkilterError
 from offkilter.pipeline.source import Source
@@ -18,6 +19,7 @@ from offkilter.source.formats.parquet import partitions
 from offkilter.source.layout import IN_PATH, OPEN, WIDE_TIME, WIDE_VALUE, Field, Key, Rhythm, Table
 from offkilter.source.names import position
 from offkilter.source.needs import RESERVED, Needs
+from offkilter.source.own_output import is_published_table
 from offkilter.source.rows import Recipe, row_moments
 
 
@@ -36,7 +38,10 @@ def survey_file(stored: Stored, source: Source, needs: Needs, *, sample_all: boo
     """Unless asked to `sample_all`, it fetches of a Parquet file only the columns that leave something to find out."""
     with reading(stored.uri):
         wanted = [need.name for need in needs.columns]
-        return [_survey(found, source, needs, sample_all) for found in find_tables(stored, source, wanted)]
+        tables = find_tables(stored, source, wanted)
+        if stored.uri != source.path:
+            tables = [found for found in tables if not is_published_table(found.header.values())]
+        return [_survey(found, source, needs, sample_all) for found in tables]
 
 
 def _survey(found: Found, source: Source, needs: Needs, sample_all: bool) -> Survey:
@@ -62,7 +67,7 @@ def _survey(found: Found, source: Source, needs: Needs, sample_all: bool) -> Sur
     table = table.model_copy(update={"continental": dotted or table.delimiter == ";"})
     table = table.model_copy(update={"fields": _with_neighbours(evidence, runs, table)})
     if source.cumulative:
-        table = table.model_copy(update={"rhythm": _rhythm(runs, table, source)})
+        table = _with_rhythm(runs, table, source)
     examples = {name: each.example for name, each in evidence.items()}
     return Survey(str(found.content), table, [name for name, _ in columns], examples, runs)
 
@@ -128,15 +133,22 @@ def _with_neighbours(evidence: dict[str, Evidence], runs: list[Cells], table: Ta
         if len(proven) == 1:
             fields[name] = field.model_copy(update={"shows": proven.pop()})
         elif field.seen != layout.TIME and "," not in evidence[name].example and not table.continental:
-            fields[name] = field.model_copy(update={"shows": None})  # 1.234 is an ordinary number in such a file
+            if not _may_group_thousands(as_typed(sampling.column_of(runs, field.at)).unique()):
+                fields[name] = field.model_copy(update={"shows": None})  # 1.234 is an ordinary number in such a file
     return fields
 
 
-def _rhythm(runs: list[Cells], table: Table, source: Source) -> Rhythm | None:
-    """How often the table's meters are read, if it has two readings of any."""
+def _may_group_thousands(texts: pa.Array) -> bool:
+    """What writes the decimal 1.230 with its last zero would not write a bare 950. One or two may be codes."""
+    bare, padded = (pc.match_substring_regex(texts, each).true_count for each in (r"^[1-9]\d{0,2}$", r"\.\d\d0$"))
+    return bare > 2 and padded > 0
+
+
+def _with_rhythm(runs: list[Cells], table: Table, source: Source) -> Table:
+    """How often the table's meters are read, if it has two readings of any, and else when they were."""
     times = source.time_columns
     if not runs or not all(name in table.fields and name not in source.columns for name in times):
-        return None
+        return table
     cells, spacings = runs[0], []
     customer = table.fields.get(source.customer or "")
     meters = as_typed(cells.values(customer.at)).fill_null("") if customer else pa.repeat("", cells.length)
@@ -149,6 +161,19 @@ def _rhythm(runs: list[Cells], table: Table, source: Source) -> Rhythm | None:
         order_of = np.lexsort((time, meter))
         apart = np.diff(time[order_of])[np.diff(meter[order_of]) == 0]
         spacings += [np.median(apart[apart > 0])] if apart.any() else []
-    if not spacings:
+    if spacings:
+        return table.model_copy(update={"rhythm": rhythm_of(min(spacings))})
+    return table.model_copy(update={"read_on": int(time.min() // DAY) if len(time) and day.shows != OPEN else None})
+
+
+def rhythm_of(spacing: float) -> Rhythm:
+    """`spacing` is the usual time between a meter's readings, in microseconds."""
+    return "frequent" if spacing <= DAY / 4 else "daily" if spacing <= 1.5 * DAY else "occasional"
+
+
+def rhythm_across(tables: list[Table]) -> Rhythm | None:
+    """Where each file has one reading of a meter, only the days between files can tell."""
+    days = sorted({table.read_on for table in tables if table.read_on is not None})
+    if len(days) < 2 or any(table.rhythm for table in tables):
         return None
-    return "frequent" if min(spacings) <= DAY / 4 else "daily" if min(spacings) <= 1.5 * DAY else "occasional"
+    return rhythm_of(float(np.median(np.diff(days))) * DAY)

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from offkilter.source import dates
 from offkilter.source.dates import DAY, DAY_FIRST, MONTH_FIRST, SECOND, YEAR_FIRST
-from offkilter.source.layout import OPEN
+from offkilter.source.layout import AS_DATES, OPEN
 from offkilter.source.time_format import PROBE, interpret
 from offkilter.source.zones import to_utc, to_wall
 
@@ -28,6 +28,7 @@ _REARRANGED = (
     (r"^(20\d{6})(\d\d)$", r"\1 \2:00"),
     (r":(Z?)$", r"\1"),
 )
+_OFFSET_MIDNIGHT = r"([T ]00:00(?::00(?:\.0+)?)?) ?[-+]\d\d(?::?\d\d)?$"
 _WESTERN_OFFSET = re.compile(r"(0?\d|1[0-2]):00|0?[2349]:30")
 # A number is a time only if that puts it in a likely year, which also tells its unit.
 _EPOCH_SECONDS = (631_152_000, 2_000_000_000)  # 1990 to 2033; from there on it could be yyyymmddhh
@@ -64,6 +65,8 @@ def parse_moments(
     values: pa.Array, zone: str, order: str | None = None, style: str | None = None, time_format: str | None = None
 ) -> Moments:
     """`values` are text, numbers, dates or timestamps. A `time_format` replaces `order`."""
+    if style == AS_DATES:
+        return _as_dates(values, zone, order, time_format)
     if pa.types.is_temporal(values.type):
         return _from_typed(values)
     values = values.cast(pa.string())
@@ -79,6 +82,22 @@ def parse_moments(
             more = _from_text(_rearranged(texts) if rearrange else texts, zone, order, style)
             found.micros[rest], found.valid[rest], found.absolute[rest] = more.micros, more.valid, more.absolute
     return found[encoded.indices.to_numpy()]
+
+
+def _as_dates(values: pa.Array, zone: str, order: str | None, time_format: str | None) -> Moments:
+    """Midnight in UTC, or at the offset that is written after it, is that date in `zone` too."""
+    found = parse_moments(values, zone, order, None, time_format)
+    micros, midnight = found.micros, found.micros % DAY == 0
+    if pa.types.is_string(values.type) and (offset := pc.match_substring_regex(values, _OFFSET_MIDNIGHT)).true_count:
+        in_utc = pc.replace_substring_regex(values, _OFFSET_MIDNIGHT, r"\1+00:00")
+        micros, midnight = parse_moments(in_utc, zone, order, None, time_format).micros, midnight | mask(offset)
+    return Moments(micros, found.valid, found.absolute & ~midnight)
+
+
+def are_midnights(values: pa.Array, zone: str, order: str | None = None, time_format: str | None = None) -> bool:
+    """Whether nearly all of these distinct times are midnight in the zone that they are written in."""
+    found = _as_dates(values, zone, order, time_format)
+    return bool(found.valid.any() and np.mean((~found.absolute & (found.micros % DAY == 0))[found.valid]) >= 0.9)
 
 
 def with_clocks(days: Moments, clocks: pa.Array, zone: str, style: str | None) -> Moments:

@@ -6,6 +6,7 @@ from typing import ClassVar
 from sqlglot import TokenType, exp
 from sqlglot.dialects.spark import Spark
 from sqlglot.errors import ParseError, TokenError
+from sqlglot.parsers.spark import SparkParser
 
 from offkilter.errors import OffkilterError
 
@@ -14,20 +15,20 @@ _RESERVED = {TokenType[word] for word in ("AND", "OR", "NOT", "CASE", "WHEN", "T
 _OWN_SYNTAX = ("CAST", "TRY_CAST", "EXTRACT", "OVERLAY", "POSITION", "SUBSTR", "SUBSTRING", "TRIM")
 
 
-class _Tokenizer(Spark.tokenizer_class):  # type: ignore[name-defined]
-    COMMANDS: ClassVar = set()
+class _Tokenizer(Spark.Tokenizer):
+    COMMANDS: ClassVar[set] = set()
 
 
-class _Parser(Spark.parser_class):  # type: ignore[name-defined]
+class _Parser(SparkParser):
     """Leaves each call under the name and with the arguments that it was written with. Spark checks them."""
 
-    FUNCTIONS: ClassVar = {}
-    FUNCTION_PARSERS: ClassVar = {name: Spark.parser_class.FUNCTION_PARSERS[name] for name in _OWN_SYNTAX}
-    NO_PAREN_FUNCTIONS: ClassVar = {}
-    NO_PAREN_FUNCTION_PARSERS: ClassVar = {"CASE": Spark.parser_class.NO_PAREN_FUNCTION_PARSERS["CASE"]}
+    FUNCTIONS: ClassVar[dict] = {}
+    FUNCTION_PARSERS: ClassVar = {name: SparkParser.FUNCTION_PARSERS[name] for name in _OWN_SYNTAX}
+    NO_PAREN_FUNCTIONS: ClassVar[dict] = {}
+    NO_PAREN_FUNCTION_PARSERS: ClassVar = {"CASE": SparkParser.NO_PAREN_FUNCTION_PARSERS["CASE"]}
     ID_VAR_TOKENS = {kind for word, kind in _Tokenizer.KEYWORDS.items() if word.isidentifier()} - _RESERVED
-    ID_VAR_TOKENS |= Spark.parser_class.ID_VAR_TOKENS
-    FUNC_TOKENS = Spark.parser_class.FUNC_TOKENS | ID_VAR_TOKENS
+    ID_VAR_TOKENS |= SparkParser.ID_VAR_TOKENS
+    FUNC_TOKENS = SparkParser.FUNC_TOKENS | ID_VAR_TOKENS
     COLON_IS_VARIANT_EXTRACT = True
 
     def _parse_statement(self) -> exp.Expr | None:

@@ -1,4 +1,3 @@
-import glob
 import os
 import re
 import shlex
@@ -74,7 +73,7 @@ def _checked_proposal(name: str, address: str, folder: Path, keys: dict[str, Any
     draft = {"name": name, "kind": "anomaly", "source": {"time": "-"} | source, "metrics": {"rows": "count(*)"}}
     given = _loaded(yaml.safe_dump(draft)).source
     given = given if keys["time"] else given.model_copy(update={"time": None})
-    files = list_files(address, leave_out=[f"{glob.escape(str(folder))}/store/*"])
+    files = list_files(address)
     # Data near the pipeline file is named from there, so that the two can be moved together.
     near = Path(address).is_relative_to(folder.parent) and len(folder.parent.parts) > 2
     text = propose(name, os.path.relpath(address, folder) if near else address, given, files)

@@ -14,6 +14,8 @@ from offkilter.source.layout import Table
 
 _DELIMITERS = ",;\t|"
 _ENOUGH_CELLS = 50_000  # to find a header by, in a table with very many columns
+_MAX_COLUMNS = 200_000
+_MAX_CELLS = 20_000_000  # in a block, once its short rows are filled up
 
 
 def sniff(head: str, wanted: Collection[str], delimiter: str | None) -> tuple[str, int, list[str]]:
@@ -26,6 +28,8 @@ def sniff(head: str, wanted: Collection[str], delimiter: str | None) -> tuple[st
     for mark in [told[1]] if told else dict.fromkeys((delimiter or "") + _DELIMITERS):
         if candidates and not any(mark in line for line in lines):
             continue
+        if any(line.count(mark) >= _MAX_COLUMNS for line in lines):
+            raise OverflowError(f"a table may have up to {_MAX_COLUMNS:,} columns")
         starts, rows, cells = [], [], 0
         for start, _, row in _records(lines, mark, None):
             starts.append(start)
@@ -65,6 +69,8 @@ def _regular(block: str, table: Table) -> Cells | None:
         return None
     # Some exports end every row, but not the header, with a delimiter.
     width = max(table.width, len(_alone(block[: block.find("\n") % (len(block) + 1)], mark)))
+    if width > _MAX_COLUMNS:
+        return None
     names = [str(index) for index in range(width)]
     try:
         parsed = arrow_csv.read_csv(
@@ -83,7 +89,9 @@ def _regular(block: str, table: Table) -> Cells | None:
 
 
 def _irregular(block: str, table: Table, needed: int) -> Cells:
-    lines, width = block.removesuffix("\n").split("\n"), table.width
+    lines, width = re.sub(r"\n{100,}", "\n\n", block).removesuffix("\n").split("\n"), table.width
+    if len(lines) * width > _MAX_CELLS:
+        raise OverflowError(f"{len(lines):,} lines in a row have far fewer cells than the header's {width:,}")
     rows: list[list[str]] = []
     faults, texts = {}, {}
     for start, end, row in _records(lines, table.delimiter, width):

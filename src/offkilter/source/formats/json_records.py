@@ -19,6 +19,7 @@ class _Fraction(str):
     __slots__ = ()
 
 
+_MAX_KEYS = 2000  # each is a column, with a cell for every object
 _DECODER = json.JSONDecoder(parse_float=_Fraction, parse_int=str, parse_constant=str, strict=False)
 
 
@@ -51,8 +52,6 @@ def parse_document(text: str, where: Content, keys: Collection[Key] | None, comm
                 at += 1
     except ValueError as error:
         raise damaged(where.stored.uri, f"it is not valid JSON: {error}") from None
-    except RecursionError:
-        raise OffkilterError(f"{where}: its JSON is nested too deeply.") from None
     if len(values) == 1:
         inside = values[0].values() if isinstance(values[0], dict) else values
         arrays = [each for each in inside if isinstance(each, list) and all(isinstance(item, dict) for item in each)]
@@ -74,7 +73,11 @@ def _cells(records: list[dict[str, Any]], keys: Collection[Key] | None, commas: 
     if keys is None or any("." in str(key) for key in keys):
         records = [dict(_flattened(record, "")) for record in records]
     columns: dict[Key, pa.Array] = {}
-    for key in dict.fromkeys(name for record in records for name in record) if keys is None else keys:
+    if keys is None:
+        keys = dict.fromkeys(name for record in records for name in record)
+        if len(keys) > _MAX_KEYS + 2 * sum(map(len, records)) / max(len(records), 1):
+            raise OverflowError(f"JSON objects may differ in up to {_MAX_KEYS:,} keys")
+    for key in keys:
         values = [record.get(str(key)) for record in records]
         if key in commas:
             values = [value.replace(".", ",") if type(value) is _Fraction else value for value in values]

@@ -1,20 +1,27 @@
 """Spreadsheets: xlsx, xls and ods."""
 
 import io
+import re
 import zipfile
 from collections.abc import Collection
+from contextlib import suppress
 from datetime import date, timedelta
+from itertools import groupby
 from typing import Any
+from xml.parsers import expat
 
 import pyarrow as pa
 
 from offkilter.errors import OffkilterError
 from offkilter.source.cells import Cells, cell_text, heading
 from offkilter.source.content import MB, Content, damaged
+from offkilter.source.header import LOOKED_AT
 from offkilter.source.layout import Key
 
 MAX_BYTES = 50 * MB  # a sheet is read in memory, where it takes some 20 times its size
 _MAX_UNPACKED = 20 * MAX_BYTES
+_MAX_CELLS = 20_000_000  # from A1 to the last row and column: calamine keeps the empty ones too
+_FILLED_CELL = re.compile(rb"""<(?:\w+:)?c\s[^<>]*?\br=["']([A-Za-z]+)(\d+)["'][^<>]*(?<!/)>""")
 
 
 def sheets(content: Content, only: int | None = None) -> dict[int, tuple[str, list[list[Any]]]]:
@@ -25,6 +32,11 @@ def sheets(content: Content, only: int | None = None) -> dict[int, tuple[str, li
     members = zipfile.ZipFile(stream).infolist() if zipfile.is_zipfile(stream) else []
     if sum(member.file_size for member in members) > _MAX_UNPACKED:
         raise OffkilterError(f"{content}: a workbook may unpack to {_MAX_UNPACKED // MB} MB. Save it as CSV.")
+    for member in members:
+        if member.filename.startswith("xl/") and member.filename.endswith(".xml"):
+            _limit_extent(zipfile.ZipFile(stream), member)
+        elif member.filename == "content.xml":
+            _limit_repeats(zipfile.ZipFile(stream), member)
     merges = not any(member.filename == "content.xml" for member in members)  # calamine has none for ods
     stream.seek(0)
     try:
@@ -43,14 +55,60 @@ def sheets(content: Content, only: int | None = None) -> dict[int, tuple[str, li
     return {index: sheet for index, sheet in found.items() if sheet[1]}
 
 
+def _limit_extent(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> None:
+    """Before calamine sees it, which ends the whole process when memory runs out."""
+    last_column, last_row, chunk = b"A", 0, b""
+    with archive.open(member) as stream:
+        while more := stream.read(MB):
+            chunk = chunk[-1000:] + more
+            if cells := _FILLED_CELL.findall(chunk):
+                columns, rows = map(set, zip(*cells, strict=True))
+                last_column = max(last_column, *columns, key=lambda letters: (len(letters), letters.upper()))
+                last_row = max(last_row, *(int(row[:12]) for row in rows))
+    width = sum((letter - 64) * 26**place for place, letter in enumerate(last_column.upper()[::-1][:8]))
+    _limit_cells(last_row * width, f"column {last_column.decode()[:8]} and row {last_row}")
+
+
+def _limit_repeats(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> None:
+    """The same for ods, which has no addresses but says how often a row or a cell is repeated."""
+    row = column = height = width = 0
+
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        nonlocal row, column, height, width
+        if tag == "table:table":
+            row = height = width = 0
+        elif tag == "table:table-row":
+            row, column = row + int(attributes.get("table:number-rows-repeated", 1)), 0
+        elif tag.endswith("table-cell"):
+            column += int(attributes.get("table:number-columns-repeated", 1))
+            if "office:value-type" in attributes:
+                height, width = row, max(width, column)
+                _limit_cells(height * width, f"column {width} and row {height}")
+
+    parser = expat.ParserCreate()
+    parser.StartElementHandler = start
+    with archive.open(member) as stream, suppress(expat.ExpatError, ValueError):  # calamine will say what is wrong
+        parser.ParseFile(stream)
+
+
+def _limit_cells(count: int, corner: str) -> None:
+    if count > _MAX_CELLS:
+        raise OverflowError(
+            f"a sheet may span {_MAX_CELLS:,} cells, and one reaches {corner}. Clear stray cells, or save it as CSV"
+        )
+
+
 def _rows(sheet: Any, merges: bool) -> list[list[Any]]:
+    height, width = (last + 1 for last in sheet.end or (0, 0))
+    _limit_cells(height * width, f"column {width} and row {height}")
     rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
     # A name or a date that is merged over rows is that of each. A number is not: it would be counted again.
     for (top, left), (bottom, _) in sheet.merged_cell_ranges if merges else ():
         if top < len(rows) and left < len(rows[top]) and isinstance(rows[top][left], str | date):
             for row in rows[top + 1 : bottom + 1]:
                 row[left] = rows[top][left]
-    return rows
+    runs = groupby(rows[LOOKED_AT:], key=lambda row: row.count("") == len(row))
+    return rows[:LOOKED_AT] + [row for blank, run in runs for row in ([next(run)] if blank else run)]
 
 
 def headings(row: list[Any]) -> list[str]:

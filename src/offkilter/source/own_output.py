@@ -1,0 +1,51 @@
+"""What offkilter itself writes, which may lie among a source's files and is never data."""
+
+import re
+from collections.abc import Collection
+from contextlib import suppress
+
+from offkilter import files
+
+_MARK = ".offkilter-export"
+# Whichever of these a store has first.
+_IN_STORE = re.compile(
+    r"/(manifests/0\d{7}\.json|runs/([\w-]+-)?[0-9a-f]{8}/(plan|lease)\.json|timings/[0-9a-f]{32}\.json"
+    r"|logs/\d{8}T\d{6}-\d+\.log)$"
+)
+_EXPORTED = ("history", "scores", "customers", "incidents", "models", "rejected", "runs")
+
+
+def export_mark(uri: str) -> str:
+    """The hidden file beside an export that holds its size."""
+    folder, _, name = uri.rpartition("/")
+    return f"{folder}/.{name}{_MARK}"
+
+
+def marks_output(uri: str) -> bool:
+    return uri.endswith((_MARK, "/plugins.zip")) or bool(_IN_STORE.search(uri))
+
+
+def without_output(entries: list[files.Entry], marks: Collection[str]) -> list[files.Entry]:
+    """Less any pipeline's store, packages and exports, which `marks` give away."""
+    stores = {uri[: found.start() + 1] for uri in marks if (found := _IN_STORE.search(uri))}
+    packages = [uri for uri in marks if uri.endswith("/plugins.zip")]
+    starts = (*stores, *packages, *(uri.removesuffix("plugins.zip") + "dags/" for uri in packages))
+    return [
+        entry
+        for entry in entries
+        if not entry.uri.startswith(starts) and not (export_mark(entry.uri) in marks and _is_still_export(entry))
+    ]
+
+
+def _is_still_export(entry: files.Entry) -> bool:
+    with suppress(FileNotFoundError):
+        return files.read(export_mark(entry.uri)) == b"%d" % entry.size
+    return False
+
+
+def is_published_table(header: Collection[str]) -> bool:
+    """For an export that has no mark, such as a download from the review pages."""
+    from offkilter.tables import PRIVATE_COLUMNS, SCHEMAS  # listing files must not need pyarrow
+
+    public = {name: [c for c in SCHEMAS[name].names if c not in PRIVATE_COLUMNS.get(name, ())] for name in _EXPORTED}
+    return list(header) in public.values() or {*public["incidents"]} - {"drivers"} <= {*header}
