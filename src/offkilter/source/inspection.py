@@ -76,7 +76,7 @@ def inspect_files(
     first = next((file for file, found in zip(files, tables, strict=True) if found), None)
     if first is None:
         state = "empty" if len(sound) == len(outcomes) else "empty or damaged"
-        raise NoFiles(f"source.path: {pipeline.source.path} has only {state} files.")
+        raise NoFiles(f"source.path: {pipeline.source.path} has only {state} files, or offkilter's own exports.")
     anywhere = {name for found in tables for table in found for name in table.fields}
     if doubtful := [need for need in needs.columns if need.name not in anywhere and _is_certain(need)]:
         _require_somewhere(pipeline, needs, doubtful, survey(first)[0])

@@ -133,8 +133,8 @@ def _with_neighbours(evidence: dict[str, Evidence], runs: list[Cells], table: Ta
         if len(proven) == 1:
             fields[name] = field.model_copy(update={"shows": proven.pop()})
         elif field.seen != layout.TIME and "," not in evidence[name].example and not table.continental:
-            if not _may_group_thousands(as_typed(sampling.column_of(runs, field.at)).unique()):
-                fields[name] = field.model_copy(update={"shows": None})  # 1.234 is an ordinary number in such a file
+            doubtful = _may_group_thousands(as_typed(sampling.column_of(runs, field.at)).unique())
+            fields[name] = field if doubtful else field.model_copy(update={"shows": None})  # 1.234 is ordinary here
     return fields
 
 

@@ -21,7 +21,7 @@ from offkilter.source.layout import Key
 MAX_BYTES = 50 * MB  # a sheet is read in memory, where it takes some 20 times its size
 _MAX_UNPACKED = 20 * MAX_BYTES
 _MAX_CELLS = 20_000_000  # from A1 to the last row and column: calamine keeps the empty ones too
-_FILLED_CELL = re.compile(rb"""<(?:\w+:)?c\s[^<>]*?\br=["']([A-Za-z]+)(\d+)["'][^<>]*(?<!/)>""")
+_FILLED_CELL = re.compile(rb"""<(?:\w+:)?c\s[^<>]*?\br=["']([A-Za-z]+)(\d+)["'][^<>]*(?<!/)>\s*<(?!/)""")
 
 
 def sheets(content: Content, only: int | None = None) -> dict[int, tuple[str, list[list[Any]]]]:
