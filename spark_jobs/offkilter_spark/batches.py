@@ -77,6 +77,8 @@ class Loader:
             incidents=self.standing_incidents(last_day, theirs),
             verdicts=self.verdicts.filter(theirs),
             models=read_parts(self.store, generation.tables["models"] if generation else (), MODELS, where=theirs),
+            unknown=self.read("unknown", window, theirs),
+            awaited=self.agenda.awaited,
         )
 
     def divide(self, slots: int) -> list[tuple[Customer, ...]]:

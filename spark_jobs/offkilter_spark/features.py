@@ -75,6 +75,7 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
     metrics, breakdowns = signatures(pipeline)
     output = Output(
         redefinition=past.redefinition,
+        models_for=pipeline.model_fingerprint(),
         tables=tables | _side_tables(attempt, intake, past, touched, decision),
         sources=Sources(
             fingerprint=pipeline.data_fingerprint(),
@@ -99,7 +100,9 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         *new_notices(findings, unknown_before),
     )
     try:
-        agenda = make_agenda(plan, Deliveries(pipeline, plan.store, base.apply(output)), set(intake.reader.zones.values()))
+        agenda = make_agenda(
+            plan, Deliveries(pipeline, plan.store, base.apply(output), plan.listed), set(intake.reader.zones.values())
+        )
     except OffkilterError as error:
         raise OffkilterError(" ".join([str(error), *notices])) from None
     facts = {"agenda": agenda.model_dump(mode="json")}
@@ -137,7 +140,9 @@ def _decide(attempt: Attempt, intake: Intake, past: Past, touched: set[date], ma
     reader, present = intake.reader, intake.present
     fresh_keys = present.keys() - intake.unchanged_keys
     contest = Contest(attempt.workspace, past.parts("spans"), intake.spans, present, fresh_keys, touched)
-    shared_ids = {(export_key(present[each.new_file].uri), each.old_file) for each in matches if each.new_file in present}
+    shared_ids = {
+        (export_key(present[each.new_file].uri), each.old_file) for each in matches if each.new_file in present
+    }
     known_feeds = {feed_key(file.uri) for file in intake.before}
     found = overlaps(reader, contest.rivals, contest.challenged)
     decision = contest.decide(reader.pipeline, reader.zone_of, known_feeds, found, shared_ids)

@@ -100,6 +100,7 @@ def _day_states(loader: Loader, view: Manifest, incidents: pa.Table) -> dict[dat
         states[day] = Scored(
             digest=view.sources.days[day].digest,
             until=loader.agenda.gaps.get(day),
+            provisional=day in loader.agenda.awaited,
             incidents=digest(ids) if ids else "",
             follows=followed_incidents(view.scored | states, day),
         )

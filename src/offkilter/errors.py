@@ -1,6 +1,7 @@
 """Errors that are the user's to fix, and that are shown without a traceback."""
 
 from collections.abc import Iterable
+from datetime import timedelta
 from difflib import get_close_matches
 
 
@@ -25,6 +26,14 @@ class NoFiles(OffkilterError):
 
 class NotReady(OffkilterError):
     """The day's data is due but has not arrived. It may yet."""
+
+
+class Incomplete(NotReady):
+    """The day's data looks partial. Once the wait is over, the day is judged as it stands."""
+
+    def __init__(self, message: str, left: timedelta = timedelta(0)) -> None:
+        super().__init__(message)
+        self.left = left
 
 
 class NothingToDo(OffkilterError):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk.exceptions import AirflowSkipException
 
-from offkilter.errors import NothingToDo, NotReady, OffkilterError
+from offkilter.errors import Incomplete, NothingToDo, NotReady, OffkilterError
 from offkilter_airflow.operators.base import RunOperator
 from offkilter_airflow.schedule import is_intraday
 
@@ -97,6 +97,8 @@ class CheckSourceOperator(RunOperator):
         except NotReady as late:
             waited = time.time() - waiting_since
             left = self.pipeline.source.ready.timeout.total_seconds() - waited
+            if isinstance(late, Incomplete):  # this wait ends by itself, with the day judged as it stands
+                left = late.left.total_seconds() + _SHORTEST_WAIT_SECONDS
             if self.attended or request.backfill or left <= 0:
                 raise
             leave_queue(Store.of(self.pipeline), request.run)

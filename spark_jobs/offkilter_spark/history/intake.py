@@ -65,7 +65,9 @@ def take_in(attempt: Attempt, spark: SparkSession, past: Past) -> Intake:
     before = {file.uri: file for file in old.files} if old else {}
     is_reusable = old and old.has_spans and old.zones == zones and not past.redefinition
     unchanged = {file.uri: file for file in plan.files if is_reusable and before.get(file.uri) == file}
-    reader, scan, damaged = _scan(attempt, reader, [file for file in plan.files if file.uri not in unchanged], published)
+    reader, scan, damaged = _scan(
+        attempt, reader, [file for file in plan.files if file.uri not in unchanged], published
+    )
     is_first = old is None or past.redefinition is not None
     if damaged and old is None:
         raise DamagedFile(*min(damaged.items()))
@@ -103,7 +105,9 @@ def _scan(
 ) -> tuple[Reader, Scan, dict[str, str]]:
     """Reads the files again in the rare case that some are damaged, or that a new customer's id has zeros."""
     if files:  # only analysed, so that bad SQL fails before any file is read
-        aggregate(reader.spark, reader.dated(finished_rows(reader.keyed(files), reader.pipeline, files)), reader.pipeline)
+        aggregate(
+            reader.spark, reader.dated(finished_rows(reader.keyed(files), reader.pipeline, files)), reader.pipeline
+        )
     scan = scan_files(reader, files, attempt.workspace)
     sound = [file for file in files if file.uri not in scan.damaged]
     spellings = typed_spellings(reader, sound) if scan.respelt and sound else {}

@@ -104,7 +104,10 @@ def _stored(
     for index, place in enumerate(holding.metrics):
         is_known = (F.col("metric") == place[0]) & F.col("events").isNotNull() if place else F.lit(False)
         actual = F.when(F.max(is_known), F.max(F.when(is_known, F.col("actual")))).otherwise(_UNKNOWN)
-        wholes += [actual.alias(f"actual_{index}"), F.max(F.when(is_known, F.col("log_size"))).alias(f"log_size_{index}")]
+        wholes += [
+            actual.alias(f"actual_{index}"),
+            F.max(F.when(is_known, F.col("log_size"))).alias(f"log_size_{index}"),
+        ]
         splits.append((F.col("actuals")[place[1]] if place else F.lit(_UNKNOWN)).alias(f"actual_{index}"))
     position = F.lit(None).cast("int")
     for index, name in enumerate(holding.breakdowns):

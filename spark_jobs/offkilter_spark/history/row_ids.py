@@ -42,7 +42,9 @@ class RowIds:
     def write(self, files: Sequence[SourceFile]) -> tuple[Part, ...]:
         self._require_unique(files)
         rows = self._reader.dated(self._reader.keyed(files).where(_IDENTIFIED))
-        ids = rows.select("_customer", "_day", number_by_index(list(map(file_key, files))), self._modified(files), self._key)
+        ids = rows.select(
+            "_customer", "_day", number_by_index(list(map(file_key, files))), self._modified(files), self._key
+        )
         ordered = ids.toDF(*IDS.names).repartition(F.trunc("day", "month")).sortWithinPartitions("day")
         written = ordered.mapInArrow(partial(_write_ids, self._workspace), "part string").collect()
         return tuple(Part.model_validate_json(row.part) for row in written)

@@ -82,7 +82,9 @@ def scan_files(reader: Reader, files: Sequence[SourceFile], workspace: Workspace
         files=[_summed(file, [tally.seen for tally in by_uri[file.uri]]) for file in files],
         spans=tuple(part for batch in batches for part in batch.parts),
         undated={uri: sum(tally.undated for tally in each) for uri, each in by_uri.items()},
-        damaged={uri: tally.damage.removeprefix(DAMAGED) for uri, each in by_uri.items() for tally in each if tally.damage},
+        damaged={
+            uri: tally.damage.removeprefix(DAMAGED) for uri, each in by_uri.items() for tally in each if tally.damage
+        },
         respelt=any(tally.respelt for each in tallies for tally in each),
     )
 
@@ -101,7 +103,9 @@ def _summed(file: SourceFile, shares: list[SourceFile]) -> SourceFile:
     )
 
 
-def _write_partition(keys: pa.Table, workspace: Workspace, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def _write_partition(
+    keys: pa.Table, workspace: Workspace, batches: Iterator[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
     use_task_cores()
     for groups in chunks(batches):
         placed = groups.filter(pc.field("customer").is_valid() & pc.field("day").is_valid())

@@ -54,7 +54,10 @@ def _overlapping(rows: DataFrame) -> set[int]:
     day = F.floor(F.col("time") / _DAY).alias("day")
     spans = rows.groupBy("customer", day, "export").agg(F.min("time").alias("start"), F.max("time").alias("end"))
     on = "a.customer = b.customer AND a.day = b.day AND a.export != b.export AND a.start <= b.end AND b.start <= a.end"
-    return {row.export for row in spans.alias("a").join(spans.alias("b"), F.expr(on), "semi").select("export").distinct().collect()}
+    return {
+        row.export
+        for row in spans.alias("a").join(spans.alias("b"), F.expr(on), "semi").select("export").distinct().collect()
+    }
 
 
 def _compare(rows: DataFrame) -> list[Comparison]:

@@ -47,6 +47,7 @@ class SourceRows:
         self._is_direct = direct and bool(pipeline.features.series) and needs_no_sql(pipeline)
         self._counts: list[dict] | None = None
         self._persisted: DataFrame | None = None
+        self._notices: list[str] = []
 
     def __enter__(self) -> Self:
         return self
@@ -64,7 +65,9 @@ class SourceRows:
         features, source = self._pipeline.features, self._pipeline.source
         positions = not (features.series or source.id)
         with null_for_zero_divisors(self._spark, source.columns.values()):
-            rows = read_source(self._spark, self._pipeline, self._files, positions=positions)
+            rows = read_source(
+                self._spark, self._pipeline, self._files, positions=positions, on_notice=self._notices.append
+            )
         is_cheap = not source.cumulative and all(
             table.format == "parquet" for each in self._layouts for table in each.tables
         )
@@ -120,14 +123,14 @@ class SourceRows:
         if self._counts is None:
             self._counts = _count_rows(self._all)
         try:
-            return Output(summary=self._describe(self._counts))
+            return Output(summary=self._describe(self._counts), notices=tuple(self._notices))
         except OffkilterError:
             if self._worst_customer is None:
                 raise
         customer, rejected, example, of_others = self._worst_customer
         who = "A forgotten customer" if forgotten_name(customer) in self._forgotten else f'Customer "{customer}"'
         notice = f"{who} has {counted(rejected, 'unreadable row')}, which were left out. For example, {example}."
-        return Output(summary=self._describe(of_others), notices=(notice,))
+        return Output(summary=self._describe(of_others), notices=(*self._notices, notice))
 
     @cached_property
     def _worst_customer(self) -> tuple[str, int, str, list[dict]] | None:

@@ -1,11 +1,12 @@
 """What the detector is given: some customers, and all that is known of them up to a day."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, datetime
 
 import pyarrow as pa
 
 from offkilter.pipeline.anomaly import AnomalyPipeline
+from offkilter.tables import UNKNOWN
 
 # How far back each table reaches. Fixed windows keep a day's cost flat as history grows.
 HISTORY_DAYS = 371  # 53 weeks: last year's holiday is in reach
@@ -40,3 +41,5 @@ class Batch:
     incidents: pa.Table  # published earlier, fleet incidents left out
     verdicts: pa.Table
     models: pa.Table  # these customers' rows of the generation in use
+    unknown: pa.Table = field(default_factory=UNKNOWN.empty_table)
+    awaited: tuple[date, ...] = ()  # on these days, a customer without rows is unknown

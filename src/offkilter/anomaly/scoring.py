@@ -34,10 +34,11 @@ def score(batch: Batch, fleet: Fleet, days: list[date]) -> Scoring:
     statuses, incidents = [], []
     for customer in sorted(batch.customers, key=lambda customer: customer.id):
         active, own = ledger.active_days(customer), models[customer.id]
+        unknown = {row["day"]: row["reason"] for row in ledger.unknown(customer) if not (row["start"] or row["end"])}
         for day in (day for day in days if day >= customer.first_day):
             status: Row = {"customer": customer.id, "day": day}
             statuses.append(status)
-            if excuse := _unscored(batch, customer, active, own, day):
+            if excuse := _unscored(batch, customer, active, own, day, unknown.get(day)):
                 status["status"], status["reason"] = excuse
                 continue
             try:
@@ -63,10 +64,13 @@ def score(batch: Batch, fleet: Fleet, days: list[date]) -> Scoring:
 
 
 def _unscored(
-    batch: Batch, customer: Customer, active: np.ndarray, models: dict[str, Row], day: date
+    batch: Batch, customer: Customer, active: np.ndarray, models: dict[str, Row], day: date, unknown: str | None
 ) -> tuple[str, str] | None:
-    if reason := has_left(batch, customer, active, day):
+    has_ended = customer.end_date is not None and day > customer.end_date
+    if (reason := has_left(batch, customer, active, day)) and (has_ended or not unknown or day in batch.awaited):
         return "inactive", reason
+    if unknown:
+        return "unknown", unknown
     if models.keys() < batch.pipeline.metrics.keys():
         reason = too_new(batch, customer, active, day - timedelta(days=1))
         return "learning", reason or "It has no model yet, and gets one at the next training."

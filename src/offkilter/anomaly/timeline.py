@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from functools import cached_property, lru_cache
@@ -153,6 +154,19 @@ class Ledger:
         rows = [self._history.rows(customer.id, metric) for metric in self.batch.pipeline.metrics]
         return np.unique(self._day[np.concatenate(rows)])
 
+    @cached_property
+    def _unknown(self) -> dict[str, list[dict]]:
+        rows = defaultdict(list)
+        for row in self.batch.unknown.to_pylist():
+            rows[row["customer"]].append(row)
+        return rows
+
+    def unknown(self, customer: Customer) -> list[dict]:
+        """Its rows of the `unknown` table, and one for each awaited day on which it has no events."""
+        absent = (day for day in self.batch.awaited if day.toordinal() not in self.active_days(customer))
+        awaited = [{"day": day, "start": None, "end": None, "reason": "Its rows are still awaited."} for day in absent]
+        return self._unknown.get(customer.id, []) + awaited
+
     def timeline(self, customer: Customer, last: date, days: int) -> Timeline:
         """Up to `days` days that end with `last`. Nothing later can be reached through it."""
         first = max(last - timedelta(days=days - 1), customer.first_day, self.batch.first_day)
@@ -204,6 +218,13 @@ class Timeline:
             if 0 <= (row := grid.row(day)) <= self.today:
                 buckets = grid.buckets(row)
                 self.delivered[buckets] = instant is not None and grid.end[buckets] <= instant.timestamp()
+        for each in ledger.unknown(customer):
+            if 0 <= (row := grid.row(each["day"])) <= self.today:
+                buckets = grid.buckets(row)
+                start, end = (
+                    each[key].timestamp() if each[key] else far for key, far in (("start", -np.inf), ("end", np.inf))
+                )
+                self.delivered[buckets] &= (grid.end[buckets] <= start) | (grid.start[buckets] > end)
         self.readings = {metric: self._read(metric) for metric in self.pipeline.metrics}
 
     def _read(self, metric: str) -> Readings:
@@ -218,9 +239,25 @@ class Timeline:
             # A sum over rows whose amounts are all empty is NULL, and counts as nothing too.
             columns[:2] = np.where(np.isnan(columns[:2]), 0, columns[:2])
         columns[np.isinf(columns) | ~self.delivered] = np.nan
+        if (uncomputed := np.isnan(given[1][inside])).any():
+            columns[:, self._without_rows_left(buckets, uncomputed)] = np.nan
         if grid.first == self.customer.first_day and len(buckets):
             columns[:, : buckets.min()] = np.nan
         return Readings(*columns)
+
+    def _without_rows_left(self, buckets: np.ndarray, uncomputed: np.ndarray) -> np.ndarray:
+        """Where a metric is unknown, because the rows were gone when it was defined. Like a new customer, it waits."""
+        rows = self.grid.cell // self.grid.shape[1]
+        computed = np.unique(rows[buckets[~uncomputed]])
+        lacking = np.setdiff1d(rows[buckets[uncomputed]], computed)
+        unknown = np.isin(rows, lacking)
+        unknown[buckets[uncomputed]] = True
+        if len(lacking) and not (computed < lacking[0]).any():
+            known_days = self.today - lacking[lacking < computed.min(initial=self.today + 1)].max()
+            unknown |= (rows < self.today - known_days) | (
+                timedelta(days=int(known_days)) < self.pipeline.model.min_history
+            )
+        return unknown
 
     def bucket_weights(self, metric: str, aspect: Aspect) -> np.ndarray:
         """A mean of many events says more than a mean of few."""

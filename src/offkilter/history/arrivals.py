@@ -46,7 +46,9 @@ def with_undated(
         # Rounding the running total keeps the sum.
         running = totals["rows_sum"].to_numpy().cumsum()
         reached = (added * running // max(running.max(initial=0), 1)).tolist()
-        shares.update({day: to - since for day, since, to in zip(totals["day"].to_pylist(), [0, *reached], reached, strict=False)})
+        shares.update(
+            {day: to - since for day, since, to in zip(totals["day"].to_pylist(), [0, *reached], reached, strict=False)}
+        )
     return file.model_copy(update={"undated": dict(sorted((+shares).items()))})
 
 

@@ -85,7 +85,9 @@ def unreadable_rows(stored: Stored, days: Collection[date]) -> Iterator[Finding]
         whole = set(today["customer"][today["is_whole"]])
         buckets = bad[(bad["day"] == day) & bad["is_spoilt"] & ~bad["customer"].isin(whole)]
         unknown = [(customer, WHOLE_DAY) for customer in sorted(whole)]
-        unknown += [(customer, (time, time)) for customer, time in zip(buckets["customer"], buckets["time"], strict=True)]
+        unknown += [
+            (customer, (time, time)) for customer, time in zip(buckets["customer"], buckets["time"], strict=True)
+        ]
         noticed, notice = today[today["is_noticed"]], None
         if len(noticed):
             notice = (
@@ -109,7 +111,9 @@ def unassigned_rows(stored: Stored, days: Collection[date]) -> Iterator[Finding]
             continue
         excess, found = count - middle, stored.shortfalls(day)
         # A stray row excuses no outage, and no customer who has a row every other day.
-        unknown = found["is_short"] & (found["lacking"] <= 2 * excess) & (excess >= min(_NOTICED_ROWS, found["usual"].max()))
+        unknown = (
+            found["is_short"] & (found["lacking"] <= 2 * excess) & (excess >= min(_NOTICED_ROWS, found["usual"].max()))
+        )
         others, rest = found[~unknown], excess - found["lacking"][unknown].sum()
         is_spread = rest >= max(_DAY_SHARE * others["usual"].sum(), _SIGMAS * np.sqrt(others["usual"].sum()))
         if is_spread and 2 * others["lacking"].clip(lower=0).sum() >= rest:
@@ -156,7 +160,9 @@ def left_out_rows(stored: Stored, days: Collection[date]) -> Iterator[Finding]:
     """Where new rows could not be counted, the hours after the counted ones are unknown. Another notice says so."""
     zone, bucket = stored.pipeline.source.timezone, stored.pipeline.bucket
     for day, spans in stored.read("spans", days).groupby("day"):
-        counted_to, left_to = (spans[spans["counted"] == each].groupby("customer")["last"].max() for each in (True, False))
+        counted_to, left_to = (
+            spans[spans["counted"] == each].groupby("customer")["last"].max() for each in (True, False)
+        )
         ends = counted_to.reindex(left_to.index)
         behind = ends[left_to > ends + 2 * min(bucket, timedelta(hours=1))]
         # A day that only seems to end early was whole when it was read.

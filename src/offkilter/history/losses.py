@@ -10,7 +10,6 @@ from offkilter.history.row_ids import Match
 from offkilter.plurals import counted
 from offkilter.store.manifest import SourceFile
 
-
 _WRITTEN_APART = 3600  # seconds. Files that were copied in together are in no telling order.
 
 

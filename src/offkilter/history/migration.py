@@ -46,9 +46,13 @@ def with_estimated_spans(
 
 def _whole_days(holding: Holding, workspace: Workspace, days: list[date], zone: str) -> list[dict]:
     def read(name: str, schema: pa.Schema, columns: list[str]) -> pa.Table:
-        return read_parts(workspace.store, holding.tables[name], schema, days=days, columns=["customer", "day", *columns])
+        return read_parts(
+            workspace.store, holding.tables[name], schema, days=days, columns=["customer", "day", *columns]
+        )
 
-    buckets = read("history", HISTORY, ["time"]).group_by(["customer", "day"]).aggregate([("time", "min"), ("time", "max")])
+    buckets = (
+        read("history", HISTORY, ["time"]).group_by(["customer", "day"]).aggregate([("time", "min"), ("time", "max")])
+    )
     spans = []
     for row in buckets.join(read("activity", ACTIVITY, ["rows"]), ["customer", "day"]).to_pylist():
         delivery = holding.sources.days[row["day"]]

@@ -65,7 +65,9 @@ def require_agreement(pipeline: Pipeline, owner: Owner, store: Store, past: Past
         activity = read_parts(store, past.parts("activity"), ACTIVITY, days=within)
         # The files may be cut differently, or hold copies: a span may equal another, or the whole day.
         old = pa.concat_tables([old.select(same), _whole_days(old).select(same)]) if comparable else activity
-        matched = pa.concat_tables([new.select(same), _whole_days(new).select(same)]).join(old, same, join_type="left semi")
+        matched = pa.concat_tables([new.select(same), _whole_days(new).select(same)]).join(
+            old, same, join_type="left semi"
+        )
         shared += _whole_days(new).num_rows
         agreeing += matched.group_by(_DAY).aggregate([]).num_rows
     if not shared or agreeing < _AGREEING * shared:
@@ -73,7 +75,9 @@ def require_agreement(pipeline: Pipeline, owner: Owner, store: Store, past: Past
 
 
 def _whole_days(spans: pa.Table) -> pa.Table:
-    return spans.group_by(_DAY).aggregate([("rows", "sum"), ("digest", "sum")]).rename_columns([*_DAY, "rows", "digest"])
+    return (
+        spans.group_by(_DAY).aggregate([("rows", "sum"), ("digest", "sum")]).rename_columns([*_DAY, "rows", "digest"])
+    )
 
 
 def refusal(pipeline: Pipeline, owner: Owner, cause: str = "") -> OffkilterError:

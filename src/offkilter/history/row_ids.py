@@ -29,8 +29,14 @@ def kept_ids(
     """Less those of files that were replaced, or read again."""
     kept = list(without_days(stored, touched))
     for part in on_days(stored, touched):
-        owners = read_parts(workspace.store, [part], IDS, columns=["day", "file"]).group_by(["day", "file"]).aggregate([])
-        live = [row for row in owners.to_pylist() if row["file"] in unchanged or row["file"] in decision.lost.get(row["day"], ())]
+        owners = (
+            read_parts(workspace.store, [part], IDS, columns=["day", "file"]).group_by(["day", "file"]).aggregate([])
+        )
+        live = [
+            row
+            for row in owners.to_pylist()
+            if row["file"] in unchanged or row["file"] in decision.lost.get(row["day"], ())
+        ]
         if len(live) == owners.num_rows:
             kept.append(part)
         elif live:

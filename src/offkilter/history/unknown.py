@@ -21,7 +21,9 @@ def unknown_rows(findings: Sequence[Finding], before: pa.Table, decision: Decisi
     """`before` are the touched days' rows. Damage in a file that is gone can not be seen again, so it stays."""
     held = {(hold.customer, hold.day) for hold in decision.holds}
     kept = [
-        row for row in before.to_pylist() if (row["customer"], row["day"]) in held or row["day"] in decision.fuller_stays
+        row
+        for row in before.to_pylist()
+        if (row["customer"], row["day"]) in held or row["day"] in decision.fuller_stays
     ]
     found = [
         {"customer": customer, "day": each.day, "start": start, "end": end, "reason": each.reason}

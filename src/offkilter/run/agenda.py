@@ -12,7 +12,7 @@ from offkilter.buckets import day_end, days_between, last_bucket_end
 from offkilter.errors import NotReady, OffkilterError
 from offkilter.run.delivery import Deliveries, Gap
 from offkilter.run.plan import Plan
-from offkilter.run.readiness import data_range, require_marker
+from offkilter.run.readiness import data_range, require_first_marker
 from offkilter.store.manifest import Manifest, Record, Scored
 
 # One set of models serves at most this many days of a run, so a month's file needs one training.
@@ -40,6 +40,7 @@ class Agenda(Record):
     news: tuple[date, ...]  # the days that are not mere repairs
     skipped: dict[date, Scored]  # due but not delivered; their old results go
     gaps: dict[date, datetime | None] = Field(default_factory=dict)  # as in `Batch`
+    awaited: tuple[date, ...] = ()  # as in `Batch`
     notices: tuple[str, ...] = ()
 
     @property
@@ -66,7 +67,7 @@ def make_agenda(plan: Plan, deliveries: Deliveries, zones: Collection[str]) -> A
     gaps = deliveries.gaps({*days_between(first, due[-1]), *due}, unfinished)
     skipped = {}
     for each in due:
-        unmarked = each not in unfinished and _is_new(view, each) and _marker_gap(deliveries, each)
+        unmarked = each not in unfinished and _marker_gap(deliveries, each)
         if unmarked and not plan.request.intraday:
             gaps[each] = unmarked
         if each not in deliveries.days or (each in gaps and gaps[each].after is None):
@@ -80,7 +81,8 @@ def make_agenda(plan: Plan, deliveries: Deliveries, zones: Collection[str]) -> A
     for each, until in open_until.items():
         cut = horizons.get(each, until)
         horizons[each] = cut and min(cut, until)
-    news = [each for each in days if each in asked or _is_new(view, each) or view.scored[each].until]
+    thin = deliveries.thin(each for each in days if each not in unfinished and each not in gaps)
+    news = [each for each in days if each in asked or _is_new(view, each) or _is_partial(view.scored[each])]
     # Only what is new is news: a day that stays missing is noticed once.
     noticed = [each for each in due if each in gaps and (each in asked or not _is_new(view, each))]
     return Agenda(
@@ -89,7 +91,12 @@ def make_agenda(plan: Plan, deliveries: Deliveries, zones: Collection[str]) -> A
         news=tuple(news),
         skipped=skipped,
         gaps=horizons,
-        notices=_notices(deliveries, {each: gaps[each] for each in noticed}) + _strays_passed(plan, deliveries, day),
+        awaited=tuple(thin),
+        notices=(
+            *_notices(deliveries, {each: gaps[each] for each in noticed}),
+            *thin.values(),
+            *_strays_passed(plan, deliveries, day),
+        ),
     )
 
 
@@ -111,10 +118,14 @@ def _is_new(view: Manifest, day: date) -> bool:
     return day not in view.scored or view.scored[day].missing
 
 
+def _is_partial(state: Scored) -> bool:
+    return state.provisional or state.until is not None
+
+
 def _marker_gap(deliveries: Deliveries, day: date) -> Gap | None:
     try:
-        if day in deliveries.days and not deliveries.pipeline.calendar.is_closed(day):
-            require_marker(deliveries.pipeline, day)
+        if day in deliveries.days:
+            require_first_marker(deliveries.pipeline, deliveries.manifest, day)
     except NotReady as error:
         return Gap(None, str(error))
     return None
@@ -129,13 +140,16 @@ def _require_events(deliveries: Deliveries) -> None:
 def _last_complete_day(plan: Plan, deliveries: Deliveries) -> date:
     for day in sorted(deliveries.days, reverse=True):
         complete = day_end(day, _zone(plan)) <= plan.until and deliveries.days[day].events
-        if complete and not deliveries.is_stray(day) and not _marker_gap(deliveries, day):
+        if not complete or day in deliveries.strays or deliveries.ends_as_exports_do(day):
+            continue
+        if not _marker_gap(deliveries, day):
             return day
     raise OffkilterError(f"No day of the data is complete yet (see source.ready). {data_range(deliveries)}")
 
 
 def _strays_passed(plan: Plan, deliveries: Deliveries, day: date) -> tuple[str, ...]:
-    strays = [each for each in deliveries.days if plan.day is None and each > day and deliveries.is_stray(each)]
+    """The first rows of the next day are ordinary."""
+    strays = sorted(each for each in deliveries.strays if plan.day is None and each > day + timedelta(days=1))
     if not strays:
         return ()
     return (f"Passed over the few rows dated after {day}, the last on {strays[-1]}. Their dates may be mistyped.",)
@@ -166,21 +180,23 @@ def _open_days(
 
 
 def _outdated(deliveries: Deliveries, open_until: dict[date, datetime]) -> set[date]:
-    """The published days whose results no longer follow from the source."""
+    """The published days whose results no longer follow from their history. Those that have none keep theirs."""
     scored = deliveries.manifest.scored
     was_open = [day for day, state in scored.items() if state.until]
     cut = {day: gap.after for day, gap in deliveries.gaps(was_open, open_until).items()}
     held_back = {day for day, state in scored.items() if state.missing and day in deliveries.days}
     released = held_back - {day for day, gap in deliveries.gaps(held_back).items() if gap.after is None}
-    changed = released | {
+    provisional = {day for day, state in scored.items() if state.provisional}
+    changed = (released | provisional - deliveries.thin(provisional).keys()) | {
         day
         for day, state in scored.items()
         if state.digest != _digest(deliveries, day)
         or (state.until and state.until != cut.get(day, open_until.get(day)))
         or (not state.missing and state.follows != followed_incidents(scored, day))
     }
+    changed &= deliveries.days.keys()
     # The next day's incidents may have continued theirs.
-    following = {day + timedelta(days=1) for day in changed}
+    following = {day + timedelta(days=1) for day in changed} & deliveries.days.keys()
     return changed | {day for day in following if not _is_new(deliveries.manifest, day)}
 
 
@@ -189,6 +205,8 @@ def _refuse_if_pointless(plan: Plan, deliveries: Deliveries, day: date, gap: Gap
     explicit = plan.request.day is not None
     if gap and gap.notice and (explicit or not other_days):
         raise OffkilterError(gap.notice if day in deliveries.days else f"{gap.notice} {data_range(deliveries)}")
+    if gap and explicit and deliveries.has_arrived(day):
+        raise OffkilterError(f"{day} is not complete: the rest of it comes with the next export.")
     if gap is None and explicit:
         raise OffkilterError(f"There is no data for {day}. {data_range(deliveries)}")
 
@@ -222,7 +240,7 @@ def _rounds(plan: Plan, view: Manifest, days: list[date], asked: set[date]) -> t
 
 def _notices(deliveries: Deliveries, gaps: dict[date, Gap]) -> tuple[str, ...]:
     """A month of empty days is one notice."""
-    empty = [day for day, gap in gaps.items() if gap.notice and day not in deliveries.days]
+    empty = [day for day, gap in gaps.items() if gap.notice and not deliveries.has_arrived(day)]
     if len(empty) < 2:
         return tuple(gap.notice for gap in gaps.values() if gap.notice)
     together = f"No data has arrived for {len(empty)} days from {empty[0]} to {empty[-1]}."

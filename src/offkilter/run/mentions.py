@@ -5,10 +5,15 @@ from collections.abc import Collection, Iterator
 
 import pyarrow as pa
 
+from offkilter.history.spellings import plain_id
 from offkilter.store.manifest import forgotten_name
 
 _WORDS = 8  # of the longest id that is looked for
 _DISTINCTIVE = 5  # characters. A shorter number in a row whose customer is known is an amount or a time.
+
+
+def is_forgotten(customer: str, forgotten: Collection[str]) -> bool:
+    return forgotten_name(customer) in forgotten or forgotten_name(plain_id(customer)) in forgotten
 
 
 def mentions(text: str, forgotten: Collection[str], *, short_numbers: bool = True) -> bool:

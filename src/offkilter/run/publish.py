@@ -4,18 +4,18 @@ import logging
 import time
 
 from offkilter.errors import OffkilterError
+from offkilter.history.origins import file_key
 from offkilter.run.attempt import base_manifest, finished_stages, run_day
 from offkilter.run.compaction import compact
 from offkilter.run.lease import drop_lease
 from offkilter.run.plan import SPARK_STAGES, Plan
 from offkilter.run.retention import kept_generations, sweep
 from offkilter.run.timings import record_timing
-from offkilter.store.manifest import Manifest, Output
+from offkilter.store.manifest import Manifest, Output, Owner
 
 log = logging.getLogger(__name__)
 
 _REMEMBERED_PLANS = 200  # far more than the runs whose folders are kept
-_SOURCE_TABLES = ("history", "breakdown", "activity", "rejected", "profiles")
 
 
 class Overtaken(OffkilterError):
@@ -61,13 +61,14 @@ def _merged(plan: Plan, latest: Manifest) -> Manifest:
     outputs = [marker.output for marker in markers.values()]
     if latest.number != plan.base:
         outputs = _rebased(plan, outputs, latest)
-    merged = latest
+    merged = start = latest.apply(Output(redefinition=outputs[0].redefinition)) if outputs[0].redefinition else latest
     for output in outputs:
         merged = merged.apply(output)
     update = {
         "kind": plan.pipeline.kind,
+        "owner": Owner(file=plan.pipeline.file, path=plan.pipeline.source.path),
         "plans": (*latest.plans, plan.id)[-_REMEMBERED_PLANS:],
-        "held": latest.held and merged.current == latest.current,
+        "held": start.held and merged.current == start.current,
         "generations": kept_generations(merged.generations),
     }
     return merged.model_copy(update=update)
@@ -78,6 +79,10 @@ def _rebased(plan: Plan, outputs: list[Output], latest: Manifest) -> list[Output
     base = base_manifest(plan)
     if latest.held and (not base.held or latest.current != base.current):
         raise Overtaken("the models were rolled back")
+    if latest.withdrawals != base.withdrawals:
+        raise Overtaken("days were withdrawn")
+    if latest.owner != base.owner and latest.owner and latest.owner.path != plan.pipeline.source.path:
+        raise Overtaken(f"{latest.owner.file} published to the same store")
     features, mine, theirs = outputs[0], outputs[0].sources, latest.sources
     if mine is None or theirs is None:
         if latest.current != base.current:
@@ -85,13 +90,17 @@ def _rebased(plan: Plan, outputs: list[Output], latest: Manifest) -> list[Output
         return outputs
     if theirs == base.sources:
         return outputs
-    if mine.listed > theirs.listed:
-        # This run saw the later source, so its history stands. The next run repairs any day that this outdates.
-        view = base.apply(features)
-        whole = {"tables": {name: view.tables.get(name, ()) for name in _SOURCE_TABLES}, "replaces": {}}
-        return [features.model_copy(update=whole), *outputs[1:]]
-    if (mine.fingerprint, mine.zones) != (theirs.fingerprint, theirs.zones):
+    if features.redefinition or (mine.fingerprint, mine.zones) != (theirs.fingerprint, theirs.zones):
         raise Overtaken("the pipeline file changed")
+    if mine.listed > theirs.listed:
+        seen = (*mine.files, *(base.sources.files if base.sources else ()))
+        if (
+            not set(map(file_key, theirs.files)) <= set(map(file_key, seen))
+            or not theirs.days.keys() <= mine.days.keys()
+        ):
+            raise Overtaken("another run read files that have changed or gone since")
+        # This run saw the later source, so its history stands. The next run repairs any day that this outdates.
+        return outputs
     last = max((day for output in outputs for day in output.scored), default=None)
     if last and any(mine.days.get(day) != theirs.days.get(day) for day in {*mine.days, *theirs.days} if day <= last):
         raise Overtaken("another run read newer data for its days")

@@ -10,7 +10,7 @@ from offkilter.buckets import day_start
 from offkilter.errors import OffkilterError
 from offkilter.history.origins import file_key, name_key
 from offkilter.pipeline import Pipeline
-from offkilter.run.planner import inspected_files
+from offkilter.run.source_files import inspected_files
 from offkilter.source.peek import has_rows_between
 from offkilter.store import Store
 from offkilter.store.manifest import HISTORY_TABLES, RESULT_TABLES, Manifest, Scored, Snapshot, SourceFile, without_days

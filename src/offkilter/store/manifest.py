@@ -4,7 +4,7 @@ import hashlib
 from datetime import UTC, date, datetime, timedelta
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from offkilter.buckets import days_between
 
@@ -132,6 +132,7 @@ class Output(Record):
     sources: Sources | None = None
     day: date | None = None  # the run's day, where the plan left it to the data
     generations: tuple[Generation, ...] = ()
+    models_for: str | None = None  # makes the newest generation with this fingerprint current again
     scored: dict[date, Scored] = Field(default_factory=dict)
     caught_up: date | None = None
     summary: tuple[str, ...] = ()  # sentences for the end of the run
@@ -151,6 +152,14 @@ class Manifest(Snapshot):
     forgotten: tuple[str, ...] = ()  # SHA-256 of each erased customer's id
     withdrawals: int = 0  # how often days were taken out, so that a running run can tell
     set_aside: tuple[Snapshot, ...] = ()  # of earlier versions of the pipeline file, oldest first
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, stored: Any) -> Any:
+        """See offkilter.history.migration."""
+        if isinstance(stored, dict) and stored.get("format") == 1 and isinstance(stored.get("sources"), dict):
+            return stored | {"sources": stored["sources"] | {"has_spans": False}}
+        return stored
 
     @property
     def current(self) -> Generation | None:
@@ -187,7 +196,8 @@ class Manifest(Snapshot):
         scored = dict(sorted((self.scored | output.scored).items()))
         # Models for an earlier pipeline file come first, whatever their day. Of two for one day, the later stays last.
         known = (*self.generations, *output.generations)
-        generations = tuple(sorted(known, key=lambda each: (each.fingerprint == known[-1].fingerprint, each.as_of)))
+        fingerprint = output.models_for or (known[-1].fingerprint if known else None)
+        generations = tuple(sorted(known, key=lambda each: (each.fingerprint == fingerprint, each.as_of)))
         changed = {"tables": tables, "scored": scored, "generations": generations}
         kept_unless_given = {"sources": output.sources or self.sources, "caught_up": output.caught_up or self.caught_up}
         return self.model_copy(update=changed | kept_unless_given)

@@ -1,0 +1,71 @@
+"""The files that a run reads."""
+
+import glob
+from collections.abc import Collection
+from urllib.parse import unquote
+
+from offkilter.errors import DamagedFile, NoFiles
+from offkilter.history.origins import file_key
+from offkilter.pipeline import Pipeline
+from offkilter.run.mentions import is_forgotten, mentions
+from offkilter.source.inspection import inspect_files
+from offkilter.source.listing import list_files
+from offkilter.source.preview import first_customers
+from offkilter.store import Store, settled
+from offkilter.store.manifest import Manifest, SourceFile
+
+
+def inspected_files(
+    pipeline: Pipeline, base: Manifest, forgotten: Collection[str] = (), unreadable: dict[str, str] | None = None
+) -> list[SourceFile]:
+    """Those that have not changed keep what the base manifest knows of them.
+
+    Given `unreadable`, a store that has history can do without any file. Empty and damaged ones are entered there.
+    """
+    sources = base.sources
+    is_same = sources is not None and settled(pipeline, base).data_fingerprint() == sources.fingerprint
+    known = {file_key(file): file for file in sources.files} if sources and is_same and sources.has_spans else {}
+    empty: list[str] = []
+    damaged: dict[str, str] = {}
+
+    def leave_out(file: SourceFile, error: DamagedFile) -> None:
+        damaged[file.uri] = error.problem
+
+    is_tolerant = sources is not None and unreadable is not None
+    try:
+        listing = list_files(pipeline.source.path, leave_out=_not_data(pipeline), empty=empty)
+        found = inspect_files(
+            pipeline, [known.get(file_key(file), file) for file in listing], leave_out if is_tolerant else None
+        )
+    except NoFiles:
+        if not (is_tolerant and is_same and base.owner and base.owner.path == pipeline.source.path):
+            raise
+        found = []
+    if unreadable is not None:
+        problems = dict.fromkeys(empty, "") | damaged
+        unreadable |= {uri: each for uri, each in problems.items() if not names_one_of(pipeline, uri, forgotten)}
+    kept = [file for file in found if file.days or not _is_of_the_forgotten(pipeline, file, forgotten)]
+    if found and not kept and not sources:
+        raise NoFiles(f"source.path: {pipeline.source.path} has only the files of forgotten customers.")
+    return kept
+
+
+def _not_data(pipeline: Pipeline) -> list[str]:
+    patterns = [f"{glob.escape(Store.of(pipeline).root)}/*"]
+    if customers := getattr(pipeline, "customers", None):
+        patterns.append(glob.escape(customers))
+    if marker := pipeline.source.ready.marker:
+        patterns.append(glob.escape(marker).replace("{day}", "*"))
+    return patterns
+
+
+def names_one_of(pipeline: Pipeline, uri: str, forgotten: Collection[str]) -> bool:
+    return bool(forgotten) and mentions(unquote(uri.removeprefix(pipeline.source.path)), forgotten)
+
+
+def _is_of_the_forgotten(pipeline: Pipeline, file: SourceFile, forgotten: Collection[str]) -> bool:
+    """Its very name would be a trace of them in the store."""
+    if not names_one_of(pipeline, file.uri, forgotten):
+        return False
+    customers = first_customers(pipeline, file)
+    return bool(customers) and all(is_forgotten(customer, forgotten) for customer in customers)
