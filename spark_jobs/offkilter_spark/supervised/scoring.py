@@ -22,6 +22,7 @@ from offkilter_spark.supervised.exchange import Exchange, Named, whole_waves
 
 Result = TypeVar("Result")
 _BUCKET_BYTES = 32 << 20  # of Parquet, which takes several times as much once read
+_LEAST_STAND_INS = 100
 
 
 def with_scorer(
@@ -46,16 +47,16 @@ def drift_from(attempt: Attempt, models: ModelSet, of_tasks: list[dict[str, pa.T
     """How the rows that the tasks have sampled differ from those that the models learnt from."""
     plan, encoding, usual = attempt.plan, models.recipe.encoding, models.recipe.usual
     if not usual and (published := base_manifest(plan).tables.get("features")):
-        # A model of format 1 has no record of its rows, so those that it last scored stand in.
-        rows = read_part(plan.store, published[0])
-        usual = (
-            usual_values(encoding, rows) if {each.name for each in encoding.columns} <= set(rows.column_names) else {}
-        )
+        # Given coefficients, and a model of format 1, have no record of their rows. Those last scored stand in.
+        rows = read_part(plan.store, max(published, key=lambda part: part.size))
+        if rows.num_rows >= _LEAST_STAND_INS and {each.name for each in encoding.columns} <= set(rows.column_names):
+            usual = usual_values(encoding, rows)
     samples: dict[str, pa.Table] = {}
     for each in of_tasks:
         add_to_samples(samples, each)
     findings = find_drift(encoding, usual, samples, layout.unit)
-    return Drift.of(findings, models.importance(plan.store), pipeline_of(plan).features.allow_drift)
+    importance = models.importance(plan.store) or {each.name: 1 / encoding.width for each in encoding.columns}
+    return Drift.of(findings, importance, pipeline_of(plan).features.allow_drift)
 
 
 def send_by_customer(spark: SparkSession, rows: Rows, at_least: float) -> tuple[Exchange, RDD]:

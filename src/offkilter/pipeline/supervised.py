@@ -148,6 +148,15 @@ class SupervisedPipeline(BasePipeline):
         is_derived = self.features.sql or self.features.series
         return {} if is_derived else {"features.categorical": self.features.categorical}
 
+    def ignores(self, column: str) -> bool:
+        """Whether neither the label nor a feature is taken from this column of the source. In doubt, one is."""
+        name, features = column.casefold(), self.features
+        sql = " ".join(features.sql).casefold()
+        if name in sql or name == (self.label.column.casefold() if self.label else "label"):
+            return False
+        takes_all = "*" in sql.replace("(*)", "") if sql else not features.series
+        return not takes_all or name in map(str.casefold, features.exclude)
+
     def data_fingerprint(self) -> str:
         return self._digest_of({"kind", "source", "features", "label"})
 

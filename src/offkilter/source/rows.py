@@ -46,6 +46,7 @@ class Recipe:
     readings: bool
     filtered: frozenset[str] | None  # the columns that `where` reads; None unless it is safe on spoilt rows
     for_model: bool = False  # a failed calculation is a missing number, and true and false are the same as 1 and 0
+    ignored: frozenset[str] = frozenset()  # nothing uses these columns, so their values spoil no row
 
     @classmethod
     def of(cls, pipeline: BasePipeline, kinds: Mapping[str, str]) -> Self:
@@ -55,6 +56,7 @@ class Recipe:
         time = [own.get(name.lower(), "") for name in source.time_columns]
         in_where = columns_in(source.where)
         safe = source.where and can_not_raise(source.where) and not in_where & derived
+        ignores = getattr(pipeline, "ignores", None)
         return cls(
             kinds,
             source.timezone,
@@ -65,6 +67,7 @@ class Recipe:
             source.cumulative is not None,
             frozenset(own[name] for name in in_where if name in own) if safe else None,
             needs.everything,
+            frozenset(name for name in kinds if ignores and ignores(name) and not needs.get(name)),
         )
 
 
@@ -85,7 +88,7 @@ def typed_rows(cells: Cells, table: Table, recipe: Recipe) -> pa.RecordBatch:
             columns[name] = pa.nulls(cells.length, TYPES.get(kind, pa.null()))
         elif name not in columns:
             columns[name], spoilt = typed(cells.values(table.fields[name].at), name, table.fields[name], recipe)
-            unreadable |= {name: spoilt} if spoilt is not None else {}
+            unreadable |= {name: spoilt} if spoilt is not None and name not in recipe.ignored else {}
     skipped = np.zeros(cells.length, bool)
     if table.format in {"csv", "xlsx"}:
         skipped = non_data(cells, _parsed(table, recipe, columns, unreadable))

@@ -183,6 +183,12 @@ def test_a_derived_ratio_is_missing_where_its_divisor_is_zero(project):
     assert built(project)[0].ratio.fillna(-1).tolist() == [-1, 3]
 
 
+def test_a_bad_cell_in_a_column_that_nothing_uses_costs_no_reading(project, water):
+    project.save(water.assign(battery=np.where(water.index % 500 == 0, "low", "3.5")), "data/rows.csv")
+    project.write(METERS, features={"series": {"flow": ["count"]}}, label="type")
+    assert built(project)[0].flow_count.sum() == len(water)
+
+
 def test_a_file_delivered_twice_gives_the_same_series_as_it_gives_sql(project, water):
     project.save(water)
     project.save(water[water.meter == "123"], "data/again.csv")

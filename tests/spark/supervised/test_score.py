@@ -1,12 +1,17 @@
 """Scoring without training."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import expit
 
 from examples.meters import make_data
 from offkilter.errors import OffkilterError
 from offkilter.run.forget import forget_customer
+from tests.pipelines import run_day
 from tests.supervised.cases import events
 
 
@@ -54,3 +59,11 @@ def test_given_coefficients_score_without_training(project, label):
     )
     assert f"{rows.gappy.isna().sum()} rows have no prediction" in said
     assert ("AUC 0.8" in said) == bool(label)
+
+
+def test_a_model_of_the_first_format_is_guarded_against_a_broken_feature(tmp_path, spark):
+    folder = Path(shutil.copytree(Path(__file__).parents[2] / "formats" / "1", tmp_path / "copy"))
+    rows = pd.read_csv(folder / "invoices.csv")
+    rows.assign(a=rows.a * 100).to_csv(folder / "invoices.csv", index=False)
+    with pytest.raises(OffkilterError, match='"a" is about 100 times larger'):
+        run_day(folder / "invoices.yaml", spark, score_only=True)
