@@ -1,56 +1,23 @@
 """The one spark-submit entry point: `job.py PLAN STAGE`."""
 
 import logging
-import re
 import sys
 from functools import partial
 from importlib import import_module
 
-from py4j.protocol import Py4JError
-from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
-from offkilter.errors import OffkilterError
 from offkilter.run.attempt import Attempt, finished_stages, record_failure, try_stage
 from offkilter.run.plan import SPARK_STAGES, Plan, load_plan
 from offkilter.store.manifest import Output
+from offkilter_spark.failures import plain_errors
 from offkilter_spark.session import configure
 
 log = logging.getLogger("offkilter.job")
 
-JVM_GONE = "The Spark driver's JVM is gone. It was killed, or it ran out of memory."
-# How a task's Python exception, and a value that the user's SQL can not handle, read once Spark has wrapped them.
-_PYTHON_ERROR = re.compile(r"Traceback \(most recent call last\):\n(?:[ \t].*\n)+(\S.*)")
-_USER_ERROR = re.compile(r"^offkilter\.errors\.\w+: (.+)$", re.MULTILINE)
-_JAVA_ERROR = re.compile(r"^(?:: |Caused by: )(.+)", re.MULTILINE)
-_BAD_VALUE = re.compile(
-    r"\[(?:CAST_\w+|DIVIDE_BY_ZERO|ARITHMETIC_OVERFLOW|CANNOT_PARSE_\w+|INVALID_ARRAY_INDEX\w*|USER_RAISED_\w+)\] (.+)"
-)
-# What Spark's text shows, and what that means.
-_CAUSES = {
-    r"No space left on device|Disk quota exceeded": "A disk is full: the store's, or the one for Spark's own files.",
-    r"spark\.driver\.maxResultSize": "The results are too large for the driver. Raise spark.driver.maxResultSize.",
-    r"OutOfMemoryError|Not enough memory to build": (
-        "Spark ran out of memory. Raise spark.driver.memory on one machine, or spark.executor.memory on a cluster, "
-        "under cluster.spark."
-    ),
-    r"MemoryError|bad_alloc|exceeding (?:physical )?memory limits": (
-        "A task ran out of memory outside the JVM. Give each task more: run fewer at once, or on a cluster raise "
-        "spark.executor.memoryOverhead under cluster.spark."
-    ),
-    r"Python worker exited unexpectedly": (
-        "A Python worker was killed or crashed. The usual cause is that its machine ran out of memory."
-    ),
-    r"ExecutorLostFailure|FetchFailedException": (
-        "Spark kept losing executors. They were killed for their memory, or their machines went away."
-    ),
-}
-_LOST_FILE = re.compile(r"FileNotFound(?:Exception|Error): (.+)|\[(?:\w+\.FILE_NOT_EXIST|PATH_NOT_FOUND)\] (.+)")
-
 
 def run_stage(plan: Plan, stage: str, spark: SparkSession) -> Output:
     """Run a stage, after any earlier one whose results are missing or belong to another plan."""
-    configure(spark, plan.pipeline.source.timezone)
     for earlier in SPARK_STAGES[len(finished_stages(plan)) : SPARK_STAGES.index(stage)]:
         try_stage(plan, earlier, partial(_work, earlier, spark))
     return try_stage(plan, stage, partial(_work, stage, spark))
@@ -59,45 +26,12 @@ def run_stage(plan: Plan, stage: str, spark: SparkSession) -> Output:
 def _work(stage: str, spark: SparkSession, attempt: Attempt) -> Output:
     package = "offkilter_spark.supervised" if attempt.plan.pipeline.kind == "supervised" else "offkilter_spark"
     log.info("Starting %s.", stage)
-    try:
+    with plain_errors(spark):
+        configure(spark, attempt.plan.pipeline.source.timezone)
         output = import_module(f"{package}.{stage}").run(attempt, spark)
-    except MemoryError as error:
-        raise RuntimeError(f"The driver's Python ran out of memory in {stage}.") from error
-    except (PySparkException, Py4JError, ConnectionError) as error:
-        # The driver's Python can outlive its JVM, and py4j then speaks only of a refused connection.
-        if not _jvm_answers(spark):
-            raise ConnectionError(JVM_GONE) from error
-        if isinstance(error, ConnectionError):
-            raise
-        raise plain_cause(str(error)) from error
     for sentence in (*output.summary, *output.notices):
         log.info(sentence)
     return output
-
-
-def plain_cause(text: str) -> Exception:
-    """What went wrong, from the text of Spark's error. All but an OffkilterError are worth another try."""
-    if found := _USER_ERROR.search(text):
-        return OffkilterError(found[1])
-    if found := _BAD_VALUE.search(text):
-        cause = re.split(r" If necessary set| SQLSTATE", found[1])[0]
-        return OffkilterError(f"The pipeline file's SQL failed on a value in the data: {cause}")
-    for sign, meaning in _CAUSES.items():
-        if re.search(sign, text):
-            return RuntimeError(meaning)
-    if found := _LOST_FILE.search(text):
-        return RuntimeError(f"A file went away while the run was reading it: {found[1] or found[2]}")
-    if raised := _PYTHON_ERROR.findall(text):
-        return RuntimeError(f"A Spark task failed with {raised[-1]}")
-    deepest = _JAVA_ERROR.findall(text) or [text.strip().partition("\n")[0]]
-    return RuntimeError(f"Spark failed: {deepest[-1]}")
-
-
-def _jvm_answers(spark: SparkSession) -> bool:
-    try:
-        return bool(spark.version)
-    except (Py4JError, ConnectionError):
-        return False
 
 
 def main(argv: list[str]) -> None:
@@ -106,7 +40,8 @@ def main(argv: list[str]) -> None:
     logging.getLogger("offkilter").setLevel(logging.INFO)
     plan = load_plan(uri)
     try:
-        spark = SparkSession.Builder().appName(f"offkilter {plan.pipeline.name} {stage}").getOrCreate()
+        with plain_errors():
+            spark = SparkSession.Builder().appName(f"offkilter {plan.pipeline.name} {stage}").getOrCreate()
     except Exception as error:
         record_failure(plan, error)
         raise

@@ -8,6 +8,7 @@ from pyspark.sql import SparkSession
 
 from offkilter.java import require_java
 from offkilter.pipeline.cluster import LocalCluster
+from offkilter_spark.failures import plain_errors
 
 # The same on Spark 3.5 and 4: bad values are errors rather than nulls, and instants never pass through a local zone.
 SQL_SETTINGS = {
@@ -39,7 +40,8 @@ def local_session(master: str, settings: dict[str, str], log: Path) -> SparkSess
         with log.open("ab") as sink:
             for descriptor in saved:
                 os.dup2(sink.fileno(), descriptor)
-        return builder.getOrCreate()
+        with plain_errors():
+            return builder.getOrCreate()
     finally:
         for descriptor, original in saved.items():
             os.dup2(original, descriptor)

@@ -10,7 +10,7 @@ import pytest
 import offkilter
 from offkilter import files
 from offkilter.sample import write_sample
-from offkilter_spark.job import JVM_GONE
+from offkilter_spark.failures import JVM_GONE
 from tests.airflow.runs import pipeline_dag, run
 from tests.airflow.server import eventually
 from tests.rehearsal.account import assert_tidy, sample_on_s3

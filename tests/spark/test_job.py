@@ -3,6 +3,8 @@
 import errno
 import os
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -68,3 +70,11 @@ def test_the_error_names_the_cause(spark, tmp_path, monkeypatch, work, cause):
     failure = read_failure(plan)
     assert failure.message == str(raised.value)
     assert failure.user_error == (failure.message == "Fix this.")
+
+
+def test_a_session_that_does_not_start_names_the_cause(tmp_path):
+    write_rows(tmp_path, "one", orders(0))
+    file = write_pipeline(tmp_path, cluster={"spark": {"spark.task.cpus": "many"}})
+    done = subprocess.run([sys.executable, "-m", "offkilter", "run", file], capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "spark.task.cpus" in done.stderr and "Py4J" not in done.stderr, done.stderr

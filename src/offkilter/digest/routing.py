@@ -23,7 +23,10 @@ def wanted_ids(incidents: Sequence[Incident], routes: Sequence[Route]) -> set[st
     with duckdb.connect(config={"enable_external_access": False}) as database:
         for route in routes:
             try:
-                kept = database.from_arrow(rows).filter(_from_spark(route.where or "true"))
+                # A value that the filter fails on, such as the id "abc" in `customer > 100`, must not hold up the
+                # other customers' incidents. Its own is sent, since one too many is seen and one too few is not.
+                condition = f"TRY(({_from_spark(route.where or 'true')}\n) IS TRUE) IS NOT FALSE"
+                kept = database.from_arrow(rows).filter(condition)
                 wanted.update(each for (each,) in kept.project("id").fetchall())
             except duckdb.Error as error:
                 raise OffkilterError(
