@@ -55,7 +55,7 @@ def run_ahead(store: Store, request: Request, is_running: Callable[[str], bool])
 def _others(store: Store, mine: _Ticket, is_running: Callable[[str], bool]) -> list[_Ticket]:
     tickets = []
     for entry in list(files.walk(store.uri("queue"))):
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, ValueError):  # a run that is still waiting writes its damaged ticket again
             ticket = _Ticket.model_validate_json(files.read(entry.uri)) if entry.uri.endswith(".json") else mine
             if ticket.run == mine.run:
                 continue

@@ -13,7 +13,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
-from offkilter import files
 from offkilter.anomaly.batch import BREAKDOWN_DAYS, HISTORY_DAYS, INCIDENT_DAYS, Batch, Customer
 from offkilter.anomaly.engine import Fleet
 from offkilter.buckets import days_between
@@ -22,7 +21,7 @@ from offkilter.run.agenda import Agenda
 from offkilter.run.attempt import Attempt, Workspace
 from offkilter.store import Store
 from offkilter.store.manifest import Generation, Manifest, Part
-from offkilter.store.parts import read_parts, scan_parts
+from offkilter.store.parts import read_file, read_parts, scan_parts, write_file
 from offkilter.tables import ACTIVITY, MODELS, PROFILES, SCHEMAS
 from offkilter.verdicts import standing_verdicts
 
@@ -142,13 +141,11 @@ def generation_named(view: Manifest, name: str | None) -> Generation | None:
 
 
 def write_fleet(workspace: Workspace, name: str, fleet: Fleet) -> Part:
-    content, path = fleet.model_dump_json().encode(), f"{workspace.folder}/fleet-{name}.json"
-    files.write(workspace.store.uri(path), content)
-    return Part(path=path, size=len(content))
+    return write_file(workspace.store, f"{workspace.folder}/fleet-{name}.json", fleet.model_dump_json().encode())
 
 
 def read_fleet(store: Store, part: Part) -> Fleet:
-    return Fleet.model_validate_json(files.read(store.uri(part.path)))
+    return Fleet.model_validate_json(read_file(store, part).to_pybytes())
 
 
 def _window(last_day: date, days: int) -> list[date]:

@@ -8,13 +8,16 @@ from functools import partial
 from pyspark.sql import SparkSession
 
 from offkilter.anomaly import engine
-from offkilter.anomaly.batch import SCORING_DAYS, Customer
+from offkilter.anomaly.batch import HISTORY_DAYS, SCORING_DAYS, Customer
 from offkilter.plurals import counted
 from offkilter.run.agenda import Round
 from offkilter.run.attempt import Attempt, Workspace
-from offkilter.store.manifest import Generation, Output, Part, Record
+from offkilter.store.manifest import HISTORY_TABLES, Generation, Output, Part, Record
+from offkilter.store.parts import large_parts, verify_parts
 from offkilter_spark.batches import Loader, generation_named, read_fleet, write_fleet
 from offkilter_spark.fanout import fan_out, task_slots
+
+_BATCH_TABLES = (*HISTORY_TABLES, "incidents")
 
 
 class Trained(Record):
@@ -29,6 +32,7 @@ class Trained(Record):
 
 def run(attempt: Attempt, spark: SparkSession) -> Output:
     loader = Loader.of(attempt)
+    _verify_inputs(attempt, spark, loader)
     rounds = [each for each in loader.agenda.rounds if each.refresh]
     shares = loader.divide(task_slots(spark)) if rounds else []
     results = (_train_round(attempt, spark, loader, shares, each) for each in rounds)
@@ -43,6 +47,22 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         facts={"trained": [each.model_dump(mode="json") for each in trained]},
         summary=tuple(summary or ["No model was due for training."]),
     )
+
+
+def _verify_inputs(attempt: Attempt, spark: SparkSession, loader: Loader) -> None:
+    """From here on each task reads a piece of every large file, so the stored ones are checked whole, once."""
+    rounds = loader.agenda.rounds
+    if not rounds:
+        return
+    first = rounds[0].as_of - timedelta(days=HISTORY_DAYS)
+    parts = [part for name in _BATCH_TABLES for part in loader.tables.get(name, ())]
+    parts = [part for part in parts if part.days and part.days[-1] >= first]
+    for generation in attempt.view.generations:
+        if any(each.generation == generation.id for each in rounds):
+            parts += generation.tables["models"]
+    stored = large_parts(part for part in parts if not part.path.startswith(f"data/{attempt.plan.key}/"))
+    count = min(task_slots(spark), len(stored))
+    fan_out(spark, partial(verify_parts, loader.store), [stored[index::count] for index in range(count)])
 
 
 def _train_round(

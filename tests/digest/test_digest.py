@@ -56,6 +56,20 @@ def test_a_route_gets_the_incidents_that_its_filter_wants_ranked(tmp_path, where
     assert ids(notify(finished_run(pipeline, TWO + FLEET))) == {"mail": wanted}
 
 
+def test_an_id_that_a_filter_fails_on_holds_up_no_other_customer(tmp_path):
+    pipeline = routed(tmp_path, {"connection": "mail", "where": "CAST(customer AS INT) > 100"})
+    raised = [incident(customer, customer) for customer in ("7", "700", "acme")]
+    assert sorted(ids(notify(finished_run(pipeline, raised)))["mail"]) == ["700", "acme"]
+
+
+def test_damaged_receipts_do_not_stop_the_digest(tmp_path):
+    plan = finished_run(routed(tmp_path), TWO)
+    notify(plan)
+    [receipts] = files.walk(plan.store.uri("receipts"))
+    files.write(receipts.uri, files.read(receipts.uri)[:20])
+    assert (ids(notify(plan)), notify(plan)) == ({"mail": ["b", "a"]}, {})
+
+
 def test_routes_to_one_destination_share_a_digest(tmp_path):
     pipeline = routed(tmp_path, *({"connection": "mail", "where": f"owner = '{each}'"} for each in ("east", "west")))
     assert ids(notify(finished_run(pipeline, TWO))) == {"mail": ["b", "a"]}

@@ -97,14 +97,19 @@ def _master(spec: LocalCluster) -> str:
 
 
 def _store(store: Store) -> str:
-    version, probe = store.latest().number, store.uri(f"doctor-{uuid.uuid4().hex}")
+    from offkilter.run.damage import find_damage
+
+    manifest, probe = store.latest(), store.uri(f"doctor-{uuid.uuid4().hex}")
+    if damaged := find_damage(store, manifest).uris:
+        raise OffkilterError(f"{', '.join(damaged)}: damaged or missing. Run `offkilter repair`.")
     try:
         if not files.create(probe, b"") or files.create(probe, b""):
             raise OffkilterError(f"{store.root} does not refuse to create a file twice, which publishing relies on.")
         files.read(probe)
     finally:
         files.delete([probe], below=store.root)
-    return f"{store.root} can be written, and is {f'at version {version}' if version else 'empty'}"
+    state = f"at version {manifest.number}, with no damaged file" if manifest.number else "empty"
+    return f"{store.root} can be written, and is {state}"
 
 
 def _data(pipeline: Pipeline) -> str:

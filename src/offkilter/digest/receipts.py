@@ -26,10 +26,10 @@ class Receipts:
         uri = store.uri(f"receipts/{digest(destination)}-{subject}.json")
         try:
             stored = json.loads(files.read(uri))
-        except FileNotFoundError:
+            heard = {key: date.fromisoformat(day) for key, day in stored["heard"].items()}
+            return cls(uri, heard, [date.fromisoformat(day) for day in stored["owed"]])
+        except (FileNotFoundError, ValueError, KeyError):  # after damage, news is better sent twice than never
             return cls(uri, {}, [])
-        heard = {key: date.fromisoformat(day) for key, day in stored["heard"].items()}
-        return cls(uri, heard, [date.fromisoformat(day) for day in stored["owed"]])
 
     def has(self, *news: object) -> bool:
         return digest(news) in self.heard

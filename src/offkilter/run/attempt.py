@@ -81,7 +81,7 @@ def finished_stages(plan: Plan) -> dict[str, Marker]:
     for stage in SPARK_STAGES:
         try:
             marker = Marker.model_validate_json(files.read(run_uri(plan.store, plan.request.run, f"{stage}.json")))
-        except FileNotFoundError:
+        except (FileNotFoundError, ValueError):  # a stage whose marker is damaged runs again
             break
         if marker.plan != plan.id or marker.read != {name: each.attempt for name, each in markers.items()}:
             break

@@ -74,5 +74,5 @@ def _delete_the_past(store: Store, first_kept: int) -> None:
     found = [entry.uri for folder in folders for entry in files.walk(store.uri(folder))]
     numbers = store.numbers()
     needed = {store.uri(path) for each in numbers if each >= first_kept for path in store.manifest(each).paths()}
-    older = [store.manifest_uri(number) for number in numbers if number < first_kept]
+    older = [uri for number in numbers if number < first_kept for uri in store.manifest_uris(number)]
     files.delete([*older, *(uri for uri in found if uri not in needed)], below=store.root)

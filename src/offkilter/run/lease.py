@@ -19,4 +19,8 @@ def drop_lease(store: Store, run: str) -> None:
 
 
 def leased_manifest(uri: str) -> int:
-    return json.loads(files.read(uri))["base"]
+    """0 for a damaged lease, which still protects the run's own files."""
+    try:
+        return json.loads(files.read(uri))["base"]
+    except (ValueError, KeyError):
+        return 0

@@ -55,7 +55,7 @@ def sweep(store: Store) -> None:
     ended = sorted(set(runs) - running - abandoned, key=touched.__getitem__)
     # Markers go before the files that they vouch for, and manifests before the files that they list.
     doomed = [entry.uri for run in (*abandoned, *ended[:-KEPT_RUNS]) for entry in runs[run]]
-    doomed += [store.manifest_uri(number) for number in numbers if number not in kept]
+    doomed += [uri for number in numbers if number not in kept for uri in store.manifest_uris(number)]
     doomed += [e.uri for e in data if store.path(e.uri) not in needed and _run_of(store, e) not in running]
     expired = time.time() - _KEPT_RECEIPTS.total_seconds()
     doomed += [entry.uri for entry in files.walk(store.uri("receipts")) if entry.modified < expired]

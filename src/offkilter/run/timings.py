@@ -1,6 +1,7 @@
 """Rows of the `runs` table. They start outside the manifests, because a failed run publishes nothing."""
 
 import uuid
+from contextlib import suppress
 from datetime import UTC, date, datetime
 
 from offkilter import files
@@ -28,8 +29,6 @@ def loose_timings(store: Store) -> dict[str, Timing]:
     found = {}
     for entry in files.walk(store.uri("timings")):
         if entry.uri.endswith(".json"):
-            try:
+            with suppress(FileNotFoundError, ValueError):  # taken in since the listing, or left to `repair`
                 found[entry.uri] = Timing.model_validate_json(files.read(entry.uri))
-            except FileNotFoundError:  # taken in since the listing
-                continue
     return found

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import re
+import zlib
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -11,6 +13,12 @@ from offkilter import files
 from offkilter.errors import OffkilterError
 from offkilter.pipeline import AnomalyPipeline, Pipeline
 from offkilter.store.manifest import FORMAT, Manifest
+
+_COPIES = "manifest-copies"
+
+
+class Damaged(OffkilterError):
+    """A file of the store is missing, or is not what was written."""
 
 
 @dataclass(frozen=True)
@@ -28,30 +36,62 @@ class Store:
     def path(self, uri: str) -> str:
         return uri.removeprefix(f"{self.root}/")
 
+    def damaged(self, uri: str, fault: str = "is damaged") -> Damaged:
+        if self.root.endswith("/backtest"):
+            return Damaged(f"{uri}: {fault}. Run `offkilter backtest` again.")
+        return Damaged(f"{uri}: {fault}. Restore it from a backup, or run `offkilter repair`.")
+
     def manifest_uri(self, number: int) -> str:
         return self.uri(f"manifests/{number:08d}.json")
 
+    def manifest_uris(self, number: int) -> tuple[str, str]:
+        """A version's manifest, and its copy."""
+        return self.manifest_uri(number), self.uri(f"{_COPIES}/{number:08d}.json")
+
     def numbers(self) -> list[int]:
-        names = (re.search(r"/(\d+)\.json$", entry.uri) for entry in files.walk(self.uri("manifests")))
-        return sorted(int(name[1]) for name in names if name)
+        entries = (entry for folder in ("manifests", _COPIES) for entry in files.walk(self.uri(folder)))
+        names = (re.search(r"/(\d+)\.json$", entry.uri) for entry in entries)
+        return sorted({int(name[1]) for name in names if name})
 
     def manifest(self, number: int) -> Manifest:
         if number == 0:
-            return Manifest()
-        uri = self.manifest_uri(number)
+            return Manifest(forgotten=self.forgotten())
+        uris = self.manifest_uris(number)
+        for uri in uris:
+            with suppress(FileNotFoundError, Damaged):
+                return self.read_manifest(uri)
+        if present := [uri for uri in uris if files.stat(uri)]:
+            raise self.damaged(present[0], "is damaged, and has no sound copy")
+        raise FileNotFoundError(uris[0])
+
+    def read_manifest(self, uri: str) -> Manifest:
+        """From one of a version's files."""
+        content = files.read(uri)
         try:
-            stored = json.loads(files.read(uri))
+            stored = json.loads(_unsealed(content))
             if stored["format"] > FORMAT:
                 raise OffkilterError(
                     f"{self.root}: a newer offkilter wrote this store (format {stored['format']}; "
                     f"this one reads up to {FORMAT}). Upgrade offkilter."
                 )
-            return Manifest.model_validate(stored)
+            manifest = Manifest.model_validate(stored)
         except (ValueError, KeyError, TypeError):
-            raise OffkilterError(f"{uri}: is damaged. Restore it, or delete it to go back one version.") from None
+            raise self.damaged(uri) from None
+        if uri not in self.manifest_uris(manifest.number):
+            raise self.damaged(uri)
+        return manifest
+
+    def write_manifest(self, uri: str, manifest: Manifest) -> None:
+        """To one of the files of a version that has been committed."""
+        files.write(uri, _sealed(manifest))
 
     def latest(self) -> Manifest:
         return self.manifest(max(self.numbers(), default=0))
+
+    def forgotten(self) -> tuple[str, ...]:
+        """`Manifest.forgotten` is also kept as the names of empty files, which outlive the loss of every manifest."""
+        names = (entry.uri.rpartition("/")[2] for entry in files.walk(self.uri("forgotten")))
+        return tuple(sorted(name for name in names if not name.startswith(".")))
 
     def commit(self, changed: Manifest, action: str) -> Manifest | None:
         """Store a changed copy of a manifest as its successor. None if another writer got there first."""
@@ -60,9 +100,28 @@ class Store:
         # Retention frees old numbers, so that this one is absent does not prove that it is next.
         if max(self.numbers(), default=0) > changed.number:
             return None
-        uri, content = self.manifest_uri(successor.number), successor.model_dump_json().encode()
+        for name in set(successor.forgotten).difference(self.forgotten()):
+            files.write(self.uri(f"forgotten/{name}"), b"")
+        (uri, copy), content = self.manifest_uris(successor.number), _sealed(successor)
         # A retried request whose first reply was lost finds its own manifest there.
-        return successor if files.create(uri, content) or files.read(uri) == content else None
+        if not files.create(uri, content) and files.read(uri) != content:
+            return None
+        files.write(copy, content)
+        return successor
+
+
+def _sealed(manifest: Manifest) -> bytes:
+    """JSON whose first key holds the CRC-32 of all that follows it."""
+    rest = manifest.model_dump_json().encode().removeprefix(b"{")
+    return b'{"checksum":"%08x",%b' % (zlib.crc32(rest), rest)
+
+
+def _unsealed(content: bytes) -> bytes:
+    """Format 1 had no checksum."""
+    seal = re.match(rb'{"checksum":"(.{8})",', content)
+    if seal and seal[1] != b"%08x" % zlib.crc32(content[seal.end() :]):
+        raise ValueError("The checksum does not match.")
+    return content
 
 
 def settled(pipeline: Pipeline, manifest: Manifest) -> Pipeline:

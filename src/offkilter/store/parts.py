@@ -1,7 +1,10 @@
-"""Reading and writing the Parquet files of a table."""
+"""Reading and writing the files of a table. A reader gets what was written, or an error that names the file."""
 
+import json
 import uuid
-from collections.abc import Collection, Iterator, Sequence
+import zlib
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import date
 
 import pyarrow as pa
@@ -12,10 +15,71 @@ import pyarrow.parquet as pq
 from offkilter import files
 from offkilter.store import Store
 from offkilter.store.manifest import Part
+from offkilter.threads import side_by_side
 
 # Rows are sorted by customer, so small row groups let a reader skip other customers.
 ROW_GROUP_ROWS = 32_768
 ROW_GROUP_BYTES = 8 << 20
+# Up to this size a file costs no more to fetch whole than in pieces, so every read checks all of it.
+_SMALL_BYTES = 1 << 20
+PARQUET = ds.ParquetFileFormat(
+    default_fragment_scan_options=ds.ParquetFragmentScanOptions(page_checksum_verification=True)
+)
+_UNREADABLE = (OSError, ValueError, pa.ArrowException)
+
+
+def write_file(store: Store, path: str, content: bytes, days: tuple[date, ...] | None = None) -> Part:
+    files.write(store.uri(path), content)
+    return Part(path=path, size=len(content), days=days, checksum=zlib.crc32(content))
+
+
+def read_file(store: Store, part: Part) -> pa.Buffer:
+    """The whole file, checked."""
+    uri = store.uri(part.path)
+    filesystem, path = files.arrow_path(uri)
+    try:
+        with filesystem.open_input_file(path) as file:
+            content = file.read_buffer()
+    except FileNotFoundError:
+        if part.path not in store.latest().paths():  # retention or `forget` has moved on from the reader's version
+            raise
+        raise store.damaged(uri, "is missing") from None
+    sound = _parses(part, content) if part.checksum is None else zlib.crc32(content) == part.checksum
+    if not sound:
+        raise store.damaged(uri)
+    return content
+
+
+def _parses(part: Part, content: pa.Buffer) -> bool:
+    """All that can be asked of a file without a checksum."""
+    try:
+        if part.path.endswith(".parquet"):
+            for batch in pq.ParquetFile(pa.BufferReader(content)).iter_batches():
+                batch.validate(full=True)
+        elif part.path.endswith(".json"):
+            json.loads(content.to_pybytes())
+    except _UNREADABLE:
+        return False
+    return content.size == part.size
+
+
+def large_parts(parts: Iterable[Part]) -> list[Part]:
+    """Those of which `scan_parts` may check only a piece."""
+    return [part for part in parts if part.size > _SMALL_BYTES]
+
+
+def verify_parts(store: Store, parts: Sequence[Part]) -> None:
+    side_by_side(lambda part: read_file(store, part).size, parts)
+
+
+@contextmanager
+def naming_damage(store: Store, parts: Sequence[Part], errors: tuple[type[Exception], ...]) -> Iterator[None]:
+    """Tells a damaged file from a failing network or a bad query, which raise the same `errors`."""
+    try:
+        yield
+    except errors:
+        verify_parts(store, parts)
+        raise
 
 
 def write_part(store: Store, folder: str, name: str, rows: pa.Table, *, by_day: bool = False) -> tuple[Part, ...]:
@@ -24,12 +88,9 @@ def write_part(store: Store, folder: str, name: str, rows: pa.Table, *, by_day: 
         return ()
     group_rows = max(1, min(ROW_GROUP_ROWS, rows.num_rows * ROW_GROUP_BYTES // max(rows.nbytes, 1)))
     sink = pa.BufferOutputStream()
-    pq.write_table(rows, sink, compression="zstd", row_group_size=group_rows)
-    content = sink.getvalue().to_pybytes()
-    path = f"{folder}/{name}-{uuid.uuid4().hex[:12]}.parquet"
-    files.write(store.uri(path), content)
+    pq.write_table(rows, sink, compression="zstd", row_group_size=group_rows, write_page_checksum=True)
     days = tuple(sorted(pc.unique(rows["day"]).to_pylist())) if by_day else None
-    return (Part(path=path, size=len(content), days=days),)
+    return (write_file(store, f"{folder}/{name}-{uuid.uuid4().hex[:12]}.parquet", sink.getvalue().to_pybytes(), days),)
 
 
 def scan_parts(
@@ -41,7 +102,10 @@ def scan_parts(
     where: pc.Expression | None = None,
     columns: list[str] | None = None,
 ) -> Iterator[pa.Table]:
-    """The rows of each part that count, a file at a time. `days` and `where` skip files and row groups."""
+    """The rows of each part that count, a file at a time. `days` and `where` skip files and row groups.
+
+    Where only a piece of a large file is read, only that piece is checked, by the checksums of its pages.
+    """
     wanted = None if days is None else set(days)
     for part in parts:
         condition = pc.scalar(True) if where is None else where
@@ -51,8 +115,14 @@ def scan_parts(
                 continue
             if part.stale or len(live) < len(part.days):
                 condition &= pc.field("day").isin(pa.array(live, pa.date32()))
-        filesystem, path = files.arrow_path(store.uri(part.path))
-        yield ds.dataset([path], schema, format="parquet", filesystem=filesystem).to_table(columns, condition)
+        if part.size <= _SMALL_BYTES or (where is None and columns is None):
+            file = PARQUET.make_fragment(read_file(store, part))
+        else:
+            filesystem, path = files.arrow_path(store.uri(part.path))
+            file = PARQUET.make_fragment(path, filesystem)
+        with naming_damage(store, [part], _UNREADABLE):
+            rows = file.to_table(schema, columns=columns, filter=condition)
+        yield rows
 
 
 def read_parts(

@@ -10,7 +10,7 @@ from offkilter.errors import OffkilterError, did_you_mean
 from offkilter.run.timings import loose_timings
 from offkilter.store import Store
 from offkilter.store.manifest import Manifest
-from offkilter.store.parts import read_parts
+from offkilter.store.parts import large_parts, read_parts, verify_parts
 from offkilter.tables import PRIVATE_COLUMNS, RUNS, SCHEMAS
 
 _ANOMALY_TABLES = ("history", "scores", "customers", "incidents", "models", "evaluation", "rejected", "runs")
@@ -75,6 +75,8 @@ def published_table(
         rows = rows.group_by(RUNS.names).aggregate([])
         rows = rows if where is None else rows.filter(where)
     else:
+        if days is None and where is None:
+            verify_parts(store, large_parts(manifest.parts(name)))
         wanted = columns or (schema and public_columns(name, schema))
         rows = read_parts(store, manifest.parts(name), schema, days=days, where=where, columns=wanted)
     rows = rows.select(columns or public_columns(name, rows.schema))

@@ -9,23 +9,33 @@ import pyarrow.dataset as ds
 from offkilter import files
 from offkilter.errors import OffkilterError
 from offkilter.store import Store
-from offkilter.store.manifest import Manifest
+from offkilter.store.manifest import Manifest, Part
+from offkilter.store.parts import PARQUET, naming_damage, verify_parts
 from offkilter.store.published import public_columns, published_table, require_published, stored_schema, table_names
+
+_CHECKED_BYTES = 256 << 20  # of a larger table, only the pages that a query reads are checked
 
 
 def query_tables(store: Store, sql: str) -> pa.Table:
     manifest = store.latest()
     require_published(store, manifest)
+    names = [name for name in table_names(manifest) if re.search(rf"\b({name}|show)\b", sql, re.IGNORECASE)]
+    large: list[Part] = []
+    for parts in map(manifest.parts, names):
+        if sum(part.size for part in parts) <= _CHECKED_BYTES:
+            verify_parts(store, parts)
+        else:
+            large += parts
     with duckdb.connect(config={"enable_external_access": False, "autoinstall_known_extensions": False}) as database:
         database.execute("SET TimeZone = 'UTC'")
-        for name in table_names(manifest):
-            if re.search(rf"\b({name}|show)\b", sql, re.IGNORECASE):
-                _register(database, store, manifest, name)
         try:
-            result = database.sql(sql)
-            if result is None:
-                raise OffkilterError("That statement gives no rows. The published tables can only be read.")
-            return result.to_arrow_table()
+            with naming_damage(store, large, (OSError, pa.ArrowException, duckdb.InvalidInputException)):
+                for name in names:
+                    _register(database, store, manifest, name)
+                result = database.sql(sql)
+                if result is None:
+                    raise OffkilterError("That statement gives no rows. The published tables can only be read.")
+                return result.to_arrow_table()
         except duckdb.Error as error:
             tables = f"\nTables: {', '.join(table_names(manifest))}." * isinstance(error, duckdb.CatalogException)
             raise OffkilterError(str(error).partition("\n\nLINE")[0] + tables) from None
@@ -44,7 +54,7 @@ def _register(database: duckdb.DuckDBPyConnection, store: Store, manifest: Manif
     selects = []
     for index, group in enumerate(groups):
         paths = [f"{root}/{part.path}" for part in group]
-        dataset = ds.dataset(paths, stored_schema(manifest, name), format="parquet", filesystem=filesystem)
+        dataset = ds.dataset(paths, stored_schema(manifest, name), format=PARQUET, filesystem=filesystem)
         database.register(f"_{name}_{index}", dataset)
         columns = ", ".join('"' + each.replace('"', '""') + '"' for each in public_columns(name, dataset.schema))
         days = ", ".join(f"DATE '{day}'" for day in group[0].days or ())
