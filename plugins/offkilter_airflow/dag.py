@@ -1,14 +1,19 @@
 """A pipeline file as a DAG."""
 
+import re
+import tempfile
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from airflow.sdk import DAG, Param, chain
+from airflow.sdk import DAG, Param, chain, conf
 
-from offkilter.pipeline import load_pipeline
+from offkilter import files
+from offkilter.errors import OffkilterError
+from offkilter.pipeline import Pipeline, load_pipeline
 from offkilter.run.plan import SPARK_STAGES
 from offkilter_airflow.clusters import require_reachable_data
+from offkilter_airflow.names import claim_name
 from offkilter_airflow.notify import NotifyOperator, failure_notice
 from offkilter_airflow.operators.check_source import CheckSourceOperator
 from offkilter_airflow.operators.cluster import (
@@ -57,6 +62,8 @@ def build_dag(file: str | Path, *, attended: bool = False, **options: Any) -> DA
     """
     pipeline = load_pipeline(file)
     require_reachable_data(pipeline)
+    _require_lasting_store(pipeline)
+    claim_name(pipeline)
     notice = [] if attended else [failure_notice(pipeline)]
     default_args = {"retries": 2, "retry_delay": timedelta(seconds=30), **options.pop("default_args", {})}
     default_args["on_failure_callback"] = notice + _as_list(default_args.get("on_failure_callback"))
@@ -84,6 +91,20 @@ def build_dag(file: str | Path, *, attended: bool = False, **options: Any) -> DA
         # A teardown runs if any of its setups succeeded, so it follows a create_cluster that failed halfway.
         stages[-1] >> terminate.as_teardown(setups=setups, on_failure_fail_dagrun=True)
     return dag
+
+
+def _require_lasting_store(pipeline: Pipeline) -> None:
+    """Airflow's Git and S3 bundles, and git-sync, replace the whole folder in which they put the DAG files."""
+    if files.is_s3(pipeline.store):
+        return
+    bundles = conf.get("dag_processor", "dag_bundle_storage_path", fallback="")
+    bundles = bundles or f"{tempfile.gettempdir()}/airflow/dag_bundles"
+    store = Path(pipeline.store).resolve()
+    if store.is_relative_to(Path(bundles).resolve()) or re.search(r"/\.worktrees/[0-9a-f]{40}", str(store)):
+        raise OffkilterError(
+            f"{Path(pipeline.file).name}: store: {store} would be lost when the DAG files are next synchronised. "
+            "Give an s3:// address, or a folder elsewhere that all of Airflow's services share."
+        )
 
 
 def _as_list(callbacks: Any) -> list[Any]:

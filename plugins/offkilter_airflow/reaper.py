@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 REAPER = "offkilter_reaper"
+# A cluster made this long after the request in its tags is someone's clone. AWS refuses clocks that are further off.
+_CLONED_AFTER = timedelta(minutes=20)
 
 _ON_CALL = """\
 Ends this Airflow's EMR clusters whose run is over, or that have passed `cluster.max_life`. Keep it switched on.
@@ -65,6 +67,7 @@ def reap(account: Account, deployments: set[str], is_active: Callable[[str, str]
     from offkilter_airflow.aws import aws_client
     from offkilter_airflow.clusters.emr import requests
     from offkilter_airflow.clusters.emr.api import Api, seconds_lived, tags_of
+    from offkilter_airflow.clusters.emr.deployment import this_airflow
     from offkilter_airflow.clusters.interface import record_cluster_time
 
     api, problems = Api(*account), []
@@ -73,8 +76,12 @@ def reap(account: Account, deployments: set[str], is_active: Callable[[str, str]
         if tags.get(requests.DEPLOYMENT) not in deployments:
             continue
         try:
+            created = cluster["Status"]["Timeline"]["CreationDateTime"].timestamp()
+            if created - float(tags.get(requests.ASKED, created)) > _CLONED_AFTER.total_seconds():
+                continue
             too_old = lived > int(tags[requests.MAX_LIFE])
-            if not too_old and is_active(tags[requests.DAG], tags[requests.RUN]):
+            elsewhere = tags.get(requests.AIRFLOW, this_airflow()) != this_airflow()
+            if not too_old and (elsewhere or is_active(tags[requests.DAG], tags[requests.RUN])):
                 continue
             api.terminate([cluster["Id"]])
             why = "it passed cluster.max_life" if too_old else "its run is over"

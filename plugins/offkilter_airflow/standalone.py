@@ -5,6 +5,7 @@ import json
 import os
 import re
 import secrets
+import shutil
 import signal
 import socket
 import subprocess
@@ -19,6 +20,7 @@ import httpx
 from offkilter.dag_file import REAPER_FILE_TEXT
 from offkilter.errors import OffkilterError
 from offkilter_airflow.home import AIRFLOW, environment, prepare_home
+from offkilter_airflow.names import CLAIMS, require_distinct_names
 
 USER = "admin"
 _HOST = "127.0.0.1"
@@ -55,15 +57,20 @@ def dag_files(folder: Path) -> dict[str, str]:
     own = {path: path.read_text(errors="replace") for path in sorted(folder.glob("*.py"))}
     own = {path: text for path, text in own.items() if re.search(r"^(from|import) (offkilter_)?airflow\b", text, re.M)}
     texts = {path.name: _STAND_IN.format(path=str(path), folder=str(folder)) for path in own}
-    for path in sorted([*folder.glob("*.yaml"), *folder.glob("*.yml")]):
-        is_pipeline = re.search(rb"\b(source|metrics)\W?:|\bkind\W?:\W*(anomaly|supervised)", path.read_bytes())
-        if is_pipeline and not any(re.search(rf"[\"'/]{re.escape(path.name)}[\"']", text) for text in own.values()):
+    for path in _pipeline_files(folder):
+        if not any(re.search(rf"[\"'/]{re.escape(path.name)}[\"']", text) for text in own.values()):
             texts[f"{path.name}.py"] = f"from offkilter_airflow import build_dag\n\ndag = build_dag({str(path)!r})\n"
     if not any("build_dag" in text for text in (*texts.values(), *own.values())):
         raise OffkilterError(f"{folder} has no pipeline files. `offkilter init DATA` writes one.")
     if not any("build_reaper" in text for text in own.values()):
         texts["offkilter_reaper.py"] = REAPER_FILE_TEXT
     return texts
+
+
+def _pipeline_files(folder: Path) -> list[Path]:
+    keys = rb"\b(source|metrics)\W?:|\bkind\W?:\W*(anomaly|supervised)"
+    found = sorted([*folder.glob("*.yaml"), *folder.glob("*.yml")])
+    return [path for path in found if re.search(keys, path.read_bytes())]
 
 
 @dataclass
@@ -95,9 +102,11 @@ class Standalone:
     def running(self) -> Iterator[None]:
         """Entered once the web server answers and the DAG files are being read."""
         dag_files(self.folder)
+        require_distinct_names(_pipeline_files(self.folder))
         self.home.mkdir(parents=True, exist_ok=True)
         with ExitStack() as stack:
             self._claim(stack)
+            shutil.rmtree(self.home / "names", ignore_errors=True)
             with self.log("setup").open("wb") as log:
                 prepare_home(self.home, log)
             self.refresh()
@@ -165,6 +174,7 @@ class Standalone:
             "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(self.password_file),
             "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS": "false",
             "AIRFLOW__SCHEDULER__ENABLE_HEALTH_CHECK": "false",
+            CLAIMS: str(self.home / "names"),
         }
         return _TUNING | environment(self.home) | _secret_file(self.home / "keys.json", fresh) | fixed
 

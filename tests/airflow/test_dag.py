@@ -91,3 +91,13 @@ def test_a_schedule_that_fires_twice_a_day_is_intraday(tmp_path, cron, intraday)
 def test_what_can_not_run_is_refused_at_parse(tmp_path, keys, message):
     with pytest.raises(OffkilterError, match=message):
         build_dag(write_pipeline(tmp_path, **keys))
+
+
+@pytest.mark.parametrize("synchronised", ["bundles/main/versions/1", f"git/.worktrees/{'0a' * 20}/dags"])
+def test_a_store_that_the_next_sync_would_delete_is_refused(tmp_path, monkeypatch, synchronised):
+    monkeypatch.setenv("AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_STORAGE_PATH", str(tmp_path / "bundles"))
+    (folder := tmp_path / synchronised).mkdir(parents=True)
+    with pytest.raises(OffkilterError, match=r"store: .* would be lost"):
+        build_dag(write_pipeline(folder))
+    for store in (str(tmp_path / "shared"), "s3://bucket/store"):
+        assert build_dag(write_pipeline(folder, store=store)).dag_id == "orders"

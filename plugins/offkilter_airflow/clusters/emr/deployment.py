@@ -5,11 +5,18 @@ It makes up an id for each connection and region that it uses, keeps it in a Var
 
 import secrets
 
-from airflow.sdk import Variable
+from airflow.sdk import Variable, conf
+
+from offkilter.pipeline.base import digest
 
 _PREFIX = "offkilter_deployment_"
 
 Account = tuple[str, str]  # connection and region
+
+
+def this_airflow() -> str:
+    """Tells apart two Airflows that have the same ids, because one's database is a copy of the other's."""
+    return digest(conf.get("api", "base_url", fallback=""))
 
 
 def known_deployments() -> dict[str, Account]:

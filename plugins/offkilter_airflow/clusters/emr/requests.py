@@ -1,5 +1,6 @@
 """What `cluster:` comes to as RunJobFlow and AddJobFlowSteps requests."""
 
+import time
 from typing import Any
 
 from offkilter import archive
@@ -8,12 +9,13 @@ from offkilter.errors import OffkilterError
 from offkilter.pipeline.base import digest
 from offkilter.pipeline.cluster import EmrCluster
 from offkilter.run.plan import run_key
+from offkilter_airflow.clusters.emr.deployment import this_airflow
 from offkilter_airflow.clusters.emr.sizing import sized_settings
 from offkilter_airflow.clusters.interface import Job, Run, conf_arguments
 
 NAME_PREFIX = "offkilter/"
-DEPLOYMENT, DAG, RUN, STORE, MAX_LIFE = (
-    f"offkilter:{key}" for key in ("deployment", "dag", "run", "store", "max-life")
+DEPLOYMENT, AIRFLOW, ASKED, DAG, RUN, STORE, MAX_LIFE = (
+    f"offkilter:{key}" for key in ("deployment", "airflow", "asked", "dag", "run", "store", "max-life")
 )
 MANAGED_POLICIES_TAG = "for-use-with-amazon-emr-managed-policies"
 TAG_CHARACTERS = 256
@@ -32,6 +34,7 @@ def step_name(run: Run, job: Job) -> str:
 def cluster_request(run: Run, spec: EmrCluster, deployment: str) -> dict[str, Any]:
     tags = {MANAGED_POLICIES_TAG: "true", **spec.tags, DEPLOYMENT: deployment, DAG: run.dag, RUN: run.id}
     tags |= {STORE: run.store.root[:TAG_CHARACTERS], MAX_LIFE: str(round(spec.life.total_seconds()))}
+    tags |= {AIRFLOW: this_airflow(), ASKED: str(round(time.time()))}
     groups = spec.security_groups
     instances = {
         "InstanceFleets": _fleets(spec),

@@ -1,0 +1,24 @@
+"""Which tagged clusters the reaper takes for its own."""
+
+import time
+
+from offkilter_airflow.clusters.emr import requests
+from offkilter_airflow.clusters.emr.deployment import this_airflow
+from offkilter_airflow.reaper import reap
+
+
+def test_a_clone_and_a_working_cluster_of_a_copied_airflow_are_spared(emr, tmp_path):
+    older = {requests.DEPLOYMENT: "id", requests.DAG: "orders", requests.RUN: "run", requests.MAX_LIFE: "3600"}
+    older[requests.STORE] = str(tmp_path)
+    ours = older | {requests.AIRFLOW: this_airflow(), requests.ASKED: str(round(time.time()))}
+    tags = {
+        "ours": ours,
+        "of an earlier release": older,
+        "a clone": ours | {requests.ASKED: str(round(time.time()) - 3600), requests.MAX_LIFE: "-1"},
+        "another Airflow's": ours | {requests.AIRFLOW: "other"},
+        "another Airflow's, too old": ours | {requests.AIRFLOW: "other", requests.MAX_LIFE: "-1"},
+    }
+    for name, each in tags.items():
+        emr.add_cluster(requests.NAME_PREFIX + name, each)
+    assert reap(("aws_default", "us-east-1"), {"id"}, lambda dag, run: False) == []
+    assert [cluster.request["Name"] for cluster in emr.live()] == ["offkilter/a clone", "offkilter/another Airflow's"]
