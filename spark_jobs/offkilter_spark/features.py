@@ -177,7 +177,8 @@ def _aggregate(
     buckets = merged(reader.spark, attempt.plan.store, pipeline, past, buckets, decision.holds, decision.fuller_stays)
     if buckets is None:
         return Written(), copies
-    size = sum(each.size for each in (*needed, *on_days(past.parts("history"), decision.fuller_stays)))
+    held = on_days(past.parts("history"), decision.fuller_stays)
+    size = sum(file.size for file in needed) + sum(part.size for part in held)
     written = write_history(buckets, pipeline, attempt.workspace, size)
     if rows is not None and pipeline.bucket > timedelta(hours=1):
         written = with_true_hours(written, rows.where("_rejected IS NULL"))

@@ -1,6 +1,6 @@
 """Arrow tables and the store's files as DataFrames, in a way that Spark 3.5 and 4 both have."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import date
 
 import pyarrow as pa
@@ -25,7 +25,7 @@ def stored_frame(
     """The tasks read the files themselves."""
     wanted = tuple(parts) if days is None else on_days(tuple(parts), set(days))
 
-    def read(numbers: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def read(numbers: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         use_task_cores()
         own = [wanted[number] for batch in numbers for number in batch["id"].to_pylist()]
         return (batch for rows in scan_parts(store, own, schema) for batch in rows.to_batches())

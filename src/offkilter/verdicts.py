@@ -19,6 +19,7 @@ import pyarrow.json
 
 from offkilter import files
 from offkilter.errors import OffkilterError, did_you_mean
+from offkilter.history.spellings import is_customer
 from offkilter.store import Store
 from offkilter.store.parts import read_parts
 from offkilter.tables import INCIDENTS, VERDICTS
@@ -84,7 +85,7 @@ def verdict_log(store: Store) -> pa.Table:
 
 def erase_verdicts(store: Store, customer: str) -> None:
     """Remove every line about one customer."""
-    theirs = pc.field("customer").isin([customer])
+    theirs = is_customer(customer)
     while holding := {uri: lines for uri, lines in _snapshot(store).items() if lines.filter(theirs).num_rows}:
         _replace(store, holding, _merged(holding.values()).filter(~theirs))
 

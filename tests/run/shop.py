@@ -43,8 +43,12 @@ class Shop:
         return self.folder / "orders.yaml"
 
     @property
+    def pipeline(self):
+        return load_pipeline(self.file)
+
+    @property
     def store(self):
-        return Store.of(load_pipeline(self.file))
+        return Store.of(self.pipeline)
 
     def configure(self, **keys):
         # With so small a budget, the planted silences are the only incidents.

@@ -27,7 +27,7 @@ def test_a_forgotten_customer_is_in_no_file_and_stays_out(shop):
     running = shop.prepare(2)
     assert files_that_mention(shop.store, "eyelet")
 
-    forget_customer(shop.store, "eyelet")
+    forget_customer(shop.pipeline, "eyelet")
     assert files_that_mention(shop.store, "eyelet") == []
     assert shop.rows("scores") == others
     with pytest.raises(Overtaken, match="forgotten"):
@@ -43,5 +43,5 @@ def test_a_forgotten_customer_is_in_no_file_and_stays_out(shop):
 def test_a_mistyped_id_changes_nothing(shop):
     before = shop.store.latest()
     with pytest.raises(OffkilterError, match='no customer "eylet"'):
-        forget_customer(shop.store, "eylet")
+        forget_customer(shop.pipeline, "eylet")
     assert shop.store.latest() == before

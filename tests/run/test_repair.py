@@ -101,7 +101,7 @@ def test_days_that_the_source_has_lost_are_dropped_only_when_told_to_and_keep_th
 
 
 def test_neither_a_damaged_manifest_nor_its_repair_brings_back_a_forgotten_customer(shop, repair):
-    forget_customer(shop.store, "eyelet")
+    forget_customer(shop.pipeline, "eyelet")
     [number], history = shop.store.numbers(), shop.rows("history")
     original, copy = shop.store.manifest_uris(number)
     for harm in (lambda: spoil(original), Path(original).unlink, lambda: spoil(copy)):

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyspark.sql import SparkSession
 
@@ -17,7 +18,7 @@ from offkilter.pipeline.anomaly import AnomalyPipeline
 from offkilter.pipeline.base import digest
 from offkilter.profiles import own_zones
 from offkilter.run.attempt import Attempt
-from offkilter.run.mentions import without_mentions
+from offkilter.run.mentions import mentioning
 from offkilter.run.rejects import account_rows, too_many_rejected
 from offkilter.store.manifest import Part, Snapshot, SourceFile
 from offkilter.tables import PROFILES
@@ -78,9 +79,9 @@ def take_in(attempt: Attempt, spark: SparkSession, past: Past) -> Intake:
         for file in with_truncation(scan.files, list(before.values()), rejects)
     ]
     customers = rejects["customer"].unique().to_pylist()
-    rejects = without_mentions(rejects, plan.forgotten)
+    rejects = rejects.filter(pc.invert(mentioning(rejects, plan.forgotten)))
     examples = [f"{row['file']}: {row['reason']}" for row in rejects.slice(0, 1).to_pylist()]
-    # So many bad rows in a first read mean that the files are misread. Later, or for one customer, the data is at fault.
+    # So many bad rows in a first read mean that it misreads. Later, or for one customer, the data is at fault.
     is_one_customer = len(customers) == 1 and customers[0] is not None and pipeline.source.customer is not None
     is_strict = not pipeline.source.max_rejected or (is_first and not is_one_customer)
     summary = account_rows(pipeline, fresh, examples, is_strict=is_strict) if fresh else []

@@ -113,7 +113,7 @@ def _store(store: Store) -> str:
 
 
 def _data(pipeline: Pipeline) -> str:
-    from offkilter.run.planner import inspected_files
+    from offkilter.run.source_files import inspected_files
 
     found = inspected_files(pipeline, Store.of(pipeline).latest())
     return f"{len(found):,} files, {sum(file.size for file in found) / 1e6:,.1f} MB, with the columns that are named"

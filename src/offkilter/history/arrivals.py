@@ -1,4 +1,4 @@
-"""What newly read files say of themselves, beside their rows: whether they are cut short, and whose rows lack a time."""
+"""What newly read files say of themselves: whether they are cut short, and which days' rows lack a time."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence

@@ -185,7 +185,8 @@ def with_every_column(pipeline: BasePipeline, files: Sequence[SourceFile]) -> li
     needs = needs_of(pipeline)
     if needs.everything:
         return list(files)
-    layouts, kinds = [Layout.of(file.layout) for file in files], {}
+    layouts = [Layout.of(file.layout) for file in files]
+    kinds: dict[str, str] = {}
     for index, (file, own) in enumerate(zip(files, layouts, strict=True)):
         surveys = survey_file(Stored(file.uri, file.size), pipeline.source, replace(needs, everything=True))
         tables = []

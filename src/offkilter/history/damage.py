@@ -28,7 +28,7 @@ _SIGMAS = 2  # a shortfall of this many Poisson standard deviations is more than
 @dataclass(frozen=True)
 class Finding:
     day: date
-    unknown: list[tuple[str, Interval]]  # by customer
+    unknown: Sequence[tuple[str, Interval]]  # by customer
     reason: str  # for the `customers` table, so it names no file
     notice: str | None
 

@@ -1,8 +1,8 @@
 """A store belongs to one pipeline. A copy of its file that reads other data must not take the store over."""
 
-import os.path
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import takewhile
 
 import pyarrow as pa
 
@@ -43,7 +43,8 @@ def _format_1_owner(base: Manifest, files: Sequence[SourceFile]) -> Owner | None
     read = [file.uri for file in base.sources.files] if base.sources else []
     if not read or not set(map(feed_key, read)).isdisjoint(feed_key(file.uri) for file in files):
         return None
-    return Owner(file="", path=read[0] if len(read) == 1 else os.path.commonprefix(read).rpartition("/")[0])
+    steps = zip(*(uri.split("/") for uri in read), strict=False)
+    return Owner(file="", path="/".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, steps)))
 
 
 def _still_claims(owner: Owner, pipeline: Pipeline) -> bool:

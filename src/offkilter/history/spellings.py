@@ -17,6 +17,11 @@ def plain_id(customer: str) -> str:
     return re.sub(ZEROS, r"\1", customer)
 
 
+def is_customer(customer: str) -> pc.Expression:
+    """The rows of this customer, however its id is spelt."""
+    return pc.replace_substring_regex(pc.field("customer").cast("string"), ZEROS, r"\1").isin([plain_id(customer)])
+
+
 def stored_spellings(store: Store, base: Snapshot, published: Snapshot) -> dict[str, str]:
     """By plain id, for the customers that are published with zeros. Format 1 had no table of them."""
     if base.sources and not base.sources.has_spans:

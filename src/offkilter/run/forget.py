@@ -1,35 +1,47 @@
 """Erasing one customer from a store, old versions too."""
 
-import re
 import uuid
+from collections.abc import Collection
+from contextlib import suppress
 from functools import cache
+from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from offkilter import files
 from offkilter.errors import OffkilterError
+from offkilter.history.spellings import is_customer, plain_id
+from offkilter.pipeline import Pipeline
 from offkilter.run.lease import drop_lease, take_lease
+from offkilter.run.mentions import mentioning
 from offkilter.run.plan import run_key
-from offkilter.store import Store
-from offkilter.store.manifest import Manifest, Part, forgotten_name
+from offkilter.run.source_files import names_one_of
+from offkilter.store import Damaged, Store
+from offkilter.store.manifest import Generation, Manifest, Part, Snapshot, forgotten_name
 from offkilter.store.parts import read_parts, write_part
 from offkilter.store.published import require_published
-from offkilter.verdicts import erase_verdicts
+from offkilter.supervised.forgetting import without_customer
+from offkilter.verdicts import erase_verdicts, verdict_log
+
+Stored = TypeVar("Stored", bound=Snapshot)
+_FOLDERS = ("data", "runs", "backtest")
 
 
-def forget_customer(store: Store, customer: str) -> None:
+def forget_customer(pipeline: Pipeline, customer: str) -> None:
     """Safe to repeat, which finishes the work of a call that was interrupted."""
-    name, run = forgotten_name(customer), f"forget-{uuid.uuid4().hex}"
+    store, run = Store.of(pipeline), f"forget-{uuid.uuid4().hex}"
+    names = {forgotten_name(each) for each in _spellings(customer)}
     try:
         while True:
             manifest = store.latest()
             require_published(store, manifest)
             take_lease(store, run, manifest.number)
-            erased = _without(store, f"data/{run_key(run)}/forget", manifest, customer)
-            if erased == manifest and name not in manifest.forgotten:
+            erased = _without(pipeline, f"data/{run_key(run)}/forget", manifest, customer, names)
+            is_new = names.isdisjoint(manifest.forgotten)
+            if is_new and erased.paths() == manifest.paths() and not _is_elsewhere(store, customer):
                 raise OffkilterError(f'There is no customer "{customer}" in {store.root}. Nothing was changed.')
-            forgotten = tuple(sorted({*manifest.forgotten, name}))
+            forgotten = tuple(sorted({*manifest.forgotten, *names}))
             if committed := store.commit(erased.model_copy(update={"forgotten": forgotten}), "forget"):
                 break
     finally:
@@ -38,40 +50,62 @@ def forget_customer(store: Store, customer: str) -> None:
     _delete_the_past(store, committed.number)
 
 
-def _without(store: Store, folder: str, manifest: Manifest, customer: str) -> Manifest:
+def _spellings(customer: str) -> set[str]:
+    return {customer, plain := plain_id(customer), *[f"{plain}.0"] * plain.removeprefix("-").isdecimal()}
+
+
+def _without(pipeline: Pipeline, folder: str, manifest: Manifest, customer: str, names: Collection[str]) -> Manifest:
+    store = Store.of(pipeline)
+
     @cache
     def rewrite(name: str, part: Part) -> tuple[Part, ...]:
         if not part.path.endswith(".parquet") or name == "model_files":
             return (part,)
         # Rows of replaced days are erased too, so the whole file is searched.
         stored = read_parts(store, [part.model_copy(update={"days": None})])
-        if "customer" not in stored.column_names or not pc.any(_theirs(name, stored, customer)).as_py():
+        kept = stored.filter(~is_customer(customer)) if "customer" in stored.column_names else stored
+        if name == "rejected":
+            kept = kept.filter(pc.invert(mentioning(kept, names)))
+        if kept.num_rows == stored.num_rows:
             return (part,)
         if part.days is not None:
-            stored = stored.filter(pc.field("day").isin(pa.array(part.days, pa.date32())))
-        kept = stored.filter(pc.invert(_theirs(name, stored, customer)))
+            kept = kept.filter(pc.field("day").isin(pa.array(part.days, pa.date32())))
         return write_part(store, folder, name, kept, by_day=part.days is not None)
 
     def rewrite_all(tables: dict[str, tuple[Part, ...]]) -> dict[str, tuple[Part, ...]]:
         return {name: tuple(new for part in parts for new in rewrite(name, part)) for name, parts in tables.items()}
 
-    generations = tuple(each.model_copy(update={"tables": rewrite_all(each.tables)}) for each in manifest.generations)
-    return manifest.model_copy(update={"tables": rewrite_all(manifest.tables), "generations": generations})
+    def erase_models(generation: Generation) -> Generation:
+        for spelling in sorted(_spellings(customer)) if "model_files" in generation.tables else ():
+            generation = without_customer(store, f"{folder}/{uuid.uuid4().hex[:8]}", generation, spelling)
+        return generation.model_copy(update={"tables": rewrite_all(generation.tables)})
+
+    def erase(stored: Stored) -> Stored:
+        sources = stored.sources
+        if sources:  # such a file is read again, unless it has no other customer's rows
+            unnamed = tuple(file for file in sources.files if not names_one_of(pipeline, file.uri, names))
+            sources = sources.model_copy(update={"files": unnamed})
+        generations = tuple(map(erase_models, stored.generations))
+        changed = {"tables": rewrite_all(stored.tables), "generations": generations, "sources": sources}
+        return stored.model_copy(update=changed)
+
+    return erase(manifest).model_copy(update={"set_aside": tuple(map(erase, manifest.set_aside))})
 
 
-def _theirs(name: str, rows: pa.Table, customer: str) -> pa.ChunkedArray:
-    theirs = pc.equal(rows["customer"].cast(pa.string()), customer)
-    if name == "rejected":
-        # A broken row may hold the id without its customer having been read.
-        mentions = pc.match_substring_regex(rows["row"], rf"(^|\W){re.escape(customer)}($|\W)")
-        theirs = pc.coalesce(theirs, mentions)
-    return pc.fill_null(theirs, False)
+def _is_elsewhere(store: Store, customer: str) -> bool:
+    """In a verdict, an earlier version, the backtest, or the files of a run that did not publish."""
+    for entry in (entry for folder in _FOLDERS for entry in files.walk(store.uri(folder))):
+        if entry.uri.endswith(".parquet"):
+            with suppress(Damaged, FileNotFoundError):
+                rows = read_parts(store, [Part(path=store.path(entry.uri), size=entry.size)])
+                if "customer" in rows.column_names and rows.filter(is_customer(customer)).num_rows:
+                    return True
+    return verdict_log(store).filter(is_customer(customer)).num_rows > 0
 
 
 def _delete_the_past(store: Store, first_kept: int) -> None:
     """Earlier versions, and whatever earlier or running runs wrote. A running run will plan again or fail."""
-    folders = ("data", "runs", "backtest")
-    found = [entry.uri for folder in folders for entry in files.walk(store.uri(folder))]
+    found = [entry.uri for folder in _FOLDERS for entry in files.walk(store.uri(folder))]
     numbers = store.numbers()
     needed = {store.uri(path) for each in numbers if each >= first_kept for path in store.manifest(each).paths()}
     older = [uri for number in numbers if number < first_kept for uri in store.manifest_uris(number)]

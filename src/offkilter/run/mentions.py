@@ -28,14 +28,14 @@ def _phrases(text: str) -> Iterator[str]:
         yield from (text[start:end] for _, end in words[index : index + _WORDS])
 
 
-def without_mentions(rejects: pa.Table, forgotten: Collection[str]) -> pa.Table:
+def mentioning(rejects: pa.Table, forgotten: Collection[str]) -> pa.Array:
     """A broken row may hold an id without its customer having been read, or with another cell taken for it."""
     if not forgotten:
-        return rejects
+        return pa.repeat(False, rejects.num_rows)
     names = set(forgotten)
-    innocent = [
-        not mentions(f"{row['reason']},{row['row']}", names, short_numbers=row["customer"] is None)
-        and not mentions(row["file"].rpartition("/")[2], names, short_numbers=False)
+    found = [
+        mentions(f"{row['reason']},{row['row']}", names, short_numbers=row["customer"] is None)
+        or mentions(row["file"].rpartition("/")[2], names, short_numbers=False)
         for row in rejects.to_pylist()
     ]
-    return rejects.filter(pa.array(innocent, pa.bool_()))
+    return pa.array(found, pa.bool_())

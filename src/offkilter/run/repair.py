@@ -12,13 +12,13 @@ from offkilter.errors import OffkilterError
 from offkilter.pipeline import Pipeline
 from offkilter.plurals import counted
 from offkilter.run.damage import Damage, find_damage
-from offkilter.run.planner import inspected_files
-from offkilter.run.withdraw import unsupplied_days, without_history
+from offkilter.run.source_files import inspected_files
+from offkilter.run.withdraw import last_scored_day, unsupplied_days, without_history
 from offkilter.store import Damaged, Store
 from offkilter.store.manifest import HISTORY_TABLES, RESULT_TABLES, Generation, Manifest, Part, Snapshot, without_days
 
 _NAMED_DAYS = 10
-_MADE_BY_EACH_RUN = ("profiles", "rejected", "features", "validation", "predictions")
+_MADE_BY_EACH_RUN = ("profiles", "spellings", "rejected", "features", "validation", "predictions")
 _DISPENSABLE = ("breakdown",)  # a day's history is right without them
 
 
@@ -68,8 +68,7 @@ def repair_store(pipeline: Pipeline, *, drop: bool = False) -> Repair:
         if remedy.mend:
             remedy.mend()
     lost = {day for remedy in remedies for day in remedy.lost_days}
-    scored = (day for day, state in manifest.scored.items() if not state.missing and day not in lost)
-    return Repair(remedies, made=True, day=max(scored, default=None))
+    return Repair(remedies, made=True, day=last_scored_day(manifest, lost))
 
 
 def _newest_sound(store: Store, latest: int) -> Manifest:

@@ -1,6 +1,7 @@
 """Taking days out of the store, so that the next run reads them from whatever the source then holds."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 from datetime import date, timedelta
 from typing import TypeVar
 
@@ -15,11 +16,42 @@ from offkilter.source.peek import has_rows_between
 from offkilter.store import Store
 from offkilter.store.manifest import HISTORY_TABLES, RESULT_TABLES, Manifest, Scored, Snapshot, SourceFile, without_days
 from offkilter.store.parts import read_parts
+from offkilter.store.published import require_published
 from offkilter.tables import SPANS
 
 Stored = TypeVar("Stored", bound=Snapshot)
 _HOUR = timedelta(hours=1)
 _RIVAL_SHARE = 0.5  # of a lost file's rows: fewer in the same hours are late rows, not another version of it
+
+
+@dataclass(frozen=True)
+class Withdrawal:
+    dropped: list[date]
+    unsupplied: list[date]  # the source can not supply all of their rows again
+    day: date | None  # for the run that has to follow: one already scored, so that it has no news to swallow
+
+
+def withdraw_range(pipeline: Pipeline, first: date, last: date, *, yes: bool = False) -> Withdrawal:
+    """Days that the source can not supply again are dropped only with `yes`."""
+    if first > last:
+        raise OffkilterError(f"--from {first} is after --to {last}.")
+    store = Store.of(pipeline)
+    manifest = store.latest()
+    require_published(store, manifest)
+    if manifest.sources is None:
+        raise OffkilterError(f"{store.root} keeps no history of days: each of its runs reads the source afresh.")
+    days = stored_days(manifest, first, last)
+    if not days:
+        raise OffkilterError(f"{store.root} holds no day from {first} to {last}. Nothing was changed.")
+    unsupplied = unsupplied_days(pipeline, manifest, days)
+    dropped = [day for day in days if yes or day not in unsupplied]
+    if dropped:
+        withdraw_days(store, dropped)
+    return Withdrawal(dropped, unsupplied, last_scored_day(manifest, set(dropped).intersection(unsupplied)))
+
+
+def last_scored_day(manifest: Manifest, but: Collection[date]) -> date | None:
+    return max((day for day, state in manifest.scored.items() if not state.missing and day not in but), default=None)
 
 
 def stored_days(manifest: Manifest, first: date, last: date) -> list[date]:

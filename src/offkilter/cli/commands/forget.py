@@ -14,7 +14,7 @@ def forget(file: PipelineFile, customer: Annotated[str, typer.Argument(help="The
 
     pipeline = load_pipeline(file)
     store = Store.of(pipeline)
-    forget_customer(store, customer)
+    forget_customer(pipeline, customer)
     for log in log_folder(pipeline).glob("*"):
         log.unlink()
     console.print(f'Erased "{customer}" from {store.root}. Later runs leave its rows out; the source is untouched.')

@@ -27,7 +27,9 @@ def withdraw(
         console.print(f"The source can not supply {counted(len(done.unsupplied), 'day')} again in full: {days}. {fate}")
     if done.dropped:
         console.print(f"Withdrew {counted(len(done.dropped), 'day')}. Verdicts stay.")
-    if done.can_be_read:
-        run_pipeline(file, day=None)
+        if done.day:
+            run_pipeline(file, day=done.day)
+        else:
+            console.print("The next run reads whatever the source holds of them.")
     if done.unsupplied and not yes:
         raise typer.Exit(1)
