@@ -36,6 +36,19 @@ def run_day(file, spark, day=None, **fields):
     return run_in_process(load_pipeline(file), request_for(day, **fields), spark)
 
 
+def features(file, spark):
+    """Runs that stage alone, and publishes it."""
+    from offkilter.run.planner import make_plan
+    from offkilter.store.manifest import Owner
+    from offkilter_spark.job import run_stage
+
+    plan = make_plan(load_pipeline(file), request_for())
+    output = run_stage(plan, "features", spark)
+    owner = Owner(file=plan.pipeline.file, path=plan.pipeline.source.path)
+    plan.store.commit(plan.store.latest().apply(output).model_copy(update={"owner": owner}), "publish")
+    return output
+
+
 def day_of_orders(day, customers, seed=0, per_hour=6):
     """Steady orders from 08:00 to 18:00 UTC. A day's rows depend on the day, the seed and the customers alone."""
     random = np.random.default_rng([seed, day.toordinal()])

@@ -83,7 +83,8 @@ def test_a_verdict_changes_which_later_days_are_flagged(runs, customer, judged, 
 
 
 def test_verdicts_outlive_runs_and_a_rollback_but_not_their_customer(runs, tmp_path):
-    store = Store(str(shutil.copytree(Store.of(load_pipeline(runs[0])).root, tmp_path / "copy")))
+    pipeline = load_pipeline(shutil.copytree(runs[0].parent, tmp_path / "copy") / runs[0].name)
+    store = Store.of(pipeline)
     assert standing_verdicts(store)["customer"].to_pylist() == ["false_alarm", "new_normal", "real", "mute"]
-    forget_customer(store, "real")
+    forget_customer(pipeline, "real")
     assert standing_verdicts(store)["customer"].to_pylist() == ["false_alarm", "new_normal", "mute"]

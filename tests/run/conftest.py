@@ -1,7 +1,10 @@
 import shutil
 
 import pytest
+from typer.testing import CliRunner
 
+from offkilter.cli import build_app, running
+from tests.pipelines import run_day
 from tests.run.shop import Shop
 
 
@@ -26,3 +29,10 @@ def shop(_scored_shop):
     # The history file stays in place, since a copy would count as changed.
     shutil.copytree(saved, shop.folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns(history.name))
     return shop
+
+
+@pytest.fixture
+def command(spark, monkeypatch):
+    """Calls `offkilter`, whose runs use the tests' Spark session."""
+    monkeypatch.setattr(running, "run_pipeline", lambda file, day: run_day(file, spark, day))
+    return lambda *words: CliRunner().invoke(build_app(), list(map(str, words)), catch_exceptions=False)

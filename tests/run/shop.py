@@ -54,6 +54,10 @@ class Shop:
         # With so small a budget, the planted silences are the only incidents.
         write_pipeline(self.folder, alerts={"per_customer_month": 0.001}, **keys)
 
+    def keep_waiting(self, **keys):
+        """As if the days had only just ended."""
+        self.configure(source={"ready": {"timeout": "36500d"}}, **keys)
+
     def deliver_history(self):
         self.configure()
         write_rows(self.folder, "history", pd.concat(orders(number) for number in range(-42, 1)))
@@ -76,6 +80,13 @@ class Shop:
 
     def rows(self, table, **equal):
         return rows_of(self.file, table, **equal)
+
+    def incidents(self):
+        """Each one's customer, day number and kind. A fleet's has no customer."""
+        return {(row["customer"], (row["day"] - day(0)).days, row["kind"]) for row in self.rows("incidents")}
+
+    def statuses(self, number):
+        return {row["customer"]: row["status"] for row in self.rows("customers", day=day(number))}
 
     def scored_days(self):
         days = [row["day"] for row in self.rows("customers", customer="bolt")]

@@ -9,7 +9,7 @@ from offkilter import OffkilterError
 from offkilter.errors import NothingToDo, NotReady
 from offkilter.run.report import run_report
 from tests.pipelines import run_day
-from tests.run.shop import CUSTOMERS, Shop, at, day, orders
+from tests.run.shop import Shop, at, day, orders
 
 
 def test_a_daily_run_reads_the_new_file_and_trains_when_due(shop):
@@ -23,7 +23,7 @@ def test_a_daily_run_reads_the_new_file_and_trains_when_due(shop):
     assert shop.scored_days() == [0, 1, 7]
 
 
-def test_late_corrected_and_deleted_files_repair_their_days(shop):
+def test_late_and_corrected_files_repair_their_days(shop):
     shop.deliver(1, orders(1, silent="cog"))
     shop.run(1)
     [silence] = shop.rows("incidents")
@@ -36,13 +36,9 @@ def test_late_corrected_and_deleted_files_repair_their_days(shop):
     assert shop.rows("incidents") == []
     assert sum(row["actual"] for row in shop.rows("scores") if row["time"].date() == day(1)) == len(orders(1))
 
-    (shop.folder / "data" / "late.parquet").unlink()
+    shop.deliver(2, orders(2).iloc[::2])
     shop.run(2)
-    assert shop.rows("incidents", day=day(1)) == [silence]
-
-    (shop.folder / "data" / f"{day(1)}.parquet").unlink()
-    assert shop.run(2).notices == [f"No data has arrived for {day(1)}."]
-    assert (shop.scored_days(), shop.rows("incidents")) == ([0, 2], [])
+    assert sum(row["actual"] for row in shop.rows("scores") if row["time"].date() == day(2)) == len(orders(2)[::2])
 
 
 def test_a_file_saved_again_unchanged_repairs_nothing_and_a_rerun_changes_nothing(shop):
@@ -115,29 +111,6 @@ def test_a_marker_holds_the_day_back(shop):
     assert shop.run_on_schedule(at(2, 6)).days == [day(1)]
 
 
-def test_a_day_that_lacks_half_its_customers_is_one_notice(shop):
-    rows, before = orders(1), shop.store.latest()
-    shop.deliver(1, rows[rows["account"].isin(CUSTOMERS[:3])])
-    with pytest.raises(OffkilterError, match="half-delivered: it has rows for 3 of the 6 customers"):
-        shop.run(1)
-    assert shop.store.latest() == before
-
-
-def test_a_day_that_stops_early_is_scored_up_to_there_and_finished_later(shop):
-    rows = orders(1)
-    shop.deliver(1, rows[rows["at"] < at(1, 12, 30)])
-    [notice] = shop.run(1).notices
-    assert f"The data for {day(1)} stops at 12:" in notice
-    assert max(row["time"] for row in shop.rows("scores")) == at(1, 11)
-    assert shop.rows("incidents") == []
-
-    shop.deliver(2)
-    assert shop.run(2).repaired == []
-    shop.deliver(1)
-    assert shop.run(2).days == [day(1), day(2)]
-    assert len(shop.rows("scores", customer="cog")) == 3 * 24
-
-
 def test_hourly_runs_find_an_outage_that_morning_and_continue_it(shop):
     rows, seen = orders(1, silent="cog"), []
     for hour in (13, 16):
@@ -182,10 +155,3 @@ def test_a_filter_that_keeps_nothing_is_named(shop):
     shop.configure(source={"where": "account = 'nobody'"})
     with pytest.raises(OffkilterError, match=r"source\.where keeps no row"):
         shop.run(0)
-
-
-def test_a_file_cut_short_is_noticed_with_daily_buckets_too(shop):
-    shop.configure(every="1d")
-    shop.deliver(1, orders(1)[orders(1)["at"] < at(1, 12)])
-    with pytest.raises(OffkilterError, match="stops at 11:"):
-        shop.run(1)

@@ -40,6 +40,42 @@ def test_a_forgotten_customer_is_in_no_file_and_stays_out(shop):
     assert files_that_mention(shop.store, "eyelet") == []
 
 
+def test_no_path_broken_row_or_history_that_was_set_aside_keeps_the_id(shop):
+    rows = orders(1)
+    for customer, own in rows.groupby("account"):
+        (shop.folder / "data" / f"account={customer}").mkdir()
+        shop.deliver(1, own.drop(columns="account"), name=f"account={customer}/rows")
+    lines = orders(2).to_json(orient="records", lines=True, date_format="iso")
+    (shop.folder / "data" / "late.jsonl").write_text('{"amount": 3, "account": "eyelet", "at": \n' + lines)
+    shop.run(1)
+    shop.configure(source={"where": "amount > 0"})
+    shop.run(1)
+    assert len(shop.rows("rejected")) == 1
+
+    forget_customer(shop.pipeline, "eyelet")
+    assert files_that_mention(shop.store, "eyelet") == []
+    shop.configure()
+    shop.run(2)
+    assert files_that_mention(shop.store, "eyelet") == []
+    assert sum(row["actual"] for row in shop.rows("scores") if row["time"].date() == day(1)) == sum(
+        rows["account"] != "eyelet"
+    )
+
+
+def test_every_spelling_is_forgotten_even_of_a_customer_that_only_old_versions_hold(shop):
+    shop.deliver(1, orders(1).replace("cog", "6100.0"))
+    shop.run(1)
+    shop.deliver(1)
+    shop.run(1)
+    assert shop.rows("history", customer="6100.0") == []
+    assert files_that_mention(shop.store, "'6100.0'")
+
+    forget_customer(shop.pipeline, "6100")
+    shop.deliver(2, orders(2).replace({"cog": "6100.000", "bolt": "6100"}))
+    shop.run(2)
+    assert files_that_mention(shop.store, "'6100'") + files_that_mention(shop.store, "'6100.0") == []
+
+
 def test_a_mistyped_id_changes_nothing(shop):
     before = shop.store.latest()
     with pytest.raises(OffkilterError, match='no customer "eylet"'):

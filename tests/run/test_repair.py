@@ -4,11 +4,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
 import offkilter
 from offkilter import OffkilterError, files
-from offkilter.cli import build_app, running
 from offkilter.cli.checkup import check_up
 from offkilter.pipeline import load_pipeline
 from offkilter.run.damage import find_damage
@@ -17,22 +15,20 @@ from offkilter.run.repair import repair_store
 from offkilter.store import Store, parts
 from offkilter.store.manifest import Snapshot, forgotten_name
 from offkilter.verdicts import record_verdict, standing_verdicts
-from tests.pipelines import run_day
 from tests.run.shop import day, orders
 
 
 @pytest.fixture
-def repair(spark, monkeypatch):
-    """The command, on the tests' Spark session. Gives what it printed."""
-    monkeypatch.setattr(running, "run_pipeline", lambda file, day: run_day(file, spark, day))
+def repair(command):
+    """Gives what the command printed."""
 
-    def command(file, *options):
-        result = CliRunner().invoke(build_app(), ["repair", str(file), *options], catch_exceptions=False)
+    def checked(file, *options):
+        result = command("repair", file, *options)
         store = Store.of(load_pipeline(file))
         assert find_damage(store, store.latest()).uris == []
         return result.output
 
-    return command
+    return checked
 
 
 @pytest.fixture

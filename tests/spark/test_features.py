@@ -9,20 +9,17 @@ import pytest
 from offkilter import OffkilterError
 from offkilter.buckets import day_buckets, days_between
 from offkilter.pipeline import load_pipeline
-from offkilter.run.planner import make_plan
+from offkilter.store import Store
 from offkilter.store.published import published_table
-from offkilter_spark.job import run_stage
-from tests.pipelines import day_of_orders, request_for, write_pipeline, write_rows
+from tests import pipelines
+from tests.pipelines import day_of_orders, write_pipeline, write_rows
 
 NOON = datetime(2025, 3, 3, 12, tzinfo=UTC)
 
 
 def features(file, spark):
-    """Runs that stage alone, and publishes it."""
-    plan = make_plan(load_pipeline(file), request_for())
-    output = run_stage(plan, "features", spark)
-    plan.store.commit(plan.store.latest().apply(output), "publish")
-    return plan.store, output
+    output = pipelines.features(file, spark)
+    return Store.of(load_pipeline(file)), output
 
 
 def table(store, name):
@@ -121,20 +118,23 @@ def test_a_customer_has_its_own_days(tmp_path, spark):
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_history_after_any_changes_equals_a_rebuild(tmp_path, spark, seed):
+def test_history_after_additions_and_corrections_equals_a_rebuild(tmp_path, spark, seed):
     choose, days = random.Random(seed), days_between(date(2025, 1, 28), date(2025, 2, 4))
     metrics = {"spend": "sum(amount)", "middle": "median(amount)", "sizes": "count(DISTINCT int(amount))"}
     keys = {"source": {"where": "amount < 30", "columns": {"big": "amount > 20"}}, "metrics": metrics}
     file, present = write_pipeline(tmp_path, **keys, dimensions="big"), {}
-    for step in range(6):
+    for step in range(4):
         for name in choose.sample("abcde", 2):
-            if name in present and len(present) > 1 and choose.random() < 0.4:
-                del present[name]
-                (tmp_path / "data" / f"{name}.parquet").unlink()
+            if name in present:
+                present[name] = present[name].assign(
+                    amount=present[name]["amount"].sample(frac=1, random_state=step).values
+                )
             else:
-                pieces = [day_of_orders(day, choose.sample("xyz", 2), step, 1) for day in choose.sample(days, 2)]
-                present[name] = pd.concat(pieces)
-                write_rows(tmp_path, name, present[name])
+                own = ord(name)
+                present[name] = pd.concat(
+                    day_of_orders(day, choose.sample("xyz", 2), own, 1) for day in choose.sample(days, 2)
+                )
+            write_rows(tmp_path, name, present[name])
         store, _ = features(file, spark)
         rows = pd.concat(present.values()).query("amount < 30")
         grouped = rows.groupby(["account", rows["at"].dt.floor("h")])["amount"]

@@ -51,7 +51,8 @@ def forget_customer(pipeline: Pipeline, customer: str) -> None:
 
 
 def _spellings(customer: str) -> set[str]:
-    return {customer, plain := plain_id(customer), *[f"{plain}.0"] * plain.removeprefix("-").isdecimal()}
+    plain = plain_id(customer)
+    return {customer, plain, *[f"{plain}.0"] * plain.removeprefix("-").isdecimal()}
 
 
 def _without(pipeline: Pipeline, folder: str, manifest: Manifest, customer: str, names: Collection[str]) -> Manifest:

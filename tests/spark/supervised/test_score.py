@@ -10,6 +10,7 @@ from scipy.special import expit
 
 from examples.meters import make_data
 from offkilter.errors import OffkilterError
+from offkilter.pipeline import load_pipeline
 from offkilter.run.forget import forget_customer
 from tests.pipelines import run_day
 from tests.supervised.cases import events
@@ -22,7 +23,7 @@ def test_the_meters_example_scores_all_customers_but_a_forgotten_one(project):
     assert list(found.columns) == ["customer", "prediction", "probability"]
     assert found.customer.equals(truth.meter) and (found.prediction == truth.type)[180:].mean() > 0.85
     assert project.figures.rows == 54 and project.read("features").flow_lunch_ratio.notna().all()
-    forget_customer(project.store, "M0000007")
+    forget_customer(load_pipeline(project.file), "M0000007")
     project.run(score_only=True)
     assert project.read("predictions").equals(found.drop(7).reset_index(drop=True))
 

@@ -1,0 +1,59 @@
+"""Changes to the pipeline file, when old days can not be read again."""
+
+import shutil
+
+import pytest
+
+from offkilter import OffkilterError
+from tests.history.source import METRICS, between, day, events, truth
+from tests.pipelines import features, write_pipeline
+
+
+@pytest.fixture
+def rows(source):
+    """Four days in history, of which the source still has the last two."""
+    rows = events(5)
+    source.write_days(rows, range(4))
+    source.read()
+    source.remove(f"{day(0)}.csv", f"{day(1)}.csv")
+    return rows
+
+
+def test_history_that_no_longer_applies_is_set_aside_until_the_change_is_undone(source, rows):
+    source.configure({"where": "amount > 500"})
+    assert source.read() == truth(between(rows, 2, 4).query("amount > 500"))
+    assert source.noticed(f"2 days from {day(0)} to {day(1)}", "set aside")
+    source.configure()
+    source.write_days(rows, [4])
+    assert source.read() == truth(rows)
+    assert source.notices == []
+
+
+def test_a_new_metric_leaves_the_others_their_history(source, rows):
+    source.configure(metrics={"largest": "max(amount)", "sales": "sum(amount)", "orders": "count(*)"})
+    found = source.read()
+    kept = {(*key[:2], key[2].replace("spend", "sales")): value for key, value in truth(between(rows, 0, 4)).items()}
+    assert kept.items() < found.items()
+    known = {time.date() for (_, time, metric), value in found.items() if metric == "largest" and value is not None}
+    assert known == {day(2), day(3)}
+
+
+def test_a_copy_of_the_file_that_reads_other_data_is_refused(source, rows):
+    before = source.history()
+    other = source.folder / "other"
+    other.mkdir()
+    events(5, seed=9).to_csv(other / "all.csv", index=False)
+    copy = source.folder / "copy.yaml"
+    copy.write_text(source.file.read_text().replace("path: data", "path: other"))
+    with pytest.raises(OffkilterError, match=r"copy\.yaml reads .*other, but .* belongs to .*orders\.yaml"):
+        features(copy, source.spark)
+    assert source.history() == before
+
+
+@pytest.mark.parametrize("move", [shutil.move, shutil.copytree])
+def test_a_new_path_is_accepted_if_the_old_one_is_gone_or_its_rows_agree(source, rows, move):
+    source.write_days(rows, [4])
+    move(source.path(""), source.folder / "moved")
+    write_pipeline(source.folder, {"path": "moved"}, metrics=METRICS)
+    assert source.read() == truth(rows)
+    assert source.notices == []
