@@ -1,6 +1,6 @@
-"""Daily runs with late files and kill -9, each a process of its own: python -m benchmarks.soak [--days 60]
+"""Daily runs with late files, expiry and kill -9, each a process of its own: python -m benchmarks.soak [--days 60]
 
-Checks that every day ends up published exactly once and equal to the source, and shows whether time and
+Checks that every day ends up published exactly once and equal to what was delivered, and shows whether time and
 the number of files stay flat.
 """
 
@@ -48,6 +48,7 @@ def main():
     parser.add_argument("--days", type=int, default=60)
     parser.add_argument("--customers", type=int, default=20)
     parser.add_argument("--history", type=int, default=180)
+    parser.add_argument("--expiry", type=int, default=30, help="days after which a source file is deleted")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     chance, days = random.Random(options.seed), [LAST_DAY - timedelta(back) for back in reversed(range(options.days))]
@@ -62,6 +63,7 @@ def main():
         orders[local < days[0]].to_parquet(data / "history.parquet", coerce_timestamps="us")
 
         late, seconds, counts, kills, late_files = {}, [], [], 0, 0
+        written = {}
         for day in days:
             rows = orders[local == day]
             if day < days[-4] and chance.random() < 0.25:
@@ -72,6 +74,9 @@ def main():
             for path, (arrives, held) in late.items():
                 if arrives == day:
                     held.to_parquet(path, coerce_timestamps="us")
+            for path in list(data.iterdir()):
+                if (day - written.setdefault(path, day)).days >= options.expiry:
+                    path.unlink()
             # Kills fall in the second half of a run, where it writes. The next day's run has to make up for them.
             doomed = seconds and day < days[-1] and chance.random() < 0.3
             taken = run(file, median(seconds) * chance.uniform(0.5, 1.0) if doomed else None)
@@ -88,7 +93,9 @@ def main():
             by_day = counted.groupby(counted["time"].dt.tz_convert(ZONE).dt.date)["actual"].sum()
             assert by_day.to_dict() == expected.value_counts().to_dict(), table
         third, tables = len(seconds) // 3, len(store.latest().paths())
-        print(f"{len(days)} days, {kills} runs killed, {late_files} late files: every day is published exactly once.")
+        expired = sum(not path.exists() for path in written)
+        mishaps = f"{kills} runs killed, {late_files} late files, {expired} expired"
+        print(f"{len(days)} days, {mishaps}: every day is published exactly once.")
         early, recent = median(seconds[:third]), median(seconds[-third:])
         print(f"Median run: {early:.1f} s in the first third, {recent:.1f} s in the last.")
         print(f"Files in the store: {counts[len(days) // 2]} half way, {counts[-1]} at the end, {tables} of them live.")

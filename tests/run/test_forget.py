@@ -8,7 +8,7 @@ from offkilter import OffkilterError, files
 from offkilter.run.forget import forget_customer
 from offkilter.run.publish import Overtaken, publish
 from offkilter.verdicts import record_verdict
-from tests.run.shop import orders
+from tests.run.shop import day, orders
 
 
 def files_that_mention(store, text):
