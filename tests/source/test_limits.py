@@ -41,6 +41,10 @@ def test_filler_in_an_archive(tmp_path, monkeypatch):
         read(tmp_path, archive)
 
 
+def test_quotes_that_never_end(tmp_path):
+    assert read(tmp_path, CLEAN + 'a","\n' * 20_000 + CLEAN)[-3:] == ROWS
+
+
 ODD = {
     "a line may have up to 16 MB": lambda: CLEAN + "x" * 17 * MB,
     "up to 200,000 columns": lambda: "," * MB,

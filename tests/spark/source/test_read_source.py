@@ -201,3 +201,10 @@ def test_a_meter_that_is_read_by_hand(spark, tmp_path):
     rows = frame(spark, tmp_path, {"a.csv": content}, {"cumulative": "amount", "customer": None}, every="1d")
     totals = "count_if(NOT _copy)", "round(sum(amount), 6)", "max(amount)", "count(DISTINCT date(_time))"
     assert values(rows, *totals) == [(3, 141.44, 2, 552)]
+
+
+def test_parquet_dates_at_midnight_in_utc_stay_their_dates(spark, tmp_path):
+    days = [datetime(2025, 3, day, tzinfo=UTC) for day in (9, 10)]
+    files = {"a.parquet": parquet({"account": ["a", "a"], "at": days, "amount": [1, 2]})}
+    rows = frame(spark, tmp_path, files, {"timezone": "America/Chicago"})
+    assert values(rows, "string(_time)") == [("2025-03-09 00:00:00",), ("2025-03-10 00:00:00",)]

@@ -14,6 +14,7 @@ from offkilter.source.layout import Table
 
 _DELIMITERS = ",;\t|"
 _ENOUGH_CELLS = 50_000  # to find a header by, in a table with very many columns
+_FILLER = re.compile(r"\n(?:[ \t,;|]*+\n){100,}+")  # so many blank rows say no more than one
 _MAX_COLUMNS = 200_000
 _MAX_CELLS = 20_000_000  # in a block, once its short rows are filled up
 
@@ -59,6 +60,7 @@ def starts_row(line: str, table: Table) -> bool:
 
 def parse(block: str, table: Table, needed: int) -> Cells:
     """`needed` is how many cells a row must have to reach every column in use."""
+    block = _FILLER.sub("\n\n", block)
     return _regular(block, table) or _irregular(block, table, needed)
 
 
@@ -89,7 +91,7 @@ def _regular(block: str, table: Table) -> Cells | None:
 
 
 def _irregular(block: str, table: Table, needed: int) -> Cells:
-    lines, width = re.sub(r"\n{100,}", "\n\n", block).removesuffix("\n").split("\n"), table.width
+    lines, width = block.removesuffix("\n").split("\n"), table.width
     if len(lines) * width > _MAX_CELLS:
         raise OverflowError(f"{len(lines):,} lines in a row have far fewer cells than the header's {width:,}")
     rows: list[list[str]] = []
@@ -115,8 +117,9 @@ def _records(lines: Sequence[str], mark: str, width: int | None) -> Iterator[tup
         if '"' not in line:
             row = line.split(mark) if mark != " " else line.split()
         else:
-            following = (f"{lines[index]}\n" for index in range(start, len(lines)))
-            reader = csv.reader(following, delimiter=mark, skipinitialspace=True, strict=True)
+            reader = csv.reader(
+                _following(lines, start, mark, width), delimiter=mark, skipinitialspace=True, strict=True
+            )
             try:
                 row = next(reader)
                 end = start + reader.line_num
@@ -129,6 +132,16 @@ def _records(lines: Sequence[str], mark: str, width: int | None) -> Iterator[tup
                 row, end = _alone(line, mark), start + 1
         yield start, end, row
         start = end
+
+
+def _following(lines: Sequence[str], start: int, mark: str, width: int | None) -> Iterator[str]:
+    """The lines that a row could span. It can not end more quoted cells than it has."""
+    ended = 0
+    for index in range(start, len(lines)):
+        yield f"{lines[index]}\n"
+        ended += f'"{mark}' in lines[index].replace('""', "")
+        if width and ended > width + 1:
+            return
 
 
 def _alone(line: str, mark: str) -> list[str]:
