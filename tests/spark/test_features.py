@@ -94,7 +94,7 @@ def test_rows_without_a_customer_or_a_time_are_counted(tmp_path, spark):
         ("summ(amount)", "metrics.bad.*summ"),
         ("amount", r"metrics.bad.*not an aggregate"),
         ("max(account)", "metrics.bad.*not numbers"),
-        ("sum(cast(account AS int))", "SQL failed on a value.*'a'"),
+        ("sum(cast(account AS int))", "metrics.bad: its SQL failed on a value"),
     ],
 )
 def test_bad_sql_is_one_message(tmp_path, spark, sql, message):

@@ -16,7 +16,7 @@ from offkilter.source.meters import Rule
 from offkilter.source.rows import Recipe
 from offkilter.store.manifest import SourceFile
 from offkilter_spark.source.arrow_route import read_with_arrow
-from offkilter_spark.source.derived import finished
+from offkilter_spark.source.derived import finished, keyed
 from offkilter_spark.source.parquet_route import read_with_spark, scan_key, spark_reads_s3
 from offkilter_spark.source.sql import by_index, checked_sql, column, quoted
 
@@ -61,4 +61,5 @@ def read_source(
 
     names = by_index([plain_name(file.uri) for file in files])
     rows = reduce(DataFrame.union, frames).withColumn("_file", F.coalesce("_file", names))
+    rows = keyed(rows, pipeline, recipe)
     return finished(rows, pipeline, recipe, Rule.of(pipeline, layouts[0].rhythm), sum(file.size for file in files))

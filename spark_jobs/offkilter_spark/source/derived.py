@@ -9,24 +9,25 @@ from offkilter.pipeline.base import BasePipeline
 from offkilter.source.meters import Rule
 from offkilter.source.needs import columns_in, inputs_of
 from offkilter.source.rows import FIRST_DAY, LAST_DAY, Recipe
+from offkilter_spark.source.failures import guard_column, guard_the_rest, guard_where, succeeds, with_derived
 from offkilter_spark.source.meter_use import with_use
 from offkilter_spark.source.sql import checked_sql, column, quoted
 
 
-def finished(rows: DataFrame, pipeline: BasePipeline, recipe: Recipe, rule: Rule, size: int) -> DataFrame:
-    source = pipeline.source
-    totals = source.cumulative.columns if source.cumulative else []
-    keys = {name for name in (source.customer, source.id, *source.time_columns) if name}
-    # The others are computed only for rows that are kept: `where: n > 0` protects `total / n`.
-    early = inputs_of(pipeline, keys | set(totals) | columns_in(source.where))
-    names = list(source.columns)
-    # One that replaces a file's column has to keep its place in the order.
-    replacing = [index for index, name in enumerate(names) if name.lower() in early & set(map(str.lower, recipe.kinds))]
-    first = [name for index, name in enumerate(names) if name.lower() in early or index < max(replacing, default=0)]
+def keyed(rows: DataFrame, pipeline: BasePipeline, recipe: Recipe) -> DataFrame:
+    """What follows from each row alone, and says whose it is, when it happened and whether it is kept."""
+    source, first = pipeline.source, _derived_first(pipeline, recipe)
     for name in first:
-        rows = _derive(rows, name, source.columns[name], F.col("_rejected").isNull())
-    rows = _with_keys(rows, pipeline, recipe)
-    rows = _with_kept(rows, source.where)
+        rows = guard_column(rows, name, source.columns[name], recipe)
+        rows = with_derived(rows, name, source.columns[name], F.col("_rejected").isNull())
+    rows = guard_where(_with_keys(rows, pipeline, recipe), source.where, recipe)
+    return guard_the_rest(_with_kept(rows, source.where), pipeline, recipe, first)
+
+
+def finished(rows: DataFrame, pipeline: BasePipeline, recipe: Recipe, rule: Rule, size: int) -> DataFrame:
+    """Keyed rows with their meters' use, and the other derived columns."""
+    source, first = pipeline.source, _derived_first(pipeline, recipe)
+    totals = source.cumulative.columns if source.cumulative else []
     if rule.bucket:
         rows = rows.withColumn("_copy", F.lit(False))
     if totals:
@@ -34,16 +35,28 @@ def finished(rows: DataFrame, pipeline: BasePipeline, recipe: Recipe, rule: Rule
         rows = rows.withColumn(source.time_columns[0], F.col("_time"))
     # What was derived from a meter's total is derived again from its use.
     of_use = {name.lower() for name in totals}
-    fixed = inputs_of(pipeline, keys | set(totals))
+    fixed = inputs_of(pipeline, _keys_and_totals(pipeline))
     for name, sql in source.columns.items():
         if name not in first or (name.lower() not in fixed and columns_in(sql) & of_use):
-            rows = _derive(rows, name, sql, F.col("_kept"))
+            wanted = F.col("_kept") & succeeds(f"source.columns.{name}", sql) if totals else F.col("_kept")
+            rows = with_derived(rows, name, sql, wanted)
             of_use |= {name.lower()} if columns_in(sql) & of_use else set()
     return rows
 
 
-def _derive(rows: DataFrame, name: str, sql: str, wanted: Column) -> DataFrame:
-    return checked_sql(f"source.columns.{name}", lambda: rows.withColumn(name, F.when(wanted, F.expr(sql))))
+def _keys_and_totals(pipeline: BasePipeline) -> set[str]:
+    source = pipeline.source
+    totals = source.cumulative.columns if source.cumulative else []
+    return {name for name in (source.customer, source.id, *source.time_columns, *totals) if name}
+
+
+def _derived_first(pipeline: BasePipeline, recipe: Recipe) -> list[str]:
+    """The others are computed only for rows that are kept: `where: n > 0` protects `total / n`."""
+    early = inputs_of(pipeline, _keys_and_totals(pipeline) | columns_in(pipeline.source.where))
+    names = list(pipeline.source.columns)
+    # One that replaces a file's column has to keep its place in the order.
+    replacing = [index for index, name in enumerate(names) if name.lower() in early & set(map(str.lower, recipe.kinds))]
+    return [name for index, name in enumerate(names) if name.lower() in early or index < max(replacing, default=0)]
 
 
 def _with_keys(rows: DataFrame, pipeline: BasePipeline, recipe: Recipe) -> DataFrame:

@@ -1,14 +1,14 @@
 """What kind of quantity an aggregate expression is, whatever scaling, rounding and defaults surround it."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal
 
 from sqlglot import exp
 
-from offkilter.sql.columns import COALESCE
+from offkilter.sql.columns import COALESCE, OF_NUMBERS
 from offkilter.sql.parsing import bare, function_of, parsed
 
 Shape = Literal["count", "sum", "average", "gauge"]
@@ -22,6 +22,7 @@ _AGGREGATES: dict[str, tuple[Shape, Merge | None]] = {
     "min": ("gauge", "min"),
     "max": ("gauge", "max"),
 }
+_OTHER_AGGREGATES = {"percentile", "percentile_approx", "approx_percentile", "std", "collect_set", "collect_list"}
 _ROUNDING = {"round", "bround", "rint", "floor", "ceil", "ceiling", "int", "bigint", "decimal"}
 _OPERATORS = {"try_add": exp.Add, "try_subtract": exp.Sub, "try_multiply": exp.Mul, "try_divide": exp.Div}
 _OF_CONSTANTS: dict[str, Callable[[float, float], float]] = {
@@ -56,6 +57,32 @@ def aggregate_of(sql: str) -> Aggregate:
 def divides(sql: str) -> bool:
     tree = parsed(sql)
     return any(isinstance(n, exp.Div | exp.IntDiv | exp.Mod) or function_of(n) in {"mod", "pmod"} for n in tree.walk())
+
+
+def row_expressions(sql: str, derived: Collection[str] = ()) -> list[str]:
+    """What its aggregates compute for each row, beyond taking a column. A `derived` one may need a cast to a number."""
+    found, untyped = [], {name.lower() for name in derived}
+    for call in (each for each in parsed(sql).find_all(exp.Anonymous) if _is_aggregate(function_of(each))):
+        condition = call.parent.expression.this if isinstance(call.parent, exp.Filter) else None
+        is_numeric = function_of(call) in OF_NUMBERS
+        for each in call.expressions:
+            for value in each.expressions if isinstance(each, exp.Distinct) else [each]:
+                if isinstance(value, exp.Column | exp.Star | exp.Literal) and value.name.lower() not in untyped:
+                    found += [condition.sql("spark", comments=False)] if condition else []
+                else:  # positive() casts text as sum() does
+                    cast = exp.Anonymous(this="positive", expressions=[value.copy()]) if is_numeric else value
+                    found.append(_row_sql(cast, condition))
+    return list(dict.fromkeys(found))
+
+
+def _is_aggregate(function: str) -> bool:
+    known = exp.FUNCTION_BY_NAME.get(function.upper(), exp.Func)
+    return function in _AGGREGATES or function in _OTHER_AGGREGATES or issubclass(known, exp.AggFunc)
+
+
+def _row_sql(value: exp.Expr, condition: exp.Expr | None) -> str:
+    value = exp.Case(ifs=[exp.If(this=condition.copy(), true=value.copy())]) if condition else value
+    return value.sql("spark", comments=False)
 
 
 def _aggregate(node: exp.Expr) -> Aggregate:
@@ -112,8 +139,7 @@ def _call(call: exp.Expr, condition: exp.Expr | None) -> Aggregate:
         return Aggregate(shape, merge, counts_rows=every_row, nullable=False)
     if shape == "average" and (condition or not isinstance(value, exp.Column)):
         merge = None  # the number of rows that it is over is not known
-    size = exp.Case(ifs=[exp.If(this=condition.copy(), true=value.copy())]) if condition else value
-    return Aggregate(shape, merge, size.sql("spark", comments=False) if shape != "gauge" else None)
+    return Aggregate(shape, merge, _row_sql(value, condition) if shape != "gauge" else None)
 
 
 def _arithmetic(kind: type[exp.Expr], left: exp.Expr, right: exp.Expr) -> Aggregate:

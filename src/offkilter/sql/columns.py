@@ -20,7 +20,7 @@ COALESCE = _words("coalesce nvl ifnull")
 # Calls that need no brackets. A column of that name comes first.
 _BARE_CALLS = _words("user current_user session_user current_date current_time current_timestamp")
 _UNIT_FIRST = _words("dateadd date_add datediff date_diff timediff timestampadd timestampdiff")  # given 3 arguments
-_OF_NUMBERS = _words(
+OF_NUMBERS = _words(
     "sum try_sum avg try_avg mean median std stddev stddev_pop stddev_samp variance var_pop var_samp skewness kurtosis"
     " percentile percentile_approx approx_percentile abs round bround floor ceil ceiling sqrt exp ln log log10 log2"
     " log1p pow power sign signum mod pmod try_divide timestamp_seconds timestamp_millis timestamp_micros from_unixtime"
@@ -128,7 +128,7 @@ def _use_in_call(value: exp.Expr, call: exp.Expr) -> Use:
     if function in {"min", "max"}:  # a metric is a number, but max(at) - min(at) is a length of time
         whole = call.parent if isinstance(call.parent, exp.Filter) else call
         return "number" if whole.parent is None else "any"
-    if function in _OF_NUMBERS:
+    if function in OF_NUMBERS:
         return "number"
     if function in _OF_TEXT and (is_subject or function.startswith("concat")):
         return "text"

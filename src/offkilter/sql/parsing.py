@@ -30,6 +30,7 @@ class _Parser(SparkParser):
     ID_VAR_TOKENS |= SparkParser.ID_VAR_TOKENS
     FUNC_TOKENS = SparkParser.FUNC_TOKENS | ID_VAR_TOKENS
     COLON_IS_VARIANT_EXTRACT = True
+    STRICT_CAST = True  # as in ANSI mode
 
     def _parse_statement(self) -> exp.Expr | None:
         return self._parse_expression()
