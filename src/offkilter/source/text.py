@@ -7,25 +7,23 @@ import re
 from typing import IO, Any
 
 from charset_normalizer import from_bytes
+from charset_normalizer.utils import identify_sig_or_bom
 
 _LIKELY = ["utf_8", "utf_16", "utf_32", "cp1252"]  # left free, the library garbles small Western files
-_UNMARKED = ["utf_16_le", "utf_16_be"]
-_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-", codecs.BOM_UTF16_BE: "utf-"}
+_WIDE = ["utf_16_le", "utf_16_be", "utf_16", "utf_32"]
+_MAX_CHAOS = 0.35  # the library's score for Windows-1252: Järvenpää has 0.2, and Russian words 0.8 or more
+_REPEATS = 4  # it gives no score to a few letters
 _CHUNK = 1 << 20
-# Nearly any bytes are valid Windows-1252, and the library lets a few garbled ids pass. Western text has none of these.
-_NOT_WESTERN = re.compile(
-    rb"(?=[\x80-\xff])(?:[\x83\x88]|[\xc2\xc3][\x80-\x9f\xa1-\xbf]"  # Japanese, and UTF-8
-    rb"|([\x80-\x9f\xa1-\xff])(?!\1\1)[\x80-\x9f\xa1-\xff]{2}"  # three in a row
-    rb"|(?<![A-Za-z])[\xc0-\xff]{2}(?![A-Za-z])"  # a word with no plain letter
-    rb"|[\x82\x86\x87\x89\x8b\x8c\x95\x98\x9b][@-~][\x80-\x9f]"  # characters of two bytes
-    rb"|(?<=[A-Za-z])[\xa3\xa5\xaf\xb1\xb3\xb9\xbe\xbf][a-z])"  # a sign in a word, where Polish has a letter
-)
+# The library scores prose. In a table, figures would drown the few words that tell, so it is given those:
+# the words with three bytes beyond ASCII, or with an accent in UTF-8.
+_TELLING_WORD = re.compile(rb"(?<![A-Za-z])[A-Za-z]*+(?:(?:[\x80-\xff][@-~]*){3,}|[\xc2\xc3][\x80-\xbf])")
 
 
 def encoding_of(head: bytes, stated: str | None) -> str | None:
     """Of the file that starts like this. None if it is to be found for each part, as the rest may be UTF-8 or not."""
     if stated:
-        if any(head.startswith(mark) and not stated.startswith(name) for mark, name in _MARKS.items()):
+        marked = identify_sig_or_bom(head)[0]
+        if marked in _LIKELY and not stated.startswith(codecs.lookup(marked).name):
             raise UnicodeError(f"its byte-order mark says that it is not {stated}")
         return stated
     found = _detected(head[: (head.rfind(b"\n") + 1) // 2 * 2] or head)  # whole characters, in UTF-16 too
@@ -39,11 +37,13 @@ def as_text(stream: IO[bytes], encoding: str | None) -> IO[str]:
 
 
 def _detected(content: bytes) -> str:
-    among = _UNMARKED + _LIKELY[1:3] if b"\0" in content[:4] else _LIKELY
-    matches = from_bytes(content, cp_isolation=among, threshold=math.inf, preemptive_behaviour=False)
+    is_wide = b"\0" in content[:4] or identify_sig_or_bom(content)[0] in _WIDE
+    words = b"" if is_wide else b" ".join([*dict.fromkeys(_TELLING_WORD.findall(content))] * _REPEATS)
+    among = _WIDE if is_wide else _LIKELY
+    matches = from_bytes(words or content, cp_isolation=among, threshold=math.inf, preemptive_behaviour=False)
     # Valid Unicode is no coincidence, however odd its ids look.
     match = min(matches, key=lambda each: set(each.could_be_from_charset) == {"cp1252"}, default=None)
-    if match is None or (match.encoding == "cp1252" and _NOT_WESTERN.search(content)):
+    if match is None or (match.encoding == "cp1252" and words and match.chaos > _MAX_CHAOS):
         raise UnicodeError("it does not read as UTF-8, UTF-16 or Windows-1252")
     return codecs.lookup(match.encoding).name
 
