@@ -49,6 +49,7 @@ ODD = {
     "a line may have up to 16 MB": lambda: CLEAN + "x" * 17 * MB,
     "up to 200,000 columns": lambda: "," * MB,
     "far fewer cells": lambda: "account,at,amount" + ",x" * 20_000 + "\n" + "a,2025-03-14,1\n" * 5000,
+    "lines in a row": lambda: CLEAN + "x\n" * MB,
     "nested too deeply": lambda: '[{"a":' * 100_000,
     "differ in up to 2,000 keys": lambda: JSON[0] + "".join(f'\n{{"k{n}": 1}}' for n in range(30_000)),
     "up to 10,000 files": lambda: zipped(**{str(n): "a" for n in range(10_001)}),

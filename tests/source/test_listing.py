@@ -84,8 +84,17 @@ def test_an_export_is_no_data_unless_it_is_named(tmp_path):
     for name in ("query.csv", "query.parquet", "replaced.csv"):
         write_file(rows, tmp_path / "data" / name)
     given = {"replaced.csv": "account,at,amount\nb,2025-03-14,2\n"}
+    given |= {"query.txt": "customer,actual\na,1\n", "evaluation.csv": "metric,value\nauc,1\n"}
+    given |= {"predictions.csv": "file,row,prediction,probability_a\nx,1,a,0.5\n"}
     for name in ("history", "incidents"):
         write_csv(SCHEMAS[name].empty_table().select(public_columns(name, SCHEMAS[name])), sink := io.BytesIO())
         given[f"{name}.csv"] = sink.getvalue()
     assert [row["account"] for row in read(tmp_path, given)] == ["b"]
     assert [row["account"] for row in read(tmp_path, {}, {"path": "data/query.csv"})] == ["a"]
+
+
+def test_data_with_headings_like_ours_is_data(tmp_path):
+    source, metrics = {"customer": "customer", "time": "time"}, {"m": "sum(actual)"}
+    assert len(read(tmp_path, "customer,time,actual,expected\na,2025-03-14,1,1\n", source, metrics=metrics)) == 1
+    with pytest.raises(OffkilterError, match='no column "actual"'):
+        read(tmp_path, "customer,time,value\na,2025-03-14,1\n", source, "b.csv", metrics=metrics)

@@ -22,6 +22,7 @@ def parsed(text, decimal):
         ("1,23", ".", "unreadable"), ("1.2k", ".", "unreadable"), ("5 kg", ".", "unreadable"),
         ("--5", ".", "unreadable"), ("(-5)", ".", "unreadable"), ("1e999", ".", "unreadable"),
         ("5 CR", ".", "unreadable"), ("1-2", ".", "unreadable"), ("n/a", ".", None),
+        ("\uff0d\uff12\uff0e\uff15", ".", -2.5),
     ],
 )  # fmt: skip
 def test_spellings(text, decimal, expected):

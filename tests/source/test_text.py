@@ -9,7 +9,21 @@ from offkilter import OffkilterError
 from offkilter.source.text import as_text, encoding_of
 from tests.source.reading import read
 
-WESTERN = ["Café", "Größe", "Åre", "São·João", "£5", "€3", "Hämeenlinna", "Ñ", "œuvre", "Järvenpää", "–", "m³", "12\xa0€"]
+WESTERN = [
+    "Café",
+    "Größe",
+    "Åre",
+    "São·João",
+    "£5",
+    "€3",
+    "Hämeenlinna",
+    "Ñ",
+    "œuvre",
+    "Järvenpää",
+    "–",
+    "m³",
+    "12\xa0€",
+]
 ANY = [*WESTERN, "東京", "Москва", "😀", "✓", "ไทย", "مرحبا", "Łódź", "★★★"]
 FOREIGN = [("cp1251", name) for name in ("Москва", "Уфа", "Казань", "ООО Ромашка")]
 FOREIGN += [("shift_jis", name) for name in ("東京", "大阪", "アイス", "ｱｲｳ", "さくら", "山田商店")]

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +20,7 @@ TOTAL_LABEL = rf"(?i)^[\s*=]*(?:(?:{_TOTAL})(?:[\s:(].*)?|.*\s(?:{_TOTAL}))[\s:*
 _SUBTOTAL_LABEL = rf"(?i)^[\s*=]*(?:(?:{_SUBTOTAL})(?:[\s:(].*)?|.*\s(?:{_SUBTOTAL}))[\s:*=]*$"
 _ROUNDING = 0.011  # a total may be off by a cent
 _GROUPS_IN_A_TOTAL = 200
+_NEARLY_ALL = 0.9
 _FOOTER_CELLS = 2  # "Exported by", "Ann"
 
 
@@ -46,6 +48,8 @@ def non_data(cells: Cells, parsed: Parsed) -> np.ndarray:
             found[index] = labelled[index].strip() in leading or list(row.values()).count("") > 1
     found |= _totals(cells, parsed, labelled, rows, found)
     found |= _group_totals(cells, parsed, rows, found)
+    for key in (parsed.customer, *parsed.times) if parsed.timeless is not None else ():
+        found |= _totals_without(key, cells, parsed, found)
     first = next((index for index in range(cells.length) if not found[index]), None)
     if cells.first and first in rows and _is_units(rows[first], parsed):
         found[first] = True
@@ -156,9 +160,24 @@ def _group_totals(cells: Cells, parsed: Parsed, rows: dict[int, dict[Key, str]],
             fitting = starts[np.abs(running[mark] - running[starts] - values[mark]) < _ROUNDING]
             adds_up[place] |= (counted[fitting] < counted[mark]).any()
             several = several or bool((changes[mark] - changes[fitting] > 1).any())
-    if several and adds_up.sum() >= max(2, 0.9 * len(marks)):
+    if several and adds_up.sum() >= max(2, _NEARLY_ALL * len(marks)):
         totals[marks] = adds_up
     return totals
+
+
+def _totals_without(key: Key | None, cells: Cells, parsed: Parsed, found: np.ndarray) -> np.ndarray:
+    """Subtotals that only a blank cell sets apart, under or above their groups. Again, nearly all must add up."""
+    none = np.zeros(cells.length, bool)
+    if key is None or key not in cells.columns or cells.values(key).null_count < 3:
+        return none
+    marks = mask(cells.values(key).is_null()) & ~found
+    for (name, values), step in product(parsed.numbers.items(), (1, -1)):
+        agrees = _adds_up(replace(parsed, numbers={name: values[::step]}), (marks | found)[::step])[::step] & marks
+        at = np.flatnonzero(agrees)
+        # Rows that merely repeat their neighbours prove nothing.
+        if len(at) >= max(3, _NEARLY_ALL * marks.sum()) and values.take(at) != values.take(at - step):
+            return agrees
+    return none
 
 
 def _is_word(cell: str) -> bool:

@@ -13,6 +13,7 @@ _CODES = "USD|EUR|GBP|CHF|JPY|CNY|CAD|AUD|NZD|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|HU
 _CURRENCY = rf"(?:(?:US|CA|AU|NZ|HK|[RCAS])?\p{{Sc}}|{_CODES}|[kK]r\.?|zł|Kč|Ft|Fr\.|Rs\.?)"
 _SPACE = r"[ \x{a0}\x{202f}\x{2009}]"
 _GROUP = r"[ \x{a0}\x{202f}\x{2009}'’]"
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # as East Asian keyboards type ASCII
 # Each rewrites a spelling towards an optional minus and then digits with their marks.
 _REWRITES = (
     ("[−–]", "-"),
@@ -82,6 +83,8 @@ def _plain(values: pa.Array) -> pa.Array | None:
 
 
 def _bare(values: pa.Array) -> pa.Array:
+    if pc.match_substring_regex(values, r"[\x{ff10}-\x{ff19}]").true_count:
+        values = pa.array([each and each.translate(_FULL_WIDTH) for each in values.to_pylist()], values.type)
     dressed = pc.invert(pc.match_substring_regex(values, r"^-?[\d.,]+$|^\D*$")).fill_null(False)
     if not dressed.true_count:
         return values

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from offkilter import files
+from offkilter.source.names import fold
 
 _MARK = ".offkilter-export"
 # Whichever of these a store has first.
@@ -13,6 +14,8 @@ _IN_STORE = re.compile(
     r"|logs/\d{8}T\d{6}-\d+\.log)$"
 )
 _EXPORTED = ("history", "scores", "customers", "incidents", "models", "rejected", "runs")
+_OF_PREDICTIONS = ("id", "file", "row", "prediction", "probability")
+_TELLING = frozenset({"metric", "actual", "expected", "surprise", "prediction", "probability", "verdict"})
 
 
 def export_mark(uri: str) -> str:
@@ -43,9 +46,14 @@ def _is_still_export(entry: files.Entry) -> bool:
     return False
 
 
-def is_published_table(header: Collection[str]) -> bool:
-    """For an export that has no mark, such as a download from the review pages."""
+def is_published_table(header: Collection[str], required: Collection[str]) -> bool:
+    """For an export that has no mark, such as a download or a redirected query. No source lacks a `required` column."""
     from offkilter.tables import PRIVATE_COLUMNS, SCHEMAS  # listing files must not need pyarrow
 
     public = {name: [c for c in SCHEMAS[name].names if c not in PRIVATE_COLUMNS.get(name, ())] for name in _EXPORTED}
-    return list(header) in public.values() or {*public["incidents"]} - {"drivers"} <= {*header}
+    if list(header) in public.values() or {*public["incidents"]} - {"drivers"} <= {*header}:
+        return True
+    ours = {*_OF_PREDICTIONS, *SCHEMAS["evaluation"].names, *(name for names in public.values() for name in names)}
+    names, needed = {fold(name) for name in header}, set(map(fold, required))
+    only_ours = all(name in ours or name.startswith("probability_") for name in header)
+    return only_ours and not needed <= names and not _TELLING.isdisjoint(names - needed)

@@ -40,7 +40,8 @@ def survey_file(stored: Stored, source: Source, needs: Needs, *, sample_all: boo
         wanted = [need.name for need in needs.columns]
         tables = find_tables(stored, source, wanted)
         if stored.uri != source.path:
-            tables = [found for found in tables if not is_published_table(found.header.values())]
+            required = [need.name for need in needs.columns if not all(each.stand_ins for _, each in need.asked)]
+            tables = [found for found in tables if not is_published_table(found.header.values(), required)]
         return [_survey(found, source, needs, sample_all) for found in tables]
 
 

@@ -15,6 +15,7 @@ from offkilter.source.layout import Table
 _DELIMITERS = ",;\t|"
 _ENOUGH_CELLS = 50_000  # to find a header by, in a table with very many columns
 _FILLER = re.compile(r"\n(?:[ \t,;|]*+\n){100,}+")  # so many blank rows say no more than one
+_MAX_BARE_LINES = 200_000  # in a block. Each is a rejected row, and those are slow.
 _MAX_COLUMNS = 200_000
 _MAX_CELLS = 20_000_000  # in a block, once its short rows are filled up
 
@@ -92,7 +93,8 @@ def _regular(block: str, table: Table) -> Cells | None:
 
 def _irregular(block: str, table: Table, needed: int) -> Cells:
     lines, width = block.removesuffix("\n").split("\n"), table.width
-    if len(lines) * width > _MAX_CELLS:
+    is_filler = width > 1 and len(lines) - block.count(table.delimiter) > _MAX_BARE_LINES
+    if is_filler or len(lines) * width > _MAX_CELLS:
         raise OverflowError(f"{len(lines):,} lines in a row have far fewer cells than the header's {width:,}")
     rows: list[list[str]] = []
     faults, texts = {}, {}
