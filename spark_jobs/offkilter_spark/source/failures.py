@@ -53,7 +53,8 @@ def guard_the_rest(rows: DataFrame, pipeline: BasePipeline, recipe: Recipe, deri
 
 def succeeds(key: str, sql: str) -> Column:
     """Spark has no TRY(), but try_to_binary gives null for any error in its argument, which is never null itself."""
-    return checked_sql(key, lambda: F.try_to_binary(F.array(F.expr(sql)).cast("string"), F.lit("utf-8")).isNotNull())
+    attempt = checked_sql(key, lambda: F.size(F.array(F.expr(sql))))  # computes it, and is quick to write as text
+    return F.try_to_binary(attempt.cast("string"), F.lit("utf-8")).isNotNull()
 
 
 def with_derived(rows: DataFrame, name: str, sql: str, wanted: Column) -> DataFrame:

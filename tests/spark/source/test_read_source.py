@@ -149,7 +149,7 @@ def test_a_subset_has_the_columns_and_conventions_of_the_whole(spark, tmp_path):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ({"where": "amount >"}, "source.where: Syntax error"),
+        ({"where": "amount >"}, "source.where: is not valid Spark SQL"),
         ({"where": "amount + 1"}, "source.where: must be true or false"),
         ({"columns": {"x": "no_such(amount)"}}, "source.columns.x: Cannot resolve routine `no_such`"),
         ({"columns": {"at": "amount * 2"}}, 'source.time: "at" gives double'),
