@@ -9,16 +9,19 @@ from offkilter.pipeline.base import BasePipeline
 from offkilter.source.meters import Rule
 from offkilter.source.needs import columns_in, inputs_of
 from offkilter.source.rows import FIRST_DAY, LAST_DAY, Recipe
+from offkilter_spark.source.failures import guard_column, guard_the_rest, guard_where, succeeds, with_derived
 from offkilter_spark.source.meter_use import with_use
 from offkilter_spark.source.sql import checked_sql, column, quoted
 
 
 def keyed(rows: DataFrame, pipeline: BasePipeline, recipe: Recipe) -> DataFrame:
     """What follows from each row alone, and says whose it is, when it happened and whether it is kept."""
-    source = pipeline.source
-    for name in _derived_first(pipeline, recipe):
-        rows = _derive(rows, name, source.columns[name], F.col("_rejected").isNull())
-    return _with_kept(_with_keys(rows, pipeline, recipe), source.where)
+    source, first = pipeline.source, _derived_first(pipeline, recipe)
+    for name in first:
+        rows = guard_column(rows, name, source.columns[name], recipe)
+        rows = with_derived(rows, name, source.columns[name], F.col("_rejected").isNull())
+    rows = guard_where(_with_keys(rows, pipeline, recipe), source.where, recipe)
+    return guard_the_rest(_with_kept(rows, source.where), pipeline, recipe, first)
 
 
 def finished(rows: DataFrame, pipeline: BasePipeline, recipe: Recipe, rule: Rule, size: int) -> DataFrame:
@@ -35,7 +38,8 @@ def finished(rows: DataFrame, pipeline: BasePipeline, recipe: Recipe, rule: Rule
     fixed = inputs_of(pipeline, _keys_and_totals(pipeline))
     for name, sql in source.columns.items():
         if name not in first or (name.lower() not in fixed and columns_in(sql) & of_use):
-            rows = _derive(rows, name, sql, F.col("_kept"))
+            wanted = F.col("_kept") & succeeds(f"source.columns.{name}", sql) if totals else F.col("_kept")
+            rows = with_derived(rows, name, sql, wanted)
             of_use |= {name.lower()} if columns_in(sql) & of_use else set()
     return rows
 
@@ -53,10 +57,6 @@ def _derived_first(pipeline: BasePipeline, recipe: Recipe) -> list[str]:
     # One that replaces a file's column has to keep its place in the order.
     replacing = [index for index, name in enumerate(names) if name.lower() in early & set(map(str.lower, recipe.kinds))]
     return [name for index, name in enumerate(names) if name.lower() in early or index < max(replacing, default=0)]
-
-
-def _derive(rows: DataFrame, name: str, sql: str, wanted: Column) -> DataFrame:
-    return checked_sql(f"source.columns.{name}", lambda: rows.withColumn(name, F.when(wanted, F.expr(sql))))
 
 
 def _with_keys(rows: DataFrame, pipeline: BasePipeline, recipe: Recipe) -> DataFrame:
