@@ -4,10 +4,11 @@ import pyarrow as pa
 import pytest
 
 from offkilter.supervised.drift import Drift, add_to_samples, find_drift, usual_values
-from offkilter.supervised.encoding import Profile
+from offkilter.supervised.encoding import Encoding, Profile
 from offkilter.supervised.layout import DRAW, LABEL, Layout
 
 FEATURES = {"spend": "number", "visits": "number", "gappy": "number", "month": "number", "plan": "text", "shop": "text"}
+LAYOUT = Layout(keys=("customer", "time"), features=FEATURES)
 
 
 def rows_of(count, seed, start="2025-01-01", days=200):
@@ -30,8 +31,8 @@ def rows_of(count, seed, start="2025-01-01", days=200):
 
 
 def drift_of(new, seed=0, importance=None):
-    learnt, layout = pa.Table.from_pandas(rows_of(3000, seed)), Layout(keys=("customer", "time"), features=FEATURES)
-    encoding, samples = Profile.of(learnt, layout).encoding(layout, [], {}), {}
+    learnt = pa.Table.from_pandas(rows_of(3000, seed))
+    encoding, samples = Profile.of(learnt, LAYOUT).encoding(LAYOUT, [], {}), {}
     add_to_samples(samples, pa.Table.from_pandas(new))
     findings = find_drift(encoding, usual_values(encoding, learnt), samples, "rows")
     return Drift.of(findings, importance or dict.fromkeys(FEATURES, 1 / 6), [])
@@ -75,3 +76,25 @@ def test_one_large_customers_broken_feature_is_not_fatal():
     new = pd.concat([rows_of(300, 1), rows_of(900, 2).assign(customer="big", spend=np.nan)], ignore_index=True)
     drift = drift_of(new)
     assert drift.findings and not drift.is_fatal
+
+
+def test_an_export_that_is_sorted_by_a_feature_is_checked_all_the_same():
+    rows = rows_of(3000, 0).assign(time=lambda each: each.time.dt.floor("30D")).sort_values(["time", "plan"])
+    learnt = pa.Table.from_pandas(rows, preserve_index=False)
+    usual = usual_values(Profile.of(learnt, LAYOUT).encoding(LAYOUT, [], {}), learnt)
+    assert not usual["plan"].follows_clock
+
+
+@pytest.mark.parametrize(
+    ("indices", "factor", "words"), [([0, 2], 1, ""), ([0, 2], 100, '"2" is about'), ([0, 3], 1, '"2" has no usable')]
+)
+def test_sparse_features_are_checked_too(indices, factor, words):
+    def sparse(seed, indices, factor):
+        rows = rows_of(500, seed)
+        values = [[1.0, each * factor] for each in rows.spend]
+        return pa.table({"indices": [indices] * 500, "values": values, DRAW: rows[DRAW], LABEL: rows[LABEL]})
+
+    encoding, samples = Encoding(sparse_width=4), {}
+    add_to_samples(samples, sparse(1, indices, factor))
+    drift = Drift.of(find_drift(encoding, usual_values(encoding, sparse(0, [0, 2], 1)), samples, "rows"), {"2": 1}, [])
+    assert drift.is_fatal == bool(words) and words in str(drift)

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 from offkilter.errors import OffkilterError
-from offkilter.supervised.labels import blank_labels, choose_target, one_label_each, typed
+from offkilter.supervised.labels import blank_labels, choose_target, one_label_each, stray_labels, typed
 from offkilter.supervised.layout import LABEL
 from tests.supervised.cases import pipeline_with
 
@@ -94,3 +94,20 @@ def test_what_stands_for_no_label_is_no_class(labels, blank):
 )
 def test_a_files_labels_are_numbers_as_a_sources_are(texts, labels):
     assert typed(pa.chunked_array([texts])).to_pylist() == labels
+
+
+@pytest.mark.parametrize(
+    ("counts", "task", "strays"),
+    [
+        ({"no": 900, "yes": 99, "yse": 1}, None, ("yse",)),
+        ({0: 900, 1: 99, 11: 1}, "binary", (11,)),
+        ({"low": 500, "mid": 300, "high": 180, "LOW": 20}, None, ("LOW",)),
+        ({"no": 900, "yes": 99, "maybe": 1}, "multiclass", ()),
+        ({"no": 9000, "yes": 990, "maybe": 10}, None, ()),
+        ({"fine": 999, "fraud": 1}, None, ()),
+        ({"no": 20, "yes": 20, "maybe": 1}, None, ()),
+        ({"no": 500, "yes": 300, "Yes": 200}, None, ()),
+    ],
+)
+def test_slips_are_told_from_rare_classes(counts, task, strays):
+    assert stray_labels(pipeline_with(label="y", model={"task": task}), counts) == strays

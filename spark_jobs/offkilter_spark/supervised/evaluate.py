@@ -15,7 +15,7 @@ from offkilter.store.parts import read_parts
 from offkilter.supervised.drift import add_to_samples
 from offkilter.supervised.examples import Rows
 from offkilter.supervised.feature_table import Built
-from offkilter.supervised.inputs import is_in_the_past, pipeline_of
+from offkilter.supervised.inputs import is_in_the_past, model_day, pipeline_of
 from offkilter.supervised.layout import LABEL, Layout
 from offkilter.supervised.metrics import EXACT_ROWS, Tally, sum_tallies
 from offkilter.supervised.model_set import ModelSet, Trained, model_table
@@ -52,9 +52,7 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
     assert plan.day is not None
     generation = Generation(id=attempt.id, as_of=plan.day, fingerprint=pipeline.model_fingerprint(), tables=tables)
     if base.current and in_the_past:
-        summary.append(
-            f"It scores this run alone. The current model is from {base.current.as_of}, which is after {plan.day}."
-        )
+        summary.append(f"It scores this run alone, since the current model has seen {plan.day} or later days.")
         return Output(summary=tuple(summary), notices=tuple(notices), facts=generation.model_dump(mode="json"))
 
     if rival and current:
@@ -74,9 +72,8 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         summary.append("It is the current model now.")
 
     reports = tables | _reports(attempt, new, tables["models"], tally, figures)
-    as_of = max(plan.day, base.current.as_of) if base.current else plan.day
     generation = generation.model_copy(
-        update={"as_of": as_of, "tables": {name: parts for name, parts in reports.items() if parts}}
+        update={"as_of": model_day(plan, base), "tables": {name: parts for name, parts in reports.items() if parts}}
     )
     summary.append(f"Its files are in {plan.store.uri(tables['model_files'][-1].path.rpartition('/')[0])}.")
     return Output(generations=(generation,), summary=tuple(summary), notices=tuple(notices))
@@ -86,6 +83,8 @@ def _verdict(
     attempt: Attempt, judge: Judge, layout: Layout, rival: Generation, current: ModelSet, recipe: Recipe, new: Candidate
 ) -> Verdict:
     """`current` are the models of `rival`, and `recipe` is the new model's."""
+    if recipe.stray_labels > current.recipe.stray_labels:
+        return Verdict(False, "comes from labels that have a new value, which may be misspelt.")
     pipeline = pipeline_of(attempt.plan)
     stored = read_parts(attempt.plan.store, rival.tables.get("evaluation", ()), EVALUATION).to_pylist()
     doubt, theirs = current.recipe.misfit(layout), Tally(current.recipe.target)

@@ -15,7 +15,7 @@ from offkilter.run.attempt import Attempt
 from offkilter.source.inspection import inspect_files
 from offkilter.store.manifest import Output, SourceFile
 from offkilter.supervised.assembly import one_row_each, outer_join, with_labels
-from offkilter.supervised.column_types import binding_kinds, inferred_kinds, with_kinds
+from offkilter.supervised.column_types import binding_kinds, inferred_kinds, inferred_texts, with_kinds
 from offkilter.supervised.failures import Failures, judge_failures
 from offkilter.supervised.feature_table import Built, FeatureWriter, Written, without_forgotten
 from offkilter.supervised.inputs import (
@@ -27,7 +27,7 @@ from offkilter.supervised.inputs import (
     why_not_train,
 )
 from offkilter.supervised.label_file import label_key, read_labels
-from offkilter.supervised.labels import blank_labels
+from offkilter.supervised.labels import MAX_CLASSES, Class, blank_labels, stray_labels
 from offkilter.supervised.layout import LABEL, Kind, Layout
 from offkilter.supervised.model_set import ModelSet
 from offkilter.supervised.series_features import FilesOverlap, series_columns, series_features
@@ -47,7 +47,8 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
     trains = due and not pipeline.model.coefficients
     if trains:
         check_parameter_names(pipeline, pipeline.model.task)  # before the slow part
-    files = with_kinds(pipeline, plan.files, _kinds_of_current(attempt, due=due))
+    binding = _kinds_of_current(attempt, due=due)
+    files = with_kinds(pipeline, plan.files, binding)
     start, end = horizons(plan)
     builder = _Builder(attempt, spark, pipeline, "features", trains, end)
     built, said = builder.build(files)
@@ -65,6 +66,7 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         # A query or a series would carry the day that is scored into the features of earlier rows.
         builder = replace(builder, horizon=start)
         examples = builder.build(files)[0]
+    examples = examples.model_copy(update={"inferred_texts": inferred_texts(files, examples.kinds.keys() - binding)})
     if trains and (path := pipeline.validation.path):
         try:
             validation, of_validation = _build_validation(builder, path, examples)
@@ -128,9 +130,19 @@ class _Builder:
             raise OffkilterError(
                 f"There is no row to build features from. {' '.join(said.summary)} Check {filters}.{early}"
             )
-        blank = tuple(sorted({*blank, *blank_labels(dict(written.labels))}))
-        written = written.without_labels(blank).model_copy(update={"failures": ()})
-        built = Built(layout=layout, features=written, blank_labels=blank, kinds=inferred_kinds(self.pipeline, files))
+        strays: dict[Class, int] = {}
+        if len(written.labels) <= MAX_CLASSES:  # or else they have not all been counted
+            blank = tuple(sorted({*blank, *blank_labels(dict(written.labels))}))
+            counts = dict(written.without_labels(blank).labels)
+            if self.table == "features":
+                strays = {label: counts[label] for label in stray_labels(self.pipeline, counts)}
+        built = Built(
+            layout=layout,
+            features=written.without_labels([*blank, *strays]).model_copy(update={"failures": ()}),
+            blank_labels=blank,
+            stray_labels=tuple(strays.items()),
+            kinds=inferred_kinds(self.pipeline, files),
+        )
         return built, said.model_copy(update={"notices": notices})
 
     def _write(self, files: Sequence[SourceFile], *, direct: bool) -> tuple[Layout, Written, Output]:

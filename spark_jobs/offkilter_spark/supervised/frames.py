@@ -76,8 +76,8 @@ def label_values(rows: DataFrame, name: str) -> Column:
 
 @contextmanager
 def null_for_zero_divisors(spark: SparkSession, sql: Iterable[str]) -> Iterator[None]:
-    """One customer's 0 must not end the run. Spark has no setting for that alone, so SQL that divides is lenient."""
-    spark.conf.set("spark.sql.ansi.enabled", not any("/" in each for each in sql))
+    """Also for a failed cast, or an index past an array's end: one customer's value must not end the run."""
+    spark.conf.set("spark.sql.ansi.enabled", not any(sql))
     try:
         yield
     finally:

@@ -66,7 +66,7 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
             "If a feature now means something else, retrain with --force."
         )
     if horizons(plan)[0] is not None and generation == attempt.view.current and is_in_the_past(plan, attempt.view):
-        notices.append(f"The current model has seen days after {plan.day}, so these predictions do not test it.")
+        notices.append(f"The current model has seen {plan.day} or later days, so these predictions do not test it.")
     return Output(
         tables={"predictions": tuple(part for parts, *_ in results for part in parts)},
         summary=(f"Scored {built.features.rows - unscored:,} {layout.unit} with the model of {generation.as_of}.",),

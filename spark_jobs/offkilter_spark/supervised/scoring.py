@@ -46,7 +46,7 @@ def with_scorer(
 def drift_from(attempt: Attempt, models: ModelSet, of_tasks: list[dict[str, pa.Table]], layout: Layout) -> Drift:
     """How the rows that the tasks have sampled differ from those that the models learnt from."""
     plan, encoding, usual = attempt.plan, models.recipe.encoding, models.recipe.usual
-    if not usual and (published := base_manifest(plan).tables.get("features")):
+    if encoding.columns and not usual and (published := base_manifest(plan).tables.get("features")):
         # Given coefficients, and a model of format 1, have no record of their rows. Those last scored stand in.
         rows = read_part(plan.store, max(published, key=lambda part: part.size))
         if rows.num_rows >= _LEAST_STAND_INS and {each.name for each in encoding.columns} <= set(rows.column_names):

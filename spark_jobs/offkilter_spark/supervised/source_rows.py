@@ -68,6 +68,8 @@ class SourceRows:
         is_cheap = not source.cumulative and all(
             table.format == "parquet" for each in self._layouts for table in each.tables
         )
+        if self._horizon is not None:  # a row without a time stays, to be counted as unreadable
+            rows = rows.where(F.col("_time").isNull() | (F.unix_micros("_time") < self._horizon))
         if not is_cheap and not self._is_direct:  # it is read at least twice: to count, and to build
             self._persisted = rows.persist()
         return rows
@@ -75,8 +77,6 @@ class SourceRows:
     @cached_property
     def view(self) -> DataFrame:
         rows = self._all.where("_rejected IS NULL AND _kept AND _customer IS NOT NULL")
-        if self._horizon is not None:
-            rows = rows.where(F.unix_micros("_time") < self._horizon)
         if self._forgotten and self._pipeline.source.customer:
             rows = rows.where(~F.sha2("_customer", 256).isin(*self._forgotten))
         return as_view(rows, self._pipeline)

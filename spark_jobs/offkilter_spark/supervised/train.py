@@ -21,6 +21,7 @@ from offkilter.supervised.inputs import horizons, inputs_digest, pipeline_of, wh
 from offkilter.supervised.labels import Target, choose_target
 from offkilter.supervised.model_set import ModelSet, Trained, model_row, model_table, write_model_files
 from offkilter.supervised.preflight import (
+    describe_blanks,
     describe_remarks,
     describe_split,
     describe_strays,
@@ -53,8 +54,9 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
     surveys = fan_out(spark, lambda share: Survey.of(share, built, target), rows.divided(task_slots(spark)))
     survey = Survey.total([each for found in surveys for each in found])
     even = survey.keys["even"].to_numpy(zero_copy_only=False)
-    quantities = survey.profile.quantities(pipeline.features.categorical)
+    quantities = survey.profile.quantities(pipeline.features.categorical, built.inferred_texts)
     encoding = survey.profile.encoding(built.layout, pipeline.features.exclude, quantities)
+    blanks = describe_blanks(built.layout, encoding)
     recipe = Recipe(
         target=target,
         encoding=encoding.hashing(lambda category: forgotten_name(category) in plan.forgotten),
@@ -62,11 +64,13 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         refit=bool(pipeline.validation.folds) or (pipeline.model.refit and not pipeline.validation.path),
         per_customer=pipeline.model.per_customer,
         kinds=built.kinds,
+        stray_labels=len(built.stray_labels),
         inputs=inputs_digest(plan),
     )
     require_usable_split(pipeline, built, recipe, survey.keys)
     notices = [
         *refuse_leaks(pipeline, recipe, survey.rows),
+        *blanks,
         *describe_remarks(quantities),
         *describe_strays(built, target),
     ]

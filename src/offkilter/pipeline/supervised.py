@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter
+from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ByteSize, Field, field_validator, model_validator
 
 from offkilter.pipeline.base import BasePipeline, digest
-from offkilter.pipeline.section import Location, Names, Section, Share, as_list
+from offkilter.pipeline.section import Duration, Location, Names, Section, Share, as_list
 from offkilter.pipeline.source import FILE
 
 ModelType = Literal["auto", "lightgbm", "xgboost", "spark_gbt", "logistic"]
@@ -32,6 +33,7 @@ class Features(Section):
     sql: Names = Field(default_factory=list)
     series: dict[str, Annotated[Names, Field(min_length=1)]] = Field(default_factory=dict)
     off_hours: OffHours = OffHours()
+    timeout: Duration = Field(timedelta(minutes=10), gt=timedelta(0))  # of a user's function, for each customer
     categorical: Names = Field(default_factory=list)
     exclude: Names = Field(default_factory=list)
     allow_leak: Names = Field(default_factory=list)

@@ -1,6 +1,6 @@
 """The source's columns are read as they were for the model, whatever the new files' values look like."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from offkilter.pipeline.supervised import SupervisedPipeline
 from offkilter.source import layout
@@ -27,6 +27,15 @@ def inferred_kinds(pipeline: SupervisedPipeline, files: Sequence[SourceFile]) ->
         for name, kind in layouts[0].kinds.items()
         if name in filled and fold(name) != label and not needs.uses(name) & {"typed", "time", "clock"}
     }
+
+
+def inferred_texts(files: Sequence[SourceFile], names: Collection[str]) -> tuple[str, ...]:
+    """Those of these columns that are read as text, although no file stores them as such."""
+    layouts = [layout.Layout.of(file.layout) for file in files]
+    fields = (field for each in layouts for table in each.tables for field in table.fields.items())
+    stored = {name for name, field in fields if field.stored == "string"}
+    texts = {name for name, kind in layouts[0].kinds.items() if kind in {layout.TEXT, layout.CODE}}
+    return tuple(sorted(texts.intersection(names) - stored))
 
 
 def binding_kinds(pipeline: SupervisedPipeline, recipe: Recipe) -> dict[str, str]:

@@ -4,7 +4,7 @@ The tests are for broken data and not for a changing world, so they ignore any s
 """
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +20,7 @@ from offkilter.supervised.layout import LABEL, row_hashes, uniform
 _SAMPLE_ROWS = 2_000  # gives a share to within 2.5%
 _SAMPLE_VALUES = 400_000  # each task sends its samples to the driver
 _SAMPLE_SALT = 3
+_MOST_SPARSE_FEATURES = 1_000  # they are checked as a dense table
 # Of the values that used to be usable, the share that is lost when a feature has collapsed, and when it is suspect.
 COLLAPSED_SHARE, SUSPECT_SHARE = 0.5, 0.2
 _REPLACED_SHARE = 0.03  # new categories with this share are suspect already if a known one has vanished
@@ -56,8 +57,22 @@ class Finding:
 
 
 def usual_values(encoding: Encoding, rows: pa.Table) -> dict[str, Usual]:
-    rows = rows.sort_by("time") if "time" in rows.column_names else rows
-    return {column.name: _usual(column, rows) for column in encoding.columns}
+    if "time" in rows.column_names:  # rows of one time are shuffled, since an export may be sorted by any feature
+        rows = rows.take(np.argsort(row_hashes(rows), kind="stable")).sort_by("time")
+    columns = encoding.columns
+    if encoding.sparse_width and rows.num_rows:
+        # An index that most rows lack is one value of a category, which may come and go.
+        filled = np.flatnonzero(encoding.matrix(rows).getnnz(axis=0) > rows.num_rows / 2)
+        columns = tuple(Column(name=str(index)) for index in filled[:_MOST_SPARSE_FEATURES])
+        rows = _dense(encoding, rows, columns)
+    return {column.name: _usual(column, rows) for column in columns}
+
+
+def _dense(encoding: Encoding, rows: pa.Table, columns: Sequence[Column]) -> pa.Table:
+    """Sparse rows with a column for each of these indices, which is blank where a row lacks it."""
+    matrix = encoding.matrix(rows)[:, [int(column.name) for column in columns]].toarray()
+    values = {column.name: pa.array(each, mask=each == 0) for column, each in zip(columns, matrix.T, strict=True)}
+    return pa.table({key: rows[key] for key in ("customer", "time") if key in rows.column_names} | values)
 
 
 def _usual(column: Column, rows: pa.Table) -> Usual:
@@ -117,10 +132,14 @@ def find_drift(
 ) -> list[Finding]:
     """The gravest finding for each feature that has one."""
     groups = {group.format(unit): samples[group] for group in _GROUPS if group in samples}
+    columns = encoding.columns
+    if encoding.sparse_width:
+        columns = tuple(Column(name=name) for name in usual)
+        groups = {group: _dense(encoding, rows, columns) for group, rows in groups.items()}
     is_fleet = any("customer" in rows.column_names and len(rows["customer"].unique()) > 1 for rows in groups.values())
     others = {group: _without_largest_customer(rows) if is_fleet else rows for group, rows in groups.items()}
     findings = []
-    for column in (column for column in encoding.columns if column.name in usual):
+    for column in (column for column in columns if column.name in usual):
         found = []
         for group, rows in groups.items():
             for what, collapsed in _changes(column, usual[column.name], rows, group):

@@ -208,20 +208,21 @@ class Profile:
             self.categories[name] = Counter(dict(both.most_common(_COUNTED_CATEGORIES)))
         return self
 
-    def quantities(self, categorical: Collection[str]) -> dict[str, Quantity]:
+    def quantities(self, categorical: Collection[str], inferred: Collection[str]) -> dict[str, Quantity]:
         """The text features that are numbers after all."""
         found, stated = {}, set(map(str.casefold, categorical))
         for name, counts in self.categories.items():
             listed = sum(times for _, times in counts.most_common(MAX_CATEGORIES) if times > 1)
             if name.casefold() not in stated and (
-                quantity := as_quantity(counts, too_varied=listed < self.known[name] / 2)
+                quantity := as_quantity(counts, too_varied=listed < self.known[name] / 2, inferred=name in inferred)
             ):
                 found[name] = quantity
         return found
 
     def encoding(self, layout: Layout, excluded: list[str], quantities: dict[str, Quantity]) -> Encoding:
         if not layout.sparse:
-            return Encoding(columns=tuple(self._column(name, quantities.get(name)) for name in layout.features))
+            filled = (name for name in layout.features if self.known[name])
+            return Encoding(columns=tuple(self._column(name, quantities.get(name)) for name in filled))
         if self.width > MAX_SPARSE_WIDTH:
             raise OffkilterError(
                 f"features: index {self.width - 1:,} is past the limit of {MAX_SPARSE_WIDTH - 1:,}. "

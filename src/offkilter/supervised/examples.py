@@ -33,7 +33,8 @@ class Rows:
 
     @classmethod
     def of(cls, store: Store, built: Built, *, labelled_only: bool = True) -> "Rows":
-        return cls(store, built.features.parts, built.validation.parts, labelled_only, built.blank_labels)
+        strays = pa.array([label for label, _ in built.stray_labels]).cast(pa.string()).to_pylist()
+        return cls(store, built.features.parts, built.validation.parts, labelled_only, (*built.blank_labels, *strays))
 
     def __iter__(self) -> Iterator[pa.Table]:
         """A file at a time, and never an empty table."""

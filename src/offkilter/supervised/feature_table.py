@@ -41,7 +41,7 @@ class Written(Record):
         counts = tuple(sorted(labels.items())[: MAX_CLASSES + 1])
         return cls(parts=tuple(parts), labels=counts, failures=tuple(failures), **sums)
 
-    def without_labels(self, blank: Collection[str]) -> Self:
+    def without_labels(self, blank: Collection[Class]) -> Self:
         kept = tuple((label, rows) for label, rows in self.labels if label not in blank)
         lost = sum(rows for label, rows in self.labels if label in blank)
         return self.model_copy(update={"labels": kept, "labelled": self.labelled - lost})
@@ -54,6 +54,8 @@ class Built(Record):
     features: Written
     validation: Written = Written()
     blank_labels: tuple[str, ...] = ()  # the files hold these, but they count as no label
+    stray_labels: tuple[tuple[Class, int], ...] = ()  # so do these, each with its number of rows
+    inferred_texts: tuple[str, ...] = ()  # columns that are text only because of some of their values
     kinds: dict[str, str] = {}  # noqa: RUF012  # how the source's columns were read
 
 

@@ -1,11 +1,11 @@
 """What a run reads beside its source, and whether it has a reason to train."""
 
-from datetime import timedelta
+from datetime import date, timedelta
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from offkilter import files
-from offkilter.buckets import day_start
+from offkilter.buckets import day_start, local_day
 from offkilter.pipeline.base import digest
 from offkilter.pipeline.supervised import SupervisedPipeline
 from offkilter.run.plan import Plan
@@ -51,10 +51,22 @@ def horizons(plan: Plan) -> tuple[int, int] | tuple[None, None]:
 
 
 def is_in_the_past(plan: Plan, base: Manifest) -> bool:
-    """Whether the current model is for a later day than the run's. It is then neither replaced nor a guide."""
-    return bool(
-        base.current and plan.day and plan.day < base.current.as_of and not pipeline_of(plan).model.coefficients
-    )
+    """Whether the current model knows more than the run may. It is then neither replaced nor a guide."""
+    current, request = base.current, plan.request
+    is_for_now = not (request.day or request.scheduled or request.backfill)
+    if current is None or plan.day is None or is_for_now or pipeline_of(plan).model.coefficients:
+        return False
+    if plan.day < current.as_of:
+        return True
+    through = ModelSet.load(plan.store, current.tables).trained_through
+    return horizons(plan)[0] is not None and through is not None and through >= plan.day
+
+
+def model_day(plan: Plan, base: Manifest) -> date:
+    """The day of a model that becomes current. One in the future would put every run until then in the past."""
+    assert plan.day is not None
+    today = local_day(max(plan.request.now, plan.listed), plan.pipeline.source.timezone)
+    return min(max(plan.day, base.current.as_of if base.current else plan.day), today)
 
 
 def inputs_digest(plan: Plan) -> str:

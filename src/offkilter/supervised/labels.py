@@ -1,7 +1,7 @@
 """Labels: cleaning them, matching them to customers or rows, and what kind of problem they pose."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -19,6 +19,8 @@ from offkilter.supervised.spellings import places_in, plain_values
 
 MAX_CLASSES = 100
 MAX_NUMBERED_CLASSES = 20  # whole numbers with more values than this are taken for amounts
+MIN_LABELLED = 4  # two to learn from and two to judge by
+_MOST_STRAYS = 5  # with more rare values, the label may be an amount
 _YES = {"1", "true", "t", "yes", "y", "positive"}
 _NO = {"0", "false", "f", "no", "n", "negative"}
 _REGIONS = {"eu", "emea", "apac", "apj", "latam", "mea", "anz", "row"}  # beside these, NA is North America
@@ -104,6 +106,22 @@ def blank_labels(labels: Collection[Class]) -> tuple[str, ...]:
         return tuple(sorted(marked))
     places = words & _REGIONS or (len(others) > 2 and all(len(each) == 2 and each.isupper() for each in others))
     return tuple(sorted(each for each in marked if each.lower() != "none" and not (places and each == "NA")))
+
+
+def stray_labels(pipeline: SupervisedPipeline, counts: Mapping[Class, int]) -> tuple[Class, ...]:
+    """Slips, which count as no label: a rare spelling of a class, or a handful of rows beside two classes."""
+    if pipeline.model.task == "regression":
+        return ()
+    total, ranked = sum(counts.values()), sorted(counts, key=lambda each: (-counts[each], str(each)))
+    commonest = {str(each).casefold(): each for each in reversed(ranked)}
+    respelt = [each for each in ranked if commonest[str(each).casefold()] != each]
+    strays = [each for each in respelt if counts[each] <= pipeline.model.max_failed * total]
+    classes = [each for each in ranked if each not in respelt]
+    rare = [each for each in classes if counts[each] < MIN_LABELLED]
+    is_binary = len(classes) - len(rare) == 2 and pipeline.model.task != "multiclass"
+    if is_binary and len(rare) <= _MOST_STRAYS and sum(counts[each] for each in rare) < total / 100:
+        strays += rare
+    return tuple(strays)
 
 
 def one_label_each(labels: pa.Table, key: str) -> tuple[pa.Table, Failures]:

@@ -67,6 +67,7 @@ class ModelSet:
     recipe: Recipe
     pooled: dict[int, Fitted]
     parts: tuple[Part, ...]
+    trained_through: date | None
 
     @classmethod
     def load(cls, store: Store, tables: dict[str, tuple[Part, ...]]) -> "ModelSet":
@@ -74,7 +75,7 @@ class ModelSet:
         rows = read_parts(store, parts, MODELS, where=pc.field("customer").is_null()).to_pylist()
         states = [json.loads(row["state"]) for row in rows]
         pooled = {state["round"]: fitted_from(row) for state, row in zip(states, rows, strict=True)}
-        return cls(Recipe.model_validate(states[0]["recipe"]), pooled, parts)
+        return cls(Recipe.model_validate(states[0]["recipe"]), pooled, parts, rows[0]["trained_through"])
 
     @property
     def round_in_use(self) -> int:

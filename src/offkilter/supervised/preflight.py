@@ -9,15 +9,14 @@ import pyarrow as pa
 from offkilter.errors import OffkilterError
 from offkilter.pipeline.supervised import DEFAULT_HOLDOUT, SupervisedPipeline, series_name
 from offkilter.plurals import counted
+from offkilter.supervised.encoding import Encoding
 from offkilter.supervised.feature_table import Built
-from offkilter.supervised.labels import Target
-from offkilter.supervised.layout import LABEL
+from offkilter.supervised.labels import MIN_LABELLED, Target
+from offkilter.supervised.layout import LABEL, Layout
 from offkilter.supervised.leaks import find_leaks
 from offkilter.supervised.quantities import Quantity
 from offkilter.supervised.recipe import Recipe
 from offkilter.supervised.split import Selection, Split
-
-MIN_LABELLED = 4  # two to learn from and two to judge by
 
 
 def require_labels(pipeline: SupervisedPipeline, built: Built) -> None:
@@ -72,11 +71,28 @@ def describe_split(pipeline: SupervisedPipeline, split: Split) -> str:
 
 def describe_strays(built: Built, target: Target) -> list[str]:
     counts = dict(built.features.labels)
-    strays = [each for each in target.classes if counts[each] < min(MIN_LABELLED, built.features.labelled / 100)]
-    named = ", ".join(f'"{each}" ({counts[each]})' for each in strays[:5])
-    return (
-        [f'"{target.name}" has classes with too few examples to learn: {named}. Are they misspelt?'] if strays else []
-    )
+    least = min(MIN_LABELLED, built.features.labelled / 100)
+    found = {
+        "rare values, which count as no label": built.stray_labels,
+        "classes with too few examples to learn": [(one, counts[one]) for one in target.classes if counts[one] < least],
+    }
+    return [
+        f'"{target.name}" has {what}: '
+        + ", ".join(f'"{label}" ({rows:,})' for label, rows in labels[:5])
+        + ". Are they misspelt?"
+        for what, labels in found.items()
+        if labels
+    ]
+
+
+def describe_blanks(layout: Layout, encoding: Encoding) -> list[str]:
+    """Raises if no feature is left."""
+    used = {column.name for column in encoding.columns}
+    blank = [f'"{name}"' for name in layout.features if name not in used]
+    named = ", ".join(blank[:5]) + (", ..." if len(blank) > 5 else "")
+    if blank and not used:
+        raise OffkilterError(f"features: none has a value in the labelled {layout.unit}: {named}.")
+    return [f"The new model leaves out {named}: blank in all labelled {layout.unit}."] if blank else []
 
 
 def describe_remarks(quantities: dict[str, Quantity]) -> list[str]:

@@ -24,21 +24,25 @@ class Quantity:
     remarks: Counter[str]  # the cells that are not numbers
 
 
-def as_quantity(counts: Counter[str], *, too_varied: bool) -> Quantity | None:
-    """`counts` are a text feature's commonest values. It is `too_varied` if most rows would get no category."""
+def as_quantity(counts: Counter[str], *, too_varied: bool, inferred: bool = False) -> Quantity | None:
+    """`counts` are a text feature's commonest values. It is `too_varied` if most rows would get no category.
+
+    If its type was `inferred` and all of these are numbers, it is text only because of rows that no model learns from.
+    """
     texts = without_missing(pa.array(list(counts), pa.string()))
     texts = texts.filter(pc.invert(has_no_result(texts))).drop_null()
-    if len(texts) <= _MANY_NUMBERS or pc.any(pc.match_substring_regex(texts, _PADDED)).as_py():
+    if not len(texts) or pc.any(pc.match_substring_regex(texts, _PADDED)).as_py():
         return None
     mark = read_either_way(texts)[1]
     decimal = "," if mark == "," else "."
     parsed, unreadable = parse_numbers(texts, decimal)
     numbers, others = parsed.drop_null().to_numpy(), texts.filter(unreadable)
-    if len(numbers) <= max(_MANY_NUMBERS, _LEAST_SHARE * len(texts)):
+    is_plain = inferred and not len(others)
+    if not is_plain and len(numbers) <= max(_MANY_NUMBERS, _LEAST_SHARE * len(texts)):
         return None
     if pc.match_substring_regex(others, _LIKE_A_CODE).true_count > max(_FEW_CODES, len(numbers) / 100):
         return None
-    if not (mark or len(others) or too_varied):  # whole numbers that someone chose to store as text
+    if not (mark or len(others) or too_varied or is_plain):  # whole numbers that someone chose to store as text
         return None
     weights = [counts[each] for each in texts.filter(parsed.is_valid()).to_pylist()]
     remarks = Counter({each: counts[each] for each in others.to_pylist()})

@@ -131,10 +131,15 @@ class SeriesReader:
     def _usable(self, piece: Piece, count: RowCount) -> Iterator[dict[str, pa.Array]]:
         customer = self._coded[0]
         if clean := read_clean(piece, self.recipe, self._coded, self.values):
+            if self.horizon is not None:
+                early = self._is_early(clean[self.recipe.time[0]])
+                clean = {name: values.filter(early) for name, values in clean.items()}
             count.rows += len(clean[customer])
             yield clean
             return
         for rows in read_rows(piece, self.recipe):
+            if self.horizon is not None:
+                rows = rows.filter(self._is_early(rows[self.recipe.time[0]]))
             count.rows += rows.num_rows
             if len(reasons := rows["_rejected"].drop_null()):
                 count.rejected += len(reasons)
@@ -145,9 +150,12 @@ class SeriesReader:
                 rows = rows.filter(rows[customer].is_valid())
             yield dict(zip(rows.schema.names, rows.columns, strict=True))
 
+    def _is_early(self, times: pa.Array) -> pa.Array:
+        """A row without a time stays, to be counted as unreadable."""
+        return pc.less(times.cast(pa.int64()), self.horizon).fill_null(True)
+
     def _table(self, columns: dict[str, pa.Array]) -> pa.Table:
         customers, *labels = (pc.dictionary_encode(columns[name]) for name in self._coded)
         found = {"customer": customers, "time": columns[self.recipe.time[0]].cast(pa.int64())}
         found |= {str(place): columns[name].cast(pa.float64(), safe=False) for place, name in enumerate(self.values)}
-        readings = pa.table(found | ({LABEL: labels[0]} if labels else {}))
-        return readings if self.horizon is None else readings.filter(pc.less(readings["time"], self.horizon))
+        return pa.table(found | ({LABEL: labels[0]} if labels else {}))

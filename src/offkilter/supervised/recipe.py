@@ -16,6 +16,7 @@ class Recipe(Record):
     per_customer: bool = False
     kinds: dict[str, str] = {}  # noqa: RUF012  # how the source's columns were read
     usual: dict[str, Usual] = {}  # noqa: RUF012  # what each feature's values were like
+    stray_labels: int = 0  # how many different labels were too rare to be a class
     inputs: str = ""  # a digest of everything that it was trained from
 
     @property

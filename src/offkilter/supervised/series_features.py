@@ -14,6 +14,7 @@ import pyarrow as pa
 from offkilter.errors import OffkilterError
 from offkilter.pipeline.supervised import SupervisedPipeline, series_name
 from offkilter.supervised.failures import Failures
+from offkilter.supervised.isolation import Died, map_isolated
 from offkilter.supervised.packing import Block, unpack
 from offkilter.supervised.series import BUILT_INS, Series
 from offkilter.supervised.user_code import importable, load_function
@@ -47,7 +48,8 @@ def _block_features(pipeline: SupervisedPipeline, block: Block) -> tuple[pa.Tabl
                 with np.errstate(all="ignore"):
                     result[has_values] = BUILT_INS[function](series)
             elif has_values.any():
-                result[has_values], errors = _apply(function, series, block.customers.filter(has_values))
+                customers, limit = block.customers.filter(has_values).to_pylist(), pipeline.features.timeout
+                result[has_values], errors = _apply(function, series, customers, limit.total_seconds())
                 failures.append(
                     Failures(
                         step=f"features.series ({name})",
@@ -91,25 +93,32 @@ def _ordered(pipeline: SupervisedPipeline, block: Block, values: np.ndarray) -> 
     return Series(values, times, counts[counts > 0], pipeline.source.timezone, pipeline.features.off_hours), counts > 0
 
 
-def _apply(name: str, series: Series, customers: pa.Array) -> tuple[np.ndarray, list[str]]:
+def _apply(name: str, series: Series, customers: list[str], seconds: float) -> tuple[list[float], list[str]]:
     """Each customer's result, and a sentence on each that has none because the function failed."""
     function = load_function(name)
     extras = {extra: _extra(extra, series) for extra in extra_arguments(name, function)}
-    results, errors = np.full(len(customers), np.nan), []
-    for place, customer in enumerate(customers.to_pylist()):
+
+    def result_or_error(place: int) -> float | str:
         own = slice(series.starts[place], series.starts[place] + series.counts[place])
+        who = f'customer "{customers[place]}"'
         try:
-            # Copies, because a function that sorts its input in place would change what the next one sees.
+            # Copies, because the series may be read-only, and a function may well sort its input in place.
             result = function(series.values[own].copy(), **{key: each[own].copy() for key, each in extras.items()})
-            if isinstance(result, numbers.Real | np.bool_):
-                results[place] = float(result)
-            elif result is not None:
-                returned = f'returned a {type(result).__name__} for customer "{customer}"'
-                errors.append(f"{name} {returned}. It must return one number, or None.")
+            if result is None or isinstance(result, numbers.Real | np.bool_):
+                return np.nan if result is None else float(result)
+            return f"{name} returned a {type(result).__name__} for {who}. It must return one number, or None."
         except (Exception, SystemExit) as error:
             cause = f"{type(error).__name__}: {str(error).rstrip('.')}"
-            errors.append(f'{name} failed for customer "{customer}"{_line_of(name, error)}: {cause}.')
-    return results, errors
+            return f"{name} failed for {who}{_line_of(name, error)}: {cause}."
+
+    outcomes, errors = map_isolated(result_or_error, len(customers), seconds), []
+    for customer, outcome in zip(customers, outcomes, strict=True):
+        if isinstance(outcome, Died):
+            how = f"took longer than features.timeout ({seconds:g}s)" if outcome.timed_out else "crashed its process"
+            errors.append(f'{name} {how} for customer "{customer}".')
+        elif isinstance(outcome, str):
+            errors.append(outcome)
+    return [each if isinstance(each, float) else np.nan for each in outcomes], errors
 
 
 def extra_arguments(name: str, function: Callable[..., Any]) -> list[str]:

@@ -56,3 +56,32 @@ def test_a_date_before_the_current_models_gets_a_model_of_its_own(project):
     assert "It scores this run alone" in project.run("2025-01-21")
     assert project.store.latest().current == current
     pd.testing.assert_frame_equal(project.read("predictions"), then)
+
+
+def test_later_rows_decide_no_type_and_add_no_feature(project):
+    rows = events().drop(columns=["kind", "size"])
+    rows["visits"] = rows.y + rows.index % 7
+    project.save(rows[:600], "data/rows.csv")
+    project.write({"id": "key", "time": "at"}, label="y")
+    project.run("2025-01-21")
+    model, predictions = Path(project.model_file("model/model.txt")).read_text(), project.read("predictions")
+    project.save(rows[600:].assign(visits="many", extra=1.5, gappy=["?!", *range(299)]), "data/later.csv")
+    assert "Rejected" not in project.run("2025-01-21", force=True)
+    assert Path(project.model_file("model/model.txt")).read_text() == model
+    pd.testing.assert_frame_equal(project.read("predictions"), predictions)
+
+
+def test_a_model_that_has_seen_the_day_does_not_score_it(project):
+    project.save(events().drop(columns=["kind", "size"]))
+    project.write({"id": "key", "time": "at"}, label="y")
+    project.run(now=DAY.to_pydatetime())
+    assert str(project.store.latest().current.as_of) == "2025-01-10"
+    assert "It scores this run alone" in project.run("2025-01-10")
+
+
+def test_a_date_in_the_future_does_not_stop_later_training(project):
+    project.save(events().drop(columns=["kind", "size"]))
+    project.write({"id": "key", "time": "at"}, label="y")
+    project.run("2199-01-01")
+    assert project.store.latest().current.as_of.year < 2199
+    assert "is the current model now" in project.run()

@@ -103,3 +103,24 @@ def test_predictions_from_a_broken_feature_are_not_published(project):
     project.write(source, label="churn", model=model)
     project.save(fresh.assign(spend=fresh.spend.where(fresh.region != "west")), "data/new.csv")
     assert 'Predictions may be off: "spend" has no usable value' in project.run(score_only=True)
+
+
+def test_slips_in_the_labels_neither_make_a_class_nor_end_the_run(project):
+    rows = accounts()
+    rows.loc[:9, "churn"], rows.loc[10, "churn"] = "Yes", "yse"
+    project.save(rows, "data/rows.csv")
+    project.write({"id": "id"}, label={"column": "churn", "positive": "yes"})
+    said = project.run()
+    assert "of 1,989 labelled rows" in said and '"Yes" (10), "yse" (1). Are they misspelt?' in said
+    assert len(chances(project)) == 2000
+    project.save(rows.assign(churn=accounts().churn), "data/rows.csv")
+    project.write({"id": "id"}, label="churn", model={"tolerance": 0.02})
+    assert "is the current model now" in project.run()
+
+
+def test_amounts_stored_as_text_are_refused_by_name(project):
+    rows = accounts()
+    project.save(rows.assign(spend=rows.spend.astype(str).where(rows.index > 50, "#N/A")))
+    project.write({"id": "id"}, label="spend")
+    with pytest.raises(OffkilterError, match='"spend" has more than 100 classes'):
+        project.run()

@@ -55,7 +55,7 @@ def test_a_model_that_is_not_shown_to_be_as_good_needs_force(project):
 
     project.save(rows.assign(y=rows.y.where(rows.index != 7, "yse")))
     said = project.run()
-    assert "The current model stays" in said and 'it has the class "yse"' in said and "Are they misspelt?" in said
+    assert "The current model stays" in said and '"yse" (1). Are they misspelt?' in said
 
     project.save(rows.assign(y=rows.y.sample(frac=1, random_state=0).to_numpy()))
     assert "The current model stays" in project.run()

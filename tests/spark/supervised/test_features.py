@@ -196,3 +196,29 @@ def test_a_file_delivered_twice_gives_the_same_series_as_it_gives_sql(project, w
     project.write(METERS, features={"sql": sql, "series": {"flow": ["count"]}}, label="type")
     found, _ = built(project)
     assert len(found) == 40 and found.flow_count.tolist() == found.readings.tolist()
+
+
+def test_a_value_that_sql_can_not_take_is_missing(project):
+    project.save(pd.DataFrame({"key": ["a", "b"], "code": ["x", "4:5"], "visits": [0, 4], "y": [0, 1]}))
+    sql = "SELECT 6 % visits AS rest, CAST(split(code, ':')[1] AS INT) AS tail, head FROM source"
+    source = {"id": "key", "columns": {"head": "CAST(left(code, 1) AS INT)"}}
+    project.write(source, features={"sql": sql}, label="y")
+    assert built(project)[0][["rest", "tail", "head"]].fillna(-1).to_numpy().tolist() == [[-1, -1, -1], [2, 5, 4]]
+
+
+def test_a_function_that_crashes_or_hangs_costs_only_that_customer(project, water):
+    project.save(water.assign(flow=water.meter.map({"123": -1, "a/b": -2}).fillna(7)))
+    (project.folder / "mine.py").write_text(
+        "import os\n"
+        "def crash(values): return os.kill(os.getpid(), 9) if values[0] == -1 else values[0]\n"
+        "def hang(values):\n"
+        "    while values[0] == -2: pass\n"
+        "    return values[0]\n"
+    )
+    project.write(METERS, features={"series": {"flow": ["mine:crash", "mine:hang"]}, "timeout": "3s"}, label="type")
+    found, said = built(project)
+    found = found.set_index("customer")[["flow_crash", "flow_hang"]].fillna(0)
+    assert found.loc[["123", "a/b"]].to_numpy().tolist() == [[0, -1], [-2, 0]]
+    assert len(found) == 40 and (found.drop(["123", "a/b"]) == 7).all(axis=None)
+    assert 'mine:crash crashed its process for customer "123"' in said
+    assert 'mine:hang took longer than features.timeout (3s) for customer "a/b"' in said
