@@ -131,14 +131,19 @@ class SourceRows:
 
     @cached_property
     def _worst_customer(self) -> tuple[str, int, str, list[dict]] | None:
-        """Who has the most unreadable rows, how many, why, and the counts if they are excused. None if it is alone."""
+        """Who has the most unreadable rows, how many, why, and the counts if they are excused, where that helps."""
         each = self._all.where("_customer IS NOT NULL").groupBy("_customer")
         top = each.agg(F.count("_rejected").alias("rows"), F.min("_rejected")).orderBy(F.desc("rows")).take(2)
         if len(top) < 2 or not top[0].rows:
             return None
         customer, rejected, example = top[0]
         of_others = F.when(~F.col("_customer").eqNullSafe(customer), F.col("_rejected"))
-        return customer, rejected, example, _count_rows(self._all.withColumn("_rejected", of_others))
+        counts = _count_rows(self._all.withColumn("_rejected", of_others))
+        try:
+            self._describe(counts)
+        except OffkilterError:
+            return None
+        return customer, rejected, example, counts
 
     def _describe(self, counts: list[dict]) -> tuple[str, ...]:
         files, examples = list(self._files), []
