@@ -71,6 +71,8 @@ class SourceRows:
         is_cheap = not source.cumulative and all(
             table.format == "parquet" for each in self._layouts for table in each.tables
         )
+        if self._horizon is not None:  # a row without a time stays, to be counted as unreadable
+            rows = rows.where(F.col("_time").isNull() | (F.unix_micros("_time") < self._horizon))
         if not is_cheap and not self._is_direct:  # it is read at least twice: to count, and to build
             self._persisted = rows.persist()
         return rows
@@ -78,8 +80,6 @@ class SourceRows:
     @cached_property
     def view(self) -> DataFrame:
         rows = self._all.where("_rejected IS NULL AND _kept AND _customer IS NOT NULL")
-        if self._horizon is not None:
-            rows = rows.where(F.unix_micros("_time") < self._horizon)
         if self._forgotten and self._pipeline.source.customer:
             rows = rows.where(~F.sha2("_customer", 256).isin(*self._forgotten))
         return as_view(rows, self._pipeline)
@@ -134,14 +134,19 @@ class SourceRows:
 
     @cached_property
     def _worst_customer(self) -> tuple[str, int, str, list[dict]] | None:
-        """Who has the most unreadable rows, how many, why, and the counts if they are excused. None if it is alone."""
+        """Who has the most unreadable rows, how many, why, and the counts if they are excused, where that helps."""
         each = self._all.where("_customer IS NOT NULL").groupBy("_customer")
         top = each.agg(F.count("_rejected").alias("rows"), F.min("_rejected")).orderBy(F.desc("rows")).take(2)
         if len(top) < 2 or not top[0].rows:
             return None
         customer, rejected, example = top[0]
         of_others = F.when(~F.col("_customer").eqNullSafe(customer), F.col("_rejected"))
-        return customer, rejected, example, _count_rows(self._all.withColumn("_rejected", of_others))
+        counts = _count_rows(self._all.withColumn("_rejected", of_others))
+        try:
+            self._describe(counts)
+        except OffkilterError:
+            return None
+        return customer, rejected, example, counts
 
     def _describe(self, counts: list[dict]) -> tuple[str, ...]:
         files, examples = list(self._files), []
