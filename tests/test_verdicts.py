@@ -1,4 +1,6 @@
+import json
 import tempfile
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -11,7 +13,14 @@ from offkilter import files, verdicts
 from offkilter.errors import OffkilterError
 from offkilter.store import Store
 from offkilter.tables import VERDICTS
-from offkilter.verdicts import erase_verdicts, record_verdict, standing_verdicts, undo_verdict, verdict_log
+from offkilter.verdicts import (
+    VerdictChanged,
+    erase_verdicts,
+    record_verdict,
+    standing_verdicts,
+    undo_verdict,
+    verdict_log,
+)
 from tests.review.stores import LAST_DAY, ODD_IDS, incident, orders_pipeline, publish
 
 YESTERDAY = LAST_DAY - timedelta(days=1)
@@ -74,11 +83,81 @@ def test_an_undo_brings_back_the_verdict_before_and_stays_in_the_log(store):
 
 
 def test_a_fleet_verdict_reaches_its_members_and_so_does_its_undo(store):
-    record_verdict(store, "m1", "real", "user")
+    assert record_verdict(store, "fleet", "real", "user") == 3
     assert record_verdict(store, "fleet", "false_alarm", "user") == 3
     assert standing(store) == dict.fromkeys(["fleet", "m1", "m2"], "false_alarm")
     undo_verdict(store, "fleet", "user")
+    assert standing(store) == dict.fromkeys(["fleet", "m1", "m2"], "real")
+
+
+def test_a_members_own_verdict_stands_over_its_fleets_until_it_is_undone(store):
+    record_verdict(store, "m1", "mute", "user", until=LAST_DAY)
+    assert record_verdict(store, "fleet", "false_alarm", "user") == 2
+    assert standing(store) == {"fleet": "false_alarm", "m1": "mute", "m2": "false_alarm"}
+    undo_verdict(store, "m1", "user")
+    assert standing(store) == dict.fromkeys(["fleet", "m1", "m2"], "false_alarm")
+
+
+def test_a_fleet_verdict_stored_without_the_fleet_column_still_replaces_its_members_own(store):
+    lines = [("m1", "acme", "real", "first", 1)]
+    lines += [(id, who, "false_alarm", "second", 2) for id, who in (("fleet", None), ("m1", "acme"), ("m2", "cogs"))]
+    text = "".join(
+        json.dumps(
+            {"incident": id, "customer": who, "verdict": verdict, "action": action, "at": f"2025-04-0{day}T09:00Z"}
+        )
+        + "\n"
+        for id, who, verdict, action, day in lines
+    )
+    files.write(store.uri("verdicts/earlier.jsonl"), text.encode())
+    assert standing(store) == dict.fromkeys(["fleet", "m1", "m2"], "false_alarm")
+    record_verdict(store, "fleet", "new_normal", "user")
+    assert standing(store) == dict.fromkeys(["fleet", "m1", "m2"], "new_normal")
+    undo_verdict(store, "fleet", "user")
+    undo_verdict(store, "fleet", "user")
     assert standing(store) == {"m1": "real"}
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from(["fleet", "m1"]), st.sampled_from(["real", "false_alarm", "undo"])), max_size=8)
+)
+def test_a_member_has_its_own_last_verdict_or_else_its_fleets(steps):
+    with tempfile.TemporaryDirectory() as folder:
+        store, stacks = store_in(Path(folder)), {"fleet": [], "m1": []}
+        for id, verdict in steps:
+            if verdict != "undo":
+                record_verdict(store, id, verdict, "user")
+                stacks[id].append(verdict)
+            elif stacks[id]:
+                undo_verdict(store, id, "user")
+                stacks[id].pop()
+        assert standing(store).get("m1") == [None, *stacks["fleet"], *stacks["m1"]][-1]
+
+
+def test_a_write_is_refused_if_what_it_replaces_has_changed(store):
+    record_verdict(store, "a", "real", "ann", replaces="")
+    [anns] = verdict_log(store)["action"].to_pylist()
+    with pytest.raises(VerdictChanged, match='now "Real" by ann'):
+        record_verdict(store, "a", "false_alarm", "bob", replaces="")
+    record_verdict(store, "a", "mute", "bob", until=LAST_DAY, replaces=anns)
+    with pytest.raises(VerdictChanged, match='now "Muted until 2025-03-31" by bob'):
+        undo_verdict(store, "a", "ann", replaces=anns)
+    assert verdict_log(store)["verdict"].to_pylist() == ["real", "mute"]
+
+
+@pytest.mark.parametrize("where", ["folder", "s3"])
+def test_of_writers_who_race_to_replace_one_verdict_one_wins(tmp_path, request, where):
+    store = store_in(tmp_path, **({"store": request.getfixturevalue("aws")} if where == "s3" else {}))
+    with ThreadPoolExecutor(4) as pool:
+        tries = [pool.submit(record_verdict, store, "a", "real", user, replaces="") for user in "abcd"]
+    assert Counter(type(each.exception()) for each in tries) == {type(None): 1, VerdictChanged: 3}
+    assert len(stored(store)) == 1
+
+
+def test_a_writer_that_died_holds_up_the_next_only_for_a_while(store, monkeypatch):
+    monkeypatch.setattr(verdicts, "_LOCK_SECONDS", 0.2)
+    files.write(store.uri("verdicts/lock"), b"left behind")
+    record_verdict(store, "a", "real", "user")
+    assert standing(store) == {"a": "real"}
 
 
 def test_one_member_can_be_taken_out_of_a_fleet_verdict(store):

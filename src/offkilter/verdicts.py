@@ -1,13 +1,15 @@
 """What people made of incidents: a log of JSON lines that no run, publish or rollback writes to.
 
-Each verdict or undo is a new file, so writers never collide. Now and then a writer folds the files into one,
-so that a reader never needs more than a few.
+Each verdict or undo is a new file. Writers take turns, so that what one has checked still holds when it writes.
+Now and then a writer folds the files into one, so that a reader never needs more than a few.
 """
 
 import io
 import json
+import time
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
 from typing import Any
@@ -27,12 +29,23 @@ from offkilter.threads import side_by_side
 LABELS = {"real": "Real", "false_alarm": "False alarm", "new_normal": "New normal", "mute": "Muted"}
 UNDO = "undo"
 # The lines of one verdict share an `action`. An undo repeats the lines that it takes back, with its own user and time.
-LOG = VERDICTS.append(pa.field("action", pa.string()))
+# `fleet` is the fleet incident that a member's line came with. Such a line yields to the member's own verdict.
+LOG = VERDICTS.append(pa.field("action", pa.string())).append(pa.field("fleet", pa.string()))
 _MOST_FILES = 24
+_LOCK_SECONDS = 10  # a write takes under a second, so a lock this old was left by a writer that died
 
 
-def record_verdict(store: Store, incident: str, verdict: str, user: str, until: date | None = None) -> int:
-    """Judge a published incident, and with a fleet incident its members. Gives the number of incidents judged."""
+class VerdictChanged(OffkilterError):
+    """The verdict that stands is not the one that a write meant to replace."""
+
+
+def record_verdict(
+    store: Store, incident: str, verdict: str, user: str, until: date | None = None, *, replaces: str | None = None
+) -> int:
+    """Judge a published incident, and with a fleet incident its members. Gives the number of incidents judged.
+
+    `replaces` is the `action` of the verdict that the writer saw, or "" if it saw none. None replaces any.
+    """
     if verdict not in LABELS:
         hint = did_you_mean(verdict, LABELS) or f" Use one of {', '.join(LABELS)}."
         raise OffkilterError(f'"{verdict}" is not a verdict.{hint}')
@@ -51,30 +64,56 @@ def record_verdict(store: Store, incident: str, verdict: str, user: str, until: 
     judged: dict[str, dict[str, Any]] = {}
     for row in rows:
         first = {"incident": row["id"]} | {key: row[key] for key in ("customer", "metric", "start")}
+        first["fleet"] = None if row["id"] == incident else incident
         judged.setdefault(row["id"], first)["end"] = row["end"]
     stamp = {"verdict": verdict, "until": until, "action": uuid.uuid4().hex}
-    _append(store, [line | stamp for line in judged.values()], user)
-    return len(judged)
+    with _locked(store):
+        earlier = _snapshot(store)
+        standing = standing_in(_merged(earlier.values()))
+        _check_unchanged(verdict_on(standing, incident), replaces)
+        _append(store, earlier, [line | stamp for line in judged.values()], user)
+    keep_their_own = set(standing.filter(standing["own"])["incident"].to_pylist()) - {incident}
+    return len(judged.keys() - keep_their_own)
 
 
-def undo_verdict(store: Store, incident: str, user: str) -> None:
+def undo_verdict(store: Store, incident: str, user: str, *, replaces: str | None = None) -> None:
     """Take back the verdict that stands. The one before it, if any, stands again."""
-    in_force = _not_undone(verdict_log(store))
-    own = in_force.filter(pc.field("incident") == incident).to_pylist()
-    if not own:
-        raise OffkilterError(f'The incident "{incident}" has no verdict to undo.')
-    last = own[-1]
-    lines = in_force.filter(pc.field("action") == last["action"]).to_pylist() if last["customer"] is None else [last]
-    _append(store, [line | {"verdict": UNDO} for line in lines], user)
+    with _locked(store):
+        earlier = _snapshot(store)
+        log = _merged(earlier.values())
+        last = verdict_on(standing_in(log), incident)
+        _check_unchanged(last, replaces)
+        if last is None:
+            raise OffkilterError(f'The incident "{incident}" has no verdict to undo.')
+        lines = _not_undone(log).filter(pc.field("action") == last["action"])
+        if last["customer"] is not None:
+            lines = lines.filter(pc.field("incident") == incident)
+        _append(store, earlier, [line | {"verdict": UNDO} for line in lines.to_pylist()], user)
 
 
 def standing_verdicts(store: Store) -> pa.Table:
     """The latest verdict on each incident that has not been undone, oldest first. A fleet incident has no customer."""
-    return standing_in(verdict_log(store))
+    return standing_in(verdict_log(store)).select(VERDICTS.names)
 
 
 def standing_in(log: pa.Table) -> pa.Table:
-    return _last_of_each(_not_undone(log), ["incident"]).select(VERDICTS.names)
+    """The line that stands for each incident, and whether it is the incident's `own` or came with a fleet's."""
+    of_fleets = log.filter(pc.field("customer").is_null())["action"].combine_chunks()
+    lines = _not_undone(log)
+    inherited = pc.and_(pc.is_in(lines["action"], of_fleets), lines["customer"].is_valid())
+    lines = lines.append_column("own", pc.invert(inherited))
+    unyielding = _last_of_each(lines.filter(pc.field("fleet").is_null()), ["incident"])
+    have_own = unyielding.filter(unyielding["own"])["incident"].combine_chunks()
+    return _last_of_each(lines.filter(pc.field("fleet").is_null() | ~pc.field("incident").isin(have_own)), ["incident"])
+
+
+def verdict_on(standing: pa.Table, incident: str) -> dict[str, Any] | None:
+    return next(iter(standing.filter(pc.field("incident") == incident).to_pylist()), None)
+
+
+def verdict_in_words(line: dict[str, Any]) -> str:
+    until = f" until {line['until']}" if line["until"] else ""
+    return f'"{LABELS[line["verdict"]]}{until}" by {line["user"]}'
 
 
 def verdict_log(store: Store) -> pa.Table:
@@ -87,6 +126,28 @@ def erase_verdicts(store: Store, customer: str) -> None:
     theirs = pc.field("customer").isin([customer])
     while holding := {uri: lines for uri, lines in _snapshot(store).items() if lines.filter(theirs).num_rows}:
         _replace(store, holding, _merged(holding.values()).filter(~theirs))
+
+
+def _check_unchanged(standing: dict[str, Any] | None, replaces: str | None) -> None:
+    if replaces not in (None, standing["action"] if standing else ""):
+        now = f"it is now {verdict_in_words(standing)}" if standing else "it has been undone"
+        raise VerdictChanged(f"The verdict has changed since you saw it: {now}.")
+
+
+@contextmanager
+def _locked(store: Store) -> Iterator[None]:
+    lock, folder = store.uri("verdicts/lock"), store.uri("verdicts")
+    holder, since = None, time.monotonic()
+    while not files.create(lock, uuid.uuid4().hex.encode()):
+        if holder != (holder := files.stat(lock)):
+            since = time.monotonic()
+        elif time.monotonic() - since > _LOCK_SECONDS:
+            files.delete([lock], below=folder)
+        time.sleep(0.05)
+    try:
+        yield
+    finally:
+        files.delete([lock], below=folder)
 
 
 def _not_undone(log: pa.Table) -> pa.Table:
@@ -106,8 +167,7 @@ def _merged(pieces: Collection[pa.Table]) -> pa.Table:
     return _last_of_each(lines, ["action", "incident", "verdict", "at"])
 
 
-def _append(store: Store, lines: list[dict[str, Any]], user: str) -> None:
-    earlier = _snapshot(store)
+def _append(store: Store, earlier: dict[str, pa.Table], lines: list[dict[str, Any]], user: str) -> None:
     # A writer whose clock is behind must still overrule the verdict that it saw.
     latest = [pc.max(piece["at"]).as_py() + timedelta(microseconds=1) for piece in earlier.values()]
     stamp = {"user": user, "at": max([datetime.now(UTC), *latest])}
@@ -118,7 +178,7 @@ def _append(store: Store, lines: list[dict[str, Any]], user: str) -> None:
 
 def _write(store: Store, lines: list[dict[str, Any]]) -> str:
     uri = store.uri(f"verdicts/{datetime.now(UTC):%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:12]}.jsonl")
-    files.write(uri, "".join(json.dumps(line, default=lambda time: time.isoformat()) + "\n" for line in lines).encode())
+    files.write(uri, "".join(json.dumps(line, default=lambda when: when.isoformat()) + "\n" for line in lines).encode())
     return uri
 
 

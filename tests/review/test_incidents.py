@@ -35,6 +35,7 @@ def results(tmp_path_factory):
         (Filter(day=YESTERDAY), ["long", "old"]),
         (Filter(days=7), ["long", "fleet", "quiet", "old"]),
         (Filter(kind="silence"), ["quiet"]),
+        (Filter(kind="spike"), ["fleet", "m1", "m2", "long"]),
         (Filter(verdict="real"), ["quiet"]),
         (Filter(verdict="open"), ["fleet", "long"]),
         (Filter(customer="harbor", days=7), ["quiet", "old"]),
@@ -46,6 +47,17 @@ def results(tmp_path_factory):
 )
 def test_incidents_are_filtered_and_ranked(results, wanted, ids):
     assert select(results, wanted)["id"].to_pylist() == ids
+
+
+@pytest.mark.parametrize(
+    ("name", "typed"),
+    [("Müller", "muller"), ("Muller", "MÜLLER"), ("Mu\u0308ller", "müller"), ("Łódź", "lodz"), ("Straße", "STRASSE")],
+)
+def test_a_search_ignores_case_and_accents(tmp_path, name, typed):
+    pipeline = orders_pipeline(tmp_path)
+    rows = [incident("by id", name), incident("by name", "c1"), incident("other", "Miller")]
+    publish(pipeline, incidents=rows, profiles=[{"customer": "c1", "name": name}])
+    assert select(Results.latest(pipeline), Filter(customer=typed))["id"].to_pylist() == ["by id", "by name"]
 
 
 def test_an_incident_has_the_sentence_of_the_day_asked_for_and_the_span_of_all_its_days(results):

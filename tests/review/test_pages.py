@@ -54,6 +54,33 @@ def test_the_csv_has_the_filtered_incidents_and_no_formula(odd):
     assert (row["customer"], row["description"]) == ("'=1+1", "'=1+1 did it.")
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "actual"),
+    [
+        ({"metric": "price"}, {"metric": "price", "actual": 400.0}, "406"),
+        ({"metric": "price", "kind": "mix"}, {"metric": "price", "kind": "mix"}, "824"),
+        ({}, {"metric": "price"}, ""),
+        ({}, {"kind": "drift"}, ""),
+    ],
+)
+def test_the_csv_combines_the_figures_of_days_only_where_they_measure_one_thing(tmp_path, first, second, actual):
+    pipeline = orders_pipeline(tmp_path, metrics={"orders": "count(*)", "price": "avg(amount)"})
+    days = [incident("a", "acme", LAST_DAY - timedelta(days=1), **first), incident("a", "acme", **second)]
+    publish(pipeline, incidents=days)
+    [row] = csv.DictReader(io.StringIO(pages_of(pipeline).incidents_csv(Filter()).decode()))
+    assert row["actual"] == actual
+
+
+def test_a_fleet_incident_shows_the_members_of_the_day_asked_for_first(tmp_path):
+    pipeline, yesterday = orders_pipeline(tmp_path), LAST_DAY - timedelta(days=1)
+    rows = [incident("fleet", None, day) for day in (yesterday, LAST_DAY)]
+    rows += [incident("m1", "c1", yesterday, parent="fleet", surprise=9.0), incident("m2", "c2", parent="fleet")]
+    publish(pipeline, incidents=rows)
+    results = Results.latest(pipeline)
+    view = incident_view(results, find_incident(results, "fleet", LAST_DAY))
+    assert (view["subject"].id, [each.id for each in view["members"]]) == ("m2", ["m2", "m1"])
+
+
 def test_what_is_not_published_is_not_found(odd):
     for page in (odd.incident, odd.customer):
         with pytest.raises(NotFound):
@@ -127,7 +154,7 @@ def test_health_counts_an_incident_once_against_the_budget_of_scored_customers(t
     publish(pipeline, customers=customers, incidents=incidents, generation={"models": models})
     record_verdict(Store.of(pipeline), "fleet", "false_alarm", "user")
     health = anomaly_health(Results.latest(pipeline))
-    assert health["statuses"] == {"scored": 5, "learning": 2, "inactive": 0, "failed": 1}
+    assert health["statuses"] == {"scored": 5, "learning": 2, "inactive": 0, "unknown": 0, "failed": 1}
     alerts = health["alerts"]
     assert (alerts["new"], alerts["rate"], alerts["budget"]) == pytest.approx((2, 6, 0.1))
     assert alerts["verdicts"] == {None: 1, "false_alarm": 1}

@@ -43,6 +43,19 @@ def test_a_day_under_way_is_unknown_from_there_on_and_has_no_total(tmp_path):
     np.testing.assert_equal(by_day(series, total=True), [7, np.nan])
 
 
+@pytest.mark.parametrize(("since", "until"), [(9, 12), (None, 12), (9, None), (None, None)])
+def test_unknown_buckets_are_gaps_and_leave_their_day_without_a_total(tmp_path, since, until):
+    pipeline, day = orders_pipeline(tmp_path), DAYS[1]
+    start, end = (hour and day_start(day, ZONE) + timedelta(hours=hour) for hour in (since, until))
+    unknown = [{"customer": "acme", "day": day, "start": start, "end": end}, {"customer": "other", "day": DAYS[2]}]
+    history = [bucket(each, 10, 7.0) for each in DAYS]
+    publish(pipeline, history=history, scores=[bucket(day, 11, 0.0)], unknown=unknown, scored=DAYS)
+    for read in (history_series, scored_series):
+        [series] = read(Results.latest(pipeline), [Window(ACME, "orders", DAYS[0], LAST_DAY)])
+        assert np.flatnonzero(np.isnan(series.actual)).tolist() == list(range(24 + (since or 0), 24 + (until or 24)))
+        np.testing.assert_equal(by_day(series, total=True), [7, np.nan, 7, 7])
+
+
 def test_days_before_the_first_scored_one_come_from_history(tmp_path):
     pipeline = orders_pipeline(tmp_path)
     history = [bucket(day, 9, 5.0) for day in DAYS]

@@ -1,8 +1,9 @@
 """The review page's routes. Airflow leaves a plugin's routes open, so each router here demands a permission."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import date
+from functools import partial
 from typing import Annotated
 from urllib.parse import urlencode
 
@@ -11,16 +12,16 @@ from airflow.api_fastapi.core_api.security import GetUserDep, get_user, requires
 from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, PlainTextResponse, RedirectResponse
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import AwareDatetime, BaseModel, BeforeValidator, Field
 from starlette.exceptions import HTTPException
 
 from offkilter.errors import OffkilterError
 from offkilter.review.incidents import Filter
 from offkilter.review.links import Links
 from offkilter.review.pages import NotFound, Pages, notice_page
-from offkilter.review.results import Results
 from offkilter.review.templating import content_policy
-from offkilter.verdicts import record_verdict, undo_verdict
+from offkilter.store import Store
+from offkilter.verdicts import VerdictChanged, record_verdict, undo_verdict
 from offkilter_airflow.review.access import may_judge, readable_pipelines, refuse_cross_site, results_of
 from offkilter_airflow.review.link import PREFIX, airflow_path
 
@@ -43,11 +44,12 @@ class IncidentQuery(BaseModel):
     customer: str = ""
     kind: str = ""
     verdict: str = ""
+    as_of: AwareDatetime | None = None
     page: int = 1
 
     @property
     def filter(self) -> Filter:
-        return Filter(self.day, self.days, self.customer.strip(), self.kind, self.verdict)
+        return Filter(self.day, self.days, self.customer.strip(), self.kind, self.verdict, self.as_of)
 
 
 class Judgement(BaseModel):
@@ -96,15 +98,17 @@ def incidents_csv(dag_id: str, user: GetUserDep, query: Annotated[IncidentQuery,
 
 
 @reading.get("/incidents/{incident}")
-def incident(dag_id: str, incident: str, user: GetUserDep) -> Response:
+def incident(dag_id: str, incident: str, user: GetUserDep, day: _Day | None = None) -> Response:
     with _pages(dag_id, user) as pages:
-        return _html(pages.incident(incident))
+        return _html(pages.incident(incident, day))
 
 
 @reading.get("/customers")
-def customers(dag_id: str, user: GetUserDep, customer: str = "", status: str = "", page: int = 1) -> Response:
+def customers(
+    dag_id: str, user: GetUserDep, customer: str = "", status: str = "", page: int = 1, day: _Day | None = None
+) -> Response:
     with _pages(dag_id, user) as pages:
-        return _html(pages.customers(customer.strip(), status, page))
+        return _html(pages.customers(customer.strip(), status, page, day))
 
 
 @reading.get("/customer")
@@ -120,21 +124,25 @@ def health(dag_id: str, user: GetUserDep) -> Response:
 
 
 @judging.post("/incidents/{incident}/verdict")
-def judge(dag_id: str, incident: str, judgement: Judgement, user: GetUserDep) -> Response:
-    with results_of(dag_id) as results:
-        record_verdict(results.store, incident, judgement.verdict, user.get_name(), judgement.until)
-        return _verdict(results, incident)
+def judge(dag_id: str, incident: str, judgement: Judgement, user: GetUserDep, replaces: str | None = None) -> Response:
+    write = partial(record_verdict, **judgement.model_dump(), user=user.get_name(), replaces=replaces)
+    return _write(dag_id, incident, write)
 
 
 @judging.delete("/incidents/{incident}/verdict")
-def undo(dag_id: str, incident: str, user: GetUserDep) -> Response:
+def undo(dag_id: str, incident: str, user: GetUserDep, replaces: str | None = None) -> Response:
+    return _write(dag_id, incident, partial(undo_verdict, user=user.get_name(), replaces=replaces))
+
+
+def _write(dag_id: str, incident: str, write: Callable[[Store, str], object]) -> Response:
+    """Answers with the verdict that stands afterwards, also if it is someone else's."""
     with results_of(dag_id) as results:
-        undo_verdict(results.store, incident, user.get_name())
-        return _verdict(results, incident)
-
-
-def _verdict(results: Results, incident: str) -> Response:
-    return _html(Pages(results, Links(_address(results.pipeline.name)), can_judge=True).verdict(incident))
+        pages = Pages(results, Links(_address(dag_id)), can_judge=True)
+        try:
+            write(results.store, incident)
+        except VerdictChanged as refusal:
+            return _html(pages.verdict(incident, str(refusal)), 409)
+        return _html(pages.verdict(incident))
 
 
 app.include_router(reading)

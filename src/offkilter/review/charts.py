@@ -18,7 +18,7 @@ _NARROWEST_SHADE = 0.6  # percent, so that five minutes in a week can still be s
 
 @dataclass
 class Chart:
-    """Positions in `x_ticks`, `y_ticks`, `shades` and `tips` are percentages from the top left."""
+    """Positions in `x_ticks`, `y_ticks`, `shades`, `holidays` and `tips` are percentages from the top left."""
 
     title: str
     left: float
@@ -29,6 +29,7 @@ class Chart:
     y_ticks: list[tuple[float, str]] = field(default_factory=list)
     dividers: list[float] = field(default_factory=list)
     shades: list[tuple[float, float]] = field(default_factory=list)
+    holidays: list[tuple[float, float]] = field(default_factory=list)
     paths: list[tuple[str, str]] = field(default_factory=list)  # CSS classes, path data
     tips: list[tuple[float, str]] = field(default_factory=list)  # what the pointer shows
     legend: list[tuple[str, str]] = field(default_factory=list)  # CSS classes, label
@@ -63,9 +64,15 @@ class Chart:
         self.tips = [(self.percent(x), text) for x, text in tips]
 
     def shade(self, start: float, end: float) -> None:
+        self.shades += self._stripe(start, end)
+
+    def mark_holiday(self, start: float, end: float) -> None:
+        self.holidays += self._stripe(start, end)
+
+    def _stripe(self, start: float, end: float) -> list[tuple[float, float]]:
+        """Its left edge and width, unless it is outside the chart."""
         left, right = max(self.percent(start), 0), min(self.percent(end), 100)
-        if right > 0 and left < 100:
-            self.shades.append((left, round(max(right - left, _NARROWEST_SHADE), 2)))
+        return [(left, round(max(right - left, _NARROWEST_SHADE), 2))] if right > 0 and left < 100 else []
 
     def line(self, style: str, x: ArrayLike, y: ArrayLike, label: str = "") -> None:
         """Broken where a value is unknown. A value between two gaps is a dot."""

@@ -14,27 +14,30 @@ from offkilter.review.series import Window, anomaly_pipeline, history_series
 from offkilter.review.series_charts import USUAL_WEEKS, history_chart, week_chart
 from offkilter.tables import MODELS, PRIVATE_COLUMNS
 
-STATUSES = ("scored", "learning", "inactive", "failed")
+STATUSES = ("scored", "learning", "inactive", "unknown", "failed")
 _HISTORY_DAYS = 365
 _INCIDENTS_LISTED = 50
 _FEATURES_LISTED = 6
 
 
-def select_customers(results: Results, text: str = "", status: str = "") -> pa.Table:
-    """On the last day scored: the failed first, then the most surprising."""
-    rows = results.read("customers", days=[results.last_day] if results.last_day else [])
+def select_customers(results: Results, day: date | None, text: str = "", status: str = "") -> pa.Table:
+    """The failed first, then the unknown, then the most surprising."""
+    rows = results.read("customers", days=[day] if day else [])
     if text:
         rows = rows.filter(results.matching(text))
     if status:
         rows = rows.filter(pc.field("status") == status)
-    rows = rows.append_column("failed", pc.equal(rows["status"], "failed"))
-    return rows.sort_by([("failed", "descending"), ("surprise", "descending"), ("customer", "ascending")])
+    rows = rows.append_column("trouble", pc.index_in(rows["status"], pa.array(["failed", "unknown"])))
+    return rows.sort_by([("trouble", "ascending"), ("surprise", "descending"), ("customer", "ascending")])
 
 
-def statuses_on(results: Results, first: date, last: date) -> Counter[str] | None:
-    """How many customers had each status on the last of these days that was scored. None if none was."""
+def statuses_on(results: Results, first: date, last: date) -> dict[str, Any] | None:
+    """The last of these days that was scored, and how many customers had each status on it. None if none was."""
     day = max((day for day in results.manifest.scored if first <= day <= last), default=None)
-    return Counter(results.read("customers", days=[day], columns=["status"])["status"].to_pylist()) if day else None
+    if day is None:
+        return None
+    counts = pc.value_counts(results.read("customers", days=[day], columns=["status"])["status"]).to_pylist()
+    return {"day": day, "counts": Counter({each["values"]: each["counts"] for each in counts})}
 
 
 def customer_lines(results: Results, rows: pa.Table) -> list[dict[str, Any]]:
@@ -62,7 +65,7 @@ def customer_view(results: Results, id: str) -> dict[str, Any] | None:
     for series in history_series(results, [Window(profile, metric, first, last) for metric in pipeline.metrics]):
         name = series.window.metric
         metric = pipeline.metrics[name]
-        history = history_chart(series, incidents, total=pipeline.missing_is_zero(name))
+        history = history_chart(results, series, incidents, total=pipeline.missing_is_zero(name))
         week = week_chart(series, results.bucket)
         metrics.append({"name": name, "sql": metric.sql, "history": history, "week": week, "model": models.get(name)})
     muted = results.verdicts.filter(theirs & (pc.field("verdict") == "mute") & (pc.field("until") >= last))

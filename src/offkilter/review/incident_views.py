@@ -15,14 +15,13 @@ import pyarrow.compute as pc
 from offkilter.buckets import days_between, local_day
 from offkilter.review.charts import Chart
 from offkilter.review.incidents import Incident, between, describe, ranked
-from offkilter.review.results import Results, of_customers
+from offkilter.review.results import Results, among, of_customers
 from offkilter.review.series import Series, Window, anomaly_pipeline, scored_series
 from offkilter.review.series_charts import bucket_name, during, range_chart
 
 STRIP_DAYS = 30
 _CARD_BUCKETS, _LONG_CARD_BUCKETS = 84, 480  # before an incident; and in all, for one that has lasted
 _MEMBERS_LISTED = 50
-_BUCKETS_LISTED = 48
 _USUAL_MIX_DAYS = 28
 _MIX_VALUES = 6
 
@@ -35,11 +34,11 @@ class Card:
 
 
 def cards(results: Results, incidents: Sequence[Incident]) -> list[Card]:
-    subjects = {incident.id: subject for incident in incidents if (subject := _subject(results, incident))}
+    subjects = {at: subject for at, incident in enumerate(incidents) if (subject := _subject(results, incident))}
     windows = [_window(results, each, _metrics(results, each)[0], wide=False) for each in subjects.values()]
     series = dict(zip(subjects, scored_series(results, windows), strict=True))
-    charts = {id: range_chart(results, series[id], each, labels=6) for id, each in subjects.items()}
-    return [Card(incident, series.get(incident.id), charts.get(incident.id)) for incident in incidents]
+    charts = {at: range_chart(results, series[at], each, labels=6) for at, each in subjects.items()}
+    return [Card(incident, series.get(at), charts.get(at)) for at, incident in enumerate(incidents)]
 
 
 def day_strip(results: Results, rows: pa.Table, last: date) -> list[dict[str, Any]]:
@@ -53,8 +52,14 @@ def day_strip(results: Results, rows: pa.Table, last: date) -> list[dict[str, An
     return [{"day": day, "total": total[day], "open": waiting[day], "scored": day in scored} for day in days]
 
 
-def find_incident(results: Results, id: str) -> Incident | None:
-    return next(iter(describe(results, ranked(results.incidents.filter(pc.field("id") == id)))), None)
+def find_incident(results: Results, id: str, day: date | None = None) -> Incident | None:
+    return next(iter(describe(results, _preferring(results.incidents.filter(pc.field("id") == id), day))), None)
+
+
+def _preferring(rows: pa.Table, day: date | None) -> pa.Table:
+    """Ranked: the incidents of that day as they were on it, and then the others."""
+    of_day = rows.filter(pc.field("day") == pa.scalar(day, pa.date32()))
+    return pa.concat_tables([ranked(of_day), ranked(rows.filter(~among("id", of_day["id"])))])
 
 
 def incident_view(results: Results, incident: Incident) -> dict[str, Any]:
@@ -71,7 +76,7 @@ def incident_view(results: Results, incident: Incident) -> dict[str, Any]:
         "mix": _mix(results, incident),
         "days": results.incidents.filter(pc.field("id") == incident.id).sort_by("day").to_pylist(),
         "members": _members(results, incident, _MEMBERS_LISTED),
-        "parent": find_incident(results, incident.parent) if incident.parent else None,
+        "parent": find_incident(results, incident.parent, incident.day) if incident.parent else None,
         "log": log.filter(pc.field("incident") == incident.id).to_pylist()[::-1],
     }
 
@@ -79,7 +84,8 @@ def incident_view(results: Results, incident: Incident) -> dict[str, Any]:
 def _members(results: Results, incident: Incident, most: int) -> list[Incident]:
     if not incident.members:
         return []
-    return describe(results, ranked(results.incidents.filter(pc.field("parent") == incident.id)).slice(0, most))
+    rows = results.incidents.filter(pc.field("parent") == incident.id)
+    return describe(results, _preferring(rows, incident.day).slice(0, most))
 
 
 def _subject(results: Results, incident: Incident) -> Incident | None:
@@ -98,17 +104,18 @@ def _window(results: Results, incident: Incident, metric: str, *, wide: bool) ->
     before = timedelta(days=int(np.clip(_CARD_BUCKETS // per_day, 1, 28)))
     if wide:  # reaches the same weekday a week before
         before = max(2 * before, timedelta(days=7))
-    longest = max(3 * before, timedelta(days=_LONG_CARD_BUCKETS // per_day))
-    first = max(local_day(incident.start, incident.customer.zone) - before, incident.day - longest)
-    after = min(incident.days[-1] + before // 4 + timedelta(days=1), incident.day + before)
-    last = max(incident.day, min(after, results.last_day or after))
-    return Window(incident.customer, metric, first, last)
+    first = local_day(incident.start, incident.customer.zone) - before
+    after = incident.days[-1] + before // 4 + timedelta(days=1)
+    if not wide:  # a card has room only for the days around its own
+        longest = max(3 * before, timedelta(days=_LONG_CARD_BUCKETS // per_day))
+        first, after = max(first, incident.day - longest), min(after, incident.day + before)
+    return Window(incident.customer, metric, first, max(incident.day, min(after, results.last_day or after)))
 
 
 def _buckets(results: Results, series: Series, incident: Incident) -> list[tuple[Any, ...]]:
     zone = series.window.customer.zone
     table = np.column_stack([series.start, series.actual, series.expected, series.low, series.high])
-    rows = table[during(series, incident)][:_BUCKETS_LISTED].tolist()
+    rows = table[during(series, incident)].tolist()
     return [(bucket_name(start, zone, results.bucket), *values) for start, *values in rows]
 
 

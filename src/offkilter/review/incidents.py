@@ -12,7 +12,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offkilter.review.results import Profile, Results, among
+from offkilter.review.results import Profile, Results, among, look_up
+from offkilter.verdicts import standing_in
 
 KINDS = {
     "spike": "Spike",
@@ -45,11 +46,12 @@ class Incident:
     description: str
     drivers: list[dict[str, Any]]
     members: int
-    verdict: dict[str, Any] | None  # its row of tables.VERDICTS
+    members_judged: int  # those with a verdict of their own
+    verdict: dict[str, Any] | None  # its row of `Results.verdicts`
 
     @property
     def title(self) -> str:
-        return self.customer.name if self.customer else f"{self.members:,} customers at once"
+        return self.customer.label if self.customer else f"{self.members:,} customers at once"
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,8 @@ class Filter:
     customer: str = ""
     kind: str = ""
     verdict: str = ""
+    # `verdict` goes by the verdicts of this time, so that judging on one page moves nothing between pages. None: now.
+    as_of: datetime | None = None
 
 
 def ranked(rows: pa.Table) -> pa.Table:
@@ -77,15 +81,21 @@ def between(rows: pa.Table, first: date, last: date) -> pa.Table:
 
 
 def matching(results: Results, wanted: Filter) -> pa.Table:
-    """The rows of all days that pass the other filters. A search for a customer looks inside fleet incidents too."""
+    """The rows of all days that pass the other filters."""
     rows = results.incidents
-    rows = rows.filter(results.matching(wanted.customer)) if wanted.customer else without_members(rows)
+    if wanted.verdict:
+        verdicts = rows["verdict"]
+        if wanted.as_of:
+            standing = standing_in(results.verdict_log.filter(pc.field("at") <= wanted.as_of))
+            verdicts = look_up(rows["id"], standing, "incident", "verdict")
+        rows = rows.filter(pc.equal(verdicts.fill_null(OPEN), wanted.verdict))
+    if wanted.customer:
+        rows = rows.filter(results.matching(wanted.customer))
     if wanted.kind:
         rows = rows.filter(pc.field("kind") == wanted.kind)
-    if wanted.verdict:
-        verdict = pc.field("verdict")
-        rows = rows.filter(verdict.is_null() if wanted.verdict == OPEN else verdict == wanted.verdict)
-    return rows
+    # A search finds members too. In a list to work through, one verdict on their fleet incident settles them.
+    is_search = wanted.customer or wanted.kind or wanted.verdict not in ("", OPEN)
+    return rows if is_search else without_members(rows)
 
 
 def span(results: Results, wanted: Filter) -> tuple[date, date]:
@@ -112,11 +122,9 @@ def describe(results: Results, rows: pa.Table) -> list[Incident]:
     all_days = defaultdict(list)
     for row in results.incidents.filter(among("id", rows["id"])).select(["id", "day", "start", "end"]).to_pylist():
         all_days[row["id"]].append(row)
-    counted = results.incidents.filter(among("parent", rows["id"])).group_by("parent")
-    members = {
-        row["parent"]: row["customer_count_distinct"]
-        for row in counted.aggregate([("customer", "count_distinct")]).to_pylist()
-    }
+    children = results.incidents.filter(among("parent", rows["id"]))
+    have_own = results.verdicts.filter(pc.field("own"))["incident"]
+    members, judged = _customers_by_parent(children), _customers_by_parent(children.filter(among("id", have_own)))
     verdicts = {row["incident"]: row for row in results.verdicts.filter(among("incident", rows["id"])).to_pylist()}
     profiles = results.profiles(rows["customer"].drop_null().to_pylist())
     return [
@@ -129,7 +137,13 @@ def describe(results: Results, rows: pa.Table) -> list[Incident]:
             description=row["description"],
             drivers=json.loads(row["drivers"] or "[]"),
             members=members.get(row["id"], 0),
+            members_judged=judged.get(row["id"], 0),
             verdict=verdicts.get(row["id"]),
         )
         for row in rows.to_pylist()
     ]
+
+
+def _customers_by_parent(rows: pa.Table) -> dict[str, int]:
+    counted = rows.group_by("parent").aggregate([("customer", "count_distinct")])
+    return {row["parent"]: row["customer_count_distinct"] for row in counted.to_pylist()}

@@ -1,7 +1,8 @@
 """The address of each view: a URL in Airflow, an anchor in the one-file report."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -22,8 +23,9 @@ class Links:
     def csv(self, **query: Any) -> str:
         return self._to("incidents.csv", query)
 
-    def incident(self, id: str) -> str:
-        return f"{self.page}incidents/{quote(id, safe='')}"
+    def incident(self, id: str, day: date | None = None) -> str:
+        """Without a day, it opens on its most surprising one."""
+        return self._to(f"incidents/{quote(id, safe='')}", {"day": day})
 
     def customers(self, **query: Any) -> str:
         return self._to("customers", query)
@@ -40,14 +42,15 @@ class Links:
 class Anchors(Links):
     """What the report does not hold has no address, and is shown without a link."""
 
-    held_incidents: Collection[str] = ()
+    held_incidents: Mapping[str, Sequence[date]] = field(default_factory=dict)  # the days that have a page
     held_customers: Collection[str] = ()
 
     def _to(self, path: str, query: dict[str, Any]) -> str:
         return f"#{path or 'incidents'}"
 
-    def incident(self, id: str) -> str:
-        return f"#incident-{digest(id)}" if id in self.held_incidents else ""
+    def incident(self, id: str, day: date | None = None) -> str:
+        days = self.held_incidents.get(id)
+        return f"#incident-{digest(id)}{f'-{day}' if day in days[1:] else ''}" if days else ""
 
     def customer(self, id: str) -> str:
         return f"#customer-{digest(id)}" if id in self.held_customers else ""

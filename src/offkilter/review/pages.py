@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -13,15 +12,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offkilter.errors import OffkilterError
-from offkilter.export import write_csv
 from offkilter.review import incidents
-from offkilter.review.customer_views import STATUSES, customer_lines, customer_view, select_customers, statuses_on
+from offkilter.review.customer_views import customer_lines, customer_view, select_customers, statuses_on
 from offkilter.review.evaluation import supervised_health
 from offkilter.review.health import anomaly_health
 from offkilter.review.incident_views import cards, day_strip, find_incident, incident_view
 from offkilter.review.incidents import Filter, Incident
+from offkilter.review.incidents_csv import incidents_csv
 from offkilter.review.links import Links
-from offkilter.review.results import Results, among, look_up
+from offkilter.review.results import Results, among
 from offkilter.review.run_times import run_times
 from offkilter.review.templating import render
 
@@ -76,48 +75,48 @@ class Pages:
         rows = incidents.ranked(incidents.between(matching, first, last))
         shown, paging = _one_page(rows, page, size)
         waiting = matching.filter(pc.field("verdict").is_null() & ~among("id", rows["id"]))
+        as_of = wanted.as_of or results.last_judged
         return {
             "wanted": wanted,
-            "query": asdict(wanted),
+            "query": asdict(wanted) | {"as_of": None},
+            "same_list": asdict(wanted) | {"day": last, "as_of": as_of.isoformat() if wanted.verdict else None},
             "first": first,
             "last": last,
             "cards": cards(results, incidents.describe(results, shown)),
+            "found_only": [],
             "paging": paging,
             "open": rows["verdict"].null_count,
             "open_earlier": len(pc.unique(incidents.between(waiting, last - _WEEK + timedelta(days=1), last)["id"])),
             "strip": day_strip(results, matching, last),
-            "statuses": None if rows.num_rows else statuses_on(results, first, last),
+            "statuses": statuses_on(results, first, last),
         }
 
     def incidents_csv(self, wanted: Filter) -> bytes:
-        rows, profiles = incidents.select(self.results, wanted), self.results.profile_rows
-        for column in ("name", "owner"):
-            rows = rows.append_column(column, look_up(rows["customer"], profiles, "customer", column))
-        sink = io.BytesIO()
-        write_csv(rows, sink)
-        return sink.getvalue()
+        return incidents_csv(self.results, wanted)
 
-    def incident(self, id: str) -> str:
-        incident = self._find(id)
+    def incident(self, id: str, day: date | None = None) -> str:
+        incident = self._find(id, day)
         return self._page("incident", "incidents", incident.title, incident_view(self.results, incident))
 
-    def verdict(self, id: str) -> str:
+    def verdict(self, id: str, refusal: str = "") -> str:
         """The part of a page that a verdict changes."""
-        return self.render("verdict.html", incident=self._find(id))
+        return self.render("verdict.html", incident=self._find(id), refusal=refusal)
 
-    def _find(self, id: str) -> Incident:
-        if incident := find_incident(self.results, id):
+    def _find(self, id: str, day: date | None = None) -> Incident:
+        if incident := find_incident(self.results, id, day):
             return incident
         raise NotFound("There is no such incident. Late or corrected data may have withdrawn it.")
 
-    def customers(self, text: str = "", status: str = "", page: int = 1) -> str:
-        return self._page("customers", "customers", "Customers", self.customers_values(text, status, page))
+    def customers(self, text: str = "", status: str = "", page: int = 1, day: date | None = None) -> str:
+        values = self.customers_values(text, status, day, page, CUSTOMERS_A_PAGE)
+        return self._page("customers", "customers", "Customers", values)
 
-    def customers_values(self, text: str, status: str, page: int) -> dict[str, Any]:
-        shown, paging = _one_page(select_customers(self.results, text, status), page, CUSTOMERS_A_PAGE)
+    def customers_values(self, text: str, status: str, day: date | None, page: int, size: int) -> dict[str, Any]:
+        day = day or self.results.last_day
+        shown, paging = _one_page(select_customers(self.results, day, text, status), page, size)
         return {
-            "query": {"customer": text, "status": status},
-            "statuses": STATUSES,
+            "query": {"customer": text, "status": status, "day": day},
+            "listed": CUSTOMERS_A_PAGE,
             "lines": customer_lines(self.results, shown),
             "paging": paging,
         }
@@ -126,7 +125,7 @@ class Pages:
         view = customer_view(self.results, id) if self.has_incidents else None
         if view is None:
             raise NotFound(f'The published results have no customer "{id}".')
-        return self._page("customer", "customers", view["customer"].name, view)
+        return self._page("customer", "customers", view["customer"].label, view)
 
     def health(self) -> str:
         return self._page("health", "health", "Health", self.health_values())

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import operator
+from collections import Counter
 from collections.abc import Collection, Mapping, Set
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, timedelta
 from functools import cached_property, lru_cache, reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from offkilter.pipeline import Pipeline
+from offkilter.review.search import has_text
 from offkilter.store import Store
 from offkilter.store.manifest import Manifest, Part
 from offkilter.store.parts import read_parts
@@ -27,6 +29,13 @@ class Profile:
     name: str
     zone: str
     owner: str | None = None
+    holidays: str | None = None  # its own region, if it has one
+    has_namesake: bool = False
+
+    @property
+    def label(self) -> str:
+        """Tells it from every other customer."""
+        return f"{self.name} ({self.id})" if self.has_namesake else self.name
 
 
 @dataclass(frozen=True)
@@ -82,6 +91,11 @@ class Results:
     def verdicts(self) -> pa.Table:
         return standing_in(self.verdict_log)
 
+    @property
+    def last_judged(self) -> datetime:
+        """Every later verdict or undo has a later time."""
+        return pc.max(self.verdict_log["at"]).as_py() or datetime.fromtimestamp(0, UTC)
+
     @cached_property
     def incidents(self) -> pa.Table:
         """Every row of `incidents`, with the `verdict` that stands."""
@@ -95,21 +109,20 @@ class Results:
     def profiles(self, customers: Collection[str]) -> dict[str, Profile]:
         """A customer that the `customers` file does not list goes by its id, in the source's zone."""
         listed = {row["customer"]: row for row in self.profile_rows.filter(among("customer", customers)).to_pylist()}
+        names = {each: listed.get(each, {}).get("name") or each or self.pipeline.name for each in customers}
+        shown = pc.coalesce(self.profile_rows["name"], self.profile_rows["customer"])
+        bearers = Counter(shown.filter(pc.is_in(shown, pa.array(names.values(), pa.string()))).to_pylist())
         found = {}
-        for customer in customers:
+        for customer, name in names.items():
             row = listed.get(customer, {})
-            name, zone = row.get("name") or customer or self.pipeline.name, row.get("timezone")
-            found[customer] = Profile(customer, name, zone or self.pipeline.source.timezone, row.get("owner"))
+            zone, others = row.get("timezone") or self.pipeline.source.timezone, bearers[name] - bool(row)
+            found[customer] = Profile(customer, name, zone, row.get("owner"), row.get("holidays"), others > 0)
         return found
 
     def matching(self, text: str) -> pc.Expression:
         """Rows whose customer has this text in its id, name or owner."""
-
-        def has_text(column: str) -> pc.Expression:
-            return pc.match_substring(pc.field(column), text, ignore_case=True)
-
-        named = self.profile_rows.filter(has_text("name") | has_text("owner"))["customer"]
-        return has_text("customer") | among("customer", named)
+        named = self.profile_rows.filter(has_text("name", text) | has_text("owner", text))["customer"]
+        return has_text("customer", text) | among("customer", named)
 
     @property
     def bucket(self) -> timedelta:

@@ -57,12 +57,12 @@ def scored_series(results: Results, windows: Sequence[Window]) -> list[Series]:
         set(window.days) - set(pc.unique(rows["day"]).to_pylist()) for window, rows in zip(windows, scores, strict=True)
     ]
     history = _read(results, "history", list(zip(windows, unscored, strict=True)), ["actual"])
-    return [_on_grid(results, *each) for each in zip(windows, history, scores, strict=True)]
+    return [_on_grid(results, *each) for each in zip(windows, _unknown(results, windows), history, scores, strict=True)]
 
 
 def history_series(results: Results, windows: Sequence[Window]) -> list[Series]:
     history = _read(results, "history", [(window, window.days) for window in windows], ["actual"])
-    return [_on_grid(results, window, rows, None) for window, rows in zip(windows, history, strict=True)]
+    return [_on_grid(results, *each, None) for each in zip(windows, _unknown(results, windows), history, strict=True)]
 
 
 def part_of(results: Results, series: Series, dimension: str, value: str | None) -> np.ndarray:
@@ -76,7 +76,7 @@ def part_of(results: Results, series: Series, dimension: str, value: str | None)
     index = list(pipeline.metrics).index(window.metric)
     rows = rows.filter(pc.list_value_length(pc.field("actuals")) > index)
     part[_places(series.start, rows)] = pc.list_element(rows["actuals"], index).to_numpy()
-    return part
+    return np.where(np.isnan(series.actual), np.nan, part)
 
 
 def _places(starts: np.ndarray, rows: pa.Table) -> np.ndarray:
@@ -102,7 +102,14 @@ def _read(
     ]
 
 
-def _on_grid(results: Results, window: Window, history: pa.Table, scores: pa.Table | None) -> Series:
+def _unknown(results: Results, windows: Sequence[Window]) -> list[pa.Table]:
+    """For each window, the times at which its customer's data is damaged or has not come."""
+    days, customers = {day for window in windows for day in window.days}, {window.customer.id for window in windows}
+    rows = results.read("unknown", days=days, where=of_customers(customers))
+    return [rows.filter(of_customers([window.customer.id])) for window in windows]
+
+
+def _on_grid(results: Results, window: Window, unknown: pa.Table, history: pa.Table, scores: pa.Table | None) -> Series:
     zone, days = window.customer.zone, window.days
     by_day = [np.array(day_buckets(day, zone, results.bucket), np.int64).reshape(-1, 2) for day in days]
     start, slot = np.concatenate(by_day).T
@@ -118,12 +125,16 @@ def _on_grid(results: Results, window: Window, history: pa.Table, scores: pa.Tab
     place(history)
     pipeline = anomaly_pipeline(results)
     if pipeline.missing_is_zero(window.metric):
-        unknown = np.isnan(values["actual"])
-        has_begun = day >= day[~unknown].min(initial=len(days))
+        empty = np.isnan(values["actual"])
+        has_begun = day >= day[~empty].min(initial=len(days))
         delivered_until = np.array([_delivered_until(results, each) for each in days])
-        values["actual"][unknown & has_begun & (end <= delivered_until[day])] = 0
+        values["actual"][empty & has_begun & (end <= delivered_until[day])] = 0
     if scores is not None:
         place(scores)
+    for row in unknown.to_pylist():
+        since = row["start"].timestamp() if row["start"] else -np.inf
+        until = row["end"].timestamp() if row["end"] else np.inf
+        values["actual"][(day == (row["day"] - window.first).days) & (start >= since) & (start < until)] = np.nan
     return Series(window, start, end, day, slot, **values)
 
 
@@ -136,12 +147,12 @@ def _delivered_until(results: Results, day: date) -> float:
 
 
 def by_day(series: Series, *, total: bool) -> np.ndarray:
-    """Each day's total or mean. A day that has not ended has no total: it would look like a drop."""
+    """Each day's total or mean. A day that is known only in part has no total: it would look like a drop."""
     known = ~np.isnan(series.actual)
     size = len(series.window.days)
     sums = np.bincount(series.day[known], series.actual[known], minlength=size)
     if total:
-        return np.where(known[np.diff(series.day, append=size) > 0], sums, np.nan)
+        return np.where(np.bincount(series.day[~known], minlength=size) == 0, sums, np.nan)
     buckets = np.bincount(series.day[known], minlength=size)
     return np.where(buckets > 0, sums / buckets.clip(1), np.nan)
 

@@ -1,7 +1,7 @@
 """Charts of one customer's metric: against its expected range, day by day, and over its usual week."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -25,7 +25,7 @@ def bucket_name(start: float, zone: str, bucket: timedelta) -> str:
 
 def range_chart(results: Results, series: Series, incident: Incident, *, labels: int = 12) -> Chart:
     window, bucket = series.window, results.bucket
-    chart = _over_days(f"{window.metric}, actual against the expected range", window, labels)
+    chart = _over_days(results, f"{window.metric}, actual against the expected range", window, labels)
     chart.shade(incident.start.timestamp(), incident.end.timestamp())
     # A change of mix need not move the total, so the value that moved gets a line of its own.
     moved = incident.drivers[:1] if incident.kind == "mix" else []
@@ -46,10 +46,11 @@ def range_chart(results: Results, series: Series, incident: Incident, *, labels:
     if not parts:
         marked = ((series.actual > series.high) | (series.actual < series.low)) & during(series, incident)
         chart.dots("alert", middle[marked], series.actual[marked])
+    notes = [_holiday_note(results, window, day) for day in window.days]
     chart.explain(
-        (x, f"{bucket_name(start, window.customer.zone, bucket)}\n{_against(actual, low, high)}")
-        for x, start, actual, low, high in np.column_stack(
-            [middle, series.start, series.actual, series.low, series.high]
+        (x, f"{bucket_name(start, window.customer.zone, bucket)}{notes[int(day)]}\n{_against(actual, low, high)}")
+        for x, start, day, actual, low, high in np.column_stack(
+            [middle, series.start, series.day, series.actual, series.low, series.high]
         ).tolist()
     )
     return chart
@@ -59,18 +60,19 @@ def during(series: Series, incident: Incident) -> np.ndarray:
     return (series.end > incident.start.timestamp()) & (series.start < incident.end.timestamp())
 
 
-def history_chart(series: Series, incidents: Sequence[Incident], *, total: bool) -> Chart:
+def history_chart(results: Results, series: Series, incidents: Sequence[Incident], *, total: bool) -> Chart:
     values, days, zone = by_day(series, total=total), series.window.days, series.window.customer.zone
     begins = int(np.argmax(np.isfinite(values)))
     values, days = values[begins:], days[begins:]
     window = Window(series.window.customer, series.window.metric, days[0], days[-1])
-    chart = _over_days(f"{window.metric}, day by day", window, 10)
+    chart = _over_days(results, f"{window.metric}, day by day", window, 10)
     for incident in incidents:
         chart.shade(day_start(incident.days[0], zone).timestamp(), day_end(incident.days[-1], zone).timestamp())
     chart.scale_to(values, from_zero=_near_zero(values))
     noons = [day_start(day, zone).timestamp() + _DAY.total_seconds() / 2 for day in days]
     chart.line("actual thin", noons, values, "Daily total" if total else "Daily mean")
-    chart.explain(zip(noons, map("{}\n{}".format, map(wording.day, days), map(wording.number, values)), strict=True))
+    names = [f"{wording.day(day)}{_holiday_note(results, window, day)}" for day in days]
+    chart.explain(zip(noons, map("{}\n{}".format, names, map(wording.number, values)), strict=True))
     return chart
 
 
@@ -89,10 +91,13 @@ def week_chart(series: Series, bucket: timedelta) -> Chart:
     return chart
 
 
-def _over_days(title: str, window: Window, labels: int) -> Chart:
+def _over_days(results: Results, title: str, window: Window, labels: int) -> Chart:
     zone, days = window.customer.zone, window.days
     starts = [day_start(day, zone).timestamp() for day in days]
     chart = Chart(title, starts[0], day_end(window.last, zone).timestamp())
+    for day in days:
+        if _holiday_note(results, window, day):
+            chart.mark_holiday(day_start(day, zone).timestamp(), day_end(day, zone).timestamp())
     noons = [(start + _DAY.total_seconds() / 2, day) for start, day in zip(starts, days, strict=True)]
     if len(days) <= 14:
         chart.label(((noon, f"{day:%a} {day.day}") for noon, day in noons), most=labels)
@@ -102,6 +107,10 @@ def _over_days(title: str, window: Window, labels: int) -> Chart:
     else:
         chart.label(((noon, f"{day:%b %Y}") for noon, day in noons if day.day == 1), most=labels)
     return chart
+
+
+def _holiday_note(results: Results, window: Window, day: date) -> str:
+    return ", a holiday" if results.pipeline.calendar.is_holiday(day, window.customer.holidays) else ""
 
 
 def _near_zero(values: np.ndarray) -> bool:

@@ -11,7 +11,9 @@ from markupsafe import Markup
 
 from offkilter.plurals import counted
 from offkilter.review import ICON, wording
+from offkilter.review.customer_views import STATUSES
 from offkilter.review.incidents import KINDS
+from offkilter.review.search import PLAIN_LETTERS
 from offkilter.verdicts import LABELS
 
 
@@ -51,6 +53,8 @@ def _environment() -> Environment:
         period=wording.period,
         ICON=ICON,
         KINDS=KINDS,
+        PLAIN_LETTERS=PLAIN_LETTERS,
+        STATUSES=STATUSES,
         VERDICTS=LABELS,
     )
     return environment

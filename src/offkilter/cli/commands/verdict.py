@@ -18,15 +18,26 @@ def verdict(
     """Record what you make of an incident, or undo that. The next run acts on it."""
     from offkilter.pipeline import load_pipeline
     from offkilter.store import Store
-    from offkilter.verdicts import UNDO, record_verdict, undo_verdict
+    from offkilter.verdicts import (
+        UNDO,
+        record_verdict,
+        standing_in,
+        undo_verdict,
+        verdict_in_words,
+        verdict_log,
+        verdict_on,
+    )
 
     store, user = Store.of(load_pipeline(file)), user or getpass.getuser()
     verdict = verdict.lower().replace("-", "_").replace(" ", "_")
-    if verdict == UNDO:
-        undo_verdict(store, incident, user)
-        console.print(f"Undid the last verdict on {incident}.")
-        return
     if verdict == "mute" and until is None:
         raise OffkilterError("mute needs --until DATE, the last day that it lasts.")
-    members = record_verdict(store, incident, verdict, user, until) - 1
-    console.print(f"Recorded {verdict} for {incident}{f' and its {members:,} members' if members else ''}.")
+    before = verdict_on(standing_in(verdict_log(store)), incident)
+    replaces, replaced = (before["action"], verdict_in_words(before)) if before else ("", "")
+    if verdict == UNDO:
+        undo_verdict(store, incident, user, replaces=replaces)
+        console.print(f"Undid the last verdict on {incident}: {replaced}.")
+        return
+    members = record_verdict(store, incident, verdict, user, until, replaces=replaces) - 1
+    with_members = f" and {members:,} of its members" if members else ""
+    console.print(f"Recorded {verdict} for {incident}{with_members}{replaced and f', in place of {replaced}'}.")
