@@ -1,3 +1,4 @@
+import re
 from datetime import date
 
 import pytest
@@ -19,6 +20,23 @@ def test_an_outage_across_the_fleet_is_one_parent_over_its_days():
     }
     assert parents[0]["description"].startswith("Tue, all day: 5 of 6 customers fell below normal together.")
     assert parents[0]["actual"] == sum(row["actual"] for row in found if row["parent"] and row["day"] == DAY)
+
+
+def test_the_sentence_of_a_fleet_incident_gives_its_totals():
+    hit = [orders(f"hit {number}", first=-35, factor=scaled(0, 0)) for number in range(5)]
+    description = incidents(replay(*hit, orders("steady", first=-35)).run(DAY))[0]["description"]
+    assert re.search(r"together\. Between them they had no orders, where about [\d,]+ are usual\.$", description)
+
+
+@pytest.mark.parametrize(("group", "hours"), [("others", (9, 12)), ("first", (15, 18))])
+def test_another_event_across_the_fleet_on_the_next_day_is_a_new_incident(group, hours):
+    def factor(name):
+        today, tomorrow = 5 if name == "first" else 1, 5 if name == group else 1
+        return lambda at: scaled(today, 0, hours=(9, 12))(at) * scaled(tomorrow, 1, hours=hours)(at)
+
+    fleet = [orders(f"{name} {n}", -35, 1, factor=factor(name)) for name in ("first", "others") for n in range(5)]
+    ids = [row["id"] for row in incidents(replay(*fleet).run(DAY, day(1))) if row["customer"] is None]
+    assert len(ids) == len(set(ids)) == 2
 
 
 def test_incidents_at_different_times_are_not_linked():

@@ -9,6 +9,7 @@ from offkilter.anomaly import wording
 from offkilter.anomaly.baseline import WEEK
 from offkilter.anomaly.calibration import alert_surprise
 from offkilter.anomaly.case import Case
+from offkilter.anomaly.continuation import LONG, continues
 from offkilter.anomaly.events import Event, event_of, other_metrics
 from offkilter.anomaly.inspection import Finding, Inspection, MixFinding, PriceFinding, SeriesFinding
 from offkilter.anomaly.memory import Episode, Row, direction
@@ -19,8 +20,6 @@ _LEAST_SURPRISE = 1.4  # but, however wide the budget, not with what one day in 
 _QUIET_DAY = 0.5  # of a customer's mean day, below which a day is too quiet to show that an incident has ended
 _GAIN_FIRST = 1.25  # when one value takes another's share, the one that gained is the news
 _STILL_OFF = 2.5  # deviations of a whole day
-_NEAR = timedelta(hours=1)
-_LONG = timedelta(hours=6)  # a shorter event is not likely to be a change that lasts
 
 
 def incident_id(customer: str | None, day: date, *more: object) -> str:
@@ -45,8 +44,13 @@ def find_incident(inspection: Inspection) -> Row | None:
         lead = _lead(passed, episode, inspection)
         if event := event_of(inspection, lead):
             row = _row(inspection, event, passed)
-            same_way = episode and any(each.sign == direction(episode.rows[-1]) for each in passed)
-            if episode and same_way and not (inspection.value_of(event.metric).channel.flow and _apart(row, episode)):
+            moved = {
+                each.observed.channel.metric
+                for each in passed
+                if isinstance(each, SeriesFinding) and each.sign == direction(row)
+            }
+            # Below the bar, evidence has passed only because it is of the open incident.
+            if episode and (row["surprise"] < bar or continues(row, episode.rows, moved)):
                 row["id"] = episode.rows[0]["id"]
             return None if memory.dismissed(row) else row
         passed = [each for each in passed if _subject(each) != _subject(lead)]
@@ -85,15 +89,6 @@ def _is_echo(finding: Finding, case: Case) -> bool:
         return False
     whole_day = np.array([0]), np.array([finding.observed.watch.noise.slots])
     return episode.rows[0]["kind"] != "drift" and finding.observed.deviations(finding.sign, *whole_day)[0] < _STILL_OFF
-
-
-def _apart(row: Row, episode: Episode) -> bool:
-    """A flow's two short events are one only if they nearly touch, or come at the same time of day."""
-    last = episode.rows[-1]
-    if len(episode.rows) > 1 or last["end"] - last["start"] >= _LONG or row["start"] - last["end"] < _LONG:
-        return False
-    later = row["day"] - last["day"]
-    return row["start"] > last["end"] + later + _NEAR or row["end"] < last["start"] + later - _NEAR
 
 
 def _drifts_behind(findings: list[Finding], bar: float) -> list[SeriesFinding]:
@@ -142,7 +137,7 @@ def _goes_on(finding: Finding, episode: Episode) -> bool:
         return False
     if len(episode.rows) > 1 or last["kind"] == "drift":
         return True
-    return 2 * _length(finding) >= last["end"] - last["start"] >= _LONG
+    return 2 * _length(finding) >= last["end"] - last["start"] >= LONG
 
 
 def _length(finding: SeriesFinding) -> timedelta:
@@ -174,7 +169,7 @@ def _lead(passed: list[Finding], episode: Episode | None, inspection: Inspection
 
 
 def _gradual(finding: SeriesFinding) -> bool:
-    return _length(finding) > _LONG and bool(finding.observed.series.values[-1].any())
+    return _length(finding) > LONG and bool(finding.observed.series.values[-1].any())
 
 
 def _moved(finding: MixFinding) -> float:

@@ -40,7 +40,11 @@ def link(pipeline: AnomalyPipeline, incidents: pa.Table, customers: pa.Table, ea
             continue
         parent = _parent(pipeline, members, way, fleet)
         going_on = [row for row in published + parents if day - _PAUSE <= row["day"] < day and direction(row) == way]
-        parent["id"] = max(going_on, key=lambda row: row["day"])["id"] if going_on else incident_id(None, day, way)
+        # If most of the customers' own incidents are new, so is the fleet's.
+        is_new = not going_on or 2 * sum(row["id"] == incident_id(row["customer"], day) for row in members) > len(
+            members
+        )
+        parent["id"] = incident_id(None, day, way) if is_new else max(going_on, key=lambda row: row["day"])["id"]
         for row in members:
             row["parent"] = parent["id"]
         parents.append(parent)
@@ -85,7 +89,7 @@ def _parent(pipeline: AnomalyPipeline, members: list[Row], way: int, fleet: int)
     when = wording.weekday(members[0]["day"]) if one_day else wording.when(start, end, pipeline.source.timezone)
     text = f"{when}: {len(members):,} of {fleet:,} customers {_CHANGES[way]} together."
     if way and len(alike) == len(members) and math.isfinite(actual - expected):
-        text += f" Taken together, each over its own hours: {wording.compared(pipeline, metric, totals, len(alike))}."
+        text += f" {wording.combined(pipeline, metric, totals)}."
     return {
         "parent": None,
         "customer": None,

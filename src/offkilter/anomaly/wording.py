@@ -64,10 +64,19 @@ def compared(pipeline: AnomalyPipeline, metric: str | None, figures: Figures, bu
         noun, usual = metric or "events", "none" if usual in {"0", "about 0"} else usual
         verb = "is" if usual in {"1", "about 1"} else "are"
         if figures.actual == 1:  # a metric's name is not always a plural that can be undone
-            return f"{noun} numbered 1, where {usual} {verb} usual"
+            return f"{noun} came to 1, where {usual} {verb} usual"
         return f"{number(figures.actual) if figures.actual else 'no'} {noun}, where {usual} {verb} usual"
-    verb = "averaged" if shape != "sum" and buckets > 1 else "was"
+    # A metric's name may be singular or plural, and these verbs suit both.
+    verb = "came to" if shape == "sum" else "averaged" if buckets > 1 else "stood at"
     return f"{metric} {verb} {number(figures.actual, digits + 1)}, where {usual} is usual"
+
+
+def combined(pipeline: AnomalyPipeline, metric: str, figures: Figures) -> str:
+    """The figures of several customers, such as "Between them they had 412 orders, where about 90 are usual"."""
+    shape, text = pipeline.metrics[metric].shape, compared(pipeline, metric, figures, buckets=2)
+    if shape == "count" and figures.actual != 1:
+        return f"Between them they had {text}"
+    return f"{'Between' if shape in {'count', 'sum'} else 'Across'} them, {text}"
 
 
 def _digits_apart(figures: Figures) -> int:
@@ -78,8 +87,10 @@ def _digits_apart(figures: Figures) -> int:
 
 def sizes(metric: str, figures: Figures, events: float) -> str:
     each, usual = number(figures.actual / events, 3), number(figures.expected / events, 3)
-    source = "1 event" if events == 1 else f"{number(events)} events, {each} each"
-    return f"{metric} was {number(figures.actual)} from {source}, where about {usual} each is usual"
+    if events == 1:
+        return f"{metric} came to {number(figures.actual)} in a single event, where about {usual} is usual"
+    source = f"{number(events)} events, or {each} each"
+    return f"{metric} came to {number(figures.actual)} from {source}, where about {usual} each is usual"
 
 
 def named(driver: Driver) -> str:
@@ -88,7 +99,7 @@ def named(driver: Driver) -> str:
 
 def cause(drivers: list[Driver], columns: list[str], figures: Figures) -> str:
     if not drivers:
-        return f" No one {listed(columns, 'or')} stands out." if columns and figures.actual else ""
+        return f" No single {listed(columns, 'or')} stands out." if columns and figures.actual else ""
     change, first = "excess" if figures.actual > figures.expected else "shortfall", drivers[0]
     share = "All" if first.share >= 0.995 else percent(first.share)
     return f" {share} of the {change} is {named(first)}{', which is new' if first.new else ''}."
