@@ -9,7 +9,7 @@ from offkilter.anomaly import wording
 from offkilter.anomaly.baseline import WEEK
 from offkilter.anomaly.calibration import alert_surprise
 from offkilter.anomaly.case import Case
-from offkilter.anomaly.continuation import LONG, continues
+from offkilter.anomaly.continuation import LONG, Signs, continues
 from offkilter.anomaly.events import Event, event_of, other_metrics
 from offkilter.anomaly.inspection import Finding, Inspection, MixFinding, PriceFinding, SeriesFinding
 from offkilter.anomaly.memory import Episode, Row, direction
@@ -34,24 +34,20 @@ def find_incident(inspection: Inspection) -> Row | None:
         return None
     findings = [each for each in inspection.findings(weaker) if not _is_echo(each, inspection.case)]
     drifts = _drifts_behind(findings, bar)
-    episode = _open_episode(inspection, drifting=bool(drifts))
+    episodes = _open_episodes(inspection, drifting=bool(drifts))
     passed = [
         each
         for each in findings
-        if each.surprise >= bar or any(each is drift for drift in drifts) or (episode and _goes_on(each, episode))
+        if each.surprise >= bar
+        or any(each is drift for drift in drifts)
+        or any(_goes_on(each, episode) for episode in episodes)
     ]
     while passed:
-        lead = _lead(passed, episode, inspection)
+        lead = _lead(passed, episodes[0] if episodes else None, inspection)
         if event := event_of(inspection, lead):
             row = _row(inspection, event, passed)
-            moved = {
-                each.observed.channel.metric
-                for each in passed
-                if isinstance(each, SeriesFinding) and each.sign == direction(row)
-            }
-            # Below the bar, evidence has passed only because it is of the open incident.
-            if episode and (row["surprise"] < bar or continues(row, episode.rows, moved)):
-                row["id"] = episode.rows[0]["id"]
+            going_on = (each for each in episodes if _is_part(row, each, passed, inspection, bar))
+            row["id"] = next((each.rows[0]["id"] for each in going_on), row["id"])
             return None if memory.dismissed(row) else row
         passed = [each for each in passed if _subject(each) != _subject(lead)]
     return None
@@ -103,19 +99,45 @@ def _drifts_behind(findings: list[Finding], bar: float) -> list[SeriesFinding]:
     return [each for each in drifts if each.surprise >= bar or (mild and each.check.days >= WEEK)]
 
 
-def _open_episode(inspection: Inspection, drifting: bool) -> Episode | None:
-    """The latest incident, unless the days since have shown that it is over."""
-    case, episode = inspection.case, inspection.case.memory.latest
-    if episode is None or episode.rows[-1]["metric"] not in case.timeline.readings:
-        return None
+def _open_episodes(inspection: Inspection, drifting: bool) -> list[Episode]:
+    """The latest first. There can be several, since another event may take a day from one that lasts."""
+    episodes = sorted(inspection.case.memory.episodes, key=lambda episode: episode.days[-1], reverse=True)
+    return [episode for episode in episodes if _is_open(episode, inspection, drifting)]
+
+
+def _is_open(episode: Episode, inspection: Inspection, drifting: bool) -> bool:
+    """Unless it is settled, or the days since have shown that it is over."""
+    case = inspection.case
+    if episode.adopted or episode.verdict == "false_alarm" or episode.rows[-1]["metric"] not in case.timeline.readings:
+        return False
     last, value = case.grid.row(episode.days[-1]), inspection.value_of(episode.rows[-1]["metric"])
     if last < max(case.timeline.today - WEEK, 0):
-        return None
+        return False
     bulk = (value.outlook.floor * value.series.weights if value.series.flow else value.series.weights).sum(axis=1)
-    telling = (bulk[last + 1 : -1] > _QUIET_DAY * bulk[-4 * WEEK : -1].mean()).sum()
+    since = [row for other in case.memory.episodes for row in other.rows if row["day"] > episode.days[-1]]
+    if any(direction(row) * direction(episode.rows[-1]) < 0 for row in since):
+        return False
+    taken = case.grid.marks([row["day"] for row in since])  # another event may have hidden it on these days
+    telling = ((bulk > _QUIET_DAY * bulk[-4 * WEEK : -1].mean()) & ~taken)[last + 1 : -1].sum()
     # What has lasted, or built up slowly, does not end with one day that falls short of the bar.
     patience = 3 if drifting or episode.rows[-1]["kind"] == "drift" else min(len(episode.rows) - 1, 2)
-    return episode if telling <= patience else None
+    return telling <= patience
+
+
+def _is_part(row: Row, episode: Episode, passed: list[Finding], inspection: Inspection, bar: float) -> bool:
+    if row["surprise"] < bar:  # such evidence has passed only as part of an open incident
+        return any(_goes_on(each, episode) for each in passed)
+    same_way = [each for each in passed if each.sign in map(direction, episode.rows)]
+    signs = Signs(
+        metrics={each.observed.channel.metric for each in same_way if isinstance(each, SeriesFinding)},
+        values={_value(each) for each in same_way if not isinstance(each, SeriesFinding) and each.value is not None},
+    )
+    return bool(same_way) and continues(inspection.case.timeline.pipeline, row, episode.rows, signs)
+
+
+def _value(finding: MixFinding | PriceFinding) -> tuple[str, str | None]:
+    assert finding.value is not None
+    return finding.dimension, finding.split.names[finding.value]
 
 
 def _subject(finding: Finding) -> tuple[object, ...]:
@@ -132,7 +154,7 @@ def _goes_on(finding: Finding, episode: Episode) -> bool:
         return False
     if not isinstance(finding, SeriesFinding):
         named = [(each["dimension"], each["value"]) for each in json.loads(last["drivers"])]
-        return finding.value is not None and (finding.dimension, finding.split.names[finding.value]) in named
+        return finding.value is not None and _value(finding) in named
     if finding.observed.channel.metric != last["metric"]:
         return False
     if len(episode.rows) > 1 or last["kind"] == "drift":

@@ -41,9 +41,8 @@ def link(pipeline: AnomalyPipeline, incidents: pa.Table, customers: pa.Table, ea
         parent = _parent(pipeline, members, way, fleet)
         going_on = [row for row in published + parents if day - _PAUSE <= row["day"] < day and direction(row) == way]
         # If most of the customers' own incidents are new, so is the fleet's.
-        is_new = not going_on or 2 * sum(row["id"] == incident_id(row["customer"], day) for row in members) > len(
-            members
-        )
+        begun_today = sum(row["id"] == incident_id(row["customer"], day) for row in members)
+        is_new = not going_on or 2 * begun_today > len(members)
         parent["id"] = incident_id(None, day, way) if is_new else max(going_on, key=lambda row: row["day"])["id"]
         for row in members:
             row["parent"] = parent["id"]
