@@ -13,6 +13,7 @@ from offkilter.anomaly.continuation import LONG, Signs, continues
 from offkilter.anomaly.events import Event, event_of, other_metrics
 from offkilter.anomaly.inspection import Finding, Inspection, MixFinding, PriceFinding, SeriesFinding
 from offkilter.anomaly.memory import Episode, Row, direction
+from offkilter.anomaly.prices import prices
 from offkilter.pipeline.base import digest
 
 _GOES_ON = 1.0  # an open incident goes on with this much less surprise: ten times likelier by chance
@@ -130,14 +131,20 @@ def _is_part(row: Row, episode: Episode, passed: list[Finding], inspection: Insp
     same_way = [each for each in passed if each.sign in map(direction, episode.rows)]
     signs = Signs(
         metrics={each.observed.channel.metric for each in same_way if isinstance(each, SeriesFinding)},
-        values={_value(each) for each in same_way if not isinstance(each, SeriesFinding) and each.value is not None},
+        values={value for each in same_way for value in _values_off(each, inspection.case)},
     )
     return bool(same_way) and continues(inspection.case.timeline.pipeline, row, episode.rows, signs)
 
 
-def _value(finding: MixFinding | PriceFinding) -> tuple[str, str | None]:
-    assert finding.value is not None
-    return finding.dimension, finding.split.names[finding.value]
+def _values_off(finding: Finding, case: Case) -> list[tuple[str, str | None]]:
+    if isinstance(finding, SeriesFinding) or finding.value is None:
+        return []
+    places = [finding.value]
+    if isinstance(finding, PriceFinding):  # it names one value, and where all prices rose that is another each day
+        seen = prices(case.timeline, finding.split, finding.metric, case.mix_weights(), case.timeline.today)
+        change = finding.sign * seen.change[-1, :-1]
+        places += list(seen.values[2 * change >= change[seen.values == finding.value].sum()])
+    return [(finding.dimension, finding.split.names[place]) for place in places]
 
 
 def _subject(finding: Finding) -> tuple[object, ...]:
@@ -154,7 +161,7 @@ def _goes_on(finding: Finding, episode: Episode) -> bool:
         return False
     if not isinstance(finding, SeriesFinding):
         named = [(each["dimension"], each["value"]) for each in json.loads(last["drivers"])]
-        return finding.value is not None and _value(finding) in named
+        return finding.value is not None and (finding.dimension, finding.split.names[finding.value]) in named
     if finding.observed.channel.metric != last["metric"]:
         return False
     if len(episode.rows) > 1 or last["kind"] == "drift":
