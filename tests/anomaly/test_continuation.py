@@ -1,11 +1,15 @@
 """An event on the day after an incident keeps its id only if it is the same event."""
 
+from datetime import timedelta
 from itertools import product
 
 import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks.replay import pipeline_of
+from offkilter.anomaly.continuation import Signs, continues
+from offkilter.buckets import day_start
 from tests.anomaly.fleets import BOTH, DAY, day, during, incidents, orders, readings, replay, scaled, times
 
 
@@ -83,3 +87,53 @@ def test_a_burst_that_runs_past_midnight_is_one_incident():
     rows = orders(last=1, factor=lambda at: scaled(100, 0, hours=(22, 24))(at) * scaled(100, 1, hours=(0, 2))(at))
     first, second = (row["id"] for row in incidents(replay(rows).run(DAY, day(1))))
     assert first == second
+
+
+def ids_by_day(*events, metrics=BOTH):
+    """Each day's incident as a letter. A day has one event, or a tuple of them."""
+    rows = orders("acme", -35, len(events) - 1)
+    for offset, of_day in enumerate(events):
+        for event in of_day if isinstance(of_day, tuple) else [of_day]:
+            rows = EVENTS[event](rows, offset)
+    found = incidents(replay(rows, metrics=metrics, dimensions=["product"]).run(DAY, day(len(events) - 1)))
+    ids = [row["id"] for row in found]
+    return "".join("abcdefgh"[list(dict.fromkeys(ids)).index(each)] for each in ids)
+
+
+@pytest.mark.parametrize("metrics", [BOTH, {"spend": "sum(amount)"}], ids=["counted", "sum only"])
+def test_a_lasting_change_goes_on_after_another_event_has_taken_a_day(metrics):
+    assert ids_by_day("all prices", ("all prices", "night orders"), "all prices", metrics=metrics) == "aba"
+
+
+@pytest.mark.parametrize("event", ["all prices", "night orders", "busy day", "rush on pumps", "shift to valves"])
+def test_a_lasting_change_is_one_incident_until_it_is_the_new_normal(event):
+    assert ids_by_day(*[event] * 8) == "a" * 7
+
+
+def test_a_change_the_other_way_ends_an_incident():
+    rows = orders(last=3, factor=lambda at: scaled(3, 0, 3)(at) * scaled(0, 2)(at))
+    first, second, third, fourth = (row["id"] for row in incidents(replay(rows).run(DAY, day(3))))
+    assert first == second and len({second, third, fourth}) == 3
+
+
+def row_of(offset, kind, metric, hours, factor=5.0):
+    start, end = (day_start(day(offset), "UTC") + timedelta(hours=hour) for hour in hours)
+    figures = {"actual": 100 * factor, "expected": 100, "drivers": "[]"}
+    return {"day": day(offset), "kind": kind, "metric": metric, "start": start, "end": end} | figures
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "same"),
+    [
+        (("off_hours", "orders", (3, 5)), ("spike", "orders", (3, 14)), True),
+        (("spike", "orders", (3, 14)), ("off_hours", "orders", (3, 5)), True),
+        (("spike", "orders", (8, 18)), ("off_hours", "orders", (3, 5)), False),
+        (("spike", "spend", (0, 24), 1.5), ("spike", "orders", (0, 24), 1.5), True),
+        (("spike", "spend", (0, 24), 30), ("spike", "orders", (0, 24), 2), False),
+        (("spike", "spend", (0, 24), 30), ("off_hours", "orders", (0, 3)), False),
+        (("spike", "spend", (0, 24), 30), ("amount", "spend", (0, 24), 30), True),
+    ],
+)
+def test_a_kind_that_differs_is_not_always_another_event(old, new, same):
+    signs = Signs(metrics=set(BOTH), values=set())
+    assert continues(pipeline_of(BOTH), row_of(1, *new), [row_of(0, *old)], signs) == same

@@ -32,7 +32,7 @@ def test_night_orders_are_told_in_local_time_with_their_cause():
     pattern = rf"Tue 01:00-04:00: {len(inside)} orders, where 0 to \d are usual\. "
     pattern += r"(All|99%) of the excess is product = valves\."
     assert re.match(pattern, incident["description"])
-    assert f"Also, spend came to {inside['amount'].sum():,.0f}," in incident["description"]
+    assert f"Also, spend totalled {inside['amount'].sum():,.0f}," in incident["description"]
     assert first_driver(incident) == ("product", "valves")
 
 

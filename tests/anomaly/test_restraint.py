@@ -103,10 +103,10 @@ def test_a_new_record_ranks_above_a_repeat():
     [
         ("orders", Figures(9, 1.2), "9 orders, where about 1 is usual"),
         ("orders", Figures(9, 2.2, (0, 4)), "9 orders, where 0 to 4 are usual"),
-        ("spend", Figures(1370, 80, (0.0957, 339.2)), "spend came to 1,370, where 0 to 339 is usual"),
-        ("pedestrians", Figures(833, 120), "pedestrians came to 833, where about 120 is usual"),
+        ("spend", Figures(1370, 80, (0.0957, 339.2)), "spend totalled 1,370, where 0 to 339 is usual"),
+        ("pedestrians", Figures(833, 120), "pedestrians totalled 833, where about 120 is usual"),
         ("prices", Figures(30, 12), "prices stood at 30, where about 12 is usual"),
-        ("orders", Figures(1, 40), "orders came to 1, where about 40 are usual"),
+        ("orders", Figures(1, 40), "orders totalled 1, where about 40 are usual"),
     ],
 )
 def test_sentences(metric, figures, text):

@@ -27,8 +27,8 @@ def test_a_line_breaks_where_a_value_is_unknown():
     assert chart.paths == [("line actual", "M0 1000L250 0h0M750 500h0")]
 
 
-def test_a_shade_is_cut_to_the_chart():
+def test_stripes_are_cut_to_the_chart_and_joined_where_they_overlap():
     chart = Chart("", 100, 200)
-    for start, end in ((0, 50), (50, 125), (150, 900)):
-        chart.shade(start, end)
-    assert chart.shades == [(0, 25), (50, 50)]
+    chart.mark("incident", [(0, 50), (160, 170), (60, 125), (150, 900)])
+    chart.mark("holiday", [(0, 50)])
+    assert chart.stripes == {"incident": [(0, 25), (50, 50)]}

@@ -132,7 +132,7 @@ def test_an_incidents_page_shades_its_hours_and_compares_its_mix(tmp_path):
     view = incident_view(results, find_incident(results, "a"))
     assert view["mix"]["shares"] == [("valves", 0.75, 0.1), ("pipes", 0.25, 0.9)]
     assert [line[0] for line in view["buckets"]] == [f"Mon 31 Mar {hour}:00" for hour in ("09", "10", "11")]
-    [(left, width)] = view["charts"][0][1].shades
+    [(left, width)] = view["charts"][0][1].stripes["incident"]
     assert (left, width) == pytest.approx((100 * (7 * 24 + 9) / (8 * 24), 100 * 3 / (8 * 24)), abs=0.02)
 
 

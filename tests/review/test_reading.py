@@ -30,7 +30,7 @@ def pipeline(tmp_path_factory):
     pipeline = orders_pipeline(tmp_path_factory.mktemp("reading"), calendar={"dates": [DAYS[2]]})
     customers = [f"c{number}" for number in range(60)]
     incidents = [
-        *(incident("long", "c0", day, surprise=20.0 - age) for age, day in enumerate(DAYS)),
+        *(incident("long", "c0", day, surprise=20.0 - abs(age - 1)) for age, day in enumerate(DAYS)),
         incident("a", "c1", surprise=12.0),
         incident("fleet", None, kind="drop", surprise=9.0),
         incident("m1", "c2", parent="fleet", kind="silence", surprise=8.0),
@@ -47,7 +47,8 @@ def pipeline(tmp_path_factory):
         for rank, each in enumerate(customers[:-1])
     ]
     unknown = {"customer": customers[-1], "day": LAST_DAY, "status": "unknown", "reason": "Its feed is missing."}
-    publish(pipeline, customers=[*statuses, unknown])
+    gap = {"customer": "c1", "day": DAYS[1], "reason": "Most of its amounts can not be read. " * 4}
+    publish(pipeline, customers=[*statuses, unknown], unknown=[gap])
     store = Store.of(pipeline)
     record_verdict(store, "m1", "real", "ann")
     record_verdict(store, "a", "false_alarm", "ann")
@@ -139,6 +140,14 @@ def test_an_incident_opens_on_the_day_that_was_clicked(site, report_file, page):
     expect(page.locator(".lead:visible .sentence")).to_contain_text("Sun 09:00")
 
 
+def test_a_link_without_a_day_shows_the_day_that_was_announced(site, page):
+    expect(site.open(page, "incidents/long").locator(".lead")).to_contain_text("Fri 28 Mar 2025, day 1 of 4")
+
+
+def test_an_incident_is_shaded_only_in_its_own_hours(site, page):
+    expect(site.open(page, "incidents/long").locator("figure").first.locator("rect.incident")).to_have_count(4)
+
+
 def test_an_incidents_table_and_csv_row_cover_all_its_days(site, page):
     site.open(page, "incidents/long").get_by_text("bucket by bucket").click()
     rows = page.locator(".figures tbody tr")
@@ -170,6 +179,17 @@ def test_a_customer_whose_data_is_missing_is_called_unknown(site, page):
     expect(page.locator("tbody tr")).to_contain_text(["Unknown Its feed is missing."])
     expect(site.open(page, "customers").locator("tbody tr").first).to_contain_text("Unknown")
     expect(site.open(page, "health").locator(".tile", has_text="Unknown").locator("b")).to_have_text("1")
+
+
+@pytest.mark.parametrize("view", ["?customer=c1", "incidents/a", "customer?id=c1"])
+def test_a_chart_has_a_gap_where_the_data_is_damaged_and_says_why(site, page, view):
+    page.set_viewport_size(PHONE)
+    chart = site.open(page, view).locator("figure").first
+    assert chart.locator(".chart path.actual").get_attribute("d").count("M") == 2
+    expect(chart.locator(".legend")).to_contain_text("Unknown")
+    chart.locator("rect.unknown").hover(force=True)
+    expect(page.locator("#tip")).to_contain_text("Unknown. Most of its amounts can not be read.")
+    expect(page.locator("#tip")).to_be_in_viewport(ratio=1)
 
 
 CUT_OFF = """() => [...document.querySelectorAll("html, .panel")]

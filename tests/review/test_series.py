@@ -52,8 +52,31 @@ def test_unknown_buckets_are_gaps_and_leave_their_day_without_a_total(tmp_path, 
     publish(pipeline, history=history, scores=[bucket(day, 11, 0.0)], unknown=unknown, scored=DAYS)
     for read in (history_series, scored_series):
         [series] = read(Results.latest(pipeline), [Window(ACME, "orders", DAYS[0], LAST_DAY)])
-        assert np.flatnonzero(np.isnan(series.actual)).tolist() == list(range(24 + (since or 0), 24 + (until or 24)))
+        assert np.flatnonzero(np.isnan(series.actual)).tolist() == list(range(24 + (since or 0), 25 + (until or 23)))
         np.testing.assert_equal(by_day(series, total=True), [7, np.nan, 7, 7])
+
+
+def test_a_customer_whose_rows_are_awaited_has_a_gap_and_a_silent_one_has_zeros(tmp_path):
+    pipeline, quiet = orders_pipeline(tmp_path), Profile("quiet", "quiet", ZONE)
+    history = [bucket(DAYS[2], 10, 7.0, customer=each) for each in ("acme", "quiet")]
+    statuses = [
+        {"customer": "acme", "day": LAST_DAY, "status": "unknown", "reason": "Awaited."},
+        {"customer": "quiet", "day": LAST_DAY, "status": "scored"},
+    ]
+    manifest = publish(pipeline, history=history, customers=statuses, scored=DAYS)
+    provisional = manifest.apply(Output(scored={LAST_DAY: Scored(digest="", provisional=True)}))
+    windows = [Window(each, "orders", *DAYS[2:]) for each in (ACME, quiet)]
+    series = history_series(Results(pipeline, Store.of(pipeline), provisional), windows)
+    np.testing.assert_equal([by_day(each, total=True) for each in series], [[7, np.nan], [7, 0]])
+    assert [[gap.reason for gap in each.gaps] for each in series] == [["Awaited."], []]
+
+
+def test_a_sum_that_could_not_be_computed_is_a_gap_and_one_of_blank_cells_is_zero(tmp_path):
+    pipeline, buckets = orders_pipeline(tmp_path), [(7.0, 1), (None, None), (None, 1), (7.0, 1)]
+    rows = [bucket(day, 9, actual, "spend", events=events) for day, (actual, events) in zip(DAYS, buckets, strict=True)]
+    publish(pipeline, history=rows, scored=DAYS)
+    [series] = history_series(Results.latest(pipeline), [Window(ACME, "spend", DAYS[0], LAST_DAY)])
+    np.testing.assert_equal(by_day(series, total=True), [7, np.nan, 0, 7])
 
 
 def test_days_before_the_first_scored_one_come_from_history(tmp_path):

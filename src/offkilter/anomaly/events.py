@@ -92,7 +92,7 @@ def _price_event(inspection: Inspection, finding: PriceFinding) -> Event | None:
     total = float(np.nansum(timeline.readings[finding.metric].value[buckets]))
     driver = Driver(finding.dimension, split.names[finding.value], 1.0)
     text = f"for {wording.named(driver)}, {wording.sizes(finding.metric, part, events)}."
-    text += f" In all, {finding.metric} came to {wording.number(total)}."
+    text += f" In all, {finding.metric} totalled {wording.number(total)}."
     return Event(finding.metric, "amount", buckets, Figures(total, total - part.actual + part.expected), text, [driver])
 
 

@@ -64,10 +64,10 @@ def compared(pipeline: AnomalyPipeline, metric: str | None, figures: Figures, bu
         noun, usual = metric or "events", "none" if usual in {"0", "about 0"} else usual
         verb = "is" if usual in {"1", "about 1"} else "are"
         if figures.actual == 1:  # a metric's name is not always a plural that can be undone
-            return f"{noun} came to 1, where {usual} {verb} usual"
+            return f"{noun} totalled 1, where {usual} {verb} usual"
         return f"{number(figures.actual) if figures.actual else 'no'} {noun}, where {usual} {verb} usual"
     # A metric's name may be singular or plural, and these verbs suit both.
-    verb = "came to" if shape == "sum" else "averaged" if buckets > 1 else "stood at"
+    verb = "totalled" if shape == "sum" else "averaged" if buckets > 1 else "stood at"
     return f"{metric} {verb} {number(figures.actual, digits + 1)}, where {usual} is usual"
 
 
@@ -90,7 +90,7 @@ def sizes(metric: str, figures: Figures, events: float) -> str:
     if events == 1:
         return f"{metric} came to {number(figures.actual)} in a single event, where about {usual} is usual"
     source = f"{number(events)} events, or {each} each"
-    return f"{metric} came to {number(figures.actual)} from {source}, where about {usual} each is usual"
+    return f"{metric} totalled {number(figures.actual)} from {source}, where about {usual} each is usual"
 
 
 def named(driver: Driver) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,12 +14,13 @@ from offkilter.review import wording
 
 _SIDE = 1000  # paths are drawn on a square of this side, which is stretched to the chart's box
 _MOST_STEPS = 5  # between the ticks of an axis
-_NARROWEST_SHADE = 0.6  # percent, so that five minutes in a week can still be seen
+_NARROWEST_STRIPE = 0.6  # percent, so that five minutes in a week can still be seen
+Stripe = Literal["incident", "holiday", "unknown"]
 
 
 @dataclass
 class Chart:
-    """Positions in `x_ticks`, `y_ticks`, `shades`, `holidays` and `tips` are percentages from the top left."""
+    """Positions in `x_ticks`, `y_ticks`, `stripes` and `tips` are percentages from the top left."""
 
     title: str
     left: float
@@ -28,8 +30,7 @@ class Chart:
     x_ticks: list[tuple[float, str]] = field(default_factory=list)
     y_ticks: list[tuple[float, str]] = field(default_factory=list)
     dividers: list[float] = field(default_factory=list)
-    shades: list[tuple[float, float]] = field(default_factory=list)
-    holidays: list[tuple[float, float]] = field(default_factory=list)
+    stripes: dict[Stripe, list[tuple[float, float]]] = field(default_factory=dict)  # left edge, width
     paths: list[tuple[str, str]] = field(default_factory=list)  # CSS classes, path data
     tips: list[tuple[float, str]] = field(default_factory=list)  # what the pointer shows
     legend: list[tuple[str, str]] = field(default_factory=list)  # CSS classes, label
@@ -63,16 +64,18 @@ class Chart:
     def explain(self, tips: Iterable[tuple[float, str]]) -> None:
         self.tips = [(self.percent(x), text) for x, text in tips]
 
-    def shade(self, start: float, end: float) -> None:
-        self.shades += self._stripe(start, end)
-
-    def mark_holiday(self, start: float, end: float) -> None:
-        self.holidays += self._stripe(start, end)
-
-    def _stripe(self, start: float, end: float) -> list[tuple[float, float]]:
-        """Its left edge and width, unless it is outside the chart."""
-        left, right = max(self.percent(start), 0), min(self.percent(end), 100)
-        return [(left, round(max(right - left, _NARROWEST_SHADE), 2))] if right > 0 and left < 100 else []
+    def mark(self, what: Stripe, spans: Iterable[tuple[float, float]]) -> None:
+        """Spans that overlap become one stripe, or it would be darker there."""
+        joined: list[list[float]] = []
+        for start, end in sorted(spans):
+            if joined and start <= joined[-1][1]:
+                joined[-1][1] = max(joined[-1][1], end)
+            else:
+                joined.append([start, end])
+        for start, end in joined:
+            left, right = max(self.percent(start), 0), min(self.percent(end), 100)
+            if right > 0 and left < 100:
+                self.stripes.setdefault(what, []).append((left, round(max(right - left, _NARROWEST_STRIPE), 2)))
 
     def line(self, style: str, x: ArrayLike, y: ArrayLike, label: str = "") -> None:
         """Broken where a value is unknown. A value between two gaps is a dot."""

@@ -17,7 +17,7 @@ from offkilter.review.charts import Chart
 from offkilter.review.incidents import Incident, between, describe, ranked
 from offkilter.review.results import Results, among, of_customers
 from offkilter.review.series import Series, Window, anomaly_pipeline, scored_series
-from offkilter.review.series_charts import bucket_name, during, range_chart
+from offkilter.review.series_charts import bucket_name, range_chart
 
 STRIP_DAYS = 30
 _CARD_BUCKETS, _LONG_CARD_BUCKETS = 84, 480  # before an incident; and in all, for one that has lasted
@@ -53,7 +53,10 @@ def day_strip(results: Results, rows: pa.Table, last: date) -> list[dict[str, An
 
 
 def find_incident(results: Results, id: str, day: date | None = None) -> Incident | None:
-    return next(iter(describe(results, _preferring(results.incidents.filter(pc.field("id") == id), day))), None)
+    """As it was on that day, or else on its first: a link that was made then still shows what it showed."""
+    rows = results.incidents.filter(pc.field("id") == id)
+    day = day if day in rows["day"].to_pylist() else pc.min(rows["day"]).as_py()
+    return next(iter(describe(results, _preferring(rows, day))), None)
 
 
 def _preferring(rows: pa.Table, day: date | None) -> pa.Table:
@@ -115,7 +118,7 @@ def _window(results: Results, incident: Incident, metric: str, *, wide: bool) ->
 def _buckets(results: Results, series: Series, incident: Incident) -> list[tuple[Any, ...]]:
     zone = series.window.customer.zone
     table = np.column_stack([series.start, series.actual, series.expected, series.low, series.high])
-    rows = table[during(series, incident)].tolist()
+    rows = table[(series.end > incident.start.timestamp()) & (series.start < incident.end.timestamp())].tolist()
     return [(bucket_name(start, zone, results.bucket), *values) for start, *values in rows]
 
 

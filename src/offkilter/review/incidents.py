@@ -36,6 +36,7 @@ class Incident:
     customer: Profile | None  # None for a fleet incident
     day: date
     days: tuple[date, ...]
+    spans: tuple[tuple[datetime, datetime], ...]  # the start and end on each of them
     start: datetime
     end: datetime
     metric: str | None
@@ -132,6 +133,7 @@ def describe(results: Results, rows: pa.Table) -> list[Incident]:
             **{key: row[key] for key in ("id", "parent", "day", "metric", "kind", "actual", "expected", "surprise")},
             customer=profiles.get(row["customer"]),
             days=tuple(sorted(each["day"] for each in all_days[row["id"]])),
+            spans=tuple(sorted((each["start"], each["end"]) for each in all_days[row["id"]])),
             start=min(each["start"] for each in all_days[row["id"]]),
             end=max(each["end"] for each in all_days[row["id"]]),
             description=row["description"],

@@ -24,7 +24,7 @@ class Links:
         return self._to("incidents.csv", query)
 
     def incident(self, id: str, day: date | None = None) -> str:
-        """Without a day, it opens on its most surprising one."""
+        """Without a day, it opens on its first."""
         return self._to(f"incidents/{quote(id, safe='')}", {"day": day})
 
     def customers(self, **query: Any) -> str:

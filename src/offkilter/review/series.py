@@ -16,6 +16,7 @@ from offkilter.pipeline.anomaly import AnomalyPipeline
 from offkilter.review.results import Profile, Results, of_customers
 
 _VALUES = ("actual", "expected", "low", "high")
+_OF_HISTORY = ("actual", "events")
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,15 @@ class Window:
 
 
 @dataclass(frozen=True)
+class Gap:
+    """Buckets whose data is damaged or has not come."""
+
+    start: float  # epoch seconds
+    end: float
+    reason: str
+
+
+@dataclass(frozen=True)
 class Series:
     """An entry for every bucket of the window. NaN is unknown; a day that was not scored has only `actual`."""
 
@@ -43,6 +53,7 @@ class Series:
     expected: np.ndarray
     low: np.ndarray
     high: np.ndarray
+    gaps: Sequence[Gap] = ()
 
 
 def anomaly_pipeline(results: Results) -> AnomalyPipeline:
@@ -56,12 +67,12 @@ def scored_series(results: Results, windows: Sequence[Window]) -> list[Series]:
     unscored = [
         set(window.days) - set(pc.unique(rows["day"]).to_pylist()) for window, rows in zip(windows, scores, strict=True)
     ]
-    history = _read(results, "history", list(zip(windows, unscored, strict=True)), ["actual"])
+    history = _read(results, "history", list(zip(windows, unscored, strict=True)), _OF_HISTORY)
     return [_on_grid(results, *each) for each in zip(windows, _unknown(results, windows), history, scores, strict=True)]
 
 
 def history_series(results: Results, windows: Sequence[Window]) -> list[Series]:
-    history = _read(results, "history", [(window, window.days) for window in windows], ["actual"])
+    history = _read(results, "history", [(window, window.days) for window in windows], _OF_HISTORY)
     return [_on_grid(results, *each, None) for each in zip(windows, _unknown(results, windows), history, strict=True)]
 
 
@@ -106,6 +117,11 @@ def _unknown(results: Results, windows: Sequence[Window]) -> list[pa.Table]:
     """For each window, the times at which its customer's data is damaged or has not come."""
     days, customers = {day for window in windows for day in window.days}, {window.customer.id for window in windows}
     rows = results.read("unknown", days=days, where=of_customers(customers))
+    # Of a customer whose rows are still awaited, only its status tells.
+    provisional = [day for day, scored in results.manifest.scored.items() if scored.provisional and day in days]
+    awaited = of_customers(customers) & (pc.field("status") == "unknown")
+    statuses = results.read("customers", days=provisional, where=awaited, columns=["customer", "day", "reason"])
+    rows = pa.concat_tables([rows, statuses], promote_options="default")
     return [rows.filter(of_customers([window.customer.id])) for window in windows]
 
 
@@ -128,14 +144,20 @@ def _on_grid(results: Results, window: Window, unknown: pa.Table, history: pa.Ta
         empty = np.isnan(values["actual"])
         has_begun = day >= day[~empty].min(initial=len(days))
         delivered_until = np.array([_delivered_until(results, each) for each in days])
-        values["actual"][empty & has_begun & (end <= delivered_until[day])] = 0
+        # Rows that were gone when the metric was defined could not be counted.
+        uncounted = history.filter(pc.field("actual").is_null() & pc.field("events").is_null())
+        is_counted = ~np.isin(day, day[_places(start, uncounted)])
+        values["actual"][empty & has_begun & is_counted & (end <= delivered_until[day])] = 0
     if scores is not None:
         place(scores)
+    gaps = []
     for row in unknown.to_pylist():
         since = row["start"].timestamp() if row["start"] else -np.inf
         until = row["end"].timestamp() if row["end"] else np.inf
-        values["actual"][(day == (row["day"] - window.first).days) & (start >= since) & (start < until)] = np.nan
-    return Series(window, start, end, day, slot, **values)
+        inside = np.flatnonzero((day == (row["day"] - window.first).days) & (end > since) & (start <= until))
+        values["actual"][inside] = np.nan
+        gaps += [Gap(start[inside[0]], end[inside[-1]], row["reason"])] if len(inside) else []
+    return Series(window, start, end, day, slot, **values, gaps=gaps)
 
 
 def _delivered_until(results: Results, day: date) -> float:

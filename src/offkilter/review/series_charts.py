@@ -26,7 +26,9 @@ def bucket_name(start: float, zone: str, bucket: timedelta) -> str:
 def range_chart(results: Results, series: Series, incident: Incident, *, labels: int = 12) -> Chart:
     window, bucket = series.window, results.bucket
     chart = _over_days(results, f"{window.metric}, actual against the expected range", window, labels)
-    chart.shade(incident.start.timestamp(), incident.end.timestamp())
+    spans = [(start.timestamp(), end.timestamp()) for start, end in incident.spans]
+    chart.mark("incident", spans)
+    chart.mark("unknown", ((gap.start, gap.end) for gap in series.gaps))
     # A change of mix need not move the total, so the value that moved gets a line of its own.
     moved = incident.drivers[:1] if incident.kind == "mix" else []
     parts = {
@@ -44,20 +46,19 @@ def range_chart(results: Results, series: Series, incident: Incident, *, labels:
     for label, part in parts.items():
         chart.line("alert", middle, part, label)
     if not parts:
-        marked = ((series.actual > series.high) | (series.actual < series.low)) & during(series, incident)
+        marked = ((series.actual > series.high) | (series.actual < series.low)) & np.any(
+            [(series.end > start) & (series.start < end) for start, end in spans], axis=0
+        )
         chart.dots("alert", middle[marked], series.actual[marked])
     notes = [_holiday_note(results, window, day) for day in window.days]
-    chart.explain(
-        (x, f"{bucket_name(start, window.customer.zone, bucket)}{notes[int(day)]}\n{_against(actual, low, high)}")
-        for x, start, day, actual, low, high in np.column_stack(
-            [middle, series.start, series.day, series.actual, series.low, series.high]
-        ).tolist()
-    )
+    table = np.column_stack([series.start, series.end, series.day, series.actual, series.low, series.high])
+    tips = [
+        f"{bucket_name(start, window.customer.zone, bucket)}{notes[int(day)]}\n"
+        f"{_why_unknown(series, start, end) or _against(actual, low, high)}"
+        for start, end, day, actual, low, high in table.tolist()
+    ]
+    chart.explain(zip(middle, tips, strict=True))
     return chart
-
-
-def during(series: Series, incident: Incident) -> np.ndarray:
-    return (series.end > incident.start.timestamp()) & (series.start < incident.end.timestamp())
 
 
 def history_chart(results: Results, series: Series, incidents: Sequence[Incident], *, total: bool) -> Chart:
@@ -66,13 +67,17 @@ def history_chart(results: Results, series: Series, incidents: Sequence[Incident
     values, days = values[begins:], days[begins:]
     window = Window(series.window.customer, series.window.metric, days[0], days[-1])
     chart = _over_days(results, f"{window.metric}, day by day", window, 10)
-    for incident in incidents:
-        chart.shade(day_start(incident.days[0], zone).timestamp(), day_end(incident.days[-1], zone).timestamp())
+    chart.mark("incident", (_span(day, zone) for incident in incidents for day in incident.days))
+    chart.mark("unknown", ((gap.start, gap.end) for gap in series.gaps))
     chart.scale_to(values, from_zero=_near_zero(values))
     noons = [day_start(day, zone).timestamp() + _DAY.total_seconds() / 2 for day in days]
     chart.line("actual thin", noons, values, "Daily total" if total else "Daily mean")
     names = [f"{wording.day(day)}{_holiday_note(results, window, day)}" for day in days]
-    chart.explain(zip(noons, map("{}\n{}".format, names, map(wording.number, values)), strict=True))
+    figures = [
+        (np.isnan(value) and _why_unknown(series, *_span(day, zone))) or wording.number(value)
+        for day, value in zip(days, values, strict=True)
+    ]
+    chart.explain(zip(noons, map("{}\n{}".format, names, figures), strict=True))
     return chart
 
 
@@ -95,9 +100,7 @@ def _over_days(results: Results, title: str, window: Window, labels: int) -> Cha
     zone, days = window.customer.zone, window.days
     starts = [day_start(day, zone).timestamp() for day in days]
     chart = Chart(title, starts[0], day_end(window.last, zone).timestamp())
-    for day in days:
-        if _holiday_note(results, window, day):
-            chart.mark_holiday(day_start(day, zone).timestamp(), day_end(day, zone).timestamp())
+    chart.mark("holiday", (_span(day, zone) for day in days if _holiday_note(results, window, day)))
     noons = [(start + _DAY.total_seconds() / 2, day) for start, day in zip(starts, days, strict=True)]
     if len(days) <= 14:
         chart.label(((noon, f"{day:%a} {day.day}") for noon, day in noons), most=labels)
@@ -107,6 +110,14 @@ def _over_days(results: Results, title: str, window: Window, labels: int) -> Cha
     else:
         chart.label(((noon, f"{day:%b %Y}") for noon, day in noons if day.day == 1), most=labels)
     return chart
+
+
+def _span(day: date, zone: str) -> tuple[float, float]:
+    return day_start(day, zone).timestamp(), day_end(day, zone).timestamp()
+
+
+def _why_unknown(series: Series, start: float, end: float) -> str:
+    return next((f"Unknown. {gap.reason}" for gap in series.gaps if gap.start < end and start < gap.end), "")
 
 
 def _holiday_note(results: Results, window: Window, day: date) -> str:
