@@ -9,9 +9,11 @@ from offkilter.anomaly import wording
 from offkilter.anomaly.baseline import WEEK
 from offkilter.anomaly.calibration import alert_surprise
 from offkilter.anomaly.case import Case
+from offkilter.anomaly.continuation import LONG, Signs, continues
 from offkilter.anomaly.events import Event, event_of, other_metrics
 from offkilter.anomaly.inspection import Finding, Inspection, MixFinding, PriceFinding, SeriesFinding
 from offkilter.anomaly.memory import Episode, Row, direction
+from offkilter.anomaly.prices import prices
 from offkilter.pipeline.base import digest
 
 _GOES_ON = 1.0  # an open incident goes on with this much less surprise: ten times likelier by chance
@@ -19,8 +21,6 @@ _LEAST_SURPRISE = 1.4  # but, however wide the budget, not with what one day in 
 _QUIET_DAY = 0.5  # of a customer's mean day, below which a day is too quiet to show that an incident has ended
 _GAIN_FIRST = 1.25  # when one value takes another's share, the one that gained is the news
 _STILL_OFF = 2.5  # deviations of a whole day
-_NEAR = timedelta(hours=1)
-_LONG = timedelta(hours=6)  # a shorter event is not likely to be a change that lasts
 
 
 def incident_id(customer: str | None, day: date, *more: object) -> str:
@@ -35,19 +35,20 @@ def find_incident(inspection: Inspection) -> Row | None:
         return None
     findings = [each for each in inspection.findings(weaker) if not _is_echo(each, inspection.case)]
     drifts = _drifts_behind(findings, bar)
-    episode = _open_episode(inspection, drifting=bool(drifts))
+    episodes = _open_episodes(inspection, drifting=bool(drifts))
     passed = [
         each
         for each in findings
-        if each.surprise >= bar or any(each is drift for drift in drifts) or (episode and _goes_on(each, episode))
+        if each.surprise >= bar
+        or any(each is drift for drift in drifts)
+        or any(_goes_on(each, episode) for episode in episodes)
     ]
     while passed:
-        lead = _lead(passed, episode, inspection)
+        lead = _lead(passed, episodes[0] if episodes else None, inspection)
         if event := event_of(inspection, lead):
             row = _row(inspection, event, passed)
-            same_way = episode and any(each.sign == direction(episode.rows[-1]) for each in passed)
-            if episode and same_way and not (inspection.value_of(event.metric).channel.flow and _apart(row, episode)):
-                row["id"] = episode.rows[0]["id"]
+            going_on = (each for each in episodes if _is_part(row, each, passed, inspection, bar))
+            row["id"] = next((each.rows[0]["id"] for each in going_on), row["id"])
             return None if memory.dismissed(row) else row
         passed = [each for each in passed if _subject(each) != _subject(lead)]
     return None
@@ -87,15 +88,6 @@ def _is_echo(finding: Finding, case: Case) -> bool:
     return episode.rows[0]["kind"] != "drift" and finding.observed.deviations(finding.sign, *whole_day)[0] < _STILL_OFF
 
 
-def _apart(row: Row, episode: Episode) -> bool:
-    """A flow's two short events are one only if they nearly touch, or come at the same time of day."""
-    last = episode.rows[-1]
-    if len(episode.rows) > 1 or last["end"] - last["start"] >= _LONG or row["start"] - last["end"] < _LONG:
-        return False
-    later = row["day"] - last["day"]
-    return row["start"] > last["end"] + later + _NEAR or row["end"] < last["start"] + later - _NEAR
-
-
 def _drifts_behind(findings: list[Finding], bar: float) -> list[SeriesFinding]:
     """Drifts that pass the bar, and weaker ones that led up to a long stretch of the day that only just does."""
     top = findings[0] if findings else None
@@ -108,19 +100,51 @@ def _drifts_behind(findings: list[Finding], bar: float) -> list[SeriesFinding]:
     return [each for each in drifts if each.surprise >= bar or (mild and each.check.days >= WEEK)]
 
 
-def _open_episode(inspection: Inspection, drifting: bool) -> Episode | None:
-    """The latest incident, unless the days since have shown that it is over."""
-    case, episode = inspection.case, inspection.case.memory.latest
-    if episode is None or episode.rows[-1]["metric"] not in case.timeline.readings:
-        return None
+def _open_episodes(inspection: Inspection, drifting: bool) -> list[Episode]:
+    """The latest first. There can be several, since another event may take a day from one that lasts."""
+    episodes = sorted(inspection.case.memory.episodes, key=lambda episode: episode.days[-1], reverse=True)
+    return [episode for episode in episodes if _is_open(episode, inspection, drifting)]
+
+
+def _is_open(episode: Episode, inspection: Inspection, drifting: bool) -> bool:
+    """Unless it is settled, or the days since have shown that it is over."""
+    case = inspection.case
+    if episode.adopted or episode.verdict == "false_alarm" or episode.rows[-1]["metric"] not in case.timeline.readings:
+        return False
     last, value = case.grid.row(episode.days[-1]), inspection.value_of(episode.rows[-1]["metric"])
     if last < max(case.timeline.today - WEEK, 0):
-        return None
+        return False
     bulk = (value.outlook.floor * value.series.weights if value.series.flow else value.series.weights).sum(axis=1)
-    telling = (bulk[last + 1 : -1] > _QUIET_DAY * bulk[-4 * WEEK : -1].mean()).sum()
+    since = [row for other in case.memory.episodes for row in other.rows if row["day"] > episode.days[-1]]
+    if any(direction(row) * direction(episode.rows[-1]) < 0 for row in since):
+        return False
+    taken = case.grid.marks([row["day"] for row in since])  # another event may have hidden it on these days
+    telling = ((bulk > _QUIET_DAY * bulk[-4 * WEEK : -1].mean()) & ~taken)[last + 1 : -1].sum()
     # What has lasted, or built up slowly, does not end with one day that falls short of the bar.
     patience = 3 if drifting or episode.rows[-1]["kind"] == "drift" else min(len(episode.rows) - 1, 2)
-    return episode if telling <= patience else None
+    return telling <= patience
+
+
+def _is_part(row: Row, episode: Episode, passed: list[Finding], inspection: Inspection, bar: float) -> bool:
+    if row["surprise"] < bar:  # such evidence has passed only as part of an open incident
+        return any(_goes_on(each, episode) for each in passed)
+    same_way = [each for each in passed if each.sign in map(direction, episode.rows)]
+    signs = Signs(
+        metrics={each.observed.channel.metric for each in same_way if isinstance(each, SeriesFinding)},
+        values={value for each in same_way for value in _values_off(each, inspection.case)},
+    )
+    return bool(same_way) and continues(inspection.case.timeline.pipeline, row, episode.rows, signs)
+
+
+def _values_off(finding: Finding, case: Case) -> list[tuple[str, str | None]]:
+    if isinstance(finding, SeriesFinding) or finding.value is None:
+        return []
+    places = [finding.value]
+    if isinstance(finding, PriceFinding):  # it names one value, and where all prices rose that is another each day
+        seen = prices(case.timeline, finding.split, finding.metric, case.mix_weights(), case.timeline.today)
+        change = finding.sign * seen.change[-1, :-1]
+        places += list(seen.values[2 * change >= change[seen.values == finding.value].sum()])
+    return [(finding.dimension, finding.split.names[place]) for place in places]
 
 
 def _subject(finding: Finding) -> tuple[object, ...]:
@@ -142,7 +166,7 @@ def _goes_on(finding: Finding, episode: Episode) -> bool:
         return False
     if len(episode.rows) > 1 or last["kind"] == "drift":
         return True
-    return 2 * _length(finding) >= last["end"] - last["start"] >= _LONG
+    return 2 * _length(finding) >= last["end"] - last["start"] >= LONG
 
 
 def _length(finding: SeriesFinding) -> timedelta:
@@ -174,7 +198,7 @@ def _lead(passed: list[Finding], episode: Episode | None, inspection: Inspection
 
 
 def _gradual(finding: SeriesFinding) -> bool:
-    return _length(finding) > _LONG and bool(finding.observed.series.values[-1].any())
+    return _length(finding) > LONG and bool(finding.observed.series.values[-1].any())
 
 
 def _moved(finding: MixFinding) -> float:

@@ -16,6 +16,7 @@ from offkilter.pipeline.anomaly import AnomalyPipeline
 from offkilter.review.results import Profile, Results, of_customers
 
 _VALUES = ("actual", "expected", "low", "high")
+_OF_HISTORY = ("actual", "events")
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,15 @@ class Window:
 
 
 @dataclass(frozen=True)
+class Gap:
+    """Buckets whose data is damaged or has not come."""
+
+    start: float  # epoch seconds
+    end: float
+    reason: str
+
+
+@dataclass(frozen=True)
 class Series:
     """An entry for every bucket of the window. NaN is unknown; a day that was not scored has only `actual`."""
 
@@ -43,6 +53,7 @@ class Series:
     expected: np.ndarray
     low: np.ndarray
     high: np.ndarray
+    gaps: Sequence[Gap] = ()
 
 
 def anomaly_pipeline(results: Results) -> AnomalyPipeline:
@@ -56,13 +67,13 @@ def scored_series(results: Results, windows: Sequence[Window]) -> list[Series]:
     unscored = [
         set(window.days) - set(pc.unique(rows["day"]).to_pylist()) for window, rows in zip(windows, scores, strict=True)
     ]
-    history = _read(results, "history", list(zip(windows, unscored, strict=True)), ["actual"])
-    return [_on_grid(results, *each) for each in zip(windows, history, scores, strict=True)]
+    history = _read(results, "history", list(zip(windows, unscored, strict=True)), _OF_HISTORY)
+    return [_on_grid(results, *each) for each in zip(windows, _unknown(results, windows), history, scores, strict=True)]
 
 
 def history_series(results: Results, windows: Sequence[Window]) -> list[Series]:
-    history = _read(results, "history", [(window, window.days) for window in windows], ["actual"])
-    return [_on_grid(results, window, rows, None) for window, rows in zip(windows, history, strict=True)]
+    history = _read(results, "history", [(window, window.days) for window in windows], _OF_HISTORY)
+    return [_on_grid(results, *each, None) for each in zip(windows, _unknown(results, windows), history, strict=True)]
 
 
 def part_of(results: Results, series: Series, dimension: str, value: str | None) -> np.ndarray:
@@ -76,7 +87,7 @@ def part_of(results: Results, series: Series, dimension: str, value: str | None)
     index = list(pipeline.metrics).index(window.metric)
     rows = rows.filter(pc.list_value_length(pc.field("actuals")) > index)
     part[_places(series.start, rows)] = pc.list_element(rows["actuals"], index).to_numpy()
-    return part
+    return np.where(np.isnan(series.actual), np.nan, part)
 
 
 def _places(starts: np.ndarray, rows: pa.Table) -> np.ndarray:
@@ -102,7 +113,19 @@ def _read(
     ]
 
 
-def _on_grid(results: Results, window: Window, history: pa.Table, scores: pa.Table | None) -> Series:
+def _unknown(results: Results, windows: Sequence[Window]) -> list[pa.Table]:
+    """For each window, the times at which its customer's data is damaged or has not come."""
+    days, customers = {day for window in windows for day in window.days}, {window.customer.id for window in windows}
+    rows = results.read("unknown", days=days, where=of_customers(customers))
+    # Of a customer whose rows are still awaited, only its status tells.
+    provisional = [day for day, scored in results.manifest.scored.items() if scored.provisional and day in days]
+    awaited = of_customers(customers) & (pc.field("status") == "unknown")
+    statuses = results.read("customers", days=provisional, where=awaited, columns=["customer", "day", "reason"])
+    rows = pa.concat_tables([rows, statuses], promote_options="default")
+    return [rows.filter(of_customers([window.customer.id])) for window in windows]
+
+
+def _on_grid(results: Results, window: Window, unknown: pa.Table, history: pa.Table, scores: pa.Table | None) -> Series:
     zone, days = window.customer.zone, window.days
     by_day = [np.array(day_buckets(day, zone, results.bucket), np.int64).reshape(-1, 2) for day in days]
     start, slot = np.concatenate(by_day).T
@@ -118,13 +141,23 @@ def _on_grid(results: Results, window: Window, history: pa.Table, scores: pa.Tab
     place(history)
     pipeline = anomaly_pipeline(results)
     if pipeline.missing_is_zero(window.metric):
-        unknown = np.isnan(values["actual"])
-        has_begun = day >= day[~unknown].min(initial=len(days))
+        empty = np.isnan(values["actual"])
+        has_begun = day >= day[~empty].min(initial=len(days))
         delivered_until = np.array([_delivered_until(results, each) for each in days])
-        values["actual"][unknown & has_begun & (end <= delivered_until[day])] = 0
+        # Rows that were gone when the metric was defined could not be counted.
+        uncounted = history.filter(pc.field("actual").is_null() & pc.field("events").is_null())
+        is_counted = ~np.isin(day, day[_places(start, uncounted)])
+        values["actual"][empty & has_begun & is_counted & (end <= delivered_until[day])] = 0
     if scores is not None:
         place(scores)
-    return Series(window, start, end, day, slot, **values)
+    gaps = []
+    for row in unknown.to_pylist():
+        since = row["start"].timestamp() if row["start"] else -np.inf
+        until = row["end"].timestamp() if row["end"] else np.inf
+        inside = np.flatnonzero((day == (row["day"] - window.first).days) & (end > since) & (start <= until))
+        values["actual"][inside] = np.nan
+        gaps += [Gap(start[inside[0]], end[inside[-1]], row["reason"])] if len(inside) else []
+    return Series(window, start, end, day, slot, **values, gaps=gaps)
 
 
 def _delivered_until(results: Results, day: date) -> float:
@@ -136,12 +169,12 @@ def _delivered_until(results: Results, day: date) -> float:
 
 
 def by_day(series: Series, *, total: bool) -> np.ndarray:
-    """Each day's total or mean. A day that has not ended has no total: it would look like a drop."""
+    """Each day's total or mean. A day that is known only in part has no total: it would look like a drop."""
     known = ~np.isnan(series.actual)
     size = len(series.window.days)
     sums = np.bincount(series.day[known], series.actual[known], minlength=size)
     if total:
-        return np.where(known[np.diff(series.day, append=size) > 0], sums, np.nan)
+        return np.where(np.bincount(series.day[~known], minlength=size) == 0, sums, np.nan)
     buckets = np.bincount(series.day[known], minlength=size)
     return np.where(buckets > 0, sums / buckets.clip(1), np.nan)
 
