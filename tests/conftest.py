@@ -21,8 +21,8 @@ os.environ.update(
     AIRFLOW_HOME=tempfile.mkdtemp(prefix="airflow-"),
     AIRFLOW__CORE__LOAD_EXAMPLES="false",
     SPARK_LOCAL_IP="127.0.0.1",
-    # Tests' jobs are too short to gain from the optimising compiler.
-    JAVA_TOOL_OPTIONS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+    # Tests' jobs are too short to gain from the optimising compiler. Without it, the default code cache is too small.
+    JAVA_TOOL_OPTIONS="-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC",
 )
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")

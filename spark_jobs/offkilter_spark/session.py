@@ -31,6 +31,7 @@ def local_session(master: str, settings: dict[str, str], log: Path) -> SparkSess
     builder = SparkSession.Builder().master(master).appName("offkilter")
     if master.startswith("local"):
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+        builder = builder.config("spark.python.daemon.module", "offkilter_spark.local_daemon")
     for key, value in (SQL_SETTINGS | LocalCluster(master=master, spark=settings).settings()).items():
         builder = builder.config(key, value)
     log.parent.mkdir(parents=True, exist_ok=True)

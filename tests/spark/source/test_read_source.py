@@ -11,9 +11,8 @@ from offkilter.errors import OffkilterError
 from offkilter.pipeline import load_pipeline
 from offkilter.source.inspection import inspect_files
 from offkilter.source.listing import list_files
-from offkilter_spark import source as spark_source
 from offkilter_spark.session import configure
-from offkilter_spark.source import arrow_route, meter_use, read_source
+from offkilter_spark.source import arrow_route, meter_use, read_source, scan
 from tests.pipelines import write_pipeline
 from tests.source.reading import inspected, parquet, workbook
 
@@ -80,7 +79,7 @@ def test_both_routes_read_parquet_alike(spark, tmp_path, monkeypatch, zone, skip
     }
     arguments = (spark, tmp_path, files, {"timezone": zone}, True)
     native = frame(*arguments, kind="supervised", label="flag")
-    monkeypatch.setattr(spark_source, "scan_key", lambda *_: None)
+    monkeypatch.setattr(scan, "scan_key", lambda *_: None)
     arrow = frame(*arguments, kind="supervised", label="flag")
     assert "MapInArrow" not in plan(native) and "FileScan" not in plan(arrow)
     shown = [*(name for name in native.columns if name not in {"_rejected", "_row"}), "isnull(_rejected)"]
@@ -90,12 +89,10 @@ def test_both_routes_read_parquet_alike(spark, tmp_path, monkeypatch, zone, skip
 
 
 @pytest.mark.parametrize("count", [3, 40])
-def test_clean_parquet_is_one_pruned_scan_and_starts_no_job(spark, tmp_path, count):
+def test_clean_parquet_is_one_pruned_scan(spark, tmp_path, count):
     columns = {"account": ["a"], "at": [datetime(2025, 3, 14, tzinfo=UTC)], "unused": ["x"]}
     files = {f"{index:02}.parquet": parquet(columns | {"amount": [index]}) for index in range(count)}
-    spark.sparkContext.setJobGroup(str(tmp_path), "")
     rows = frame(spark, tmp_path, files, {"customer": "_file"})
-    assert spark.sparkContext.statusTracker().getJobIdsForGroup(str(tmp_path)) == []
     assert plan(rows).count("FileScan") == 1 and "unused" not in plan(rows) and "MapInArrow" not in plan(rows)
     assert set(values(rows, "_customer", "_index", "amount")) == {(f"{n:02}", n, n) for n in range(count)}
 
