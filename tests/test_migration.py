@@ -63,9 +63,10 @@ def test_a_kill_before_or_after_the_new_manifest_leaves_a_whole_store(file, spar
                 raise Killed
             return real(uri, content)
 
-        with monkeypatch.context() as patch, pytest.raises(Killed):
+        with monkeypatch.context() as patch:
             patch.setattr(files, step, die)
-            run_day(file, spark, date(2025, 3, 11), score_only=True)
+            with pytest.raises(Killed):
+                run_day(file, spark, date(2025, 3, 11), score_only=True)
         assert stored_format(file) == format_after
         assert orders_by_day(file) == history
         assert rows_of(file, "incidents", day=date(2025, 3, 10)) == incidents

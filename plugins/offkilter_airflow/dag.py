@@ -26,6 +26,7 @@ from offkilter_airflow.operators.stage import StageOperator
 from offkilter_airflow.schedule import timetable
 
 _TEARDOWN_RETRIES = 5
+_ACTIVE_RUNS = 16  # one that waits for data must block no other; they take turns in check_source
 _ON_CALL = """\
 Trains and scores this pipeline's models. A failed run changes nothing that is published.
 
@@ -48,7 +49,7 @@ def _form() -> dict[str, Param]:
             type=["null", "string"],
             format="date",
             title="Date",
-            description="The local day to score. Leave it empty for yesterday, and any days that were missed.",
+            description="The local day to score. Leave it empty for the last complete one, and any that were missed.",
         ),
         "force": Param(False, type="boolean", title="Force retraining", description="Retrain every model."),
         "score_only": Param(False, type="boolean", title="Score only", description="Retrain no model."),
@@ -58,7 +59,8 @@ def _form() -> dict[str, Param]:
 def build_dag(file: str | Path, *, attended: bool = False, **options: Any) -> DAG:
     """`options` go to Airflow's `DAG`. Its `default_args` and `tags` add to ours.
 
-    `attended` is for a run that someone watches from a terminal: it waits for no data, and sends no failure notice.
+    `attended` is for a run that someone watches from a terminal: it waits for no data, and the command sends its
+    messages.
     """
     pipeline = load_pipeline(file)
     require_reachable_data(pipeline)
@@ -72,7 +74,7 @@ def build_dag(file: str | Path, *, attended: bool = False, **options: Any) -> DA
         "doc_md": _ON_CALL,
         "schedule": timetable(pipeline),
         "catchup": False,  # a run scores the days that were missed
-        "max_active_runs": 1,
+        "max_active_runs": _ACTIVE_RUNS,
         "params": _form(),
         "default_args": default_args,
         "tags": {"offkilter", *options.pop("tags", ())},
@@ -87,7 +89,7 @@ def build_dag(file: str | Path, *, attended: bool = False, **options: Any) -> DA
         stages = [StageOperator(task_id=stage, pipeline=pipeline) for stage in SPARK_STAGES]
         terminate = TerminateClusterOperator(task_id="terminate_cluster", pipeline=pipeline, retries=_TEARDOWN_RETRIES)
         publish = PublishOperator(task_id="publish", pipeline=pipeline)
-        chain(*setups, *stages, publish, NotifyOperator(task_id="notify", pipeline=pipeline))
+        chain(*setups, *stages, publish, NotifyOperator(task_id="notify", pipeline=pipeline, attended=attended))
         # A teardown runs if any of its setups succeeded, so it follows a create_cluster that failed halfway.
         stages[-1] >> terminate.as_teardown(setups=setups, on_failure_fail_dagrun=True)
     return dag

@@ -8,7 +8,7 @@ from offkilter.archive import Archive, package_folder
 from offkilter.dag_file import REAPER_FILE_TEXT, dag_file_text
 from offkilter.pipeline import Pipeline
 
-_PLUGIN = "from offkilter_airflow.review.plugin import OffkilterPlugin  # noqa: F401\n"
+_PLUGIN = "from offkilter_airflow.plugin import OffkilterPlugin  # noqa: F401\n"
 
 
 def write_plugins_zip(path: Path, python: str, architecture: str) -> None:

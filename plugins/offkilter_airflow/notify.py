@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from offkilter.pipeline import Pipeline
 from offkilter_airflow.aws import use_connection
@@ -23,15 +22,29 @@ class NotifyOperator(RunOperator):
 
     operator_extra_links = (ReviewLink(),)
 
+    def __init__(self, *, attended: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.attended = attended
+
     def work(self, context: Context, event: Event | None = None) -> None:
-        if not self.pipeline.notify:
-            self.log.info("The pipeline file has no notify routes, so nothing is sent.")
+        from offkilter.run.report import run_report
+
+        plan = self.plan(context)
+        report = run_report(plan)
+        self.days = report.days
+        if self.attended:
+            return
+        if plan.request.backfill or not self.pipeline.notify:
+            self.log.info(
+                "Nothing is sent, since %s.", "this is a backfill" if self.pipeline.notify else "notify is empty"
+            )
             return
         from offkilter.digest import send_digests
         from offkilter_airflow.notify_channels import deliver
 
         # Routes come from the file as it is now, so that mending one and clearing this task is enough.
-        send_digests(self.plan(context), self.pipeline.notify, deliver)
+        if not send_digests(self.pipeline, plan.request.run, report, deliver):
+            self.log.info("No destination has anything new to hear.")
 
 
 def failure_notice(pipeline: Pipeline) -> Callable[[Context], None]:
@@ -46,15 +59,12 @@ def failure_notice(pipeline: Pipeline) -> Callable[[Context], None]:
             return
         from airflow.sdk.log import redact
 
-        from offkilter.buckets import local_day
         from offkilter.digest import send_failure
         from offkilter_airflow.notify_channels import deliver
 
         use_connection(pipeline)
         run, cause = context["run_id"], str(redact(_cause(pipeline, context)))
-        # An hourly schedule that keeps failing for one reason says so once a day.
-        today = local_day(datetime.now(UTC), pipeline.source.timezone)
-        send_failure(pipeline, run, cause, f"{today} {cause}" if run_type == "scheduled" else run, deliver)
+        send_failure(pipeline, run, cause, deliver, repeats=run_type == "scheduled")
 
     return send_failure_notice
 

@@ -7,11 +7,12 @@ from croniter import croniter
 
 from offkilter.errors import OffkilterError
 from offkilter.pipeline import Pipeline
+from offkilter_airflow.timetable import DayBeforeTimetable
 
 _CRON_FIELDS = 5
 
 
-def timetable(pipeline: Pipeline) -> CronTriggerTimetable | None:
+def timetable(pipeline: Pipeline) -> CronTriggerTimetable | DayBeforeTimetable | None:
     """Explicit, because what a bare cron string means depends on Airflow's configuration."""
     cron = pipeline.schedule
     if cron is None:
@@ -21,7 +22,9 @@ def timetable(pipeline: Pipeline) -> CronTriggerTimetable | None:
             f'{Path(pipeline.file).name}: schedule: "{cron}" is not a cron expression. '
             'Write it like "0 6 * * *", or null.'
         )
-    return CronTriggerTimetable(cron, timezone=pipeline.source.timezone)
+    return (CronTriggerTimetable if is_intraday(pipeline) else DayBeforeTimetable)(
+        cron, timezone=pipeline.source.timezone
+    )
 
 
 def is_intraday(pipeline: Pipeline) -> bool:

@@ -56,15 +56,25 @@ def dag_files(folder: Path) -> dict[str, str]:
     """What goes in the DAGs folder, by name. That is not `folder` itself, below which Airflow would run every file."""
     own = {path: path.read_text(errors="replace") for path in sorted(folder.glob("*.py"))}
     own = {path: text for path, text in own.items() if re.search(r"^(from|import) (offkilter_)?airflow\b", text, re.M)}
-    texts = {path.name: _STAND_IN.format(path=str(path), folder=str(folder)) for path in own}
+    texts = {path.name: _shown(path) + _STAND_IN.format(path=str(path), folder=str(folder)) for path in own}
     for path in _pipeline_files(folder):
-        if not any(re.search(rf"[\"'/]{re.escape(path.name)}[\"']", text) for text in own.values()):
-            texts[f"{path.name}.py"] = f"from offkilter_airflow import build_dag\n\ndag = build_dag({str(path)!r})\n"
+        builders = [each for each, text in own.items() if re.search(rf"[\"'/]{re.escape(path.name)}[\"']", text)]
+        for each in builders:
+            texts[each.name] = _shown(path) + texts[each.name]
+        if not builders:
+            built = f"from offkilter_airflow import build_dag\n\ndag = build_dag({str(path)!r})\n"
+            texts[f"{path.name}.py"] = _shown(path) + built
     if not any("build_dag" in text for text in (*texts.values(), *own.values())):
         raise OffkilterError(f"{folder} has no pipeline files. `offkilter init DATA` writes one.")
     if not any("build_reaper" in text for text in own.values()):
         texts["offkilter_reaper.py"] = REAPER_FILE_TEXT
     return texts
+
+
+def _shown(path: Path) -> str:
+    """A file as comments, for Airflow's Code tab. Python would obey a `coding:` in the first two lines."""
+    lines = [path.name, "", *path.read_text("utf-8-sig", errors="replace").replace("\0", "").splitlines()]
+    return "\n\n" + "".join(f"# {line}".rstrip() + "\n" for line in "\n".join(lines).splitlines()) + "\n"
 
 
 def _pipeline_files(folder: Path) -> list[Path]:

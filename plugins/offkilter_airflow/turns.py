@@ -1,6 +1,6 @@
 """A pipeline's runs take turns, each building on what the one before published.
 
-`max_active_runs` does not hold for a backfill, which would otherwise start ten clusters that all do the same work.
+`max_active_runs` would let a run that waits for data block the others, and does not hold for a backfill.
 This is about cost and order alone: `publish` is safe without it.
 """
 

@@ -56,7 +56,7 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         replaces=dict.fromkeys(tables, (*agenda.days, *agenda.skipped)),
         scored=_day_states(loader, attempt.view, incidents),
         caught_up=agenda.day if attempt.plan.catch_up else None,
-        summary=_summary(loader, customers),
+        summary=_summary(loader, customers, incidents),
     )
 
 
@@ -107,7 +107,7 @@ def _day_states(loader: Loader, view: Manifest, incidents: pa.Table) -> dict[dat
     return states
 
 
-def _summary(loader: Loader, customers: pa.Table) -> tuple[str, ...]:
+def _summary(loader: Loader, customers: pa.Table, incidents: pa.Table) -> tuple[str, ...]:
     agenda, sentences = loader.agenda, []
     if agenda.repaired:
         sentences.append(f"Scored {_span(agenda.repaired)} again, after changes to the data.")
@@ -116,6 +116,8 @@ def _summary(loader: Loader, customers: pa.Table) -> tuple[str, ...]:
         statuses = Counter(customers.filter(pc.field("day") == last)["status"].to_pylist())
         tally = ", ".join(f"{count:,} {status}" for status, count in statuses.most_common()) or "none yet"
         sentences.append(f"Scored {_span(list(agenda.news))}. Customers on {last}: {tally}.")
+        found = incidents.filter(pc.field("parent").is_null() & pc.field("day").isin(list(agenda.news)))["id"]
+        sentences.append(f"Found {counted(len(found.unique()), 'incident')}.")
     elif not agenda.notices:
         sentences.append(f"No data was due on {agenda.day}.")
     return tuple(sentences)

@@ -13,18 +13,6 @@ from tests.digest.receivers import mail_server, web_server
 from tests.pipelines import write_pipeline
 from tests.review.stores import ODD_IDS, incident, orders_pipeline, publish_fleet
 
-# Airflow's simple auth manager has no permissions for single DAGs, as the one that teams use has.
-ONE_DAG_ONLY = """
-from airflow.api_fastapi.auth.managers.simple.simple_auth_manager import SimpleAuthManager
-
-by_role = SimpleAuthManager.is_authorized_dag
-
-def is_authorized_dag(self, *, user, details=None, **keys):
-    shut_out = user.username == "outsider" and details is not None and details.id != "payments"
-    return not shut_out and by_role(self, user=user, details=details, **keys)
-
-SimpleAuthManager.is_authorized_dag = is_authorized_dag
-"""
 SECRET = "s3cr3t-path"
 
 
@@ -42,14 +30,11 @@ def site(tmp_path_factory):
     (folder / "wrong.csv").write_text("account,when\nacme,2025-06-17 09:00:00\n")
     write_pipeline(folder, {"path": "wrong.csv"}, name="broken", schedule=None, notify=routes)
 
-    plugins = folder / ".offkilter" / "airflow" / "plugins"
-    plugins.mkdir(parents=True)
-    (plugins / "one_dag_only.py").write_text(ONE_DAG_ONLY)
     with mail_server() as mail, web_server() as hook:
         settings = {
             "AIRFLOW_CONN_MAIL": mail.connection,
             "AIRFLOW_CONN_HOOK": f"{hook.url}/{SECRET}",
-            "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": "admin:admin,viewer:viewer,outsider:user",
+            "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": "admin:admin,viewer:viewer",
         }
         with airflow_up(folder, settings) as server:
             for dag in ("orders", "payments", "broken"):

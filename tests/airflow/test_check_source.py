@@ -13,10 +13,10 @@ pytestmark = pytest.mark.usefixtures("hurried")
 CHICAGO = {"timezone": "America/Chicago"}
 
 
-def test_a_run_without_a_date_scores_the_local_day_before(emr, aws, tmp_path):
+def test_a_manual_run_without_a_date_is_for_the_last_complete_day(emr, aws, tmp_path):
     file = emr_pipeline(tmp_path, aws, source=CHICAGO)
-    assert run(pipeline_dag(file), datetime(2025, 3, 5, 3, tzinfo=UTC)).state == "success"
-    assert [(plan.day, plan.catch_up) for plan in emr.runner.plans] == [(DAY, True)]
+    assert run(pipeline_dag(file), datetime(2025, 3, 3, 3, tzinfo=UTC)).state == "success"
+    assert [(plan.day, plan.catch_up) for plan in emr.runner.plans] == [(None, True)]
 
 
 def test_an_hourly_run_scores_the_buckets_that_have_closed(emr, aws, tmp_path):

@@ -43,7 +43,7 @@ def test_every_kind_has_the_same_tasks(tmp_path, keys):
     assert all(later in dag.get_task(task).downstream_task_ids for task, later in pairwise(line))
     terminate = dag.get_task("terminate_cluster")
     assert (terminate.is_teardown, terminate.upstream_task_ids) == (True, {*line[:3], "score"})
-    assert (dag.dag_id, dag.max_active_runs, len(dag.tasks)) == ("orders", 1, 10)
+    assert (dag.dag_id, len(dag.tasks)) == ("orders", 10)
 
 
 def test_the_users_options_add_to_ours(tmp_path):

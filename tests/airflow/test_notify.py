@@ -5,6 +5,7 @@ import traceback
 from types import SimpleNamespace
 
 import pytest
+import trustme
 from airflow.sdk.exceptions import AirflowFailException
 
 from offkilter.digest import DeliveryError
@@ -39,8 +40,8 @@ def routed(tmp_path, monkeypatch):
     return pipeline
 
 
-def notify(pipeline):
-    plan = finished_run(pipeline, [incident("a", "acme")])
+def notify(pipeline, **request):
+    plan = finished_run(pipeline, [incident("a", "acme")], **request)
     NotifyOperator(task_id="notify", pipeline=pipeline).execute({"run_id": plan.request.run})
 
 
@@ -53,6 +54,29 @@ def test_an_email_arrives_with_its_text_escaped(routed):
     body = message.get_body().get_content()
     assert "Acme &lt;b&gt;&amp; Co&lt;/b&gt; {{ 7 * 7 }}" in body
     assert 'href="http://127.0.0.1:9/flow/offkilter/orders/incidents/a"' in body
+
+
+@pytest.mark.parametrize("security", ["starttls", "tls"])
+def test_an_email_goes_over_tls_with_a_login_and_only_to_a_server_that_is_trusted(
+    routed, security, tmp_path, monkeypatch
+):
+    authority = trustme.CA()
+    with mail_server(security, authority) as mail:
+        connection = json.loads(mail.connection)
+        with pytest.raises(DeliveryError, match="CERTIFICATE_VERIFY_FAILED"):
+            notify(routed(connection, to="east@example.com"))
+        authority.cert_pem.write_to_path(tmp_path / "authority.pem")
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))
+        with pytest.raises(DeliveryError, match="SMTPAuthenticationError"):
+            notify(routed(connection | {"password": "mistyped"}, to="east@example.com"))
+        assert not mail.received
+        notify(routed(connection, to="east@example.com"))
+    assert [recipients for recipients, _ in mail.received] == [["east@example.com"]]
+
+
+def test_a_backfill_sends_nothing(routed, web):
+    notify(routed(web.url), backfill=True)
+    assert not web.received
 
 
 @pytest.mark.parametrize("form", ["url", "fields"])

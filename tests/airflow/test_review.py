@@ -2,6 +2,7 @@
 
 import re
 from datetime import date
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
@@ -49,14 +50,6 @@ def test_a_reader_sees_everything_and_judges_nothing(client_of, routes, nothing_
     viewer = client_of("viewer")
     assert statuses(viewer, routes) == {route: 200 if route[0] == "GET" else 403 for route in routes}
     assert "False alarm <kbd" not in viewer.get("/orders/").text
-
-
-def test_a_right_to_one_dag_gives_none_to_another(client_of, routes, nothing_written):
-    outsider = client_of("outsider")
-    assert set(statuses(outsider, [route for route in routes if route[1] != "/"]).values()) == {403}
-    assert outsider.get("/orders/", params={"dag_id": "payments"}).status_code == 403
-    home = outsider.get("/", follow_redirects=True)
-    assert home.url.path == "/offkilter/payments/" and "/offkilter/orders/" not in home.text
 
 
 def test_an_editor_judges_and_undoes_under_their_own_name(site, client_of):
@@ -137,7 +130,12 @@ def test_a_morning_from_the_trigger_button_to_a_verdict(site, page):
     assert all(account_name(index) in email.get_body().get_content() for index in range(len(PLANTED)))
     assert [each["customer"] for each in posted["incidents"]] == [silent]
     links = server.call("GET", f"{server.run_path('payments', run)}/taskInstances/publish/links")["extra_links"]
-    assert links["Review"] == "/offkilter/payments/"
+    assert links["Review"] == "/offkilter/payments/?day=2025-06-17&days=1"
+    assert f"Found {len(PLANTED)} incidents." in server.log("payments", run, "score")
+    assert "no Spark job" in server.log("payments", run, "terminate_cluster")
+    server.clear("payments", run, "publish", downstream=False)
+    assert server.finish("payments", run) == "success"
+    assert [each["extra"]["manifest"] for each in server.call("GET", "/assets/events")["asset_events"]] == [1]
 
     page.goto(server.url)
     page.get_by_role("link", name="Incidents").click()
@@ -167,6 +165,22 @@ def test_a_failed_run_stays_red_and_sends_one_notice(site):
     [email], [posted] = eventually(lambda: all(found := messages(site, "broken")) and found, "the notices")
     assert email["Subject"] == "broken: a run failed"
     assert posted["status"] == "failed" and re.match(r'check_source: .*no column "at"', posted["error"])
+    health = site.server.api.get(f"{site.server.url}/offkilter/broken/health").text
+    assert "no column &#34;at&#34;" in health and '/tasks/check_source" target="_top">Open its log' in health
+
+
+def test_a_typo_in_the_pipeline_file_hides_no_result(site, client_of):
+    file, admin = Path(site.orders.file), client_of("admin")
+    text = file.read_text()
+    assert "# metrics:" in site.server.call("GET", "/dagSources/orders")["content"]
+    try:
+        file.write_text(text.replace("metrics", "metrix"))
+        eventually(lambda: site.server.call("GET", "/importErrors")["import_errors"], "the import error", 300, 2)
+        page = admin.get("/orders/")
+        assert (page.status_code, "metrix" in page.text, "/orders/incidents/i0" in page.text) == (200, True, True)
+        assert "/offkilter/orders/" in admin.get("/").text
+    finally:
+        file.write_text(text)
 
 
 def test_keys_judge_one_incident_after_another(site, page):

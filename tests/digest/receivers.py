@@ -2,30 +2,51 @@
 
 import asyncio
 import json
+import ssl
 import threading
 from contextlib import contextmanager
 from email import message_from_bytes, policy
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
-from aiosmtpd.smtp import SMTP
+from aiosmtpd.smtp import SMTP, AuthResult
 
 
 @contextmanager
-def mail_server():
-    """`connection` is an Airflow connection to it, and `received` its (recipients, message) so far."""
-    received = []
+def mail_server(security=None, authority=None):
+    """`connection` is an Airflow connection to it, and `received` its (recipients, message) so far.
+
+    With `security`, starttls or tls, it has a certificate from `authority`, and takes mail only after a login.
+    """
+    received, tls, login = [], ssl.create_default_context(ssl.Purpose.CLIENT_AUTH), ("robot", "s3cret pass")
+    options = {"hostname": "test"}
+    if security:
+        authority.issue_cert("127.0.0.1").configure_cert(tls)
+        options["authenticator"] = lambda *given: AuthResult(
+            success=tuple(each.decode() for each in given[-1]) == login, handled=False
+        )
+        options |= {"auth_require_tls": False} if security == "tls" else {"tls_context": tls, "require_starttls": True}
 
     async def keep(server, session, envelope):
+        if security and not session.authenticated:
+            return "530 Authentication required"
         received.append((envelope.rcpt_tos, message_from_bytes(envelope.content, policy=policy.default)))
         return "250 OK"
 
     loop, handler = asyncio.new_event_loop(), SimpleNamespace(handle_DATA=keep)
-    server = loop.run_until_complete(loop.create_server(lambda: SMTP(handler, hostname="test"), "127.0.0.1", 0))
+    listening = loop.create_server(
+        lambda: SMTP(handler, **options), "127.0.0.1", 0, ssl=tls if security == "tls" else None
+    )
+    server = loop.run_until_complete(listening)
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
-    extra = {"disable_ssl": True, "disable_tls": True, "from_email": "offkilter@example.com"}
+    extra = {
+        "disable_ssl": security != "tls",
+        "disable_tls": security != "starttls",
+        "from_email": "offkilter@example.com",
+    }
     connection = {"conn_type": "smtp", "host": "127.0.0.1", "port": server.sockets[0].getsockname()[1], "extra": extra}
+    connection |= {"login": login[0], "password": login[1]} if security else {}
     try:
         yield SimpleNamespace(connection=json.dumps(connection), received=received)
     finally:

@@ -6,6 +6,7 @@ from offkilter import files
 from offkilter.digest import DeliveryError, send_digests, send_failure
 from offkilter.errors import OffkilterError
 from offkilter.pipeline import load_pipeline
+from offkilter.run.report import run_report
 from offkilter.store import Store
 from offkilter.verdicts import record_verdict
 from tests.digest.runs import finished_run
@@ -31,7 +32,7 @@ def notify(plan, down=()):
         assert route.connection not in sent
         sent[route.connection] = message
 
-    send_digests(plan, plan.pipeline.notify, deliver)
+    send_digests(plan.pipeline, plan.request.run, run_report(plan), deliver)
     return sent
 
 
@@ -79,7 +80,9 @@ def test_a_bad_filter_is_named_even_on_a_quiet_day_and_stops_no_other_route(tmp_
     pipeline = routed(tmp_path, {"connection": "mail", "where": "ownr = 1"}, {"connection": "chat", "all_clear": True})
     sent = []
     with pytest.raises(OffkilterError, match=r'where: "ownr = 1".*owner'):
-        send_digests(finished_run(pipeline), pipeline.notify, lambda route, message: sent.append(route.connection))
+        send_digests(
+            pipeline, "run", run_report(finished_run(pipeline)), lambda route, message: sent.append(route.connection)
+        )
     assert sent == ["chat"]
 
 
@@ -91,10 +94,6 @@ def test_a_retry_or_a_later_run_repeats_nothing(tmp_path):
     later = notify(finished_run(pipeline, TWO, notices=["A file is missing."]))["mail"]
     assert ([each.id for each in later.incidents], later.continuing, later.notices) == (["b"], 1, [])
     assert notify(finished_run(pipeline, [incident("a", "acme", NEXT_DAY)], day=NEXT_DAY)) == {}
-
-
-def test_a_backfill_sends_nothing(tmp_path):
-    assert notify(finished_run(routed(tmp_path), TWO, notices=["Odd."], backfill=True)) == {}
 
 
 def test_a_retry_sends_only_where_delivery_failed(tmp_path):
@@ -145,11 +144,11 @@ def test_receipts_name_no_customer_and_no_address(tmp_path):
 def test_failures_are_told_once_and_also_when_the_store_is_out_of_reach(tmp_path):
     routes, sent = [{"connection": "mail"}, {"connection": "chat", "problems": False}], []
 
-    def fail(pipeline, run, repeats):
-        send_failure(pipeline, run, "No data.", repeats, lambda route, message: sent.append((route.connection, run)))
+    def fail(pipeline, run, cause):
+        send_failure(pipeline, run, cause, lambda route, message: sent.append((route.connection, run)), repeats=True)
 
-    for run, repeats in [("1", "no data"), ("1", "timed out"), ("2", "no data"), ("3", "no memory")]:
-        fail(routed(tmp_path, *routes), run, repeats)
+    for run, cause in [("1", "no data"), ("1", "timed out"), ("2", "no data"), ("3", "no memory")]:
+        fail(routed(tmp_path, *routes), run, cause)
     (tmp_path / "a file").touch()
     fail(orders_pipeline(tmp_path, notify=routes, store="a file"), "4", "no store")
     assert sent == [("mail", "1"), ("mail", "3"), ("mail", "4")]

@@ -10,6 +10,9 @@ import pytest
 
 import offkilter
 from offkilter import files
+from offkilter.pipeline import load_pipeline
+from offkilter.store import Store
+from offkilter.store.manifest import Output, Scored
 from tests.airflow.server import airflow_up, eventually
 from tests.rehearsal.account import DAY, assert_tidy, emr_pipeline, published_days
 
@@ -160,6 +163,26 @@ def test_without_a_scheduler_the_cluster_ends_at_its_idle_timeout(airflow, emr, 
     assert_tidy(emr)
 
 
+def test_a_waiting_run_blocks_no_other_and_ends_quietly_once_its_day_is_published(airflow, emr, deploy, aws):
+    due, (arrived, go) = datetime.now(UTC) - timedelta(minutes=2), emr.runner.hold("train")
+    yesterday = due.date() - timedelta(days=1)
+    keys = {"schedule": f"{due.minute} {due.hour} * * *"}
+    file = deploy("late", keys=keys, source={"ready": {"grace": "0s"}})
+    [waiting] = eventually(lambda: airflow.runs("late"), "the scheduled run")
+    assert waiting["logical_date"].startswith(str(yesterday))
+    airflow.wait_for_task("late", waiting["dag_run_id"], "check_source", "deferred")
+    manual = airflow.trigger("late", date=str(DAY))
+    assert arrived.wait(300)
+    health = airflow.api.get(f"{airflow.url}/offkilter/late/health").text
+    assert "Waiting" in health and "Running" in health
+    store = Store.of(load_pipeline(file))
+    store.commit(store.latest().apply(Output(scored={yesterday: Scored(digest="")})), "publish")
+    go.set()
+    assert [airflow.finish("late", run) for run in (manual, waiting["dag_run_id"])] == ["success"] * 2
+    assert set(airflow.states("late", waiting["dag_run_id"]).values()) == {"skipped"}
+    assert_tidy(emr)
+
+
 def test_clearing_a_task_after_the_cluster_is_gone_gives_a_right_result(airflow, emr, deploy):
     file = deploy("cleared")
     emr.runner.fail("train", offkilter.OffkilterError("model.grid: no such parameter."))
@@ -177,13 +200,14 @@ def test_clearing_a_task_after_the_cluster_is_gone_gives_a_right_result(airflow,
 def test_a_backfill_goes_a_day_at_a_time_in_order(airflow, emr, deploy):
     far = datetime.now(UTC) + timedelta(hours=12)
     file = deploy("backfilled", keys={"schedule": f"0 {far.hour} * * *"})
-    window = {"from_date": "2025-03-02T00:00:00Z", "to_date": "2025-03-04T23:59:00Z"}
+    window = {"from_date": "2025-03-01T00:00:00Z", "to_date": "2025-03-03T00:00:00Z"}
     airflow.call("POST", "/backfills", json={"dag_id": "backfilled", **window})
     assert [airflow.finish("backfilled", run["dag_run_id"]) for run in airflow.runs("backfilled")] == ["success"] * 3
     days = [date(2025, 3, 1), date(2025, 3, 2), DAY]
     assert [(plan.day, plan.request.backfill, plan.catch_up) for plan in emr.runner.plans] == [
         (day, True, False) for day in days
     ]
+    assert sorted(run["logical_date"][:10] for run in airflow.runs("backfilled")) == list(map(str, days))
     assert all(earlier.base < later.base for earlier, later in pairwise(emr.runner.plans))
     assert published_days(file) == days
     assert_tidy(emr, clusters=3, steps=3)

@@ -2,6 +2,7 @@
 
 import threading
 from collections import defaultdict
+from datetime import date
 from functools import partial
 
 import boto3
@@ -10,10 +11,11 @@ import pyarrow as pa
 from offkilter import files, tables
 from offkilter.run.attempt import finished_stages, try_stage
 from offkilter.run.plan import SPARK_STAGES, load_plan
-from offkilter.store.manifest import Output
+from offkilter.store.manifest import Output, Scored
 
 # The first and the last stage each write a table, so half a run would show as a day that only one of them has.
 TABLE_OF = {"features": "activity", "score": "customers"}
+LAST_DAY = date(2025, 3, 4)
 
 
 class Script:
@@ -60,6 +62,7 @@ class Script:
             raise SystemExit
         if stage not in TABLE_OF:
             return Output()
-        name, day = TABLE_OF[stage], attempt.plan.day
+        name, day = TABLE_OF[stage], attempt.plan.day or LAST_DAY
         rows = pa.Table.from_pylist([{"customer": "a", "day": day}], tables.SCHEMAS[name])
-        return Output(tables={name: attempt.workspace.write(name, rows, by_day=True)}, replaces={name: (day,)})
+        parts, scored = attempt.workspace.write(name, rows, by_day=True), {day: Scored(digest="")}
+        return Output(tables={name: parts}, replaces={name: (day,)}, day=day, scored=scored if stage == "score" else {})

@@ -2,6 +2,7 @@ import csv
 import html
 import io
 import re
+from dataclasses import replace
 from datetime import timedelta
 
 import pyarrow as pa
@@ -16,7 +17,8 @@ from offkilter.review.incidents import Filter
 from offkilter.review.links import Links
 from offkilter.review.pages import NotFound, Pages
 from offkilter.review.results import Results
-from offkilter.review.run_times import run_times
+from offkilter.review.run_times import RunState, run_times
+from offkilter.run.remarks import leave_remark
 from offkilter.run.timings import record_timing
 from offkilter.store import Store
 from offkilter.verdicts import record_verdict
@@ -172,9 +174,20 @@ def test_run_times_add_up_the_tries_and_show_a_run_that_published_nothing(tmp_pa
     ]:
         record_timing(Store.of(pipeline), run, LAST_DAY, stage, status, seconds)
     second, first = run_times(Results.latest(pipeline))["runs"]
-    assert (first.seconds["train"], first.cluster_minutes, first.failed_stage) == (60, 5, None)
-    assert second.failed_stage == "features"
-    assert "The last run failed in features" in text_of(pages_of(pipeline).health())
+    assert (first.seconds["train"], first.cluster_minutes, first.status.state) == (60, 5, "unfinished")
+    assert second.status.failed_stage == "features"
+    leave_remark(Store.of(pipeline), "second", "No <b>column</b>.")
+    page = pages_of(pipeline).health()
+    assert "The last run failed in features" in text_of(page) and "No &lt;b&gt;column" in page
+
+
+def test_health_goes_by_the_scheduler_for_runs_that_wait_or_have_not_ended(tmp_path):
+    pipeline = orders_pipeline(tmp_path)
+    record_timing(Store.of(pipeline), "retried", LAST_DAY, "train", "failed", 10)
+    leave_remark(Store.of(pipeline), "late", "No data has arrived.")
+    states = [RunState("retried", "running", None), RunState("late", "waiting", None)]
+    page = text_of(replace(pages_of(pipeline), run_states=lambda: states).health())
+    assert "Running" in page and "Waiting No data has arrived." in page and "failed" not in page
 
 
 def test_a_supervised_pipeline_shows_its_curves_matrix_and_features(tmp_path):

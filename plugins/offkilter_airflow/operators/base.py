@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from airflow.sdk import Context
 
     from offkilter.run.plan import Plan
+    from offkilter.store import Store
     from offkilter_airflow.triggers import Event, TaskTrigger
 
 
@@ -31,6 +32,7 @@ class RunOperator(BaseOperator):
         super().__init__(**kwargs)
         self.pipeline = pipeline
         self.day: date | None = None
+        self.days: list[date] = []  # that the run has published, for the Review link
         self.started = 0.0
 
     def work(self, context: Context, event: Event | None = None) -> None:
@@ -50,7 +52,25 @@ class RunOperator(BaseOperator):
             with self._timing(context):
                 work()
         except OffkilterError as error:
-            raise AirflowFailException(str(error)) from None
+            problem = str(error)
+        else:
+            return
+        # Airflow prints the frames of what is raised. From here they are few, and the message has come first.
+        self.log.error("%s", problem)
+        raise AirflowFailException(problem)
+
+    @property
+    def store(self) -> Store:
+        from offkilter.store import Store
+
+        return Store.of(self.pipeline)
+
+    def remark(self, run: str, text: str) -> None:
+        from airflow.sdk.log import redact
+
+        from offkilter.run.remarks import leave_remark
+
+        leave_remark(self.store, run, str(redact(text)))
 
     def wait_for(self, trigger: TaskTrigger, **kept: float) -> NoReturn:
         """The event brings `kept` back. `defer` has its own way to do that, but `dag.test()` loses it."""
@@ -58,10 +78,9 @@ class RunOperator(BaseOperator):
 
     def plan(self, context: Context) -> Plan:
         from offkilter.run.plan import load_plan, plan_uri
-        from offkilter.store import Store
 
         try:
-            plan = load_plan(plan_uri(Store.of(self.pipeline), context["run_id"]))
+            plan = load_plan(plan_uri(self.store, context["run_id"]))
         except FileNotFoundError:
             raise OffkilterError("This run has no plan in the store. Clear check_source and what follows it.") from None
         self.day = plan.day
@@ -69,10 +88,9 @@ class RunOperator(BaseOperator):
 
     def record(self, context: Context, status: str) -> None:
         from offkilter.run.timings import record_timing
-        from offkilter.store import Store
 
         seconds = time.time() - self.started
-        record_timing(Store.of(self.pipeline), context["run_id"], self.day, self.task_id, status, seconds)
+        record_timing(self.store, context["run_id"], self.day, self.task_id, status, seconds)
 
     @contextmanager
     def _timing(self, context: Context) -> Iterator[None]:
@@ -82,7 +100,8 @@ class RunOperator(BaseOperator):
             yield
         except AirflowSkipException:
             raise
-        except Exception:
+        except Exception as error:
+            self.remark(context["run_id"], str(error) or type(error).__name__)
             with suppress(Exception):  # the store may be what failed
                 if not self.failure_is_recorded():
                     self.record(context, "failed")

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import time
-from datetime import UTC, date, datetime, timedelta
-from typing import TYPE_CHECKING, Any
+from datetime import date, timedelta
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from airflow.sdk.exceptions import AirflowSkipException
 
-from offkilter.errors import Incomplete, NothingToDo, NotReady, OffkilterError
+from offkilter.errors import Incomplete, NothingToDo, NotReady
 from offkilter_airflow.operators.base import RunOperator
-from offkilter_airflow.schedule import is_intraday
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -31,88 +30,85 @@ class CheckSourceOperator(RunOperator):
         super().__init__(**kwargs)
         self.attended = attended
         self.pipeline_file = self.pipeline.file
+        self.doc_json = self.pipeline.model_dump_json()  # for the review page, while that file has an error
+        self._waiting_since = 0.0  # for data
 
     def render_template_fields(self, context: Context, jinja_env: Any = None) -> None:
         """A path is not a template."""
 
-    def request(self, context: Context) -> Request:
-        from offkilter.run.plan import Request
-
-        dag_run, params = context["dag_run"], context["params"]
-        if params["force"] and params["score_only"]:
-            raise OffkilterError("force retrains every model and score_only none. Choose one of them.")
-        try:
-            day = date.fromisoformat(params["date"]) if params["date"] else None
-        except ValueError:
-            raise OffkilterError(f'date: "{params["date"]}" is not a date. Write it like 2025-06-17.') from None
-        due = (dag_run.logical_date or dag_run.run_after).timestamp()
-        scheduled = day is None and not self.attended
-        return Request(
-            run=dag_run.run_id,
-            now=datetime.fromtimestamp(due, UTC),
-            day=day,
-            scheduled=scheduled,
-            intraday=not self.attended and is_intraday(self.pipeline),
-            backfill=dag_run.run_type == "backfill",
-            force=params["force"],
-            score_only=params["score_only"],
-        )
-
     def work(self, context: Context, event: Event | None = None) -> None:
-        request = self.request(context)
+        from offkilter_airflow.request import request_of
+
+        request = request_of(self.pipeline, context["dag_run"], context["params"], attended=self.attended)
+        self._waiting_since = (event or {}).get("waiting_since", 0)
         try:
             if not self.attended:
                 self._take_turn(context, request, event)
-            self._make_plan(request, (event or {}).get("waiting_since") or time.time())
+            if self._waiting_since:
+                self._end_if_published(request)
+            self._make_plan(request)
         except BaseException:
             self._release_cluster(request)
             raise
 
     def _take_turn(self, context: Context, request: Request, event: Event | None) -> None:
-        from offkilter.store import Store
         from offkilter_airflow import turns
 
         def is_running(run: str) -> bool:
             return context["ti"].get_dr_count(self.dag_id, run_ids=[run], states=["running"]) > 0
 
-        store = Store.of(self.pipeline)
         if request.backfill and event is None:
             # A backfill starts its runs together. They go in order of date once all of them are in the queue.
-            turns.join_queue(store, request)
-            self._sleep(_TURN_SECONDS)
-        if ahead := turns.run_ahead(store, request, is_running):
-            self.log.info("Waiting for the run %s to end.", ahead)
-            self._sleep(_TURN_SECONDS, (event or {}).get("waiting_since", 0))
+            turns.join_queue(self.store, request)
+            self._wait(request, _TURN_SECONDS, "Waiting for the backfill's other runs to start.")
+        if ahead := turns.run_ahead(self.store, request, is_running):
+            self._wait(request, _TURN_SECONDS, f"Waiting for the run {ahead} to end.")
 
-    def _make_plan(self, request: Request, waiting_since: float) -> None:
+    def _end_if_published(self, request: Request) -> None:
+        """That other run may have been one that sends nothing, so this one sends what has not been sent."""
+        from offkilter.digest import send_digests
+        from offkilter.run.readiness import published_meanwhile
+        from offkilter.run.report import RunReport
+        from offkilter_airflow.notify_channels import deliver
+
+        if day := published_meanwhile(self.pipeline, self.store.latest(), request):
+            send_digests(self.pipeline, request.run, RunReport([day], [], [], [], day), deliver)
+            self._skip(request, f"Another run has published {day}.")
+
+    def _make_plan(self, request: Request) -> None:
         from offkilter.run.planner import make_plan
-        from offkilter.store import Store
         from offkilter_airflow.turns import leave_queue
 
         try:
             plan = make_plan(self.pipeline, request)
         except NothingToDo as quiet:
-            self.nothing_to_do = str(quiet)
-            raise AirflowSkipException(str(quiet)) from None
+            self._skip(request, str(quiet))
         except NotReady as late:
-            waited = time.time() - waiting_since
+            self._waiting_since = self._waiting_since or time.time()
+            waited = time.time() - self._waiting_since
             left = self.pipeline.source.ready.timeout.total_seconds() - waited
             if isinstance(late, Incomplete):  # this wait ends by itself, with the day judged as it stands
                 left = late.left.total_seconds() + _SHORTEST_WAIT_SECONDS
             if self.attended or request.backfill or left <= 0:
                 raise
-            leave_queue(Store.of(self.pipeline), request.run)
-            self.log.info("%s Waiting for up to %s more.", late, timedelta(seconds=round(left)))
+            leave_queue(self.store, request.run)
             # Data that is a little late is seen soon, and data that is hours late costs few checks.
             pause = min(max(waited / 2, _SHORTEST_WAIT_SECONDS), _LONGEST_WAIT_SECONDS, left)
-            self._sleep(pause, waiting_since)
-        else:
-            self.log.info("The plan for %s, of %d files, is %s.", plan.day or "the last day", len(plan.files), plan.uri)
+            self._wait(request, pause, f"{late} Waiting for up to {timedelta(seconds=round(left))} more.")
+        day: date | str = plan.day or "the last complete day"
+        self.log.info("The plan for %s, of %d files, is %s.", day, len(plan.files), plan.uri)
 
-    def _sleep(self, seconds: float, waiting_since: float = 0) -> None:
+    def _skip(self, request: Request, reason: str) -> NoReturn:
+        self.nothing_to_do = reason
+        self.remark(request.run, reason)
+        raise AirflowSkipException(reason) from None
+
+    def _wait(self, request: Request, seconds: float, reason: str) -> NoReturn:
         from offkilter_airflow.triggers import TaskTrigger
 
-        self.wait_for(TaskTrigger(time.time() + seconds), waiting_since=waiting_since)
+        self.log.info("%s", reason)
+        self.remark(request.run, reason)
+        self.wait_for(TaskTrigger(time.time() + seconds), waiting_since=self._waiting_since)
 
     def _release_cluster(self, request: Request) -> None:
         """A run that is cleared halfway has a cluster, and no teardown follows if this task then waits or fails."""

@@ -149,6 +149,7 @@ class TerminateClusterOperator(ClusterOperator):
         except Exception as error:
             self.log.warning("The plan can not be read (%s). Going by the pipeline file.", error)
         release(run, open_cluster(run), finished=finished)
+        self.log.info("The run has no Spark job and no cluster of its own left.")
 
     def post_execute(self, context: Any, result: Any = None) -> None:
         # Marking a run skips its remaining tasks but this one, and Airflow then takes the run's colour from this one.

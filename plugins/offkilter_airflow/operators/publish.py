@@ -25,15 +25,26 @@ class PublishOperator(RunOperator):
         super().__init__(pipeline=pipeline, outlets=[Asset(f"offkilter/{pipeline.name}")], **kwargs)
 
     def work(self, context: Context, event: Event | None = None) -> None:
-        from offkilter.run.publish import publish
+        from offkilter import files
+        from offkilter.run.plan import run_uri
+        from offkilter.run.publish import publish, version_of
         from offkilter.run.report import run_report
 
         plan = self.plan(context)
-        manifest, report = publish(plan), run_report(plan)
-        self.log.info("Version %d of %s is published.", manifest.number, plan.root)
+        publish(plan)
+        version, report = version_of(plan), run_report(plan)
+        self.days = report.days
+        # A try that Airflow did not hear the end of is announced again. A task that is cleared has nothing new.
+        note, life = run_uri(plan.store, plan.request.run, f"announced-{plan.id}"), str(context["dag_run"].clear_number)
+        if version is None or (not files.create(note, life.encode()) and files.read(note) != life.encode()):
+            self.log.info("This run's results were published before. There is no new version to announce.")
+            self.outlets = []
+            return
+        for sentence in (f"Version {version} of {plan.root} is published.", *report.summary, *report.notices):
+            self.log.info("%s", sentence)
         context["outlet_events"][self.outlets[0]].extra = {
             "store": plan.root,
-            "manifest": manifest.number,
+            "manifest": version,
             "days": [day.isoformat() for day in report.days],
             "repaired": [day.isoformat() for day in report.repaired],
         }

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from offkilter_airflow.triggers import Event
 
 _GRACE_SECONDS = 120  # the job holds its own time limit, and gets to report that first
+_NOTHING_NEW = "This stage had nothing to do: no model was due for training, so the current ones stay."
 
 
 class StageOperator(LinkedOperator):
@@ -41,7 +42,7 @@ class StageOperator(LinkedOperator):
         if job:
             self.show_links(cluster, job)
         if marker:
-            for sentence in (*marker.output.summary, *marker.output.notices):
+            for sentence in (*marker.output.summary, *marker.output.notices) or (_NOTHING_NEW,):
                 self.log.info("%s", sentence)
             return
         assert job is not None

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
 from urllib.parse import urlsplit
 
 from airflow.api_fastapi.app import get_auth_manager
@@ -11,9 +13,11 @@ from airflow.models.dag import DagModel, DagTag
 from airflow.models.serialized_dag import SerializedDagModel
 from airflow.utils.session import create_session
 from fastapi import HTTPException, Request
+from pydantic import TypeAdapter
 from sqlalchemy import select
 
-from offkilter.pipeline import load_pipeline
+from offkilter.errors import OffkilterError
+from offkilter.pipeline import Pipeline, load_pipeline
 from offkilter.review.pages import NotFound
 from offkilter.review.results import Results
 from offkilter_airflow.aws import connected
@@ -24,7 +28,8 @@ _TAG, _FIRST_TASK = "offkilter", "check_source"
 
 def readable_pipelines(user: BaseUser) -> list[str]:
     with create_session() as session:
-        tagged = select(DagModel.dag_id).join(DagTag).where(DagTag.name == _TAG, DagModel.is_stale.is_(False))
+        has_file = DagModel.is_stale.is_(False) | DagModel.has_import_errors.is_(True)
+        tagged = select(DagModel.dag_id).join(DagTag).where(DagTag.name == _TAG, has_file)
         return sorted(
             set(session.scalars(tagged)) & get_auth_manager().get_authorized_dag_ids(user=user, session=session)
         )
@@ -39,13 +44,20 @@ def may_judge(user: BaseUser, dag_id: str) -> bool:
 def results_of(dag_id: str) -> Iterator[Results]:
     """The pipeline file is the one that the DAG was built from. No part of a request names a path."""
     dag = SerializedDagModel.get_dag(dag_id)
-    file = getattr(dag.task_dict.get(_FIRST_TASK), "pipeline_file", None) if dag else None
-    pipeline = load_pipeline(file) if file else None
+    task: Any = dag.task_dict.get(_FIRST_TASK) if dag else None
+    pipeline, problem = None, ""
+    if file := getattr(task, "pipeline_file", None):
+        try:
+            pipeline = load_pipeline(file)
+        except OffkilterError as error:
+            if not task.doc_json:
+                raise
+            pipeline, problem = TypeAdapter[Pipeline](Pipeline).validate_json(task.doc_json), str(error)
     # A file that has been given another name describes another DAG's results, which this user may have no right to.
     if pipeline is None or pipeline.name != dag_id:
         raise NotFound(f'Airflow has no offkilter pipeline called "{dag_id}".')
     with connected(pipeline.cluster):
-        yield Results.latest(pipeline)
+        yield replace(Results.latest(pipeline), file_error=problem)
 
 
 def refuse_cross_site(request: Request) -> None:

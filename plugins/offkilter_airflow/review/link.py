@@ -31,4 +31,7 @@ class ReviewLink(BaseOperatorLink):
     name = "Review"
 
     def get_link(self, operator: BaseOperator, *, ti_key: TaskInstanceKey) -> str:
-        return f"{airflow_path()}{PREFIX}/{ti_key.dag_id}/"
+        """Airflow asks the task that has just run, and keeps the answer."""
+        days = getattr(operator, "days", None)
+        query = f"?day={max(days)}&days={(max(days) - min(days)).days + 1}" if days else ""
+        return f"{airflow_path()}{PREFIX}/{ti_key.dag_id}/{query}"

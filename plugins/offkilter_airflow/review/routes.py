@@ -24,6 +24,7 @@ from offkilter.store import Store
 from offkilter.verdicts import VerdictChanged, record_verdict, undo_verdict
 from offkilter_airflow.review.access import may_judge, readable_pipelines, refuse_cross_site, results_of
 from offkilter_airflow.review.link import PREFIX, airflow_path
+from offkilter_airflow.review.run_states import run_states
 
 _HEADERS = {
     # Airflow shows the page in a frame. No other site may, or it could get its buttons clicked.
@@ -66,7 +67,7 @@ def _pages(dag_id: str, user: BaseUser) -> Iterator[Pages]:
     pipelines = [(name, _address(name)) for name in readable_pipelines(user)]
     can_judge = may_judge(user, dag_id)
     with results_of(dag_id) as results:
-        yield Pages(results, Links(_address(dag_id)), can_judge, pipelines)
+        yield Pages(results, Links(_address(dag_id)), can_judge, pipelines, run_states=partial(run_states, dag_id))
 
 
 def _html(page: str, status: int = 200) -> Response:

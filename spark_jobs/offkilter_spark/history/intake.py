@@ -83,7 +83,8 @@ def take_in(attempt: Attempt, spark: SparkSession, past: Past) -> Intake:
     examples = [f"{row['file']}: {row['reason']}" for row in rejects.slice(0, 1).to_pylist()]
     # So many bad rows in a first read mean that it misreads. Later, or for one customer, the data is at fault.
     is_one_customer = len(customers) == 1 and customers[0] is not None and pipeline.source.customer is not None
-    is_strict = not pipeline.source.max_rejected or (is_first and not is_one_customer)
+    spares_others = is_one_customer and any(file.rows > file.rejected for file in fresh)
+    is_strict = not pipeline.source.max_rejected or (is_first and not spares_others)
     summary = account_rows(pipeline, fresh, examples, is_strict=is_strict) if fresh else []
     unreadable = plan.unreadable | damaged
     notices = [f"{uri}: {problem} It is left out." for uri, problem in sorted(unreadable.items()) if problem][:_NAMED]

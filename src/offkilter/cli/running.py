@@ -17,6 +17,7 @@ from offkilter.cli.results import print_summary
 from offkilter.errors import NothingToDo, OffkilterError
 from offkilter.pipeline import Pipeline, load_pipeline
 from offkilter.pipeline.cluster import LocalCluster
+from offkilter.plurals import counted
 from offkilter.run.plan import Plan, Request
 from offkilter.store import Store
 
@@ -46,9 +47,33 @@ def run_pipeline(
     except NothingToDo as quiet:
         console.print(str(quiet))
         return None
+    except OffkilterError as error:
+        if day is None:
+            try:
+                _notify(pipeline, run, failure=str(error))
+            except OffkilterError as undelivered:
+                console.print(str(undelivered), style="yellow")
+        raise
     console.print()
     print_summary(plan)
+    if day is None:
+        _notify(pipeline, plan.request.run)
     return plan
+
+
+def _notify(pipeline: Pipeline, run: str, failure: str | None = None) -> None:
+    if not pipeline.notify:
+        return
+    from offkilter_airflow.embedded.messages import send_messages
+
+    variables = {route.connection: f"AIRFLOW_CONN_{route.connection.upper()}" for route in pipeline.notify}
+    undefined = {name: variable for name, variable in variables.items() if not os.environ.get(variable)}
+    for name, variable in undefined.items():
+        notice = f'notify: the connection "{name}" is not defined, so nothing is sent through it. Set {variable}.'
+        console.print(notice, style="yellow")
+    routes = [route for route in pipeline.notify if route.connection not in undefined]
+    if routes and (sent := send_messages(pipeline.model_copy(update={"notify": routes}), run, failure)):
+        console.print(f"Sent {counted(sent, 'digest')}.")
 
 
 def _run_here(pipeline: Pipeline, request: Request, log: Path, progress: StageProgress) -> Plan:

@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
+from offkilter.buckets import local_day
 from offkilter.digest.message import Message
 from offkilter.digest.receipts import News, Receipts
 from offkilter.digest.routing import wanted_ids
@@ -13,8 +14,7 @@ from offkilter.pipeline import Pipeline
 from offkilter.pipeline.notify import Route
 from offkilter.review.incidents import incidents_on, top_level
 from offkilter.review.results import Results
-from offkilter.run.plan import Plan
-from offkilter.run.report import RunReport, run_report
+from offkilter.run.report import RunReport
 from offkilter.store import Store
 
 Deliver = Callable[[Route, Message], None]
@@ -25,16 +25,15 @@ class DeliveryError(Exception):
     """A message did not arrive. Another try may work. The text holds no secret."""
 
 
-def send_digests(plan: Plan, routes: Sequence[Route], deliver: Deliver) -> None:
-    """Tell each destination what it has not heard yet. One that fails keeps no other from its digest."""
-    if plan.request.backfill or not routes:
-        return
-    report, results = run_report(plan), Results.latest(plan.pipeline)
-    _for_each_destination(routes, lambda shared: _send_digest(plan, report, results, shared, deliver))
+def send_digests(pipeline: Pipeline, run: str, report: RunReport, deliver: Deliver) -> int:
+    """Tell each destination what it has not heard yet, and count the messages. One that fails holds up no other."""
+    results, sent = Results.latest(pipeline), []
+    _for_each_destination(pipeline.notify, lambda to: sent.append(_send_digest(run, report, results, to, deliver)))
+    return sum(sent)
 
 
-def _send_digest(plan: Plan, report: RunReport, results: Results, routes: list[Route], deliver: Deliver) -> None:
-    receipts = Receipts.load(plan.store, routes[0].destination, "digests")
+def _send_digest(run: str, report: RunReport, results: Results, routes: list[Route], deliver: Deliver) -> bool:
+    pipeline, receipts = results.pipeline, Receipts.load(results.store, routes[0].destination, "digests")
     # Late data can raise an incident on a day that was scored before. Long afterwards, that is no longer news.
     repaired = [day for day in report.repaired if (results.last_day or day) - day < _STILL_NEWS]
     days = sorted({*report.days, *repaired, *receipts.owed})
@@ -46,29 +45,32 @@ def _send_digest(plan: Plan, report: RunReport, results: Results, routes: list[R
     wanted |= {incident.parent for incident in incidents if incident.id in wanted and incident.parent}
     current = [incident for incident in top_level(incidents) if incident.id in wanted]
     new = [each for each in current if not receipts.has("incident", each.id) and not each.verdict]
-    day = max(report.days, default=plan.day)
+    day = max(report.days, default=report.day)
     notices = [text for text in report.notices if not receipts.has("notice", day, text)]
     notices = notices if any(route.problems for route in routes) else []
     occasion: News
-    if plan.pipeline.kind == "anomaly":
+    if pipeline.kind == "anomaly":
         occasion, is_news = ("day", day), bool(report.days) and any(route.all_clear for route in routes)
     else:
-        occasion, is_news = ("run", plan.request.run), bool(report.summary)
+        occasion, is_news = ("run", run), bool(report.summary)
     heard: list[News] = [("incident", each.id) for each in current]
     heard += [("notice", day, text) for text in notices]
-    if new or notices or (is_news and not receipts.has(*occasion)):
+    is_due = bool(new or notices or (is_news and not receipts.has(*occasion)))
+    if is_due:
         # The summary is about all customers, which would mislead someone who is sent only some.
         summary = report.summary if any(route.where is None for route in routes) else []
         continuing = sum(receipts.has("incident", each.id) for each in current)
         about = sorted({*report.days, *(each.day for each in new)})
-        deliver(routes[0], Message(plan.pipeline, plan.request.run, about, new, continuing, notices, summary))
+        deliver(routes[0], Message(pipeline, run, about, new, continuing, notices, summary))
         heard.append(occasion)
     receipts.save(owed=[], heard=heard)
+    return is_due
 
 
-def send_failure(pipeline: Pipeline, run: str, cause: str, repeats: str, deliver: Deliver) -> None:
-    """One notice for a failed run. Runs that share `repeats` share a notice."""
-    store, heard = Store.of(pipeline), [("run", run), ("repeats", repeats)]
+def send_failure(pipeline: Pipeline, run: str, cause: str, deliver: Deliver, *, repeats: bool) -> None:
+    """One notice for a failed run. A run that `repeats`, and keeps failing for one reason, says so once a day."""
+    today = local_day(datetime.now(UTC), pipeline.source.timezone)
+    store, heard = Store.of(pipeline), [("run", run), ("repeats", f"{today} {cause}" if repeats else run)]
 
     def send(routes: list[Route]) -> None:
         receipts = None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from datetime import date, timedelta
 from typing import Any
@@ -21,7 +21,7 @@ from offkilter.review.incidents import Filter, Incident
 from offkilter.review.incidents_csv import incidents_csv
 from offkilter.review.links import Links
 from offkilter.review.results import Results, among
-from offkilter.review.run_times import run_times
+from offkilter.review.run_times import RunState, run_times
 from offkilter.review.templating import render
 
 INCIDENTS_A_PAGE = 20
@@ -47,6 +47,7 @@ class Pages:
     can_judge: bool = False
     pipelines: Sequence[tuple[str, str]] = ()  # name and address of each one that the reader may see
     live: bool = True  # False in the one-file report
+    run_states: Callable[[], Sequence[RunState]] = list  # as the scheduler has them
 
     @property
     def has_incidents(self) -> bool:
@@ -132,7 +133,7 @@ class Pages:
 
     def health_values(self) -> dict[str, Any]:
         of_kind = anomaly_health if self.has_incidents else supervised_health
-        return {"health": of_kind(self.results), "times": run_times(self.results)}
+        return {"health": of_kind(self.results), "times": run_times(self.results, self.run_states())}
 
 
 def notice_page(title: str, text: str, pipelines: Sequence[tuple[str, str]] = ()) -> str:

@@ -43,6 +43,7 @@ class Results:
     pipeline: Pipeline
     store: Store
     manifest: Manifest
+    file_error: str = ""  # where `pipeline` is what the file last said without one
 
     @classmethod
     def latest(cls, pipeline: Pipeline, *, backtest: bool = False) -> Results:

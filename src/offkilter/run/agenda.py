@@ -57,7 +57,7 @@ def make_agenda(plan: Plan, deliveries: Deliveries, zones: Collection[str]) -> A
     view = deliveries.manifest
     _require_events(deliveries)
     day = plan.day or _last_complete_day(plan, deliveries)
-    asked = [*(view.owed_days(day) if plan.catch_up else []), day]
+    asked = [*(view.owed_days(day) if plan.catch_up else []), *days_between(plan.request.since or day, day)]
     open_until = _open_days(plan, deliveries, {*asked, *view.scored}, zones)
     repairs = _outdated(deliveries, open_until)
     due = sorted({*asked, *repairs})

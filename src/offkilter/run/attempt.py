@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from offkilter import files
 from offkilter.errors import OffkilterError
 from offkilter.run.plan import SPARK_STAGES, Plan, run_uri
+from offkilter.run.remarks import leave_remark
 from offkilter.run.timings import record_timing
 from offkilter.store import Store
 from offkilter.store.manifest import Manifest, Output, Part, Record
@@ -124,6 +125,7 @@ def record_failure(plan: Plan, error: BaseException) -> None:
     """A cluster's own logs come minutes late, so a job leaves its error in the store."""
     trace = "".join(traceback.format_exception(error))
     failure = Failure(message=str(error), traceback=trace, user_error=isinstance(error, OffkilterError))
+    leave_remark(plan.store, plan.request.run, failure.message)
     files.write(_failure_uri(plan), failure.model_dump_json().encode())
 
 

@@ -20,11 +20,12 @@ class Request(Record):
     """What a run was asked to do."""
 
     run: str  # Airflow's run id, or any other name that is unique to the run
-    now: datetime  # when it was due: the logical date, else the time that it was started
+    now: datetime  # when it was due on a schedule, else the time that it was started
     day: date | None = None  # an explicit date: score this day alone
+    since: date | None = None  # a backfill's first day, where its schedule leaves days out
     scheduled: bool = False  # without `day`: the day follows from `now` rather than from the data
     intraday: bool = False  # a sub-daily schedule: score the buckets that have closed by `now`
-    backfill: bool = False  # scores its own day alone, and sends nothing
+    backfill: bool = False  # does not catch up, and sends nothing
     force: bool = False  # retrain every model
     score_only: bool = False  # retrain none
 

@@ -39,6 +39,17 @@ def publish(plan: Plan) -> Manifest:
     return manifest
 
 
+def version_of(plan: Plan) -> int | None:
+    """The number of the manifest that published a plan. None once the manifests around it are gone."""
+    numbers = plan.store.numbers()
+    for number in reversed(numbers):
+        if number - 1 != plan.base and number - 1 not in numbers:
+            break
+        if number - 1 == plan.base or plan.id not in plan.store.manifest(number - 1).plans:
+            return number
+    return None
+
+
 def _tidy(plan: Plan) -> None:
     try:
         compact(plan.store, f"data/{plan.key}/compact")

@@ -67,7 +67,7 @@ def require_data(
     read = sources.files if sources and sources.fingerprint == pipeline.data_fingerprint() else ()
     known, waits = {file.uri: file for file in read}, request.day is None and not request.backfill
     fresh = [file for file in source_files if known.get(file.uri) != file]
-    if waits and _owes_earlier_days(deliveries, day):
+    if (request.since or day) < day or (waits and _owes_earlier_days(deliveries, day)):
         return
     is_open = until < day_end(day, pipeline.source.timezone)
     if waits and not is_open and read and not deliveries.is_final(day):
@@ -137,6 +137,16 @@ def _owes_earlier_days(deliveries: Deliveries, day: date) -> bool:
     ends = {each: state.until for each, state in manifest.scored.items() if each < day}
     unfinished = {each for each, until in ends.items() if until and until < day_end(each, zone)}
     return bool(unfinished - set(deliveries.gaps(unfinished)))
+
+
+def published_meanwhile(pipeline: Pipeline, manifest: Manifest, request: Request) -> date | None:
+    """The day for which a scheduled run has been waiting, if another run has left nothing of it to do."""
+    if not request.scheduled or request.intraday:
+        return None
+    day = local_day(request.now, pipeline.source.timezone) - _DAY
+    state, stored = manifest.scored.get(day), manifest.sources.days if manifest.sources else {}
+    is_done = state and not (state.missing or state.provisional or state.until)
+    return day if is_done and stored.keys().isdisjoint(manifest.owed_days(day)) else None
 
 
 def data_range(deliveries: Deliveries) -> str:

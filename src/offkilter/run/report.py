@@ -14,6 +14,7 @@ class RunReport:
     repaired: list[date]  # scored again, after their data changed
     summary: list[str]
     notices: list[str]
+    day: date | None  # that the run was for
 
 
 def run_report(plan: Plan) -> RunReport:
@@ -24,4 +25,5 @@ def run_report(plan: Plan) -> RunReport:
         repaired=[day for agenda in agendas for day in agenda.repaired],
         summary=[sentence for output in outputs for sentence in output.summary],
         notices=[sentence for output in outputs for sentence in output.notices],
+        day=plan.day,
     )

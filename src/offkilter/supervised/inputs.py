@@ -43,7 +43,7 @@ def horizons(plan: Plan) -> tuple[int, int] | tuple[None, None]:
 
     A model learns from the rows before the start, and scores those before the end.
     """
-    day, source = plan.request.day, plan.pipeline.source
+    day, source = plan.day if plan.request.backfill else plan.request.day, plan.pipeline.source
     if day is None or not source.time:
         return None, None
     start, end = (int(day_start(each, source.timezone).timestamp()) * 10**6 for each in (day, day + timedelta(1)))

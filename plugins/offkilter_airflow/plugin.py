@@ -1,4 +1,4 @@
-"""Puts the review page in Airflow's API server and navigation."""
+"""Puts the review page in Airflow's API server and navigation, and makes the daily timetable known."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ from airflow.plugins_manager import AirflowPlugin
 
 from offkilter.review import ICON
 from offkilter_airflow.review.link import PREFIX, airflow_path
+from offkilter_airflow.timetable import DayBeforeTimetable
 
 
 async def review_app(scope: Any, receive: Any, send: Any) -> None:
@@ -17,6 +18,7 @@ async def review_app(scope: Any, receive: Any, send: Any) -> None:
 
 class OffkilterPlugin(AirflowPlugin):
     name = "offkilter"
+    timetables = [DayBeforeTimetable]  # noqa: RUF012
     fastapi_apps = [{"app": review_app, "url_prefix": PREFIX, "name": "offkilter review"}]  # noqa: RUF012
     external_views = [  # noqa: RUF012
         {

@@ -1,0 +1,65 @@
+"""The messages of `offkilter run`, sent from a child process, so that Airflow's settings and logs stay out of ours."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from pydantic import Field
+
+from offkilter.errors import OffkilterError
+from offkilter.pipeline import Pipeline
+from offkilter.store.manifest import Record
+from offkilter_airflow.home import environment
+
+
+class _Order(Record):
+    pipeline: Pipeline = Field(discriminator="kind")
+    run: str
+    failure: str | None
+
+
+class _Answer(Record):
+    digests: int = 0
+    error: str = ""
+
+
+def send_messages(pipeline: Pipeline, run: str, failure: str | None) -> int:
+    """A published run's digests, or else the notice of its `failure`. Gives the number of digests."""
+    with TemporaryDirectory(prefix="offkilter-airflow-") as folder:
+        done = subprocess.run(
+            [sys.executable, "-P", "-m", __name__],
+            input=_Order(pipeline=pipeline, run=run, failure=failure).model_dump_json().encode(),
+            env=environment(Path(folder)),
+            capture_output=True,
+        )
+    if done.returncode:
+        raise OffkilterError(f"notify: {done.stderr.decode(errors='replace').strip().rpartition(os.linesep)[2]}")
+    answer = _Answer.model_validate_json(done.stdout)
+    if answer.error:
+        raise OffkilterError(answer.error if failure else f"The results are published. {answer.error}")
+    return answer.digests
+
+
+def _send(order: _Order) -> _Answer:
+    from offkilter.digest import DeliveryError, send_digests, send_failure
+    from offkilter.run.plan import load_plan, plan_uri
+    from offkilter.run.report import run_report
+    from offkilter.store import Store
+    from offkilter_airflow.notify_channels import deliver
+
+    try:
+        if order.failure:
+            send_failure(order.pipeline, order.run, order.failure, deliver, repeats=True)
+            return _Answer()
+        report = run_report(load_plan(plan_uri(Store.of(order.pipeline), order.run)))
+        return _Answer(digests=send_digests(order.pipeline, order.run, report, deliver))
+    except (DeliveryError, OffkilterError) as error:
+        return _Answer(error=str(error))
+
+
+if __name__ == "__main__":
+    with os.fdopen(os.dup(1), "w") as channel:
+        os.dup2(2, 1)
+        channel.write(_send(_Order.model_validate_json(sys.stdin.buffer.read())).model_dump_json())
