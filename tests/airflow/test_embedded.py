@@ -10,7 +10,7 @@ import pytest
 import offkilter
 from offkilter import files
 from tests.pipelines import run_day, write_pipeline
-from tests.rehearsal.account import DAY, assert_tidy, emr_pipeline, sample_on_s3
+from tests.rehearsal.account import CPU, DAY, assert_tidy, emr_pipeline, sample_on_s3
 from tests.rehearsal.yarn import Yarn, installed
 
 
@@ -50,7 +50,7 @@ def test_a_supervised_pipeline_runs_on_emr_with_the_users_own_function(emr, aws,
     files.write(f"{aws}/readings/all.parquet", rows.to_parquet(coerce_timestamps="us"))
     (tmp_path / "own.py").write_text("def lowest(values):\n    return min(values)\n")
     keys = {"features": {"series": {"flow": ["max", "own:lowest"]}}, "label": "leak", "store": f"{aws}/store"}
-    cluster = {"type": "emr", "poll": "2s"}
+    cluster = {"type": "emr", "poll": "2s", "architecture": CPU}
     file = write_pipeline(tmp_path, {"path": f"{aws}/readings"}, kind="supervised", cluster=cluster, **keys)
     emr.runner = Yarn(tmp_path, pyspark and installed(pyspark) / "pyspark")
     done = offkilter_run(file)

@@ -1,6 +1,7 @@
 """Pipelines in the rehearsal's AWS account, and what must hold there once a run is over."""
 
 import io
+import platform
 from datetime import date
 
 import pandas as pd
@@ -15,6 +16,7 @@ from offkilter.store import Store
 from tests.pipelines import day_of_orders, write_pipeline
 from tests.rehearsal.script import TABLE_OF
 
+CPU = platform.machine()  # the rehearsal's nodes are this machine
 DAY = date(2025, 3, 3)
 _DAYS = [date(2025, 3, day) for day in range(1, 5)]
 
@@ -57,7 +59,10 @@ def sample_on_s3(folder, bucket, cluster=None, **size):
         files.write(f"{bucket}/payments/{path.name}", path.read_bytes())
     content = yaml.safe_load(local.read_text())
     content["source"]["path"] = f"{bucket}/payments"
-    content |= {"store": f"{bucket}/store", "cluster": {"type": "emr", "poll": "2s"} | (cluster or {})}
+    content |= {
+        "store": f"{bucket}/store",
+        "cluster": {"type": "emr", "poll": "2s", "architecture": CPU} | (cluster or {}),
+    }
     on_emr = folder / "on_emr.yaml"
     on_emr.write_text(yaml.safe_dump(content, sort_keys=False))
     return on_emr, local

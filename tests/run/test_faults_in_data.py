@@ -70,7 +70,7 @@ def test_the_customers_of_a_feed_that_stops_are_unknown_and_hold_up_nobody(tmp_p
     shop.run(0)
     for path in (shop.folder / "data" / "west").iterdir():
         path.unlink()
-    write_csv(shop, f"east/{day(1)}.csv", orders(1, silent="cog").query("account in @CUSTOMERS[:3]"))
+    write_csv(shop, f"east/{day(1)}.csv", orders(1, silent="cog").query("account < 'd'"))
     assert any("west/" in notice and "unknown for 3 customers" in notice for notice in shop.run(1).notices)
     assert shop.statuses(1) == SCORED | dict.fromkeys(feeds["west"], "unknown")
     assert shop.incidents() == {("cog", 1, "silence")}

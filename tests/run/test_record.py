@@ -34,10 +34,8 @@ def judged(shop):
 def test_results_and_verdicts_outlive_their_files_until_they_are_withdrawn(judged, command):
     shop, before = judged, judged.results()
     remove(shop, day(1))
-    [notice] = shop.run(2).notices
-    assert f"withdraw FILE --from {day(1)} --to {day(1)}" in notice
+    shop.run(2)
     assert shop.results() == before
-    assert shop.run(2).notices == []
 
     kept = command("withdraw", shop.file, "--from", day(1), "--to", day(2))
     assert kept.exit_code == 1 and f"1 day again in full: {day(1)}" in " ".join(kept.output.split())

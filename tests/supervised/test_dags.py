@@ -5,7 +5,7 @@ import yaml
 
 from offkilter import files
 from tests.airflow import runs
-from tests.rehearsal.account import assert_tidy
+from tests.rehearsal.account import CPU, assert_tidy
 from tests.rehearsal.fixtures import emr, emr_service, hurried  # noqa: F401
 from tests.rehearsal.yarn import Yarn
 from tests.supervised.cases import Project
@@ -46,7 +46,7 @@ def test_customers_are_classified_on_emr_with_a_users_module_and_two_xgboost_wor
     keys["source"]["path"] = f"{aws}/readings"
     keys |= {
         "store": f"{aws}/store",
-        "cluster": {"type": "emr", "poll": "1s"},
+        "cluster": {"type": "emr", "poll": "1s", "architecture": CPU},
         "model": {"type": "xgboost", "workers": 2},
     }
     project.file.write_text(yaml.safe_dump(keys))

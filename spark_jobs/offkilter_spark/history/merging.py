@@ -20,6 +20,7 @@ from offkilter_spark.source.sql import number_by_index
 from offkilter_spark.transfer import as_frame, stored_frame
 
 _HOLDS = pa.schema({"customer": pa.string(), "day": pa.date32(), "start": INSTANT, "end": INSTANT, "file": pa.int64()})
+_HOLDS = _HOLDS.append(pa.field("if_fuller", pa.bool_()))
 _BUCKET = ["customer", "day", "time"]
 _UNKNOWN = float("nan")  # a metric that can not be computed, as opposed to one with nothing to aggregate
 
@@ -31,11 +32,12 @@ def is_on(day: str, days: Collection[date]) -> Column:
 
 def _intervals(spark: SparkSession, holds: Sequence[Hold]) -> DataFrame:
     rows = as_frame(spark, pa.Table.from_pylist([vars(each) for each in holds], _HOLDS))
-    return rows.groupBy("customer", "day").agg(F.collect_list(F.struct("start", "end", "file")).alias("_holds"))
+    return rows.groupBy("customer", "day").agg(F.collect_list(F.struct(*_HOLDS.names[2:])).alias("_holds"))
 
 
 def _is_held(bucket: str) -> Column:
-    return F.expr(f"nvl(exists(_holds, it -> it.file IS NULL AND {bucket} BETWEEN it.start AND it.end), false)")
+    holds = f"it.file IS NULL AND NOT it.if_fuller AND {bucket} BETWEEN it.start AND it.end"
+    return F.expr(f"nvl(exists(_holds, it -> {holds}), false)")
 
 
 def not_yet_counted(rows: DataFrame, files: Sequence[SourceFile], holds: Sequence[Hold]) -> DataFrame:
@@ -64,7 +66,8 @@ def merged(
         return new
     stored = reduce(_union, frames).join(_intervals(spark, holds), ["customer", "day"], "left")
     stored = stored.withColumns({"_held": _is_held("time"), "_stored": F.lit(True), "last": F.col("time")})
-    stored = stored.where(F.col("_held") | is_on("day", fuller_stays)).drop("_holds")
+    may_stay = F.exists("_holds", lambda it: it.if_fuller) | is_on("day", fuller_stays)
+    stored = stored.where(F.col("_held") | may_stay).drop("_holds")
     both = stored if new is None else _union(stored, new.withColumns({"_held": F.lit(False), "_stored": F.lit(False)}))
     bucket = Window.partitionBy(*_BUCKET)
     # A reading whose use is unknown, because the reading before it is gone, is left out.

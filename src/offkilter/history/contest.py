@@ -128,7 +128,6 @@ class Contest:
             found = reconcile(spans_of(theirs), spans_of(new.filter(pc.field("day") == day)), evidence)
             decided.append(spans_table(found.spans))
             decision.holds += found.holds
-            decision.fuller_stays |= {day} if found.is_eroding else set()
             decision.lost[day] = {span.file for span in found.spans if span.file not in self.files}
             decision.undecided |= {day: found.undecided} if found.undecided else {}
             decision.partial |= {day: found.partial} if found.partial else {}

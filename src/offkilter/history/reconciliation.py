@@ -20,6 +20,7 @@ from offkilter.history.succession import Pair, Relation, relation
 Interval = tuple[datetime, datetime]  # both ends are included
 _TICK, _HOUR = timedelta(microseconds=1), timedelta(hours=1)
 _MOVED = timedelta(minutes=30)  # a correction may add a late row or two; a rolling window moves further
+_MOST = 0.75  # of a customer's rows: an export that is cut by row number leaves some with fewer
 _STRAGGLERS = 0.25  # of a day's rows: an export with fewer before that day really begins on it
 
 
@@ -46,14 +47,13 @@ class Hold:
     start: datetime
     end: datetime
     file: int | None = None
+    if_fuller: bool = False  # a rolling export is leaving the day: a bucket stays if it has more rows than are left
 
 
 @dataclass
 class Reconciled:
     spans: list[Span] = field(default_factory=list)  # in place of the lost and the new ones
     holds: list[Hold] = field(default_factory=list)
-    # A rolling export is leaving the day. A bucket that it has fewer rows for than the store has stays as it is.
-    is_eroding: bool = False
     undecided: set[str] = field(default_factory=set)  # the files that were left out, for some customers at least
     partial: set[str] = field(default_factory=set)  # the files that replace only some of a lost file's rows
 
@@ -133,11 +133,15 @@ class _Day:
         first, last = min(export.first for export in exports), max(export.last for export in exports)
         began, ended = self.evidence.lost_ranges[lost[0].name]
         day, earliest = lost[0].day, min(span.first for span in lost)
-        rolls = began < first and (last > ended + _MOVED or began < earliest)
         earlier_rows = sum(rows for export in exports for each, rows in export.rows.items() if each < day)
-        if (rolls or (began < earliest and last > ended + _MOVED)) and earlier_rows < _STRAGGLERS * _rows(lost):
-            shrunk = median(self.inside(exports, span) - span.rows for span in lost) < 0
-            if shrunk or earliest < first:
+        if began < first and earlier_rows < _STRAGGLERS * _rows(lost):
+            shares = [self.inside(exports, span) / max(span.rows, 1) for span in lost if span.rows]
+            has_shrunk, is_cut = median(shares or [1]) < 1, earliest < first
+            if last > ended + _MOVED:
+                is_eroding = has_shrunk or is_cut or min(shares, default=1) < _MOST
+            else:  # it has not rolled on, so this may as well be a correction
+                is_eroding = began < earliest and has_shrunk and is_cut
+            if is_eroding:
                 return _Succession(exports, first, last, is_eroding=True)
         if not any(export.is_damaged for export in exports):
             # A file's first and last rows only hint at the hours that it was exported for. Rows that lay in the same
@@ -167,6 +171,7 @@ class _Outcome:
 def _reconcile_customer(day: _Day, customer: str, result: Reconciled) -> None:
     lost, new, evidence = day.lost_of.get(customer, []), day.new_of.get(customer, []), day.evidence
     zone, when, outcome = evidence.zone_of(customer), (lost or new)[0].day, _Outcome()
+    whole_day = Hold(customer, when, day_start(when, zone), day_end(when, zone) - _TICK)
 
     def buckets(interval: Interval) -> Interval:
         return last_bucket_end(interval[0], zone, evidence.every), last_bucket_end(interval[1], zone, evidence.every)
@@ -182,7 +187,7 @@ def _reconcile_customer(day: _Day, customer: str, result: Reconciled) -> None:
     mingled = any(_meet(interval, (span.first, span.last)) for _, interval in added for span in outcome.kept)
     if outcome.is_undecided or any(map(meets_held, outcome.changed)) or (mingled and not evidence.is_mergeable):
         result.spans += [*lost, *(replace(span, counted=False) for span in new)]
-        result.holds.append(Hold(customer, when, day_start(when, zone), day_end(when, zone) - _TICK))
+        result.holds.append(whole_day)
         result.undecided |= {day.export(span).uri for span in new} or {
             export.uri for span in lost if span.file in day.successions for export in day.successions[span.file].exports
         }
@@ -191,7 +196,7 @@ def _reconcile_customer(day: _Day, customer: str, result: Reconciled) -> None:
     result.holds += [Hold(customer, when, *interval) for interval in held]
     result.holds += [Hold(customer, when, *interval, span.file) for span, interval in added if meets_held(interval)]
     result.partial |= outcome.partial
-    result.is_eroding |= outcome.is_eroding
+    result.holds += [replace(whole_day, if_fuller=True)] * outcome.is_eroding
 
 
 def _weigh(day: _Day, lost: Span, new: Sequence[Span], outcome: _Outcome) -> None:
