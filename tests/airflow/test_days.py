@@ -17,9 +17,9 @@ from offkilter_airflow.request import request_of
 from offkilter_airflow.timetable import DayBeforeTimetable
 from tests.pipelines import write_pipeline
 
-ZONES = st.sampled_from(["UTC", "America/Chicago", "Pacific/Auckland", "Europe/Berlin", "America/Santiago"])
+ZONES = st.sampled_from(["UTC", "America/Chicago", "Pacific/Auckland", "Europe/Berlin", "Asia/Kolkata"])
 CRONS = st.builds("{} {} * * *".format, st.sampled_from([0, 30]), st.sampled_from([0, 1, 6, 12, 13, 18, 23]))
-DAYS = st.dates(date(2025, 1, 1), date(2025, 12, 31)) | st.sampled_from([date(2025, 3, 8), date(2025, 9, 6)])
+DAYS = st.dates(date(2025, 1, 1), date(2025, 12, 31)) | st.sampled_from([date(2025, 3, 8), date(2025, 9, 27)])
 FORM = {"date": None, "force": False, "score_only": False}
 DAY = timedelta(days=1)
 

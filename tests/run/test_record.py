@@ -32,6 +32,7 @@ def judged(shop):
 
 
 def test_results_and_verdicts_outlive_their_files_until_they_are_withdrawn(judged, command):
+    judged.run(2)  # the verdict changes what is expected
     shop, before = judged, judged.results()
     remove(shop, day(1))
     shop.run(2)
