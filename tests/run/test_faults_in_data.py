@@ -60,6 +60,14 @@ def test_a_damaged_file_is_left_out_and_keeps_its_history(shop):
     assert (shop.scored_days(), shop.incidents()) == ([0, 1, 2], {("cog", 1, "silence")})
 
 
+def test_a_first_export_of_history_is_no_feed_that_has_stopped(shop):
+    shop.deliver(0, orders(0).head(3).assign(amount=1.0))
+    for number in range(1, 8):
+        shop.deliver(number)
+    assert shop.run(7).notices == []
+    assert shop.statuses(7) == SCORED
+
+
 def test_the_customers_of_a_feed_that_stops_are_unknown_and_hold_up_nobody(tmp_path, spark):
     shop, feeds = Shop(tmp_path, spark), {"east": CUSTOMERS[:3], "west": CUSTOMERS[3:]}
     shop.configure()

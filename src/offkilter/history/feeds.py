@@ -39,7 +39,9 @@ def missing_feeds(
         for feed, usual in absent.items():
             before = spans[spans["day"].isin(usual)]
             customers = set(before["customer"][before["feed"] == feed])
-            is_renamed = today["customer"][~today["feed"].isin(before["feed"])].isin(customers).any()
+            # The feed that took over may have shared its last days, as daily files do with a first export of history.
+            older = before["feed"][before["day"] == min(usual)]
+            is_renamed = today["customer"][~today["feed"].isin(older)].isin(customers).any()
             # A file of one customer alone is missing when that customer is silent.
             if not is_renamed and (len(customers) > 1 or feed in broken or feed not in alive):
                 yield Finding(

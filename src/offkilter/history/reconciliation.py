@@ -179,8 +179,14 @@ def _reconcile_customer(day: _Day, customer: str, result: Reconciled) -> None:
     def meets_held(interval: Interval) -> bool:
         return bool(held) and any(_meet(buckets(interval), each) for each in held)
 
+    own = {day.export(span).key for span in new}
     for span in lost:
+        held_before = len(outcome.held), len(outcome.kept)
         _weigh(day, span, new, outcome)
+        # Where a new version has replaced the whole span, it no longer matters what other files meant for it.
+        if (len(outcome.held), len(outcome.kept)) != held_before:
+            related = day.relations[span.file]
+            outcome.is_undecided |= any(each is Relation.UNDECIDED and export.key in own for export, each in related)
     held = [buckets(interval) for interval in outcome.held]
     added = [(span, each) for span in new for each in _outside(span, outcome.known.get(day.export(span).key, []))]
     # Where files only meet in a bucket, a median there is unknown. Where they mingle, it would be for the whole day.
@@ -201,9 +207,6 @@ def _reconcile_customer(day: _Day, customer: str, result: Reconciled) -> None:
 
 def _weigh(day: _Day, lost: Span, new: Sequence[Span], outcome: _Outcome) -> None:
     own = {day.export(span).key for span in new}
-    outcome.is_undecided |= any(
-        each is Relation.UNDECIDED and export.key in own for export, each in day.relations[lost.file]
-    )
     whole, succession = (lost.first, lost.last), day.successions.get(lost.file)
     if succession is None:
         outcome.kept.append(lost)
