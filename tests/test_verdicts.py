@@ -133,6 +133,13 @@ def test_a_member_has_its_own_last_verdict_or_else_its_fleets(steps):
         assert standing(store).get("m1") == [None, *stacks["fleet"], *stacks["m1"]][-1]
 
 
+def test_ones_own_verdict_on_a_fleet_does_not_refuse_one_on_its_member(store):
+    record_verdict(store, "fleet", "real", "ann")
+    with pytest.raises(VerdictChanged):
+        record_verdict(store, "m1", "false_alarm", "bob", replaces="")
+    assert record_verdict(store, "m1", "false_alarm", "ann", replaces="") == 1
+
+
 def test_a_write_is_refused_if_what_it_replaces_has_changed(store):
     record_verdict(store, "a", "real", "ann", replaces="")
     [anns] = verdict_log(store)["action"].to_pylist()

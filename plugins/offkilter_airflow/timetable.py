@@ -17,8 +17,11 @@ class DayBeforeTimetable(CronTriggerTimetable):
         self, *, last_automated_data_interval: DataInterval | None, restriction: TimeRestriction
     ) -> DagRunInfo | None:
         earliest = restriction.earliest and self._midnight(self._first_day_from(restriction.earliest) + _DAY)
+        if last := last_automated_data_interval:  # a day has one run, even if the schedule moves to a later hour
+            tomorrow = last.end.in_timezone(self._timezone).date() + _DAY
+            last = DataInterval.exact(self._midnight(tomorrow) - _SECOND)
         due = super().next_dagrun_info(
-            last_automated_data_interval=last_automated_data_interval,
+            last_automated_data_interval=last,
             restriction=TimeRestriction(earliest, None, restriction.catchup),
         )
         assert due is not None  # there is no latest

@@ -71,7 +71,10 @@ def record_verdict(
     with _locked(store):
         earlier = _snapshot(store)
         standing = standing_in(_merged(earlier.values()))
-        _check_unchanged(verdict_on(standing, incident), replaces)
+        last = verdict_on(standing, incident)
+        # A member's verdict removes nothing of its fleet's, which this user may have given a moment ago.
+        if not (last and not last["own"] and last["user"] == user):
+            _check_unchanged(last, replaces)
         _append(store, earlier, [line | stamp for line in judged.values()], user)
     keep_their_own = set(standing.filter(standing["own"])["incident"].to_pylist()) - {incident}
     return len(judged.keys() - keep_their_own)

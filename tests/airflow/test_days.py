@@ -55,6 +55,14 @@ def test_runs_that_were_dated_by_when_they_were_due_are_followed_without_a_gap_o
     assert following.logical_date not in old
 
 
+def test_a_schedule_that_moves_to_a_later_hour_does_not_run_the_day_again():
+    last = DataInterval(pendulum.datetime(2025, 3, 3), pendulum.datetime(2025, 3, 4, 6))
+    following = DayBeforeTimetable("0 9 * * *", timezone="UTC").next_dagrun_info(
+        last_automated_data_interval=last, restriction=TimeRestriction(None, None, catchup=True)
+    )
+    assert following.run_after == pendulum.datetime(2025, 3, 5, 9)
+
+
 def request(pipeline, run_type, *, logical_date=None, due=None, **form):
     run_after = due or datetime(2025, 3, 20, 9, tzinfo=UTC)
     dag_run = SimpleNamespace(

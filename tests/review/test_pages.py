@@ -21,6 +21,7 @@ from offkilter.review.run_times import RunState, run_times
 from offkilter.run.remarks import leave_remark
 from offkilter.run.timings import record_timing
 from offkilter.store import Store
+from offkilter.store.manifest import Output, Scored
 from offkilter.verdicts import record_verdict
 from tests.pipelines import write_pipeline
 from tests.review.stores import LAST_DAY, ODD_IDS, ZONE, incident, orders_pipeline, publish, publish_fleet
@@ -179,6 +180,16 @@ def test_run_times_add_up_the_tries_and_show_a_run_that_published_nothing(tmp_pa
     leave_remark(Store.of(pipeline), "second", "No <b>column</b>.")
     page = pages_of(pipeline).health()
     assert "The last run failed in features" in text_of(page) and "No &lt;b&gt;column" in page
+
+
+def test_days_without_data_are_not_the_last_day_scored(tmp_path):
+    pipeline = orders_pipeline(tmp_path)
+    publish_fleet(pipeline, ["acme"], 9, [incident("a", "acme")])
+    store, missing = Store.of(pipeline), {LAST_DAY + timedelta(days=1): Scored(digest="", missing=True)}
+    store.commit(store.latest().apply(Output(scored=missing)), "publish")
+    page = text_of(pages_of(pipeline).incidents(Filter()))
+    assert "1 incident" in page and "There was no data to score for Tue 1 Apr 2025" in page
+    assert "Scored through Mon 31 Mar 2025" in text_of(pages_of(pipeline).health())
 
 
 def test_health_goes_by_the_scheduler_for_runs_that_wait_or_have_not_ended(tmp_path):

@@ -38,6 +38,7 @@ def print_summary(plan: Plan) -> None:
 
 def _print_incidents(incidents: pa.Table, *, several_days: bool) -> None:
     top = incidents.filter(pc.field("parent").is_null()).sort_by([("surprise", "descending")])
+    top = top.take(pc.index_in(top["id"].unique(), top["id"]))  # each on its most surprising day
     console.print()
     console.print(f"{counted(top.num_rows, 'incident')}:" if top.num_rows else "No incidents.", style="bold")
     for row in top.slice(0, _SHOWN_INCIDENTS).to_pylist():
@@ -54,7 +55,8 @@ def _print_incidents(incidents: pa.Table, *, several_days: bool) -> None:
 def _print_incident(row: dict, indent: str, several_days: bool) -> None:
     day = f"{row['day']} " if several_days else ""
     who = (_printable(row["customer"] or "many customers"), "bold")
-    console.print(Text.assemble(indent, day, who, (f" ({row['kind']}) ", "cyan"), _printable(row["description"])))
+    id = (f" {row['id']}", "dim")
+    console.print(Text.assemble(indent, day, who, (f" ({row['kind']}) ", "cyan"), _printable(row["description"]), id))
 
 
 def _printable(text: str) -> str:

@@ -53,7 +53,9 @@ def _send_digest(run: str, report: RunReport, results: Results, routes: list[Rou
         occasion, is_news = ("day", day), bool(report.days) and any(route.all_clear for route in routes)
     else:
         occasion, is_news = ("run", run), bool(report.summary)
-    heard: list[News] = [("incident", each.id) for each in current]
+    # A member that goes on after its fleet incident is no news either.
+    told = {each.id for each in current}
+    heard: list[News] = [("incident", each.id) for each in incidents if told & {each.id, each.parent}]
     heard += [("notice", day, text) for text in notices]
     is_due = bool(new or notices or (is_news and not receipts.has(*occasion)))
     if is_due:

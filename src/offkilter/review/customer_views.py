@@ -33,7 +33,7 @@ def select_customers(results: Results, day: date | None, text: str = "", status:
 
 def statuses_on(results: Results, first: date, last: date) -> dict[str, Any] | None:
     """The last of these days that was scored, and how many customers had each status on it. None if none was."""
-    day = max((day for day in results.manifest.scored if first <= day <= last), default=None)
+    day = max((day for day in results.scored_days if first <= day <= last), default=None)
     if day is None:
         return None
     counts = pc.value_counts(results.read("customers", days=[day], columns=["status"])["status"]).to_pylist()

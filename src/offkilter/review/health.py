@@ -29,7 +29,7 @@ def anomaly_health(results: Results) -> dict[str, Any] | None:
     last = results.last_day
     if last is None:
         return None
-    days = days_between(max(min(results.manifest.scored), last - timedelta(days=HEALTH_DAYS - 1)), last)
+    days = days_between(max(min(results.scored_days), last - timedelta(days=HEALTH_DAYS - 1)), last)
     rows = results.read("customers", days=days, columns=["day", "status"])
     counted = rows.group_by(["day", "status"]).aggregate([([], "count_all")]).to_pylist()
     customers = Counter({(row["day"], row["status"]): row["count_all"] for row in counted})

@@ -48,7 +48,7 @@ def day_strip(results: Results, rows: pa.Table, last: date) -> list[dict[str, An
     rows = between(rows, days[0], last)
     total = Counter(rows["day"].to_pylist())
     waiting = Counter(rows.filter(pc.field("verdict").is_null())["day"].to_pylist())
-    scored = results.manifest.scored
+    scored = results.scored_days
     return [{"day": day, "total": total[day], "open": waiting[day], "scored": day in scored} for day in days]
 
 

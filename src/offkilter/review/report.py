@@ -35,7 +35,7 @@ def _report(results: Results, days: int | None, backtest: bool) -> str:
     pages = Pages(results, Anchors(""), live=False)
     sections = []
     if pages.has_incidents:
-        scored = results.manifest.scored
+        scored = results.scored_days
         all_days = (max(scored) - min(scored)).days + 1 if scored else 1
         days = min(days or (all_days if backtest else REPORT_DAYS), all_days)
         listing = _listing(pages, days)

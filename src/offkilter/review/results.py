@@ -50,9 +50,19 @@ class Results:
         store = Store.of(pipeline, backtest=backtest)
         return cls(pipeline, store, store.latest())
 
+    @cached_property
+    def scored_days(self) -> set[date]:
+        return {day for day, state in self.manifest.scored.items() if not state.missing}
+
     @property
     def last_day(self) -> date | None:
-        return max(self.manifest.scored, default=None)
+        return max(self.scored_days, default=None)
+
+    @property
+    def overdue_days(self) -> list[date]:
+        """The days after the last one scored whose data was due and has not come."""
+        later = (day for day in self.manifest.scored if self.last_day and day > self.last_day)
+        return sorted(day for day in later if not self.pipeline.calendar.is_closed(day))
 
     def read(
         self,

@@ -58,7 +58,8 @@ const isOpen = (item) => (saving.has(item) ? saving.get(item).undo : item.datase
 
 function judge(item, verdict, { moveOn }) {
   const until = verdict === "mute" ? barOf(item).querySelector("input") : undefined;
-  if (!isOpen(item) || (verdict === "mute" && !until?.reportValidity())) return;
+  if (!isOpen(item)) return say("This incident has a verdict. Press U to undo it first.");
+  if (verdict === "mute" && !until?.reportValidity()) return;
   given.push({ item, action: write(item, "", { verdict, until: until?.value }) });
   if (!moveOn) return;
   // Moving on at once lets someone press the next key before this answer is back.
