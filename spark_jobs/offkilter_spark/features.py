@@ -26,6 +26,7 @@ from offkilter.history.origins import export_key, feed_key, file_key
 from offkilter.history.ownership import require_agreement
 from offkilter.history.past import Past, past_of, signatures
 from offkilter.history.row_ids import Match, kept_ids
+from offkilter.history.supply import fragments
 from offkilter.history.unknown import new_notices, unknown_rows, with_unknown
 from offkilter.pipeline.anomaly import AnomalyPipeline
 from offkilter.run.agenda import make_agenda
@@ -59,6 +60,10 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
 
     fresh_ids, matches = _row_ids(attempt, intake, past)
     touched = _touched_days(pipeline, intake, past, matches)
+    set_aside, all_spans = (past.redefinition or base).set_aside, past.parts("spans") + intake.spans
+    supplied = {day for file in intake.files for day in file.days} & touched
+    broken, incomplete = fragments(plan.store, set_aside, all_spans, supplied, list(intake.present))
+    touched -= broken - past.days.keys()
     decision = _decide(attempt, intake, past, touched, matches)
     ids = kept_ids(workspace, past.parts("ids"), touched, intake.unchanged_keys, decision) + fresh_ids
     written, copies = _aggregate(attempt, intake, past, touched, decision, ids)
@@ -67,7 +72,7 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
     tables |= {"spans": decision.spans, "ids": ids}
     days = {day: each for day, each in past.days.items() if day not in touched}
     days |= _deliveries(written, past, intake, decision)
-    findings = _findings(damage.Stored(pipeline, plan.store, tables, days), intake, touched, decision)
+    findings = incomplete + _findings(damage.Stored(pipeline, plan.store, tables, days), intake, touched, decision)
     unknown_before = read_parts(plan.store, past.parts("unknown"), UNKNOWN, days=touched)
     unknown = unknown_rows(findings, unknown_before, decision)
     tables["unknown"] = without_days(past.parts("unknown"), touched) + workspace.write("unknown", unknown, by_day=True)
@@ -94,7 +99,7 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         *past.notices(days),
         *intake.notices,
         *loss_notices(intake.before, intake.files, intake.unreadable, touched, decision),
-        *decision_notices(decision, {file.uri for file in intake.fresh}),
+        *decision_notices(decision, intake.fresh),
         *moved_ids_notices(matches, intake.present, touched, decision),
         *copies.notices,
         *new_notices(findings, unknown_before),

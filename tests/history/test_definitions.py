@@ -5,6 +5,8 @@ import shutil
 import pytest
 
 from offkilter import OffkilterError
+from offkilter.run.withdraw import unsupplied_days
+from offkilter.store import Store
 from tests.history.source import METRICS, between, day, events, truth
 from tests.pipelines import features, write_pipeline
 
@@ -22,11 +24,32 @@ def rows(source):
 def test_history_that_no_longer_applies_is_set_aside_until_the_change_is_undone(source, rows):
     source.configure({"where": "amount > 500"})
     assert source.read() == truth(between(rows, 2, 4).query("amount > 500"))
-    assert source.noticed(f"2 days from {day(0)} to {day(1)}", "set aside")
+    assert source.noticed(f"2 days ({day(0)} to {day(1)})", "set aside")
     source.configure()
     source.write_days(rows, [4])
     assert source.read() == truth(rows)
     assert source.notices == []
+
+
+def test_a_fragment_of_a_lost_day_does_not_pass_for_the_day(source):
+    rows = events(4)
+    source.write_days(rows, [0, 1, 3])
+    source.write(f"{day(2)}.csv", between(rows, 1.3, 3))
+    source.read()
+    source.remove(f"{day(1)}.csv")
+    source.configure({"where": "amount > 500"})
+    assert source.read() == truth(*(between(rows, *days).query("amount > 500") for days in [(0, 1), (2, 4)]))
+    assert source.noticed(f"1 day ({day(1)})", "set aside")
+    source.configure()
+    assert source.read() == truth(rows)
+
+    cut = source.path(f"{day(3)}.csv")
+    source.write(cut.name, cut.read_bytes()[:-1500])
+    for is_news in (True, False):
+        lacking = unsupplied_days(source.pipeline, Store.of(source.pipeline).latest(), list(map(day, range(4))))
+        assert lacking == [day(1), day(3)]
+        assert source.read() == truth(rows)
+        assert bool(source.noticed("is cut short", "stays")) == is_news
 
 
 def test_a_new_metric_leaves_the_others_their_history(source, rows):

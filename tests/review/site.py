@@ -79,6 +79,7 @@ def serving():
         patch.setattr(routes.app, "dependency_overrides", permissions | {routes.get_user: user_of})
         patch.setattr(routes, "results_of", results_of)
         patch.setattr(routes, "readable_pipelines", lambda user: ["orders", "refunds"])
+        patch.setattr(routes, "run_states", lambda dag_id: [])
         patch.setattr(routes, "may_judge", lambda user, dag_id: True)
         thread.start()
         try:

@@ -120,7 +120,7 @@ def decide(exports: Exports, in_use: Sequence[Comparison], in_full: Sequence[Com
         rest_in_use = [each for each in used.get(pair, ()) if each.customer not in settled]
         is_suspect = any(each.alike for each in rest) or _mostly_alike(rest_in_use)
         if _mostly_alike(rest) or (is_suspect and exports.regular_feeds(pair) < 2):
-            doubted.append(pair)
+            doubted.append((*pair, max(rest + rest_in_use, key=lambda each: each.alike).customer))
     # Exports that overlap every day are no news.
     routine = {pair for pair in copied_rows if exports.regular_feeds(pair) == 1 and not _is_twin(exports, pair)}
     if routine:
@@ -136,8 +136,9 @@ def decide(exports: Exports, in_use: Sequence[Comparison], in_full: Sequence[Com
     result.notices += _first_few(
         [
             f"{exports.uri(second)} and {exports.uri(first)} have rows that look alike, but also differ in the hours "
-            "that they share, so both are counted. If a column identifies each row, name it as source.id."
-            for first, second in doubted
+            f'that they share, so both are counted for customers such as "{customer}". '
+            "If a column identifies each row, name it as source.id."
+            for first, second, customer in doubted
         ]
     )
     return result

@@ -84,20 +84,26 @@ def moved_ids_notices(
     ]
 
 
-def decision_notices(decision: Decision, fresh: Collection[str]) -> list[str]:
+def decision_notices(decision: Decision, fresh: Sequence[SourceFile]) -> list[str]:
     """Each is said once, when its files are `fresh`."""
+    new, cut = {file.uri for file in fresh}, {file.uri for file in fresh if file.truncated}
     undecided, partial = (
-        {day: files for day, files in each.items() if not files.isdisjoint(fresh)}
+        {day: files for day, files in each.items() if not files.isdisjoint(new)}
         for each in (decision.undecided, decision.partial)
     )
     notices = []
-    if undecided:
+    if damaged := {day: files for day, files in (partial | undecided).items() if files <= cut}:
+        notices.append(
+            f"{some_of(set().union(*damaged.values()))} is cut short, in the middle of a row. "
+            f"The published history of {day_range(damaged)} stays."
+        )
+    if undecided := {day: files for day, files in undecided.items() if day not in damaged}:
         notices.append(
             f"It can not be told whether the rows of {some_of(set().union(*undecided.values()))} on "
             f"{day_range(undecided)} add to those of a file that is gone, or replace them. The published history "
             f"stays. To use only what the source holds now, run: {withdraw_command(undecided)}"
         )
-    if partial := {day: files for day, files in partial.items() if day not in undecided}:
+    if partial := {day: files for day, files in partial.items() if day not in undecided | damaged}:
         notices.append(
             f"{some_of(set().union(*partial.values()))} has fewer customers or hours on {day_range(partial)} than "
             f"the file that it replaces. Their history stays. If it was wrong, run: {withdraw_command(partial)}"
@@ -118,6 +124,8 @@ class _Oldest:
 
     def has_expired(self, file: SourceFile) -> bool:
         oldest = self._oldest.get(feed_key(file.uri)) or self._oldest.get(None)
-        if oldest is None or file.last is None:
+        if oldest is None:
             return False
+        if file.last is None:  # format 1 kept only its days
+            return bool(file.days) and file.days[-1] <= oldest[0].date()
         return file.last <= oldest[0] or 0 < file.modified < oldest[1] - _WRITTEN_APART

@@ -10,6 +10,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import date
 
+from offkilter.history.losses import day_range
 from offkilter.pipeline.anomaly import AnomalyPipeline
 from offkilter.pipeline.base import digest
 from offkilter.plurals import counted
@@ -76,8 +77,8 @@ class Past:
         if not earlier or not (lacking := earlier.days.keys() - set(days)):
             return []
         return [
-            f"The pipeline file defines its data anew, and {counted(len(lacking), 'day')} from {min(lacking)} to "
-            f"{max(lacking)} can not be read again. Their history is set aside, and returns if the change is undone."
+            f"The pipeline file defines its data anew, and {counted(len(lacking), 'day')} ({day_range(lacking)}) "
+            "can not be read again in full. That history is set aside, and returns if the change is undone."
         ]
 
 

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from typing import TypeVar
 
-import pandas as pd
-
-from offkilter.buckets import day_start
+from offkilter.buckets import day_end, day_start
 from offkilter.errors import OffkilterError
-from offkilter.history.origins import file_key, name_key
+from offkilter.history.origins import file_key
+from offkilter.history.supply import unsupplied
 from offkilter.pipeline import Pipeline
 from offkilter.run.source_files import inspected_files
 from offkilter.source.peek import has_rows_between
@@ -21,7 +20,6 @@ from offkilter.tables import SPANS
 
 Stored = TypeVar("Stored", bound=Snapshot)
 _HOUR = timedelta(hours=1)
-_RIVAL_SHARE = 0.5  # of a lost file's rows: fewer in the same hours are late rows, not another version of it
 
 
 @dataclass(frozen=True)
@@ -43,11 +41,11 @@ def withdraw_range(pipeline: Pipeline, first: date, last: date, *, yes: bool = F
     days = stored_days(manifest, first, last)
     if not days:
         raise OffkilterError(f"{store.root} holds no day from {first} to {last}. Nothing was changed.")
-    unsupplied = unsupplied_days(pipeline, manifest, days)
-    dropped = [day for day in days if yes or day not in unsupplied]
+    lacking = unsupplied_days(pipeline, manifest, days)
+    dropped = [day for day in days if yes or day not in lacking]
     if dropped:
         withdraw_days(store, dropped)
-    return Withdrawal(dropped, unsupplied, last_scored_day(manifest, set(dropped).intersection(unsupplied)))
+    return Withdrawal(dropped, lacking, last_scored_day(manifest, set(dropped).intersection(lacking)))
 
 
 def last_scored_day(manifest: Manifest, but: Collection[date]) -> date | None:
@@ -103,44 +101,39 @@ def _spans(file: SourceFile, day: date) -> bool:
 
 
 def unsupplied_days(pipeline: Pipeline, manifest: Manifest, days: Collection[date]) -> list[date]:
-    """Of `days`, those that hold rows which the source has no version of any more."""
+    """Of `days`, those that hold rows which the source has no whole version of any more."""
     try:
         present = inspected_files(pipeline, manifest)
     except OffkilterError:
         return sorted(days)
     read = {file_key(file): file for file in (manifest.sources.files if manifest.sources else ())}
-    unread = [file for file in present if file_key(file) not in read]
+    earlier = {file.uri: file for file in read.values()}
+    unread = [file for file in present if file_key(file) not in read and not _looks_cut(file, earlier.get(file.uri))]
     known = [read[file_key(file)] for file in present if file_key(file) in read]
     gone_days = {day for key in read.keys() - set(map(file_key, present)) for day in read[key].days}
-    store, unsupplied = Store.of(pipeline), []
+    store, zone, found = Store.of(pipeline), pipeline.source.timezone, []
     for day in sorted(days):
         try:
             spans = read_parts(store, manifest.parts("spans"), SPANS, days=[day]).to_pandas().dropna(subset="first")
         except OffkilterError:  # this is also how a damaged file is taken out
             spans = SPANS.empty_table().to_pandas()
+        start, end = day_start(day, zone), day_end(day, zone)
         if len(spans):
-            lost = _without_rival(spans, known)
-            starts, supplied = lost["first"].min(), lost.empty
+            is_present = spans["file"].isin([file_key(file) for file in known])
+            is_whole = spans["file"].isin([file_key(file) for file in known if not file.truncated])
+            lost = unsupplied(spans[~is_present & spans["counted"]], spans[is_whole])
+            # A rolling export lacks the day's first hours, and an unfinished one its last.
+            supplied, ends = lost.empty, [(start, lost["first"].min() + _HOUR), (lost["last"].max() - _HOUR, end)]
         else:
-            starts = day_start(day, pipeline.source.timezone)
-            supplied = day not in gone_days and any(_spans(file, day) for file in known)
-        if not supplied and unread:
-            # A rolling export holds the day, but not its first hours.
-            ends = starts + (_HOUR if len(spans) else 24 * _HOUR)
-            supplied = bool(has_rows_between(pipeline, unread, day_start(day, pipeline.source.timezone), ends))
-        unsupplied += [] if supplied else [day]
-    return unsupplied
+            supplied, ends = day not in gone_days and any(_spans(file, day) for file in known), [(start, end)]
+        if not supplied and not (unread and all(has_rows_between(pipeline, unread, *each) for each in ends)):
+            found.append(day)
+    return found
 
 
-def _without_rival(spans: pd.DataFrame, files: list[SourceFile]) -> pd.DataFrame:
-    """The day's spans of lost files, less those of which a file that is there holds another version."""
-    is_present = spans["file"].isin([file_key(file) for file in files])
-    present, lost = spans[is_present], spans[~is_present & spans["counted"]]
-    pairs = lost.reset_index().merge(present, on="customer", suffixes=("", "_present"))
-    overlapping = pairs[(pairs["first"] <= pairs["last_present"]) & (pairs["first_present"] <= pairs["last"])]
-    rivalled = lost.index.isin(overlapping["index"]) & (present["rows"].sum() >= _RIVAL_SHARE * lost["rows"].sum())
-    names = set(present["name"])
-    for file in files:
-        if name_key(file.uri) in names and file.first:
-            rivalled |= ((lost["name"] == name_key(file.uri)) & (lost["last"] >= file.first)).to_numpy()
-    return lost[~rivalled]
+def _looks_cut(file: SourceFile, earlier: SourceFile | None) -> bool:
+    if earlier is None or file.size >= earlier.size:
+        return False
+    return 2 * file.size < earlier.size or bool(file.layout.get("unterminated")) > bool(
+        earlier.layout.get("unterminated")
+    )
