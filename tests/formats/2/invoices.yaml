@@ -1,0 +1,6 @@
+name: invoices
+kind: supervised
+source:
+  path: invoices.csv
+  id: id
+label: paid
