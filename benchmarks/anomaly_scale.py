@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from offkilter.cli.in_process import run_in_process
-from offkilter.pipeline import load_pipeline
+from offkilter.config import load_pipeline
 from offkilter.run.plan import Request
 from offkilter.store.published import published_table
 from offkilter_spark.session import local_session

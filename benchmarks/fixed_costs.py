@@ -15,8 +15,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from offkilter.archive import launch_script, package_folder
-from offkilter.pipeline import load_pipeline
-from offkilter.pipeline.cluster import LocalCluster
+from offkilter.config import load_pipeline
+from offkilter.config.cluster import LocalCluster
 from offkilter.run.attempt import finished_stages
 from offkilter.run.plan import SPARK_STAGES, Request
 from offkilter.run.planner import make_plan

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from offkilter.buckets import day_start
-from offkilter.pipeline.ready import public_holidays
+from offkilter.config.ready import public_holidays
 
 ZONE = "America/Chicago"
 LAST_DAY = date(2025, 3, 23)  # the last four weeks hold a month's end and a clock change

@@ -11,11 +11,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offkilter import tables
 from offkilter.anomaly import engine
 from offkilter.anomaly.batch import BREAKDOWN_DAYS, HISTORY_DAYS, Batch, Customer
+from offkilter.anomaly.config import AnomalyPipeline
+from offkilter.anomaly.tables import INCIDENTS, VERDICTS
 from offkilter.buckets import day_buckets, days_between
-from offkilter.pipeline.anomaly import AnomalyPipeline
+from offkilter.series.tables import BREAKDOWN, HISTORY
+from offkilter.store.tables import INSTANT, MODELS
 
 
 def pipeline_of(metrics: dict, *, timezone: str = "UTC", **keys: object) -> AnomalyPipeline:
@@ -36,7 +38,7 @@ def aggregate(pipeline: AnomalyPipeline, events: pd.DataFrame) -> Batch:
     starts, days = np.array([start for start, _ in buckets]), np.array([day for _, day in buckets], "datetime64[D]")
     place = np.searchsorted(starts, events["time"].dt.as_unit("s").astype("int64"), "right") - 1
     rows = pa.Table.from_pandas(events.drop(columns="time"), preserve_index=False)
-    rows = rows.append_column("time", pa.array(starts[place] * 10**6, tables.INSTANT))
+    rows = rows.append_column("time", pa.array(starts[place] * 10**6, INSTANT))
     database = duckdb.connect(config={"threads": 1})
     database.register("events", rows.append_column("day", pa.array(days[place])))
 
@@ -67,11 +69,11 @@ def aggregate(pipeline: AnomalyPipeline, events: pd.DataFrame) -> Batch:
         first_day=first,
         last_day=last,
         gaps={},
-        history=gathered(tables.HISTORY, history),
-        breakdown=gathered(tables.BREAKDOWN, splits),
-        incidents=tables.INCIDENTS.empty_table(),
-        verdicts=tables.VERDICTS.empty_table(),
-        models=tables.MODELS.empty_table(),
+        history=gathered(HISTORY, history),
+        breakdown=gathered(BREAKDOWN, splits),
+        incidents=INCIDENTS.empty_table(),
+        verdicts=VERDICTS.empty_table(),
+        models=MODELS.empty_table(),
     )
 
 

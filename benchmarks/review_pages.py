@@ -17,9 +17,9 @@ from pathlib import Path
 import numpy as np
 
 from offkilter import files
-from offkilter.pipeline import Pipeline
-from offkilter.run.compaction import compact
+from offkilter.config import Pipeline
 from offkilter.store import Store
+from offkilter.store.compaction import compact
 from tests.airflow.server import airflow_up
 from tests.review.stores import LAST_DAY, incident, orders_pipeline, publish_fleet
 

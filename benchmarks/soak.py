@@ -19,7 +19,7 @@ from statistics import median
 
 import offkilter
 from offkilter import files
-from offkilter.pipeline import load_pipeline
+from offkilter.config import load_pipeline
 from offkilter.sample import ZONE, sample_orders, write_sample
 from offkilter.store import Store
 

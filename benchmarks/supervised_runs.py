@@ -13,7 +13,7 @@ from pyspark.sql import SparkSession
 
 from examples.meters.make_data import PER_DAY, ZONE, readings
 from offkilter.cli.in_process import carry_out
-from offkilter.pipeline import load_pipeline
+from offkilter.config import load_pipeline
 from offkilter.run.plan import Plan, Request
 from offkilter.run.planner import make_plan
 from offkilter_spark.session import local_session

@@ -19,19 +19,22 @@ from pyspark.sql import SparkSession
 
 import offkilter
 from benchmarks.orders import LAST_DAY, LAWS, ZONE, generate
-from offkilter import tables
 from offkilter.anomaly import boosting
 from offkilter.anomaly.batch import HISTORY_DAYS, Batch, Customer
 from offkilter.anomaly.case import Case
-from offkilter.anomaly.memory import Archive
+from offkilter.anomaly.config import AnomalyPipeline
+from offkilter.anomaly.incidents.memory import IncidentHistory
 from offkilter.anomaly.state import Fleet
+from offkilter.anomaly.tables import INCIDENTS, VERDICTS
 from offkilter.anomaly.timeline import Ledger
 from offkilter.anomaly.training import Study, held_out_from
-from offkilter.pipeline import AnomalyPipeline, load_pipeline
+from offkilter.config import load_pipeline
 from offkilter.run.plan import Request
 from offkilter.run.planner import make_plan
 from offkilter.run.publish import publish
+from offkilter.series.tables import BREAKDOWN, HISTORY
 from offkilter.store.published import published_table
+from offkilter.store.tables import MODELS
 from offkilter_spark.job import run_stage
 from offkilter_spark.session import local_session
 
@@ -58,13 +61,11 @@ def usual_recipe(spark: SparkSession, pipeline: AnomalyPipeline, history: pd.Dat
 
         customer = Customer(rows["customer"].iloc[0], rows["day"].min(), ZONE)
         rows = rows.sort_values("time").assign(time=lambda rows: pd.to_datetime(rows["time"], unit="s", utc=True))
-        empty = [
-            schema.empty_table() for schema in (tables.BREAKDOWN, tables.INCIDENTS, tables.VERDICTS, tables.MODELS)
-        ]
-        batch = Batch(
-            pipeline, (customer,), customer.first_day, last, {}, pa.Table.from_pandas(rows, tables.HISTORY), *empty
+        empty = [schema.empty_table() for schema in (BREAKDOWN, INCIDENTS, VERDICTS, MODELS)]
+        batch = Batch(pipeline, (customer,), customer.first_day, last, {}, pa.Table.from_pandas(rows, HISTORY), *empty)
+        case = Case(
+            Ledger(batch).timeline(customer, last, HISTORY_DAYS), IncidentHistory(batch).memory(customer, LAST_DAY), []
         )
-        case = Case(Ledger(batch).timeline(customer, last, HISTORY_DAYS), Archive(batch).memory(customer, LAST_DAY), [])
         study = Study.of(case, Fleet())
         series, seasonal = study.fit(study.channels[0])
         scale = boosting.scale_of(series, seasonal)
@@ -107,7 +108,7 @@ def main() -> None:
         models = offkilter.read(file, "models").to_pandas().set_index("customer")
 
         sample = models.index[: given.sample]
-        history = published_table(plan.store, "history", columns=tables.HISTORY.names).to_pandas()
+        history = published_table(plan.store, "history", columns=HISTORY.names).to_pandas()
         history = history[history["customer"].isin(sample) & (history["day"] < LAST_DAY)]
         history = history.assign(time=history["time"].dt.as_unit("s").astype("int64"), log_size=0.0)
         usual_recipe(

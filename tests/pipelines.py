@@ -8,7 +8,7 @@ import pandas as pd
 import yaml
 
 import offkilter
-from offkilter.pipeline import load_pipeline
+from offkilter.config import load_pipeline
 from offkilter.run.plan import Request
 
 
@@ -45,7 +45,9 @@ def features(file, spark):
     plan = make_plan(load_pipeline(file), request_for())
     output = run_stage(plan, "features", spark)
     owner = Owner(file=plan.pipeline.file, path=plan.pipeline.source.path)
-    plan.store.commit(plan.store.latest().apply(output).model_copy(update={"owner": owner}), "publish")
+    plan.store.commit(
+        plan.store.latest().apply(output).model_copy(update={"owner": owner, "kind": plan.pipeline.kind}), "publish"
+    )
     return output
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from offkilter import OffkilterError, archive, files
 from offkilter.archive import Archive
-from offkilter.pipeline.cluster import LocalCluster
+from offkilter.config.cluster import LocalCluster
 from tests.rehearsal.yarn import bare_path
 
 HERE = Archive.of(LocalCluster(master="spark://127.0.0.1:7077"))

@@ -5,8 +5,8 @@ from typer.testing import CliRunner
 
 from offkilter.cli import build_app, running
 from offkilter.errors import OffkilterError
-from tests.digest.receivers import web_server
-from tests.digest.runs import finished_run
+from tests.notify.receivers import web_server
+from tests.notify.runs import finished_run
 from tests.review.stores import incident, orders_pipeline
 
 

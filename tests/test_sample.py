@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from benchmarks.replay import Replay, aggregate
-from offkilter.pipeline import load_pipeline
+from offkilter.config import load_pipeline
 from offkilter.sample import PLANTED, account_name, write_sample
 
 

@@ -8,8 +8,8 @@ import duckdb
 import pytest
 
 from offkilter import OffkilterError
-from offkilter.pipeline import load_pipeline
-from offkilter.pipeline.anomaly import Metric
+from offkilter.config import load_pipeline
+from offkilter.series.config import Metric
 from offkilter.sql.columns import can_not_raise, gives_date, mentions
 from offkilter.sql.queries import also_selecting, as_subquery, with_duckdb_quotes
 from tests.pipelines import write_pipeline
@@ -141,5 +141,5 @@ def test_a_query_is_changed_only_where_it_must_be():
 
 
 def test_loading_a_pipeline_does_not_import_the_parser(tmp_path):
-    code = "import sys, offkilter.pipeline as p; p.load_pipeline(sys.argv[1]); sys.exit('sqlglot' in sys.modules)"
+    code = "import sys, offkilter.config as p; p.load_pipeline(sys.argv[1]); sys.exit('sqlglot' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code, write_pipeline(tmp_path)]).returncode == 0

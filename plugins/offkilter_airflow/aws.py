@@ -7,9 +7,9 @@ from functools import lru_cache, partial
 from typing import Any
 
 from offkilter import files
+from offkilter.config import Pipeline
+from offkilter.config.cluster import Cluster, EmrCluster
 from offkilter.errors import OffkilterError
-from offkilter.pipeline import Pipeline
-from offkilter.pipeline.cluster import Cluster, EmrCluster
 
 _KEEP_SECONDS = 300  # a long-lived process sees an edited connection after this long
 

@@ -9,8 +9,8 @@ from typing import Any
 from airflow.sdk import DAG, Param, chain, conf
 
 from offkilter import files
+from offkilter.config import Pipeline, load_pipeline
 from offkilter.errors import OffkilterError
-from offkilter.pipeline import Pipeline, load_pipeline
 from offkilter.run.plan import SPARK_STAGES
 from offkilter_airflow.clusters import require_reachable_data
 from offkilter_airflow.names import claim_name

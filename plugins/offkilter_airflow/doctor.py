@@ -9,13 +9,13 @@ from typing import Any
 from botocore.validate import validate_parameters
 
 from offkilter.archive import Archive
+from offkilter.config import Pipeline
+from offkilter.config.cluster import EmrCluster
 from offkilter.errors import OffkilterError, did_you_mean
-from offkilter.pipeline import Pipeline
-from offkilter.pipeline.cluster import EmrCluster
 from offkilter_airflow.aws import aws_client
 from offkilter_airflow.clusters.emr import requests
 from offkilter_airflow.clusters.emr.api import Api, is_live
-from offkilter_airflow.clusters.interface import Job, Run
+from offkilter_airflow.clusters.interface import ClusterRun, Job
 
 Check = tuple[str, Callable[[], str]]  # a name, and what says that all is well or raises
 
@@ -34,7 +34,7 @@ def credentials(spec: EmrCluster) -> str:
 
 
 def account_checks(pipeline: Pipeline, spec: EmrCluster) -> Iterator[Check]:
-    run, api = Run.of(pipeline, "doctor"), Api(spec.connection, spec.region, PATIENCE_SECONDS)
+    run, api = ClusterRun.of(pipeline, "doctor"), Api(spec.connection, spec.region, PATIENCE_SECONDS)
     client = cache(lambda service: aws_client(service, spec.connection, spec.region))
     yield "requests", lambda: _requests(api, run, spec)
     if spec.id:
@@ -53,7 +53,7 @@ def account_checks(pipeline: Pipeline, spec: EmrCluster) -> Iterator[Check]:
     yield "reaper", lambda: _reaper(Path(pipeline.file).parent)
 
 
-def _requests(api: Api, run: Run, spec: EmrCluster) -> str:
+def _requests(api: Api, run: ClusterRun, spec: EmrCluster) -> str:
     job = Job(name="0" * 8, plan="", cluster="", asked=datetime.now(UTC))
     requests.step_request(run, spec, Archive(spec.python, spec.cpu), job)
     shape = api.client.meta.service_model.operation_model("RunJobFlow").input_shape

@@ -5,8 +5,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from offkilter.archive import Archive, package_folder
+from offkilter.config import Pipeline
 from offkilter.dag_file import REAPER_FILE_TEXT, dag_file_text
-from offkilter.pipeline import Pipeline
 
 _PLUGIN = "from offkilter_airflow.plugin import OffkilterPlugin  # noqa: F401\n"
 
@@ -28,8 +28,7 @@ def write_plugins_zip(path: Path, python: str, architecture: str) -> None:
 def write_dags(folder: Path, pipeline: Pipeline) -> None:
     file = Path(pipeline.file)
     folder.mkdir(parents=True, exist_ok=True)
-    beside = [*getattr(pipeline, "side_files", list)(), getattr(pipeline, "customers", None) or ""]
-    for path in (file, *map(Path, beside)):
+    for path in (file, *map(Path, pipeline.side_files())):
         if path.is_relative_to(file.parent):
             target = folder / path.relative_to(file.parent)
             target.parent.mkdir(parents=True, exist_ok=True)

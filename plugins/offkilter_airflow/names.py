@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from offkilter import files
+from offkilter.config import Pipeline, load_pipeline
 from offkilter.errors import OffkilterError
-from offkilter.pipeline import Pipeline, load_pipeline
 
 CLAIMS = "OFFKILTER_NAME_CLAIMS"  # a folder with a file for each name, which holds the pipeline file's path
 

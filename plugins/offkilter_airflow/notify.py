@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from offkilter.pipeline import Pipeline
+from offkilter.config import Pipeline
 from offkilter_airflow.aws import use_connection
 from offkilter_airflow.operators.base import RunOperator
 from offkilter_airflow.review import ReviewLink
@@ -39,7 +39,7 @@ class NotifyOperator(RunOperator):
                 "Nothing is sent, since %s.", "this is a backfill" if self.pipeline.notify else "notify is empty"
             )
             return
-        from offkilter.digest import send_digests
+        from offkilter.notify import send_digests
         from offkilter_airflow.notify_channels import deliver
 
         # Routes come from the file as it is now, so that mending one and clearing this task is enough.
@@ -59,7 +59,7 @@ def failure_notice(pipeline: Pipeline) -> Callable[[Context], None]:
             return
         from airflow.sdk.log import redact
 
-        from offkilter.digest import send_failure
+        from offkilter.notify import send_failure
         from offkilter_airflow.notify_channels import deliver
 
         use_connection(pipeline)

@@ -11,11 +11,11 @@ from airflow.sdk import Connection
 from airflow.sdk.exceptions import AirflowNotFoundException
 from airflow.sdk.log import mask_secret, redact
 
-from offkilter.digest import DeliveryError
-from offkilter.digest.message import Message
+from offkilter.config.notify import Route
+from offkilter.config.section import as_list
 from offkilter.errors import OffkilterError
-from offkilter.pipeline.notify import Route
-from offkilter.pipeline.section import as_list
+from offkilter.notify import DeliveryError
+from offkilter.notify.message import Message
 from offkilter_airflow.review.link import PREFIX, airflow_url
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from typing import Any
 from croniter import croniter
 
 from offkilter.buckets import day_end, local_day
+from offkilter.config import Pipeline
 from offkilter.errors import OffkilterError
-from offkilter.pipeline import Pipeline
 from offkilter.run.plan import Request
 from offkilter.store import Store
 from offkilter.store.published import published_table

@@ -5,8 +5,8 @@ from pathlib import Path
 from airflow.sdk import CronTriggerTimetable
 from croniter import croniter
 
+from offkilter.config import Pipeline
 from offkilter.errors import OffkilterError
-from offkilter.pipeline import Pipeline
 from offkilter_airflow.timetable import DayBeforeTimetable
 
 _CRON_FIELDS = 5

@@ -14,7 +14,7 @@ from offkilter import files
 from offkilter.errors import OffkilterError
 from offkilter_airflow.aws import s3_client
 from offkilter_airflow.clusters import open_cluster
-from offkilter_airflow.clusters.interface import Cluster, Job, Run, Status
+from offkilter_airflow.clusters.interface import Cluster, ClusterRun, Job, Status
 from offkilter_airflow.clusters.jobs import cancel_job
 
 T = TypeVar("T")
@@ -76,7 +76,7 @@ class ClusterTrigger(TaskTrigger):
     def __init__(self, run: str, job: str, deadline: float, kept: dict[str, float] | None = None) -> None:
         super().__init__(deadline, kept)
         self._given |= {"run": run, "job": job}
-        self.dag_run, self.job = Run.model_validate_json(run), Job.model_validate_json(job)
+        self.dag_run, self.job = ClusterRun.model_validate_json(run), Job.model_validate_json(job)
 
     @cached_property
     def cluster(self) -> Cluster:
@@ -156,6 +156,6 @@ class StageTrigger(ClusterTrigger):
             await super().on_kill()
 
 
-def marker_version(run: Run, stage: str) -> str | None:
+def marker_version(run: ClusterRun, stage: str) -> str | None:
     entry = files.stat(run.uri(f"{stage}.json"))
     return entry.version if entry else None

@@ -3,10 +3,11 @@
 import logging
 import sys
 from functools import partial
-from importlib import import_module
+from pkgutil import resolve_name
 
 from pyspark.sql import SparkSession
 
+from offkilter.kinds import KINDS
 from offkilter.run.attempt import Attempt, finished_stages, record_failure, try_stage
 from offkilter.run.plan import SPARK_STAGES, Plan, load_plan
 from offkilter.store.manifest import Output
@@ -24,11 +25,13 @@ def run_stage(plan: Plan, stage: str, spark: SparkSession) -> Output:
 
 
 def _work(stage: str, spark: SparkSession, attempt: Attempt) -> Output:
-    package = "offkilter_spark.supervised" if attempt.plan.pipeline.kind == "supervised" else "offkilter_spark"
+    address = KINDS[attempt.plan.pipeline.kind].stages.get(stage)
+    if address is None:
+        return Output()
     log.info("Starting %s.", stage)
     with plain_errors(spark):
         configure(spark, attempt.plan.pipeline.source.timezone)
-        output = import_module(f"{package}.{stage}").run(attempt, spark)
+        output = resolve_name(address)(attempt, spark)
     for sentence in (*output.summary, *output.notices):
         log.info(sentence)
     return output

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from pyspark.sql import SparkSession
 
+from offkilter.config.cluster import LocalCluster
 from offkilter.java import require_java
-from offkilter.pipeline.cluster import LocalCluster
 from offkilter_spark.failures import plain_errors
 
 # The same on Spark 3.5 and 4: bad values are errors rather than nulls, and instants never pass through a local zone.

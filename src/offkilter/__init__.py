@@ -16,7 +16,7 @@ __all__ = ["OffkilterError", "read"]
 def read(file: str | Path, table: str, *, backtest: bool = False) -> pa.Table:
     """Return a published table of the pipeline that `file` describes."""
     # Imported here so that parsing a DAG does not pay for pyarrow.
-    from offkilter.pipeline import load_pipeline
+    from offkilter.config import load_pipeline
     from offkilter.store import Store
     from offkilter.store.published import published_table
 

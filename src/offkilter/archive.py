@@ -18,9 +18,9 @@ from pathlib import Path
 
 from offkilter import files
 from offkilter.cache import cached
+from offkilter.config.cluster import Cluster, EmrCluster
 from offkilter.errors import OffkilterError
-from offkilter.pipeline.base import digest
-from offkilter.pipeline.cluster import Cluster, EmrCluster
+from offkilter.hashing import digest
 
 FOLDER = "deps"  # where Spark unpacks it, in the working folder of the driver and of each executor
 PYTHON = f"./{FOLDER}/python"

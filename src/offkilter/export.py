@@ -11,7 +11,7 @@ import pyarrow.csv as csv
 import pyarrow.parquet as pq
 
 from offkilter.errors import OffkilterError
-from offkilter.source.own_output import export_mark
+from offkilter.sources.files.own_output import export_mark
 
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _NUMBER = r"^[+-]\d+(\.\d+)?$"

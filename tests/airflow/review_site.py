@@ -9,7 +9,7 @@ import yaml
 
 from offkilter.sample import write_sample
 from tests.airflow.server import airflow_up
-from tests.digest.receivers import mail_server, web_server
+from tests.notify.receivers import mail_server, web_server
 from tests.pipelines import write_pipeline
 from tests.review.stores import ODD_IDS, incident, orders_pipeline, publish_fleet
 

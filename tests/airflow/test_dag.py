@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from offkilter import OffkilterError
+from offkilter.config import load_pipeline
 from offkilter.dag_file import dag_file_text
-from offkilter.pipeline import load_pipeline
 from offkilter_airflow import build_dag
 from offkilter_airflow.schedule import is_intraday
 from tests.pipelines import write_pipeline

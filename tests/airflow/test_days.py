@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from offkilter.buckets import local_day
-from offkilter.pipeline import load_pipeline
-from offkilter.run.timings import record_timing
+from offkilter.config import load_pipeline
 from offkilter.store import Store
+from offkilter.store.timings import record_timing
 from offkilter_airflow.request import request_of
 from offkilter_airflow.timetable import DayBeforeTimetable
 from tests.pipelines import write_pipeline

@@ -9,11 +9,11 @@ from botocore.validate import validate_parameters
 
 from offkilter import OffkilterError
 from offkilter.archive import Archive
-from offkilter.pipeline import load_pipeline
-from offkilter.pipeline.cluster import EmrCluster
+from offkilter.config import load_pipeline
+from offkilter.config.cluster import EmrCluster
 from offkilter_airflow.clusters.emr.requests import cluster_name, cluster_request, step_request
 from offkilter_airflow.clusters.emr.sizing import sized_settings
-from offkilter_airflow.clusters.interface import Job, Run
+from offkilter_airflow.clusters.interface import ClusterRun, Job
 from tests.pipelines import write_pipeline
 
 EMR = botocore.session.get_session().get_service_model("emr")
@@ -22,7 +22,7 @@ JOB = Job(name="job", plan="plan", cluster="j-1", asked=datetime(2025, 1, 1, tzi
 
 def run_of(tmp_path, keys=None, run="scheduled__2025-03-03T06:00:00+00:00", **cluster):
     keys = {"store": "s3://bucket/store", "cluster": {"type": "emr"} | cluster} | (keys or {})
-    return Run.of(load_pipeline(write_pipeline(tmp_path, **keys)), run)
+    return ClusterRun.of(load_pipeline(write_pipeline(tmp_path, **keys)), run)
 
 
 def request_of(tmp_path, **cluster):

@@ -8,12 +8,12 @@ import pytest
 import trustme
 from airflow.sdk.exceptions import AirflowFailException
 
-from offkilter.digest import DeliveryError
 from offkilter.errors import OffkilterError
+from offkilter.notify import DeliveryError
 from offkilter.run.attempt import record_failure
 from offkilter_airflow.notify import NotifyOperator, failure_notice
-from tests.digest.receivers import mail_server, web_server
-from tests.digest.runs import PROFILES, finished_run
+from tests.notify.receivers import mail_server, web_server
+from tests.notify.runs import PROFILES, finished_run
 from tests.review.stores import incident, orders_pipeline
 
 NAME = PROFILES[0]["name"]

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from offkilter.pipeline import load_pipeline
+from offkilter.anomaly.incidents.verdicts import standing_verdicts, verdict_log
+from offkilter.config import load_pipeline
 from offkilter.sample import PLANTED, account_name
 from offkilter.store import Store
-from offkilter.verdicts import standing_verdicts, verdict_log
 from tests.airflow.review_site import client_of, site
 from tests.airflow.server import eventually
 from tests.review.browser import browser, page

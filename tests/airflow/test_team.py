@@ -6,8 +6,8 @@ import subprocess
 import httpx
 import pytest
 
+from offkilter.anomaly.incidents.verdicts import standing_verdicts
 from offkilter.store import Store
-from offkilter.verdicts import standing_verdicts
 from offkilter_airflow.home import AIRFLOW, environment
 from tests.airflow.server import eventually, free_port
 from tests.review.stores import incident, orders_pipeline, publish_fleet

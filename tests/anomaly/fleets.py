@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from benchmarks.replay import Replay, aggregate, pipeline_of
-from offkilter import tables
+from offkilter.anomaly.tables import VERDICTS
 from offkilter.buckets import day_start
 
 DAY = date(2025, 6, 10)  # a Tuesday, with 56 days of history before it
@@ -78,4 +78,4 @@ def statuses(run):
 
 def judge(run, incident, verdict, until=None):
     row = incident | {"incident": incident["id"], "verdict": verdict, "until": until, "at": datetime.now(UTC)}
-    return change(run, verdicts=pa.Table.from_pylist([row], tables.VERDICTS))
+    return change(run, verdicts=pa.Table.from_pylist([row], VERDICTS))

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from benchmarks.replay import pipeline_of
-from offkilter.anomaly.continuation import Signs, continues
+from offkilter.anomaly.incidents.continuation import Signs, continues
 from offkilter.buckets import day_start
 from tests.anomaly.fleets import BOTH, DAY, day, during, incidents, orders, readings, replay, scaled, times
 

@@ -4,8 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from offkilter import search, tables
+from offkilter import tuning
 from offkilter.anomaly import engine
+from offkilter.store.tables import MODELS
 from tests.anomaly.fleets import DAY, change, day, during, incidents, readings, replay, statuses, times
 
 AT = times()
@@ -65,14 +66,14 @@ def test_a_sensor_that_read_zero_for_most_of_its_history_gets_a_model(woke):
 
 
 def test_a_search_that_fails_for_one_customer_fails_that_customer_alone(monkeypatch):
-    race = search.race
+    search = tuning.search_lightgbm
 
     def fails_on_zeros(data, *arguments):
         if np.mean(data.get_label() == 0) > 0.3:
             raise RuntimeError("no luck")
-        return race(data, *arguments)
+        return search(data, *arguments)
 
-    monkeypatch.setattr(search, "race", fails_on_zeros)
+    monkeypatch.setattr(tuning, "search_lightgbm", fails_on_zeros)
     run = fleet(readings(usual() * (AT.hour < 12), AT, "a")).run(DAY)
     assert [row["status"] for row in statuses(run).values()] == ["failed", "scored", "scored", "scored"]
     assert "no luck" in statuses(run)["a"]["reason"]
@@ -83,5 +84,5 @@ def test_a_state_that_can_not_be_read_is_trained_again():
     run = fleet(readings(usual(), AT, "a"))
     run.train(day(-1))
     rows = [row | {"state": "{"} if row["customer"] == "m1" else row for row in run.everything.models.to_pylist()]
-    change(run, models=pa.Table.from_pylist(rows, tables.MODELS)).run(DAY)
+    change(run, models=pa.Table.from_pylist(rows, MODELS)).run(DAY)
     assert [row["status"] for row in statuses(run).values()] == ["scored"] * 4

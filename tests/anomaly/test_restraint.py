@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 from benchmarks.replay import pipeline_of
+from offkilter.anomaly.incidents.window import Figures
+from offkilter.anomaly.incidents.wording import compared
 from offkilter.anomaly.special_days import _days
-from offkilter.anomaly.stretch import Figures
-from offkilter.anomaly.wording import compared
 from tests.anomaly.fleets import BOTH, DAY, day, during, incidents, orders, readings, replay, scaled, statuses, times
 
 METERED = {"use": {"sql": "sum(value)", "missing": "unknown"}}

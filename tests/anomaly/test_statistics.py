@@ -6,10 +6,10 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from offkilter.anomaly.calibration import fit_calibration
+from offkilter.anomaly.incidents.wording import number
 from offkilter.anomaly.noise import Noise, fit_noise
 from offkilter.anomaly.tails import fit_tails
 from offkilter.anomaly.timeline import Series
-from offkilter.anomaly.wording import number
 
 
 def test_the_noise_of_clustered_counts_is_recovered_despite_incidents():

@@ -9,7 +9,7 @@ import pytest
 from pydantic import ValidationError
 
 from benchmarks.replay import pipeline_of
-from offkilter import search
+from offkilter import tuning
 from offkilter.anomaly import engine
 from offkilter.anomaly.boosting import FEATURES
 from tests.anomaly.fleets import BOTH, COUNT, DAY, day, during, incidents, orders, replay, statuses
@@ -58,8 +58,8 @@ def test_a_runaway_booster_stays_near_the_baseline(learnt):
             .sum()
         )
 
-    data = search.binned(np.zeros((50, len(FEATURES))), np.full(50, 10.0))
-    assert expected(None) < expected(search.fit(data, {"n_estimators": 1}).model_to_string()) < 4.1 * expected(None)
+    data = tuning.binned(np.zeros((50, len(FEATURES))), np.full(50, 10.0))
+    assert expected(None) < expected(tuning.fit(data, {"n_estimators": 1}).model_to_string()) < 4.1 * expected(None)
 
 
 def test_due_after_retrain_every_or_when_forced(learnt):

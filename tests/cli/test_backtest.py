@@ -5,11 +5,11 @@ import pytest
 from typer.testing import CliRunner
 
 import offkilter
-from offkilter.anomaly.grading import Known, grade
+from offkilter.anomaly.backtest import Known, grade
 from offkilter.buckets import days_between
 from offkilter.cli import backtesting, build_app
+from offkilter.config import load_pipeline
 from offkilter.errors import OffkilterError
-from offkilter.pipeline import load_pipeline
 from offkilter.store import Store
 from tests.pipelines import day_of_orders, run_day, write_pipeline, write_rows
 

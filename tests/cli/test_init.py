@@ -7,9 +7,9 @@ import pytest
 from typer.testing import CliRunner
 
 from offkilter.cli import build_app
+from offkilter.config import load_pipeline
 from offkilter.errors import OffkilterError
-from offkilter.pipeline import load_pipeline
-from tests.source.reading import parquet
+from tests.sources.reading import parquet
 
 START = datetime(2025, 3, 3)  # a Monday
 HOURS = [START + timedelta(hours=hour) for hour in range(24 * 14)]

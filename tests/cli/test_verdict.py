@@ -1,9 +1,9 @@
 import pytest
 from typer.testing import CliRunner
 
+from offkilter.anomaly.incidents.verdicts import standing_verdicts
 from offkilter.cli import build_app
 from offkilter.store import Store
-from offkilter.verdicts import standing_verdicts
 from tests.review.stores import LAST_DAY, incident, orders_pipeline, publish
 
 

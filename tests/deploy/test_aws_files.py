@@ -11,7 +11,7 @@ import yaml
 from botocore.client import BaseClient
 
 from offkilter.cli.checkup import check_up
-from offkilter.pipeline import load_pipeline
+from offkilter.config import load_pipeline
 from offkilter_airflow import reaper
 from tests.airflow.runs import pipeline_dag, run
 from tests.deploy.account import ready_account

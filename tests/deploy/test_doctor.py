@@ -5,8 +5,8 @@ import pytest
 
 from offkilter import files
 from offkilter.cli.checkup import check_up
+from offkilter.config import load_pipeline
 from offkilter.dag_file import REAPER_FILE_TEXT
-from offkilter.pipeline import load_pipeline
 from tests.deploy.account import ready_account
 from tests.pipelines import day_of_orders, write_pipeline, write_rows
 from tests.rehearsal.account import DAY, emr_pipeline

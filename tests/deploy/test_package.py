@@ -13,7 +13,7 @@ import pytest
 
 from offkilter import files
 from offkilter.archive import Archive
-from offkilter.pipeline import load_pipeline
+from offkilter.config import load_pipeline
 from tests.pipelines import write_pipeline
 from tests.rehearsal.account import DAY, assert_tidy, emr_pipeline, published_days
 

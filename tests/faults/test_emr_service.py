@@ -9,7 +9,7 @@ import pytest
 
 import offkilter
 from offkilter import OffkilterError
-from offkilter.pipeline import load_pipeline
+from offkilter.config import load_pipeline
 from offkilter.run.planner import make_plan
 from offkilter.run.publish import publish
 from offkilter.store import Store

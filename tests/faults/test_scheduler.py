@@ -10,7 +10,7 @@ import pytest
 
 import offkilter
 from offkilter import files
-from offkilter.pipeline import load_pipeline
+from offkilter.config import load_pipeline
 from offkilter.store import Store
 from offkilter.store.manifest import Output, Scored
 from tests.airflow.server import airflow_up, eventually

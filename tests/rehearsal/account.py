@@ -10,7 +10,7 @@ import yaml
 import offkilter
 from offkilter import files
 from offkilter.archive import Archive
-from offkilter.pipeline import load_pipeline
+from offkilter.config import load_pipeline
 from offkilter.sample import write_sample
 from offkilter.store import Store
 from tests.pipelines import day_of_orders, write_pipeline

@@ -8,7 +8,8 @@ from functools import partial
 import boto3
 import pyarrow as pa
 
-from offkilter import files, tables
+from offkilter import files
+from offkilter.anomaly.tables import TABLES
 from offkilter.run.attempt import finished_stages, try_stage
 from offkilter.run.plan import SPARK_STAGES, load_plan
 from offkilter.store.manifest import Output, Scored
@@ -63,6 +64,6 @@ class Script:
         if stage not in TABLE_OF:
             return Output()
         name, day = TABLE_OF[stage], attempt.plan.day or LAST_DAY
-        rows = pa.Table.from_pylist([{"customer": "a", "day": day}], tables.SCHEMAS[name])
+        rows = pa.Table.from_pylist([{"customer": "a", "day": day}], TABLES[name].schema)
         parts, scored = attempt.workspace.write(name, rows, by_day=True), {day: Scored(digest="")}
         return Output(tables={name: parts}, replaces={name: (day,)}, day=day, scored=scored if stage == "score" else {})

@@ -11,10 +11,10 @@ import uvicorn
 from fastapi import FastAPI, Request
 from fastapi.responses import HTMLResponse
 
-from offkilter.pipeline import Pipeline
+from offkilter.anomaly.incidents.verdicts import standing_verdicts
+from offkilter.config import Pipeline
 from offkilter.review.results import Results
 from offkilter.store import Store
-from offkilter.verdicts import standing_verdicts
 from tests.airflow.server import eventually, free_port
 from tests.review.stores import orders_pipeline
 

@@ -6,12 +6,14 @@ from datetime import UTC, date, datetime, timedelta
 import numpy as np
 import pyarrow as pa
 
+from offkilter.anomaly.tables import SCORES
 from offkilter.buckets import day_buckets, day_start, days_between
-from offkilter.pipeline import load_pipeline
+from offkilter.config import load_pipeline
+from offkilter.series.tables import HISTORY
 from offkilter.store import Store
-from offkilter.store.manifest import Generation, Output, Scored, Sources
+from offkilter.store.manifest import ModelVersion, Output, Scored, Sources
 from offkilter.store.parts import write_part
-from offkilter.tables import HISTORY, SCHEMAS, SCORES
+from offkilter.store.tables import table_spec
 from tests.pipelines import write_pipeline
 
 LAST_DAY = date(2025, 3, 31)
@@ -45,22 +47,24 @@ def incident(id, customer, day=LAST_DAY, **fields):
 
 
 def parts_of(store, name, rows):
-    table = pa.Table.from_pylist(rows, SCHEMAS.get(name)) if isinstance(rows, list) else rows
+    table = pa.Table.from_pylist(rows, table_spec("anomaly", name).schema) if isinstance(rows, list) else rows
     return write_part(store, "data/test", name, table, by_day="day" in table.column_names and name != "runs")
 
 
-def publish(pipeline, *, scored=(), every=timedelta(hours=1), generation=None, **tables):
-    """One more manifest. Rows of a table that has days replace those days; `generation` has the models' tables."""
+def publish(pipeline, *, scored=(), every=timedelta(hours=1), model_version=None, **tables):
+    """One more manifest. Rows of a table that has days replace those days; `model_version` has the models' tables."""
     store = Store.of(pipeline)
     parts = {name: rows if isinstance(rows, tuple) else parts_of(store, name, rows) for name, rows in tables.items()}
     days = {name: {day for part in each for day in part.days or ()} for name, each in parts.items()}
-    of_models = {name: parts_of(store, name, rows) for name, rows in (generation or {}).items()}
+    of_models = {name: parts_of(store, name, rows) for name, rows in (model_version or {}).items()}
     output = Output(
         tables=parts,
         replaces={name: tuple(each) for name, each in days.items() if each},
         scored={day: Scored(digest="") for day in [*scored, *days.get("incidents", ())]},
         sources=Sources(fingerprint="", zones="", every=every, listed=datetime.now(UTC), files=()),
-        generations=(Generation(id="test", as_of=LAST_DAY, fingerprint="", tables=of_models),) if generation else (),
+        generations=(ModelVersion(id="test", as_of=LAST_DAY, fingerprint="", tables=of_models),)
+        if model_version
+        else (),
     )
     return store.commit(store.latest().apply(output).model_copy(update={"kind": pipeline.kind}), "publish")
 
@@ -95,7 +99,7 @@ def publish_fleet(pipeline, customers, days, incidents=(), **tables):
         for customer in customers
         for metric in pipeline.metrics
     ]
-    return publish(pipeline, scored=all_days, generation={"models": models}, **parts, **tables)
+    return publish(pipeline, scored=all_days, model_version={"models": models}, **parts, **tables)
 
 
 def _buckets(pipeline, customers, day, incidents, random):

@@ -2,10 +2,10 @@ from datetime import timedelta
 
 import pytest
 
+from offkilter.anomaly.incidents.verdicts import record_verdict
 from offkilter.review.incidents import Filter, describe, select
 from offkilter.review.results import Results
 from offkilter.store import Store
-from offkilter.verdicts import record_verdict
 from tests.review.stores import LAST_DAY, incident, orders_pipeline, publish
 
 YESTERDAY = LAST_DAY - timedelta(days=1)

@@ -7,9 +7,9 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
+from offkilter.anomaly.incidents.verdicts import record_verdict, standing_verdicts, verdict_log
 from offkilter.review.links import Links
 from offkilter.store import Store
-from offkilter.verdicts import record_verdict, standing_verdicts, verdict_log
 from tests.review.browser import LAPTOP, PHONE
 from tests.review.stores import incident, orders_pipeline, publish, publish_fleet
 

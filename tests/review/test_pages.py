@@ -9,8 +9,9 @@ import pyarrow as pa
 import pytest
 
 from offkilter import files
+from offkilter.anomaly.incidents.verdicts import record_verdict
 from offkilter.buckets import day_start
-from offkilter.pipeline import load_pipeline
+from offkilter.config import load_pipeline
 from offkilter.review.health import anomaly_health
 from offkilter.review.incident_views import find_incident, incident_view
 from offkilter.review.incidents import Filter
@@ -19,10 +20,9 @@ from offkilter.review.pages import NotFound, Pages
 from offkilter.review.results import Results
 from offkilter.review.run_times import RunState, run_times
 from offkilter.run.remarks import leave_remark
-from offkilter.run.timings import record_timing
 from offkilter.store import Store
 from offkilter.store.manifest import Output, Scored
-from offkilter.verdicts import record_verdict
+from offkilter.store.timings import record_timing
 from tests.pipelines import write_pipeline
 from tests.review.stores import LAST_DAY, ODD_IDS, ZONE, incident, orders_pipeline, publish, publish_fleet
 
@@ -154,7 +154,7 @@ def test_health_counts_an_incident_once_against_the_budget_of_scored_customers(t
         {"customer": f"c{number}", "metric": "orders", "type": "lightgbm", "holdout_loss": loss, "baseline_loss": base}
         for number, (loss, base) in enumerate([(1.0, 2.0), (3.0, 4.0), (2.0, 2.0), (0.0, 0.0), (None, None)])
     ]
-    publish(pipeline, customers=customers, incidents=incidents, generation={"models": models})
+    publish(pipeline, customers=customers, incidents=incidents, model_version={"models": models})
     record_verdict(Store.of(pipeline), "fleet", "false_alarm", "user")
     health = anomaly_health(Results.latest(pipeline))
     assert health["statuses"] == {"scored": 5, "learning": 2, "inactive": 0, "unknown": 0, "failed": 1}
@@ -206,7 +206,7 @@ def test_a_supervised_pipeline_shows_its_curves_matrix_and_features(tmp_path):
     assert "No results yet" in pages_of(pipeline).incidents(Filter())
     figures = {"auc": 0.9512, "tp": 30.0, "fn": 10.0, "fp": 6.0, "tn": 54.0}
     cells = [("no", "no", 54), ("no", "yes", 6), ("yes", "no", 10), ("yes", "yes", 30)]
-    generation = {
+    model_version = {
         "evaluation": pa.table({"metric": list(figures), "value": list(figures.values())}),
         "models": [
             {"customer": None, "type": "lightgbm", "params": "{}", "reason": "It fits in memory."},
@@ -216,7 +216,7 @@ def test_a_supervised_pipeline_shows_its_curves_matrix_and_features(tmp_path):
         "confusion": [dict(zip(("actual", "predicted", "count"), cell, strict=True)) for cell in cells],
         "importance": [{"feature": "Net (£)", "importance": 1.0}, {"feature": "<b>x</b>", "importance": 3.0}],
     }
-    publish(pipeline, generation=generation)
+    publish(pipeline, model_version=model_version)
     text = text_of(pages_of(pipeline).health())
     for part in ("AUC 0.951", "ROC curve", "Precision-recall curve", "no 54 90% 6 10% yes 10 25% 30 75%"):
         assert part in text

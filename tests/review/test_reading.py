@@ -6,12 +6,12 @@ from datetime import timedelta
 import pytest
 from playwright.sync_api import expect
 
+from offkilter.anomaly.incidents.verdicts import record_verdict
 from offkilter.buckets import day_start, days_between
 from offkilter.review import report
 from offkilter.review.report import write_report
-from offkilter.run.timings import record_timing
 from offkilter.store import Store
-from offkilter.verdicts import record_verdict
+from offkilter.store.timings import record_timing
 from tests.review.browser import LAPTOP, PHONE
 from tests.review.stores import LAST_DAY, ZONE, incident, orders_pipeline, publish, publish_fleet
 

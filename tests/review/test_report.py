@@ -3,9 +3,9 @@ from datetime import timedelta
 import pytest
 from playwright.sync_api import expect
 
+from offkilter.anomaly.incidents.verdicts import record_verdict
 from offkilter.review.report import write_report
 from offkilter.store import Store
-from offkilter.verdicts import record_verdict
 from tests.review.stores import LAST_DAY, ODD_IDS, incident, orders_pipeline, publish_fleet
 
 

@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 
 import offkilter
-from offkilter.pipeline import load_pipeline
-from offkilter.run.forget import forget_customer
+from offkilter.anomaly.incidents.verdicts import record_verdict, standing_verdicts, undo_verdict
+from offkilter.config import load_pipeline
+from offkilter.maintenance.forget import forget_customer
+from offkilter.maintenance.rollback import roll_back
 from offkilter.store import Store
-from offkilter.store.rollback import roll_back
-from offkilter.verdicts import record_verdict, standing_verdicts, undo_verdict
 from tests.pipelines import run_day, write_pipeline
 
 FIRST, LATER_DAYS = date(2025, 5, 12), 11

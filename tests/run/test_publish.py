@@ -4,12 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from offkilter import OffkilterError, files
-from offkilter.pipeline import load_pipeline
+from offkilter.config import load_pipeline
+from offkilter.maintenance.rollback import roll_back
 from offkilter.run.planner import make_plan
 from offkilter.run.publish import Overtaken, publish
-from offkilter.store.rollback import roll_back
 from offkilter_spark.job import run_stage
-from tests.run.shop import day, orders
+from tests.shop import day, orders
 
 
 def test_nothing_shows_until_publish_and_twice_is_once(shop):

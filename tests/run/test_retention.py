@@ -10,18 +10,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from offkilter import files
+from offkilter.anomaly.tables import CUSTOMERS
 from offkilter.run import retention
-from offkilter.run.compaction import compact
 from offkilter.run.lease import drop_lease, take_lease
 from offkilter.run.plan import run_key
-from offkilter.run.retention import kept_generations, sweep
-from offkilter.run.timings import record_timing
+from offkilter.run.retention import kept_model_versions, sweep
 from offkilter.store import Store
-from offkilter.store.manifest import Generation, Manifest, Output
+from offkilter.store.compaction import compact
+from offkilter.store.manifest import Manifest, ModelVersion, Output
 from offkilter.store.parts import read_parts, write_part
 from offkilter.store.published import published_table
 from offkilter.store.query import query_tables
-from offkilter.tables import CUSTOMERS
+from offkilter.store.timings import record_timing
 
 FIRST = date(2025, 1, 20)
 
@@ -94,14 +94,14 @@ def test_a_writer_that_fell_behind_can_not_take_a_freed_number(tmp_path):
 def test_a_year_of_models_keeps_those_that_serve_the_last_five_weeks():
     kept = ()
     for week in range(52):
-        new = Generation(id=str(week), as_of=FIRST + timedelta(weeks=week), fingerprint="", tables={})
-        kept = kept_generations((*kept, new))
+        new = ModelVersion(id=str(week), as_of=FIRST + timedelta(weeks=week), fingerprint="", tables={})
+        kept = kept_model_versions((*kept, new))
     assert [each.id for each in kept] == ["46", "47", "48", "49", "50", "51"]
 
 
 def test_models_for_a_changed_pipeline_file_become_current_even_for_an_earlier_day():
     def trained(manifest, days_before, fingerprint):
-        models = Generation(id="", as_of=FIRST - timedelta(days=days_before), fingerprint=fingerprint, tables={})
+        models = ModelVersion(id="", as_of=FIRST - timedelta(days=days_before), fingerprint=fingerprint, tables={})
         return manifest.apply(Output(generations=(models,))).apply(Output())
 
     changed = trained(trained(Manifest(), 0, "before"), 1, "after")

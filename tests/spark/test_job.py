@@ -8,15 +8,15 @@ import sys
 
 import pytest
 
+from offkilter.config import load_pipeline
 from offkilter.errors import OffkilterError
-from offkilter.pipeline import load_pipeline
 from offkilter.run.attempt import read_failure
 from offkilter.run.planner import make_plan
-from offkilter_spark import features
+from offkilter_spark.anomaly import features
 from offkilter_spark.fanout import fan_out
 from offkilter_spark.job import run_stage
 from tests.pipelines import request_for, write_pipeline, write_rows
-from tests.run.shop import orders
+from tests.shop import orders
 
 
 def raising(error):

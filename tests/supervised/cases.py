@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 import offkilter
-from offkilter.pipeline import load_pipeline
-from offkilter.pipeline.supervised import SupervisedPipeline
+from offkilter.config import load_pipeline
 from offkilter.run.report import run_report
 from offkilter.store import Store
+from offkilter.supervised.config import SupervisedPipeline
 from tests.pipelines import run_day, write_pipeline
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
+from offkilter.config import load_pipeline
 from offkilter.errors import OffkilterError
-from offkilter.pipeline import load_pipeline
 from offkilter.run.planner import make_plan
 from tests.pipelines import request_for
 from tests.supervised.cases import Project, events

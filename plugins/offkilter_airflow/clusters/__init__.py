@@ -5,15 +5,15 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from offkilter.config import Pipeline
+from offkilter.config.cluster import EmrCluster
 from offkilter.errors import OffkilterError
-from offkilter.pipeline import Pipeline
-from offkilter.pipeline.cluster import EmrCluster
 
 if TYPE_CHECKING:
-    from offkilter_airflow.clusters.interface import Cluster, Run
+    from offkilter_airflow.clusters.interface import Cluster, ClusterRun
 
 
-def open_cluster(run: Run) -> Cluster:
+def open_cluster(run: ClusterRun) -> Cluster:
     if isinstance(run.cluster, EmrCluster):
         from offkilter_airflow.clusters.emr.cluster import Emr
 

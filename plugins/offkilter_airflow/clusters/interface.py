@@ -6,16 +6,16 @@ from typing import Protocol, Self
 
 from offkilter import files
 from offkilter.archive import Archive
-from offkilter.pipeline import Pipeline, cluster
+from offkilter.config import Pipeline, cluster
 from offkilter.run.plan import SPARK_STAGES, plan_uri, run_uri
-from offkilter.run.timings import record_timing
 from offkilter.store import Store
 from offkilter.store.manifest import Record
+from offkilter.store.timings import record_timing
 
 CLUSTER_NOTE = "cluster.json"  # in the folder of a run that has asked for a cluster of its own
 
 
-class Run(Record):
+class ClusterRun(Record):
     """A DAG run, as far as its cluster is concerned. Small enough to hand to a trigger."""
 
     dag: str
@@ -28,7 +28,7 @@ class Run(Record):
     @classmethod
     def of(cls, pipeline: Pipeline, run_id: str, day: date | None = None) -> Self:
         shared = pipeline.store.rstrip("/")
-        barrier = getattr(pipeline.model, "type", None) in {"auto", "xgboost"}
+        barrier = pipeline.uses_barrier
         return cls(
             dag=pipeline.name, id=run_id, day=day, shared_store=shared, cluster=pipeline.cluster, barrier=barrier
         )
@@ -50,11 +50,11 @@ class Job(Record):
     asked: datetime
     id: str | None = None  # None until the cluster is known to have it
 
-    def stop_uri(self, run: Run) -> str:
+    def stop_uri(self, run: ClusterRun) -> str:
         """Once this file exists, the job ends itself and no task attaches to it."""
         return run.uri(f"jobs/{self.name}.stop")
 
-    def arguments(self, run: Run, archive: Archive | None) -> list[str]:
+    def arguments(self, run: ClusterRun, archive: Archive | None) -> list[str]:
         """Those of offkilter_spark/launch.py."""
         limits = ["--stop", self.stop_uri(run), "--seconds", str(round(run.cluster.step_timeout.total_seconds()))]
         target = ["--python", archive.python, "--architecture", archive.architecture] if archive else []

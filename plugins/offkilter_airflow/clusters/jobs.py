@@ -7,12 +7,12 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from offkilter import files
+from offkilter.config.cluster import EmrCluster
 from offkilter.errors import OffkilterError
-from offkilter.pipeline.cluster import EmrCluster
 from offkilter.run.attempt import clear_failure
 from offkilter.run.plan import Plan
 from offkilter_airflow.clusters import open_cluster
-from offkilter_airflow.clusters.interface import CLUSTER_NOTE, Cluster, Job, Run, record_cluster_time
+from offkilter_airflow.clusters.interface import CLUSTER_NOTE, Cluster, ClusterRun, Job, record_cluster_time
 
 log = logging.getLogger(__name__)
 
@@ -20,14 +20,14 @@ _EXIT_SECONDS = 30
 _EXIT_POLL_SECONDS = 5
 
 
-def current_job(run: Run) -> Job | None:
+def current_job(run: ClusterRun) -> Job | None:
     try:
         return Job.model_validate_json(files.read(run.uri("job.json")))
     except FileNotFoundError:
         return None
 
 
-def ensure_job(run: Run, cluster: Cluster, plan: Plan, cluster_id: str | None = None) -> Job:
+def ensure_job(run: ClusterRun, cluster: Cluster, plan: Plan, cluster_id: str | None = None) -> Job:
     """The job that an earlier task or try submitted for this plan, else a new one."""
     job = current_job(run)
     usable = job and job.plan == plan.id and cluster_id in {None, job.cluster} and not files.stat(job.stop_uri(run))
@@ -50,11 +50,11 @@ def ensure_job(run: Run, cluster: Cluster, plan: Plan, cluster_id: str | None = 
     return job
 
 
-def _save(run: Run, job: Job) -> None:
+def _save(run: ClusterRun, job: Job) -> None:
     files.write(run.uri("job.json"), job.model_dump_json().encode())
 
 
-def retire_job(run: Run, job: Job) -> None:
+def retire_job(run: ClusterRun, job: Job) -> None:
     """For a job that has ended or is ending: the next try submits another."""
     files.write(job.stop_uri(run), b"")
     if not (isinstance(run.cluster, EmrCluster) and run.cluster.id is None):
@@ -62,12 +62,12 @@ def retire_job(run: Run, job: Job) -> None:
         record_cluster_time(run.store, run.id, run.day, job.name, (datetime.now(UTC) - job.asked).total_seconds())
 
 
-def cancel_job(run: Run, cluster: Cluster, job: Job) -> None:
+def cancel_job(run: ClusterRun, cluster: Cluster, job: Job) -> None:
     retire_job(run, job)
     cluster.cancel(job)
 
 
-def release(run: Run, cluster: Cluster, *, finished: bool = False) -> None:
+def release(run: ClusterRun, cluster: Cluster, *, finished: bool = False) -> None:
     """Leave nothing of the run on any cluster. A job that has `finished` its stages gets a moment to exit."""
     try:
         if job := current_job(run):
@@ -80,7 +80,7 @@ def release(run: Run, cluster: Cluster, *, finished: bool = False) -> None:
         cluster.stop()
 
 
-def release_if_held(run: Run) -> None:
+def release_if_held(run: ClusterRun) -> None:
     """As `release`, with no call to the cluster's service for a run that has never asked it for anything."""
     if files.stat(run.uri("job.json")) or files.stat(run.uri(CLUSTER_NOTE)):
         release(run, open_cluster(run))

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from offkilter import archive, files
 from offkilter.archive import Archive
+from offkilter.config.cluster import LocalCluster
 from offkilter.errors import OffkilterError
 from offkilter.java import require_java
-from offkilter.pipeline.cluster import LocalCluster
-from offkilter_airflow.clusters import keeper
-from offkilter_airflow.clusters.interface import Job, Run, Status, conf_arguments
+from offkilter_airflow.clusters import supervisor
+from offkilter_airflow.clusters.interface import ClusterRun, Job, Status, conf_arguments
 
-_SILENT_SECONDS = 12 * keeper.BEAT_SECONDS
+_SILENT_SECONDS = 12 * supervisor.BEAT_SECONDS
 _CANCEL_SECONDS = 15
 _LOG_LINES = 40
 
@@ -25,7 +25,7 @@ class Local:
     poll_seconds = 1.0
     spacing_seconds = 0.0
 
-    def __init__(self, run: Run, spec: LocalCluster) -> None:
+    def __init__(self, run: ClusterRun, spec: LocalCluster) -> None:
         self.run, self.spec, self.archive = run, spec, Archive.of(spec)
 
     def prepare(self) -> str:
@@ -57,7 +57,7 @@ class Local:
         loopback = {"SPARK_LOCAL_IP": "127.0.0.1"} if self.spec.master.startswith("local") else {}
         # A second keeper for the same job finds the first one's report, and leaves.
         subprocess.run(
-            [sys.executable, "-P", "-m", keeper.__name__, self._uri(job), *command],
+            [sys.executable, "-P", "-m", supervisor.__name__, self._uri(job), *command],
             env=loopback | os.environ | {"SPARK_HOME": str(home)},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
@@ -68,7 +68,7 @@ class Local:
         return job.name
 
     def status(self, job: Job) -> Status:
-        report = keeper.read_report(self._uri(job))
+        report = supervisor.read_report(self._uri(job))
         if report and report.code == 0:
             return Status(waiting=False)
         if report and report.code is not None:
@@ -81,7 +81,7 @@ class Local:
     def cancel(self, job: Job) -> None:
         """The keeper acts on the job's stop file, which is written by now."""
         deadline = time.monotonic() + _CANCEL_SECONDS
-        while keeper.read_report(self._uri(job)) and self.status(job).waiting and time.monotonic() < deadline:
+        while supervisor.read_report(self._uri(job)) and self.status(job).waiting and time.monotonic() < deadline:
             time.sleep(0.2)
 
     def stop(self) -> None:

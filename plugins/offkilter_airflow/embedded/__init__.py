@@ -10,8 +10,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from offkilter.config import load_pipeline
 from offkilter.errors import NothingToDo, OffkilterError
-from offkilter.pipeline import load_pipeline
 from offkilter.run.plan import Plan
 from offkilter_airflow.clusters import require_reachable_data
 from offkilter_airflow.home import environment, prepare_home

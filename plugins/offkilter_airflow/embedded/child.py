@@ -15,8 +15,8 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
+from offkilter.config import load_pipeline
 from offkilter.errors import OffkilterError
-from offkilter.pipeline import load_pipeline
 from offkilter_airflow.embedded import CLEAN_UP_FAILED
 
 _DAG_FILE = """\
@@ -84,13 +84,13 @@ def clean_up(file: str, run_id: str) -> None:
     if not run_id:
         return
     from offkilter_airflow.aws import use_connection
-    from offkilter_airflow.clusters.interface import Run
+    from offkilter_airflow.clusters.interface import ClusterRun
     from offkilter_airflow.clusters.jobs import release_if_held
 
     try:
         pipeline = load_pipeline(file)
         use_connection(pipeline)
-        release_if_held(Run.of(pipeline, run_id))
+        release_if_held(ClusterRun.of(pipeline, run_id))
     except Exception:
         traceback.print_exc()
         sys.exit(CLEAN_UP_FAILED)

@@ -6,16 +6,14 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from pydantic import Field
-
+from offkilter.config import AnyPipeline, Pipeline
 from offkilter.errors import OffkilterError
-from offkilter.pipeline import Pipeline
 from offkilter.store.manifest import Record
 from offkilter_airflow.home import environment
 
 
 class _Order(Record):
-    pipeline: Pipeline = Field(discriminator="kind")
+    pipeline: AnyPipeline
     run: str
     failure: str | None
 
@@ -43,7 +41,7 @@ def send_messages(pipeline: Pipeline, run: str, failure: str | None) -> int:
 
 
 def _send(order: _Order) -> _Answer:
-    from offkilter.digest import DeliveryError, send_digests, send_failure
+    from offkilter.notify import DeliveryError, send_digests, send_failure
     from offkilter.run.plan import load_plan, plan_uri
     from offkilter.run.report import run_report
     from offkilter.store import Store

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from airflow.sdk import BaseOperator
 from airflow.sdk.exceptions import AirflowFailException
 
+from offkilter.config import Pipeline
 from offkilter.errors import OffkilterError
-from offkilter.pipeline import Pipeline
 from offkilter_airflow.aws import use_connection
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ class RunOperator(BaseOperator):
         return plan
 
     def record(self, context: Context, status: str) -> None:
-        from offkilter.run.timings import record_timing
+        from offkilter.store.timings import record_timing
 
         seconds = time.time() - self.started
         record_timing(self.store, context["run_id"], self.day, self.task_id, status, seconds)

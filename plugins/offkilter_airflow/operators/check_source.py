@@ -52,21 +52,21 @@ class CheckSourceOperator(RunOperator):
             raise
 
     def _take_turn(self, context: Context, request: Request, event: Event | None) -> None:
-        from offkilter_airflow import turns
+        from offkilter_airflow import run_queue
 
         def is_running(run: str) -> bool:
             return context["ti"].get_dr_count(self.dag_id, run_ids=[run], states=["running"]) > 0
 
         if request.backfill and event is None:
             # A backfill starts its runs together. They go in order of date once all of them are in the queue.
-            turns.join_queue(self.store, request)
+            run_queue.join_queue(self.store, request)
             self._wait(request, _TURN_SECONDS, "Waiting for the backfill's other runs to start.")
-        if ahead := turns.run_ahead(self.store, request, is_running):
+        if ahead := run_queue.run_ahead(self.store, request, is_running):
             self._wait(request, _TURN_SECONDS, f"Waiting for the run {ahead} to end.")
 
     def _end_if_published(self, request: Request) -> None:
         """That other run may have been one that sends nothing, so this one sends what has not been sent."""
-        from offkilter.digest import send_digests
+        from offkilter.notify import send_digests
         from offkilter.run.readiness import published_meanwhile
         from offkilter.run.report import RunReport
         from offkilter_airflow.notify_channels import deliver
@@ -77,7 +77,7 @@ class CheckSourceOperator(RunOperator):
 
     def _make_plan(self, request: Request) -> None:
         from offkilter.run.planner import make_plan
-        from offkilter_airflow.turns import leave_queue
+        from offkilter_airflow.run_queue import leave_queue
 
         try:
             plan = make_plan(self.pipeline, request)
@@ -112,10 +112,10 @@ class CheckSourceOperator(RunOperator):
 
     def _release_cluster(self, request: Request) -> None:
         """A run that is cleared halfway has a cluster, and no teardown follows if this task then waits or fails."""
-        from offkilter_airflow.clusters.interface import Run
+        from offkilter_airflow.clusters.interface import ClusterRun
         from offkilter_airflow.clusters.jobs import release_if_held
 
         try:
-            release_if_held(Run.of(self.pipeline, request.run))
+            release_if_held(ClusterRun.of(self.pipeline, request.run))
         except Exception as error:
             self.log.warning("Could not look for a cluster of an earlier try: %s", error)

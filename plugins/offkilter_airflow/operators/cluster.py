@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from airflow.sdk.exceptions import AirflowFailException
 
+from offkilter.config.cluster import EmrCluster
 from offkilter.errors import OffkilterError
-from offkilter.pipeline.cluster import EmrCluster
 from offkilter_airflow.clusters import open_cluster
 from offkilter_airflow.links import ClusterLink, LogsLink
 from offkilter_airflow.operators.base import RunOperator
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from airflow.sdk import Context
 
     from offkilter.run.plan import Plan
-    from offkilter_airflow.clusters.interface import Cluster, Job, Run
+    from offkilter_airflow.clusters.interface import Cluster, ClusterRun, Job
     from offkilter_airflow.triggers import Event
 
 _START_SECONDS = 3600  # beyond the wait for spot capacity
@@ -39,11 +39,11 @@ class ClusterOperator(RunOperator):
         self.links: dict[str, str] = {}
         self._submitting = False
 
-    def open(self, plan: Plan) -> tuple[Run, Cluster]:
+    def open(self, plan: Plan) -> tuple[ClusterRun, Cluster]:
         """From the plan, so that editing the pipeline file does not change clusters under a run."""
-        from offkilter_airflow.clusters.interface import Run
+        from offkilter_airflow.clusters.interface import ClusterRun
 
-        run = Run.of(plan.pipeline, plan.request.run, plan.day)
+        run = ClusterRun.of(plan.pipeline, plan.request.run, plan.day)
         return run, open_cluster(run)
 
     def show_links(self, cluster: Cluster, job: Job) -> None:
@@ -58,7 +58,7 @@ class ClusterOperator(RunOperator):
         raise (OffkilterError if final else ClusterFailure)(problem)
 
     @contextmanager
-    def cancelling_if_killed(self, run: Run, cluster: Cluster) -> Iterator[None]:
+    def cancelling_if_killed(self, run: ClusterRun, cluster: Cluster) -> Iterator[None]:
         """Airflow calls `on_kill` after a timeout too. That has left this block by then, so the next try attaches."""
         from offkilter_airflow.clusters.jobs import cancel_job, current_job
 
@@ -139,10 +139,10 @@ class TerminateClusterOperator(ClusterOperator):
     def work(self, context: Context, event: Event | None = None) -> None:
         from offkilter.run.attempt import finished_stages
         from offkilter.run.plan import SPARK_STAGES
-        from offkilter_airflow.clusters.interface import Run
+        from offkilter_airflow.clusters.interface import ClusterRun
         from offkilter_airflow.clusters.jobs import release
 
-        run, finished = Run.of(self.pipeline, context["run_id"]), False
+        run, finished = ClusterRun.of(self.pipeline, context["run_id"]), False
         try:
             plan = self.plan(context)
             run, finished = self.open(plan)[0], len(finished_stages(plan)) == len(SPARK_STAGES)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Asset
 
-from offkilter.pipeline import Pipeline
+from offkilter.config import Pipeline
 from offkilter_airflow.operators.base import RunOperator
 from offkilter_airflow.review import ReviewLink
 

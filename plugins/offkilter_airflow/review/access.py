@@ -16,8 +16,8 @@ from fastapi import HTTPException, Request
 from pydantic import TypeAdapter
 from sqlalchemy import select
 
+from offkilter.config import AnyPipeline, Pipeline, load_pipeline
 from offkilter.errors import OffkilterError
-from offkilter.pipeline import Pipeline, load_pipeline
 from offkilter.review.pages import NotFound
 from offkilter.review.results import Results
 from offkilter_airflow.aws import connected
@@ -52,7 +52,7 @@ def results_of(dag_id: str) -> Iterator[Results]:
         except OffkilterError as error:
             if not task.doc_json:
                 raise
-            pipeline, problem = TypeAdapter[Pipeline](Pipeline).validate_json(task.doc_json), str(error)
+            pipeline, problem = TypeAdapter[Pipeline](AnyPipeline).validate_json(task.doc_json), str(error)
     # A file that has been given another name describes another DAG's results, which this user may have no right to.
     if pipeline is None or pipeline.name != dag_id:
         raise NotFound(f'Airflow has no offkilter pipeline called "{dag_id}".')

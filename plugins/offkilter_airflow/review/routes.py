@@ -15,13 +15,13 @@ from fastapi.responses import HTMLResponse, PlainTextResponse, RedirectResponse
 from pydantic import AwareDatetime, BaseModel, BeforeValidator, Field
 from starlette.exceptions import HTTPException
 
+from offkilter.anomaly.incidents.verdicts import VerdictChanged, record_verdict, undo_verdict
 from offkilter.errors import OffkilterError
 from offkilter.review.incidents import Filter
 from offkilter.review.links import Links
 from offkilter.review.pages import NotFound, Pages, notice_page
 from offkilter.review.templating import content_policy
 from offkilter.store import Store
-from offkilter.verdicts import VerdictChanged, record_verdict, undo_verdict
 from offkilter_airflow.review.access import may_judge, readable_pipelines, refuse_cross_site, results_of
 from offkilter_airflow.review.link import PREFIX, airflow_path
 from offkilter_airflow.review.run_states import run_states

@@ -10,8 +10,9 @@ from pyspark.sql import SparkSession
 
 from offkilter.errors import OffkilterError
 from offkilter.run.attempt import Attempt
-from offkilter.store.manifest import Generation, Output, Part
+from offkilter.store.manifest import ModelVersion, Output, Part
 from offkilter.store.parts import read_parts
+from offkilter.store.tables import EVALUATION, MODELS
 from offkilter.supervised.drift import add_to_samples
 from offkilter.supervised.examples import Rows
 from offkilter.supervised.feature_table import Built
@@ -23,7 +24,6 @@ from offkilter.supervised.promotion import Candidate, Verdict, compare, is_guess
 from offkilter.supervised.recipe import Recipe
 from offkilter.supervised.scorer import Scorer
 from offkilter.supervised.split import GIVEN, Split
-from offkilter.tables import EVALUATION, MODELS
 from offkilter_spark.supervised.scoring import drift_from, with_scorer
 
 Judge = Callable[[ModelSet, Split], tuple[Tally, Tally, list[dict[str, pa.Table]]]]
@@ -50,10 +50,10 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
     summary = [_describe(figures, built.layout)] if figures else []
     notices = ["On the held-out rows, the new model is not clearly better than a guess."] if is_guess(figures) else []
     assert plan.day is not None
-    generation = Generation(id=attempt.id, as_of=plan.day, fingerprint=pipeline.model_fingerprint(), tables=tables)
+    model_version = ModelVersion(id=attempt.id, as_of=plan.day, fingerprint=pipeline.model_fingerprint(), tables=tables)
     if base.current and in_the_past:
         summary.append(f"It scores this run alone, since the current model has seen {plan.day} or later days.")
-        return Output(summary=tuple(summary), notices=tuple(notices), facts=generation.model_dump(mode="json"))
+        return Output(summary=tuple(summary), notices=tuple(notices), facts=model_version.model_dump(mode="json"))
 
     if rival and current:
         verdict = _verdict(attempt, judge, built.layout, rival, current, new.recipe, Candidate(figures, shared))
@@ -72,15 +72,21 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         summary.append("It is the current model now.")
 
     reports = tables | _reports(attempt, new, tables["models"], tally, figures)
-    generation = generation.model_copy(
+    model_version = model_version.model_copy(
         update={"as_of": model_day(plan, base), "tables": {name: parts for name, parts in reports.items() if parts}}
     )
     summary.append(f"Its files are in {plan.store.uri(tables['model_files'][-1].path.rpartition('/')[0])}.")
-    return Output(generations=(generation,), summary=tuple(summary), notices=tuple(notices))
+    return Output(generations=(model_version,), summary=tuple(summary), notices=tuple(notices))
 
 
 def _verdict(
-    attempt: Attempt, judge: Judge, layout: Layout, rival: Generation, current: ModelSet, recipe: Recipe, new: Candidate
+    attempt: Attempt,
+    judge: Judge,
+    layout: Layout,
+    rival: ModelVersion,
+    current: ModelSet,
+    recipe: Recipe,
+    new: Candidate,
 ) -> Verdict:
     """`current` are the models of `rival`, and `recipe` is the new model's."""
     if recipe.stray_labels > current.recipe.stray_labels:

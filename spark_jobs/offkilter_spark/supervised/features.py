@@ -9,13 +9,13 @@ from pyspark.sql import SparkSession
 from pyspark.sql.pandas.types import to_arrow_type
 
 from offkilter.errors import OffkilterError, did_you_mean
-from offkilter.pipeline.supervised import SupervisedPipeline
 from offkilter.plurals import counted
 from offkilter.run.attempt import Attempt
-from offkilter.source.inspection import inspect_files
+from offkilter.sources.files.schema.inspection import inspect_files
 from offkilter.store.manifest import Output, SourceFile
 from offkilter.supervised.assembly import one_row_each, outer_join, with_labels
 from offkilter.supervised.column_types import binding_kinds, inferred_kinds, inferred_texts, with_kinds
+from offkilter.supervised.config import SupervisedPipeline
 from offkilter.supervised.failures import Failures, judge_failures
 from offkilter.supervised.feature_table import Built, FeatureWriter, Written, without_forgotten
 from offkilter.supervised.inputs import (

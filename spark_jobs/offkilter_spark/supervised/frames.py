@@ -10,10 +10,10 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from offkilter.errors import OffkilterError, did_you_mean
-from offkilter.pipeline.supervised import SupervisedPipeline
 from offkilter.sql.queries import also_selecting, as_subquery
+from offkilter.supervised.config import SupervisedPipeline
 from offkilter.supervised.layout import DRAW, LABEL, Kind
-from offkilter_spark.source import checked_sql, column, quoted
+from offkilter_spark.sources import checked_sql, column, quoted
 
 # Columns of the view that carry a row's keys through `SELECT *`.
 HIDDEN = {"customer": "_customer", "time": "_time", "id": "_id", "file": "_file", "row": "_position"}

@@ -7,10 +7,10 @@ from datetime import date
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
-from offkilter.pipeline.supervised import SupervisedPipeline
 from offkilter.plurals import counted
 from offkilter.run.attempt import Workspace
 from offkilter.store.manifest import Output, Part
+from offkilter.supervised.config import SupervisedPipeline
 from offkilter.supervised.examples import Rows
 from offkilter.supervised.failures import Failures, judge_failures
 from offkilter.supervised.model_set import model_table

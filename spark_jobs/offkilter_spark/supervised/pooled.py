@@ -4,17 +4,18 @@ from dataclasses import dataclass
 
 from pyspark.sql import SparkSession
 
-from offkilter.pipeline.supervised import SupervisedPipeline
 from offkilter.plurals import counted
 from offkilter.run.attempt import Workspace
+from offkilter.supervised.config import SupervisedPipeline
 from offkilter.supervised.encoding import Profile
 from offkilter.supervised.examples import Rows
 from offkilter.supervised.fitted import Fitted
+from offkilter.supervised.learner import Learner, is_settled, search_round
 from offkilter.supervised.one_node import OneNodeLearner, memory_needed
 from offkilter.supervised.params import Params, candidates, check_names, known_names, untranslated
 from offkilter.supervised.recipe import Recipe
 from offkilter.supervised.split import Selection
-from offkilter.supervised.tuning import Learner, Trial, is_settled, search
+from offkilter.tuning import Trial
 from offkilter_spark.fanout import fan_out
 from offkilter_spark.supervised.resources import barrier_slots, node_cores, node_memory
 
@@ -84,7 +85,7 @@ def fit_rounds(
     grid = candidates(pipeline.model, library, recipe.target, method.rows)
 
     def tune(learner: Learner) -> list[list[Trial]]:
-        return [search(learner, grid, round, recipe.split.folds) for round in rounds]
+        return [search_round(learner, grid, round, recipe.split.folds) for round in rounds]
 
     def fit(learner: Learner, best: list[Params]) -> list[Fitted]:
         return [learner.fit(params, Selection("train", round)) for round, params in zip(rounds, best, strict=True)]
@@ -92,7 +93,7 @@ def fit_rounds(
     def on_one_node(also_fit: bool) -> tuple[list[list[Trial]], list[Fitted]]:
         learner = OneNodeLearner.load(library, recipe, rows, threads)
         trials = tune(learner)
-        return trials, fit(learner, [each[0].params for each in trials]) if also_fit else []
+        return trials, fit(learner, [each[0].candidate for each in trials]) if also_fit else []
 
     # In a task, because a cluster's driver is its smallest process.
     if library == "lightgbm":
@@ -106,4 +107,4 @@ def fit_rounds(
         trials, _ = fan_out(spark, on_one_node, [False])[0]
     else:
         trials = tune(distributed)
-    return fit(distributed, [each[0].params for each in trials]), trials[-1]
+    return fit(distributed, [each[0].candidate for each in trials]), trials[-1]

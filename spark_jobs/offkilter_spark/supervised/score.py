@@ -9,7 +9,7 @@ from pyspark.sql import SparkSession
 
 from offkilter.errors import OffkilterError
 from offkilter.run.attempt import Attempt
-from offkilter.store.manifest import Generation, Output, Part
+from offkilter.store.manifest import ModelVersion, Output, Part
 from offkilter.supervised.drift import add_to_samples
 from offkilter.supervised.examples import Rows
 from offkilter.supervised.feature_table import Built
@@ -20,12 +20,12 @@ from offkilter_spark.supervised.scoring import drift_from, with_scorer
 
 
 def run(attempt: Attempt, spark: SparkSession) -> Output:
-    plan, workspace, generation = attempt.plan, attempt.workspace, attempt.view.current
-    assert generation is not None  # the plan was refused otherwise, or `evaluate` has just made one
+    plan, workspace, model_version = attempt.plan, attempt.workspace, attempt.view.current
+    assert model_version is not None  # the plan was refused otherwise, or `evaluate` has just made one
     if for_this_run := attempt.earlier["evaluate"].facts:
-        generation = Generation.model_validate(for_this_run)
+        model_version = ModelVersion.model_validate(for_this_run)
     built = Built.model_validate(attempt.earlier["features"].facts["built"])
-    models, layout = ModelSet.load(workspace.store, generation.tables), built.layout
+    models, layout = ModelSet.load(workspace.store, model_version.tables), built.layout
     if misfit := models.recipe.misfit(layout):
         raise OffkilterError(
             f"The current model can not score these features: {misfit} Retrain it, or restore the pipeline file."
@@ -60,15 +60,15 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         notices.append(f"Predictions may be off: {drift}.")
     if unscored:
         notices.append(f"{unscored:,} {layout.unit} have no prediction: they lack a feature that has a coefficient.")
-    if generation.fingerprint != plan.pipeline.model_fingerprint():
+    if model_version.fingerprint != plan.pipeline.model_fingerprint():
         notices.append(
             "`source` or `features` has changed since the current model was trained. "
             "If a feature now means something else, retrain with --force."
         )
-    if horizons(plan)[0] is not None and generation == attempt.view.current and is_in_the_past(plan, attempt.view):
+    if horizons(plan)[0] is not None and model_version == attempt.view.current and is_in_the_past(plan, attempt.view):
         notices.append(f"The current model has seen {plan.day} or later days, so these predictions do not test it.")
     return Output(
         tables={"predictions": tuple(part for parts, *_ in results for part in parts)},
-        summary=(f"Scored {built.features.rows - unscored:,} {layout.unit} with the model of {generation.as_of}.",),
+        summary=(f"Scored {built.features.rows - unscored:,} {layout.unit} with the model of {model_version.as_of}.",),
         notices=tuple(notices),
     )

@@ -10,17 +10,17 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from offkilter.errors import OffkilterError
-from offkilter.pipeline.supervised import SupervisedPipeline
 from offkilter.plurals import counted
 from offkilter.run.rejects import account_rows
-from offkilter.source.layout import Layout
-from offkilter.source.rows import Recipe
+from offkilter.sources.files.parsing.rows import RowParser
+from offkilter.sources.files.schema.layout import Layout
 from offkilter.store.manifest import Output, SourceFile, forgotten_name
+from offkilter.supervised.config import SupervisedPipeline
 from offkilter.supervised.examples import even_runs
 from offkilter.supervised.layout import LABEL
 from offkilter.supervised.readings import PACK_ROWS, SeriesReader, Share, needs_no_sql, packed, plan_shares
 from offkilter_spark.fanout import task_slots
-from offkilter_spark.source import column, read_source
+from offkilter_spark.sources import column, read_source
 from offkilter_spark.supervised.exchange import Exchange, whole_waves
 from offkilter_spark.supervised.frames import as_view, label_values, null_for_zero_divisors, require_column
 
@@ -100,7 +100,7 @@ class SourceRows:
         """They arrive as `series` and `labels`. If `counts` arrives too, it is for `take_counts`."""
         values = tuple(require_column(name, self.columns, "features.series") for name in self._pipeline.features.series)
         if self._is_direct:
-            reader = SeriesReader(Recipe.of(self._pipeline, self._layouts[0].kinds), values, label, self._horizon)
+            reader = SeriesReader(RowParser.of(self._pipeline, self._layouts[0].kinds), values, label, self._horizon)
             return exchange.send(self._spark, self._tasks(), reader.read)
         labels = [label_values(self.view, label).alias(LABEL)] if label else []
         if not values:

@@ -32,7 +32,7 @@ from offkilter.supervised.preflight import (
 from offkilter.supervised.recipe import Recipe
 from offkilter.supervised.split import HOLD_OUT_ALL, Selection, plan_split
 from offkilter.supervised.survey import Survey
-from offkilter.supervised.tuning import Trial
+from offkilter.tuning import Trial
 from offkilter_spark.fanout import fan_out, task_slots
 from offkilter_spark.supervised.own_models import train_own_models
 from offkilter_spark.supervised.pooled import choose_method, fit_rounds
@@ -87,9 +87,11 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
     if len(trials) > 1:
         tables["trials"] = attempt.workspace.write("trials", _trials_table(trials, target))
         differing = [
-            name for name, value in trials[0].params.items() if any(each.params.get(name) != value for each in trials)
+            name
+            for name, value in trials[0].candidate.items()
+            if any(each.candidate.get(name) != value for each in trials)
         ]
-        best = ", ".join(f"{name} {trials[0].params[name]}" for name in differing)
+        best = ", ".join(f"{name} {trials[0].candidate[name]}" for name in differing)
         summary.append(f"Of {len(trials)} candidates, the best had {best}.")
     if recipe.per_customer:
         own = train_own_models(spark, attempt.workspace, pipeline, recipe, examples, built.features.labelled, through)
@@ -146,7 +148,7 @@ def _describe_problem(built: Built, target: Target) -> str:
 
 
 def _trials_table(trials: list[Trial], target: Target) -> pa.Table:
-    columns = {"params": [json.dumps(each.params) for each in trials]}
+    columns = {"params": [json.dumps(each.candidate) for each in trials]}
     losses = pa.array([each.loss for each in trials], from_pandas=True)
     if target.task == "regression":
         return pa.table(columns | {"rmse": losses})

@@ -1,1 +1,12 @@
-"""The detector: arrays and Arrow tables in and out. Its entry points are in `engine`."""
+"""`kind: anomaly`: which customers behaved unusually, and how. The detection's entry points are in `engine`."""
+
+from offkilter.kinds import Kind
+
+KIND = Kind(
+    keys="offkilter.anomaly.config:AnomalyPipeline",
+    stages={stage: f"offkilter_spark.anomaly.{stage}:run" for stage in ("features", "train", "evaluate", "score")},
+    tables="offkilter.anomaly.tables:TABLES",
+    scope="offkilter.series.scope:ready_days",
+    upkeep="offkilter.anomaly.upkeep:VerdictUpkeep",
+    backtest="offkilter.anomaly.backtest:Backtest",
+)

@@ -5,8 +5,8 @@ from datetime import date, datetime
 
 import pyarrow as pa
 
-from offkilter.pipeline.anomaly import AnomalyPipeline
-from offkilter.tables import UNKNOWN
+from offkilter.anomaly.config import AnomalyPipeline
+from offkilter.series.tables import UNKNOWN
 
 # How far back each table reaches. Fixed windows keep a day's cost flat as history grows.
 HISTORY_DAYS = 371  # 53 weeks: last year's holiday is in reach
@@ -27,7 +27,7 @@ class Customer:
 
 @dataclass(frozen=True)
 class Batch:
-    """Tables have the schemas of offkilter.tables. Their rows come in no set order."""
+    """Tables have the schemas of offkilter.store.tables. Their rows come in no set order."""
 
     pipeline: AnomalyPipeline
     customers: tuple[Customer, ...]

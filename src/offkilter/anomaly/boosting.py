@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from offkilter import search
+from offkilter import tuning
 from offkilter.anomaly.baseline import VIEWS, WEEK, Forecast
 from offkilter.anomaly.special_days import Days
 from offkilter.anomaly.timeline import Series
@@ -93,12 +93,12 @@ class Examples:
     start: np.ndarray  # the baseline, from which boosting starts
 
     @property
-    def objective(self) -> search.Params:
+    def objective(self) -> tuning.Params:
         return {"objective": "poisson" if self.flow else "l2", "metric": "l2"}
 
     def binned(self) -> lightgbm.Dataset:
         extras = {"weight": self.weight, "init_score": self.start}
-        return search.binned(self.features, self.target, max_bin=_BINS, bin_rows=_BIN_ROWS, **extras)
+        return tuning.binned(self.features, self.target, max_bin=_BINS, bin_rows=_BIN_ROWS, **extras)
 
     @property
     def telling(self) -> np.ndarray:
@@ -109,7 +109,7 @@ class Examples:
     def finite(self) -> bool:
         return all(np.isfinite(each).all() for each in (self.features, self.target, self.weight, self.start))
 
-    def folds(self, count: int) -> list[search.Fold]:
+    def folds(self, count: int) -> list[tuning.Fold]:
         """Each judges on whole days that follow those it fits on. The latest comes first.
 
         They divide the days since the first event: a Poisson model can not be fitted to zeros alone.

@@ -8,7 +8,7 @@ import numpy as np
 
 from offkilter.anomaly.baseline import WEEK, Forecast, forecast, shifted
 from offkilter.anomaly.checks import Outlook
-from offkilter.anomaly.memory import Memory
+from offkilter.anomaly.incidents.memory import Memory
 from offkilter.anomaly.new_normal import adopt, recovery
 from offkilter.anomaly.special_days import HOLIDAY, days_of
 from offkilter.anomaly.standing import GONE_DAYS

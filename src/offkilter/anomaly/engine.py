@@ -8,20 +8,20 @@ from datetime import timedelta
 import numpy as np
 import pyarrow as pa
 
-from offkilter import tables
 from offkilter.anomaly.batch import HISTORY_DAYS, Batch, Customer
 from offkilter.anomaly.calibration import alert_surprise, fit_calibration
 from offkilter.anomaly.case import Case
+from offkilter.anomaly.config import AnomalyPipeline
 from offkilter.anomaly.evaluation import evaluate_customer
 from offkilter.anomaly.fleet import learn_fleet
-from offkilter.anomaly.linking import link
-from offkilter.anomaly.memory import Archive, Row
+from offkilter.anomaly.incidents.linking import link
+from offkilter.anomaly.incidents.memory import IncidentHistory, Row
 from offkilter.anomaly.scoring import Scoring, score
 from offkilter.anomaly.standing import has_left, too_new
 from offkilter.anomaly.state import FAILED, LIGHTGBM, POOLED, SEASONAL, Fleet, failure, models_by_customer, state_of
 from offkilter.anomaly.timeline import Ledger
 from offkilter.anomaly.training import train_customer
-from offkilter.pipeline.anomaly import AnomalyPipeline
+from offkilter.store.tables import EVALUATION, MODELS
 
 __all__ = [
     "EVIDENCE",
@@ -50,7 +50,7 @@ class _Desk:
     """A batch, opened for training."""
 
     def __init__(self, batch: Batch) -> None:
-        self.batch, self.ledger, self.archive = batch, Ledger(batch), Archive(batch)
+        self.batch, self.ledger, self.archive = batch, Ledger(batch), IncidentHistory(batch)
         self.models = models_by_customer(batch.models)
         self.customers = sorted(batch.customers, key=lambda customer: customer.id)
 
@@ -139,7 +139,7 @@ def train(batch: Batch, fleet: Fleet, customers: list[str]) -> pa.Table:
             rows += desk.rows(
                 customer, fleet, lambda case: train_customer(case, fleet, desk.current(case.timeline.customer))
             )
-    return pa.Table.from_pylist(rows, tables.MODELS)
+    return pa.Table.from_pylist(rows, MODELS)
 
 
 def evaluate(batch: Batch, fleet: Fleet, trained: pa.Table) -> tuple[pa.Table, pa.Table]:
@@ -163,7 +163,7 @@ def evaluate(batch: Batch, fleet: Fleet, trained: pa.Table) -> tuple[pa.Table, p
     counted = [
         {"figure": figure, "value": value, "count": count} for (figure, value), count in sorted(evidence.items())
     ]
-    return pa.Table.from_pylist(rows, tables.MODELS), pa.Table.from_pylist(counted, EVIDENCE)
+    return pa.Table.from_pylist(rows, MODELS), pa.Table.from_pylist(counted, EVIDENCE)
 
 
 def _evidence(models: list[Row]) -> list[tuple[str, float]]:
@@ -193,5 +193,5 @@ def calibrate(pipeline: AnomalyPipeline, fleet: Fleet, evidence: pa.Table) -> tu
         figures["calibration_days"] = days.sum()
         figures["past_alerts_per_customer_month"] = 30 * days[calibration.surprise(rarity) >= bar].sum() / days.sum()
     figures["alert_surprise"] = bar
-    table = pa.table([list(figures), [float(value) for value in figures.values()]], tables.EVALUATION.names)
+    table = pa.table([list(figures), [float(value) for value in figures.values()]], EVALUATION.names)
     return fleet.model_copy(update={"calibration": calibration}), table

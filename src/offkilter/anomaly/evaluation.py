@@ -11,7 +11,7 @@ from offkilter.anomaly.batch import BREAKDOWN_DAYS
 from offkilter.anomaly.calibration import Rarity, shared_out
 from offkilter.anomaly.case import Case
 from offkilter.anomaly.checks import fit_watch
-from offkilter.anomaly.memory import Row
+from offkilter.anomaly.incidents.memory import Row
 from offkilter.anomaly.mix import MIX_HANDICAPS, fit_mix, shares
 from offkilter.anomaly.prices import PRICE_HANDICAPS, fit_prices, prices
 from offkilter.anomaly.state import (
@@ -32,7 +32,7 @@ _NAMES = {SEASONAL: "The seasonal baseline", POOLED: "The fleet's pooled model",
 
 
 @dataclass(frozen=True)
-class Record:
+class HoldoutRecord:
     """What a watch's checks showed on past days."""
 
     key: str
@@ -107,7 +107,7 @@ def _contest(case: Case, fleet: Fleet, state: MetricState, trained: Row, current
     return row, correction
 
 
-def watch_channel(case: Case, fleet: Fleet, channel: Channel, correction: np.ndarray | float) -> Record:
+def watch_channel(case: Case, fleet: Fleet, channel: Channel, correction: np.ndarray | float) -> HoldoutRecord:
     """Refits the channel's baseline on all days, and sets its watch.
 
     LightGBM's errors on the days that it was fitted to would flatter it, so there the baseline's stand in.
@@ -119,10 +119,10 @@ def watch_channel(case: Case, fleet: Fleet, channel: Channel, correction: np.nda
         series, outlook, reference & case.calm, reference, fleet.tail_scales.get(channel.key), channel.lump
     )
     rarity = channel.rarity(deviations[-BREAKDOWN_DAYS:], fitted=True)
-    return Record(channel.key, channel.watch.tails, rarity)
+    return HoldoutRecord(channel.key, channel.watch.tails, rarity)
 
 
-def watch_dimensions(case: Case, fleet: Fleet, channels: list[Channel], state: CustomerState) -> list[Record]:
+def watch_dimensions(case: Case, fleet: Fleet, channels: list[Channel], state: CustomerState) -> list[HoldoutRecord]:
     """Sets the watches on each dimension's mix, and on the prices of its values."""
     timeline, weights, records = case.timeline, case.mix_weights(), []
     first = max(timeline.today + 1 - BREAKDOWN_DAYS, 0)
@@ -137,7 +137,7 @@ def watch_dimensions(case: Case, fleet: Fleet, channels: list[Channel], state: C
         split, key = timeline.split(dimension, BREAKDOWN_DAYS), dimension_key(dimension)
         mix, deviations = fit_mix(shares(timeline, split, case.days, weights, first), *days, fleet.tail_scales.get(key))
         state.mixes[dimension], state.prices[dimension] = mix, {}
-        records.append(Record(key, mix.tails, Rarity(mix.tails.rarity(deviations, fitted=True), MIX_HANDICAPS)))
+        records.append(HoldoutRecord(key, mix.tails, Rarity(mix.tails.rarity(deviations, fitted=True), MIX_HANDICAPS)))
         for metric in priced:
             key = dimension_key(dimension, metric)
             watch, deviations = fit_prices(
@@ -145,6 +145,6 @@ def watch_dimensions(case: Case, fleet: Fleet, channels: list[Channel], state: C
             )
             state.prices[dimension][metric] = watch
             records.append(
-                Record(key, watch.tails, Rarity(watch.tails.rarity(deviations, fitted=True), PRICE_HANDICAPS))
+                HoldoutRecord(key, watch.tails, Rarity(watch.tails.rarity(deviations, fitted=True), PRICE_HANDICAPS))
             )
     return records

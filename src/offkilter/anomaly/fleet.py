@@ -11,14 +11,14 @@ from typing import TypeVar
 
 import numpy as np
 
-from offkilter import search
+from offkilter import tuning
 from offkilter.anomaly import boosting
 from offkilter.anomaly.batch import Customer
 from offkilter.anomaly.case import Case
+from offkilter.anomaly.config import AnomalyPipeline
 from offkilter.anomaly.evaluation import watch_channel, watch_dimensions
 from offkilter.anomaly.state import CustomerState, Fleet, failure
 from offkilter.anomaly.training import Study, all_candidates, can_learn, held_out_from
-from offkilter.pipeline.anomaly import AnomalyPipeline
 
 log = logging.getLogger(__name__)
 Item = TypeVar("Item")
@@ -103,8 +103,8 @@ def _by_key(samples: Iterable[dict[str, Item]]) -> dict[str, list[Item]]:
 
 def _pooled_model(pooled: boosting.Examples) -> str:
     data = pooled.binned()
-    params = search.race(data, pooled.folds(1), [_POOLED], pooled.objective)[0].params
-    return search.fit(data, pooled.objective | params).model_to_string()
+    params = tuning.search_lightgbm(data, pooled.folds(1), [_POOLED], pooled.objective)[0].params
+    return tuning.fit(data, pooled.objective | params).model_to_string()
 
 
 def _events(studies: list[Study]) -> list[date]:
@@ -121,13 +121,15 @@ def _common(effects: list[dict[str, float]]) -> dict[str, float]:
     }
 
 
-def _shortlist(pipeline: AnomalyPipeline, racers: list[boosting.Examples]) -> list[search.Params]:
+def _shortlist(pipeline: AnomalyPipeline, racers: list[boosting.Examples]) -> list[tuning.Params]:
     entrants = all_candidates(pipeline)
     if len(entrants) <= _SHORTLIST:
         return []
 
-    def race(examples: boosting.Examples) -> list[search.Trial]:
-        return search.race(examples.binned(), examples.folds(pipeline.model.folds), entrants, examples.objective)
+    def race(examples: boosting.Examples) -> list[tuning.Trial]:
+        return tuning.search_lightgbm(
+            examples.binned(), examples.folds(pipeline.model.folds), entrants, examples.objective
+        )
 
     points = np.zeros(len(entrants))
     for trials in _each_that_works(race, racers, _RACES):

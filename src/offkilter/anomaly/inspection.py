@@ -12,7 +12,7 @@ from offkilter.anomaly.baseline import forecast
 from offkilter.anomaly.calibration import Rarity, shared_out
 from offkilter.anomaly.case import Case
 from offkilter.anomaly.checks import Check, Outlook, Watch, outlying
-from offkilter.anomaly.memory import Row
+from offkilter.anomaly.incidents.memory import Row
 from offkilter.anomaly.mix import MIX_DAYS, MIX_HANDICAPS, MixWatch, Shift, shares
 from offkilter.anomaly.noise import Totals
 from offkilter.anomaly.prices import PRICE_HANDICAPS, PriceWatch, prices

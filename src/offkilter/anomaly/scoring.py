@@ -6,14 +6,14 @@ from datetime import date, timedelta
 import numpy as np
 import pyarrow as pa
 
-from offkilter import tables
 from offkilter.anomaly.batch import SCORING_DAYS, Batch, Customer
 from offkilter.anomaly.case import Case
-from offkilter.anomaly.incidents import find_incident
+from offkilter.anomaly.incidents.memory import IncidentHistory, Row
+from offkilter.anomaly.incidents.selection import find_incident
 from offkilter.anomaly.inspection import Inspection
-from offkilter.anomaly.memory import Archive, Row
 from offkilter.anomaly.standing import has_left, too_new
 from offkilter.anomaly.state import FAILED, Fleet, failure, models_by_customer, state_of
+from offkilter.anomaly.tables import CUSTOMERS, INCIDENTS, SCORES
 from offkilter.anomaly.timeline import Ledger
 
 
@@ -29,7 +29,7 @@ _Scores = tuple[str, str, date, dict[str, np.ndarray]]
 
 def score(batch: Batch, fleet: Fleet, days: list[date]) -> Scoring:
     """Every customer that has begun gets a status for each of `days`, which ascend."""
-    ledger, archive, models = Ledger(batch), Archive(batch), models_by_customer(batch.models)
+    ledger, archive, models = Ledger(batch), IncidentHistory(batch), models_by_customer(batch.models)
     scores: list[_Scores] = []
     statuses, incidents = [], []
     for customer in sorted(batch.customers, key=lambda customer: customer.id):
@@ -58,8 +58,8 @@ def score(batch: Batch, fleet: Fleet, days: list[date]) -> Scoring:
                 archive.incidents[customer.id].append(incident)
     return Scoring(
         _scores_table(scores),
-        pa.Table.from_pylist(statuses, tables.CUSTOMERS),
-        pa.Table.from_pylist(incidents, tables.INCIDENTS),
+        pa.Table.from_pylist(statuses, CUSTOMERS),
+        pa.Table.from_pylist(incidents, INCIDENTS),
     )
 
 
@@ -88,10 +88,10 @@ def _remark(inspection: Inspection) -> str:
 
 def _scores_table(scores: list[_Scores]) -> pa.Table:
     if not scores:
-        return tables.SCORES.empty_table()
+        return SCORES.empty_table()
     customers, metrics, days, parts = zip(*scores, strict=True)
     source = np.repeat(np.arange(len(parts)), [len(part["time"]) for part in parts])
     keys = {"customer": customers, "metric": metrics, "day": days}
     columns = {name: pa.array(values).take(source) for name, values in keys.items()}
     columns |= {name: pa.array(np.concatenate([part[name] for part in parts]), from_pandas=True) for name in parts[0]}
-    return pa.table({name: columns[name] for name in tables.SCORES.names}).cast(tables.SCORES)
+    return pa.table({name: columns[name] for name in SCORES.names}).cast(SCORES)

@@ -9,7 +9,7 @@ import numpy as np
 
 from offkilter.anomaly.timeline import Timeline
 from offkilter.buckets import days_between
-from offkilter.pipeline.ready import Calendar
+from offkilter.config.ready import Calendar
 
 HOLIDAY = "holiday"
 _REACH = 7  # holidays this many days apart, or fewer, make one break, as Christmas and New Year do

@@ -11,12 +11,12 @@ from pydantic import BaseModel
 from offkilter.anomaly.baseline import OCCASIONAL, Baseline, Forecast, fit_baseline, forecast
 from offkilter.anomaly.calibration import Calibration, Rarity
 from offkilter.anomaly.checks import Watch
-from offkilter.anomaly.memory import Row
+from offkilter.anomaly.incidents.memory import Row
 from offkilter.anomaly.mix import MixWatch
 from offkilter.anomaly.prices import PriceWatch
 from offkilter.anomaly.special_days import Days
 from offkilter.anomaly.timeline import Aspect, Series
-from offkilter.search import Params
+from offkilter.tuning import Params
 
 LIGHTGBM, SEASONAL, POOLED, FAILED = "lightgbm", "seasonal", "pooled", "failed"
 # Within a day, and for drifts. A sum's total mostly repeats what its parts show, with more noise.

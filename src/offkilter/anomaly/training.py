@@ -8,15 +8,15 @@ from datetime import timedelta
 
 import numpy as np
 
-from offkilter import search
+from offkilter import tuning
 from offkilter.anomaly import boosting
 from offkilter.anomaly.baseline import WEEK, Baseline, Forecast, find_effects, forecast
 from offkilter.anomaly.case import Case
 from offkilter.anomaly.checks import fit_watch, outlying
-from offkilter.anomaly.memory import Row
+from offkilter.anomaly.config import AnomalyPipeline
+from offkilter.anomaly.incidents.memory import Row
 from offkilter.anomaly.state import FAILED, LIGHTGBM, SEASONAL, Channel, CustomerState, Fleet, MetricState, state_of
 from offkilter.anomaly.timeline import Series
-from offkilter.pipeline.anomaly import AnomalyPipeline
 
 _HELD_OUT_WEEKS = 4  # at most; a fifth of a short history
 _NOISE_DAYS = 182
@@ -71,8 +71,8 @@ class Study:
         return series, channel.fit(series, self.case.days, max(held_out_from(self.case), 1))
 
 
-def all_candidates(pipeline: AnomalyPipeline) -> list[search.Params]:
-    return search.candidates(pipeline.model.grid or boosting.DEFAULT_GRID)
+def all_candidates(pipeline: AnomalyPipeline) -> list[tuning.Params]:
+    return tuning.candidates(pipeline.model.grid or boosting.DEFAULT_GRID)
 
 
 def can_learn(examples: boosting.Examples, buckets: int = _OWN_MODEL_BUCKETS) -> bool:
@@ -98,9 +98,11 @@ def train_customer(case: Case, fleet: Fleet, current: dict[str, Row]) -> list[Ro
                 state.params, state.searched = before.params, before.searched
             else:
                 entrants = fleet.shortlist.get(channels[0].key) or all_candidates(pipeline)
-                trials = search.race(data, examples.folds(pipeline.model.folds), entrants, examples.objective)
+                trials = tuning.search_lightgbm(
+                    data, examples.folds(pipeline.model.folds), entrants, examples.objective
+                )
                 state.params, state.searched = trials[0].params, last
-            booster = search.fit(data, examples.objective | state.params).model_to_string()
+            booster = tuning.fit(data, examples.objective | state.params).model_to_string()
             row |= {"type": LIGHTGBM, "params": json.dumps(state.params), "booster": booster}
         rows.append(row | {"state": state.model_dump_json()})
     return rows

@@ -12,10 +12,10 @@ from urllib.parse import urlsplit
 
 from offkilter import files
 from offkilter.cache import cache_folder
+from offkilter.config import Pipeline
+from offkilter.config.cluster import EmrCluster, LocalCluster
 from offkilter.errors import OffkilterError
 from offkilter.java import require_java
-from offkilter.pipeline import Pipeline
-from offkilter.pipeline.cluster import EmrCluster, LocalCluster
 from offkilter.store import Store
 
 Finding = tuple[str, str, str]  # ok, note or FAILED; the check's name; what it found
@@ -51,7 +51,7 @@ def check_up(pipeline: Pipeline) -> Iterator[Finding]:
         yield _finding("java", require_java)
         yield _finding("libraries", _libraries)
         yield _finding("master", lambda: _master(spec))
-    yield _finding("store", lambda: _store(Store.of(pipeline)))
+    yield _finding("store", lambda: _store(pipeline))
     yield _finding("data", lambda: _data(pipeline))
     if isinstance(spec, EmrCluster):
         from offkilter_airflow.doctor import account_checks
@@ -96,11 +96,12 @@ def _master(spec: LocalCluster) -> str:
     return spec.master
 
 
-def _store(store: Store) -> str:
-    from offkilter.run.damage import find_damage
+def _store(pipeline: Pipeline) -> str:
+    from offkilter.maintenance.damage import find_damage
 
+    store = Store.of(pipeline)
     manifest, probe = store.latest(), store.uri(f"doctor-{uuid.uuid4().hex}")
-    if damaged := find_damage(store, manifest).uris:
+    if damaged := find_damage(store, manifest, pipeline.kind).uris:
         raise OffkilterError(f"{', '.join(damaged)}: damaged or missing. Run `offkilter repair`.")
     try:
         if not files.create(probe, b"") or files.create(probe, b""):

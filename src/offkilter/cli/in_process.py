@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from pyspark.sql import SparkSession
 
-from offkilter.pipeline import Pipeline
+from offkilter.config import Pipeline
 from offkilter.run.lease import drop_lease
 from offkilter.run.plan import SPARK_STAGES, Plan, Request
 from offkilter.run.planner import make_plan

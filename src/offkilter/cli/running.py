@@ -14,9 +14,9 @@ from offkilter import files
 from offkilter.cli.console import console
 from offkilter.cli.progress import StageProgress
 from offkilter.cli.results import print_summary
+from offkilter.config import Pipeline, load_pipeline
+from offkilter.config.cluster import LocalCluster
 from offkilter.errors import NothingToDo, OffkilterError
-from offkilter.pipeline import Pipeline, load_pipeline
-from offkilter.pipeline.cluster import LocalCluster
 from offkilter.plurals import counted
 from offkilter.run.plan import Plan, Request
 from offkilter.store import Store

@@ -8,11 +8,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from offkilter.anomaly.tables import TABLES
 from offkilter.review.incidents import describe, ranked
 from offkilter.review.results import Results, among, of_customers
 from offkilter.review.series import Window, anomaly_pipeline, history_series
 from offkilter.review.series_charts import USUAL_WEEKS, history_chart, week_chart
-from offkilter.tables import MODELS, PRIVATE_COLUMNS
+from offkilter.store.tables import MODELS
 
 STATUSES = ("scored", "learning", "inactive", "unknown", "failed")
 _HISTORY_DAYS = 365
@@ -59,7 +60,7 @@ def customer_view(results: Results, id: str) -> dict[str, Any] | None:
         return None
     profile, incidents = results.profiles([id])[id], describe(results, past)
     first = last - timedelta(days=_HISTORY_DAYS - 1)
-    columns = [name for name in MODELS.names if name not in PRIVATE_COLUMNS["models"]]
+    columns = TABLES["models"].public(MODELS)
     models = {row["metric"]: _model(row) for row in results.read("models", where=theirs, columns=columns).to_pylist()}
     metrics = []
     for series in history_series(results, [Window(profile, metric, first, last) for metric in pipeline.metrics]):

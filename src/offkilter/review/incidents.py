@@ -12,8 +12,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from offkilter.anomaly.incidents.verdicts import standing_in
 from offkilter.review.results import Profile, Results, among, look_up
-from offkilter.verdicts import standing_in
 
 KINDS = {
     "spike": "Spike",

@@ -6,7 +6,7 @@ from datetime import date
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from offkilter.pipeline.base import digest
+from offkilter.hashing import digest
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from offkilter.config import Pipeline
 from offkilter.errors import OffkilterError
-from offkilter.pipeline import Pipeline
 from offkilter.review.customer_views import customer_view
 from offkilter.review.incident_views import Card, cards, incident_view
 from offkilter.review.incidents import Filter, between, describe, ranked

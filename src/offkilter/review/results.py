@@ -12,15 +12,15 @@ from functools import cached_property, lru_cache, reduce
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offkilter.pipeline import Pipeline
+from offkilter.anomaly.incidents.verdicts import standing_in, verdict_log
+from offkilter.anomaly.tables import TABLES
+from offkilter.config import Pipeline
 from offkilter.review.search import has_text
 from offkilter.store import Store
 from offkilter.store.manifest import Manifest, Part
 from offkilter.store.parts import read_parts
-from offkilter.store.published import stored_schema
-from offkilter.tables import SCHEMAS
+from offkilter.store.tables import table_spec
 from offkilter.threads import side_by_side
-from offkilter.verdicts import standing_in, verdict_log
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Results:
         where: pc.Expression | None = None,
         columns: list[str] | None = None,
     ) -> pa.Table:
-        schema = stored_schema(self.manifest, name)
+        schema = table_spec(self.pipeline.kind, name).schema
 
         def read(*parts: Part) -> pa.Table:
             return read_parts(self.store, parts, schema, days=days, where=where, columns=columns)
@@ -85,14 +85,14 @@ class Results:
         def read(part: Part) -> pa.Table:
             needing = [customer for customer, days in days_of.items() if not days.isdisjoint(part.days or ())]
             parts = [part] if needing else []
-            return read_parts(self.store, parts, SCHEMAS[name], where=of_customers(needing), columns=columns)
+            return read_parts(self.store, parts, TABLES[name].schema, where=of_customers(needing), columns=columns)
 
-        empty = SCHEMAS[name].empty_table().select(columns)
+        empty = TABLES[name].schema.empty_table().select(columns)
         return pa.concat_tables([empty, *side_by_side(read, self.manifest.parts(name))])
 
     def _whole(self, name: str) -> pa.Table:
         pieces = side_by_side(lambda part: _whole_part(self.store, name, part), self.manifest.parts(name))
-        return pa.concat_tables([SCHEMAS[name].empty_table(), *pieces])
+        return pa.concat_tables([TABLES[name].schema.empty_table(), *pieces])
 
     @cached_property
     def verdict_log(self) -> pa.Table:
@@ -142,7 +142,7 @@ class Results:
 
 @lru_cache(maxsize=1024)  # a part never changes, and every page needs these small tables
 def _whole_part(store: Store, name: str, part: Part) -> pa.Table:
-    return read_parts(store, [part], SCHEMAS[name])
+    return read_parts(store, [part], TABLES[name].schema)
 
 
 def look_up(keys: pa.ChunkedArray, table: pa.Table, key: str, column: str) -> pa.ChunkedArray:

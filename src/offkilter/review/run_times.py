@@ -30,7 +30,7 @@ class RunState:
 
 
 @dataclass
-class Run:
+class TimedRun:
     status: RunState
     day: date | None = None
     seconds: Counter[str] = field(default_factory=Counter)  # by stage, all tries together
@@ -45,7 +45,7 @@ def run_times(results: Results, states: Sequence[RunState] = ()) -> dict[str, An
     timed = _timed_runs(results)
     by_name = {run.status.name: run for run in timed}
     for state in states:
-        by_name.setdefault(state.name, Run(state)).status = state
+        by_name.setdefault(state.name, TimedRun(state)).status = state
     if not by_name:
         return None
     ended = sorted((run for run in by_name.values() if run.status.finished), key=_end, reverse=True)
@@ -65,11 +65,11 @@ def run_times(results: Results, states: Sequence[RunState] = ()) -> dict[str, An
     }
 
 
-def _end(run: Run) -> float:
+def _end(run: TimedRun) -> float:
     return run.status.finished.timestamp() if run.status.finished else 0
 
 
-def _timed_runs(results: Results) -> list[Run]:
+def _timed_runs(results: Results) -> list[TimedRun]:
     """The latest in the `runs` table, oldest first."""
     rows, runs = published_table(results.store, "runs", results.manifest), []
     latest = rows.group_by("run").aggregate([("finished", "max")]).sort_by("finished_max")[-_CHARTED:]
@@ -79,7 +79,7 @@ def _timed_runs(results: Results) -> list[Run]:
         outcomes = {row["stage"]: row["status"] for row in own}  # of each stage's last try
         failed = next((stage for stage, outcome in outcomes.items() if outcome == "failed"), None)
         state = "failed" if failed else "success" if "publish" in outcomes else "unfinished"
-        run = Run(RunState(name, state, finished, failed_stage=failed))
+        run = TimedRun(RunState(name, state, finished, failed_stage=failed))
         for row in own:
             run.day = row["day"] or run.day
             run.seconds[row["stage"]] += row["seconds"]
@@ -87,7 +87,7 @@ def _timed_runs(results: Results) -> list[Run]:
     return runs
 
 
-def _chart(runs: list[Run]) -> Chart:
+def _chart(runs: list[TimedRun]) -> Chart:
     heights = np.array([[run.seconds[stage] / 60 for run in runs] for stage in SPARK_STAGES])
     idle = (np.array([run.cluster_minutes or 0 for run in runs]) - heights.sum(axis=0)).clip(0)
     stacks = list(zip(SPARK_STAGES, SPARK_STAGES, heights, strict=True))

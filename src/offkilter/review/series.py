@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from offkilter.anomaly.config import AnomalyPipeline
 from offkilter.buckets import day_buckets, day_end, days_between
-from offkilter.pipeline.anomaly import AnomalyPipeline
 from offkilter.review.results import Profile, Results, of_customers
 
 _VALUES = ("actual", "expected", "low", "high")

@@ -9,12 +9,12 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from offkilter.anomaly.incidents.verdicts import LABELS
 from offkilter.plurals import counted
 from offkilter.review import ICON, wording
 from offkilter.review.customer_views import STATUSES
 from offkilter.review.incidents import KINDS
 from offkilter.review.search import PLAIN_LETTERS
-from offkilter.verdicts import LABELS
 
 
 @cache

@@ -15,9 +15,9 @@ from offkilter import files
 from offkilter.errors import OffkilterError
 from offkilter.run.plan import SPARK_STAGES, Plan, run_uri
 from offkilter.run.remarks import leave_remark
-from offkilter.run.timings import record_timing
 from offkilter.store import Store
 from offkilter.store.manifest import Manifest, Output, Part, Record
+from offkilter.store.timings import record_timing
 
 if TYPE_CHECKING:
     import pyarrow as pa

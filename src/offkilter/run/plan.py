@@ -8,8 +8,8 @@ from datetime import date, datetime
 from pydantic import Field
 
 from offkilter import files
-from offkilter.pipeline import Pipeline
-from offkilter.pipeline.base import digest
+from offkilter.config import AnyPipeline
+from offkilter.hashing import digest
 from offkilter.store import Store
 from offkilter.store.manifest import Owner, Record, SourceFile
 
@@ -34,7 +34,7 @@ class Plan(Record):
     id: str  # names the content: the same inputs give the same id
     root: str  # the store
     request: Request
-    pipeline: Pipeline = Field(discriminator="kind")
+    pipeline: AnyPipeline
     day: date | None  # None: the last complete day that has data, which `features` finds
     until: datetime  # the source counts as complete up to this instant
     catch_up: bool  # also score the days between the last one scored and `day`

@@ -4,14 +4,14 @@ import logging
 import time
 
 from offkilter.errors import OffkilterError
-from offkilter.history.origins import file_key
 from offkilter.run.attempt import base_manifest, finished_stages, run_day
-from offkilter.run.compaction import compact
 from offkilter.run.lease import drop_lease
 from offkilter.run.plan import SPARK_STAGES, Plan
-from offkilter.run.retention import kept_generations, sweep
-from offkilter.run.timings import record_timing
+from offkilter.run.retention import kept_model_versions, sweep
+from offkilter.sources.files.origins import file_key
+from offkilter.store.compaction import compact
 from offkilter.store.manifest import Manifest, Output, Owner
+from offkilter.store.timings import record_timing
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +80,7 @@ def _merged(plan: Plan, latest: Manifest) -> Manifest:
         "owner": Owner(file=plan.pipeline.file, path=plan.pipeline.source.path),
         "plans": (*latest.plans, plan.id)[-_REMEMBERED_PLANS:],
         "held": start.held and merged.current == start.current,
-        "generations": kept_generations(merged.generations),
+        "generations": kept_model_versions(merged.generations),
     }
     return merged.model_copy(update=update)
 

@@ -1,56 +1,13 @@
-"""Which day a run is for, and whether its data is ready, as far as that can be told without Spark."""
+"""Whether a run has anything to wait for."""
 
-from dataclasses import replace
-from datetime import date, datetime, timedelta
-
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
+from datetime import date, timedelta
 
 from offkilter import files
-from offkilter.buckets import day_end, day_start, last_bucket_end, local_day
-from offkilter.errors import Incomplete, NothingToDo, NotReady, OffkilterError
-from offkilter.history.spellings import plain_id
-from offkilter.pipeline import AnomalyPipeline, Pipeline
-from offkilter.run.delivery import Deliveries
+from offkilter.buckets import local_day
+from offkilter.config import Pipeline
+from offkilter.errors import NotReady
 from offkilter.run.plan import Request
-from offkilter.source.inspection import context_days
-from offkilter.source.peek import has_rows_between
-from offkilter.source.preview import customers_and_times
-from offkilter.store.manifest import Delivery, Manifest, SourceFile
-
-_HOUR, _DAY = timedelta(hours=1), timedelta(days=1)
-
-
-def day_and_horizon(
-    pipeline: AnomalyPipeline, base: Manifest, request: Request, now: datetime
-) -> tuple[date | None, datetime]:
-    zone, grace = pipeline.source.timezone, pipeline.source.ready.grace
-    if request.intraday:
-        until = last_bucket_end(now if request.day else min(request.now, now), zone, pipeline.bucket)
-        day = request.day or local_day(until - timedelta(seconds=1), zone)
-        if day > local_day(until, zone):
-            raise OffkilterError(f"{day} has not begun in {zone}.")
-        return day, until
-    until = last_bucket_end(now - grace, zone, pipeline.bucket)
-    if request.day is None and not request.scheduled:
-        return None, until
-    day = request.day or local_day(request.now, zone) - _DAY
-    if day_end(day, zone) > now - grace:
-        problem = NotReady if day_end(day, zone) <= now else OffkilterError
-        raise problem(f"{day} is not complete: its data is due {_spell(grace)} after its end in {zone}.")
-    require_first_marker(pipeline, base, day)
-    return day, until
-
-
-def _spell(grace: timedelta) -> str:
-    return f"{grace / _HOUR:g}h" if grace >= _HOUR else f"{grace.total_seconds() / 60:g}min"
-
-
-def require_first_marker(pipeline: AnomalyPipeline, manifest: Manifest, day: date) -> None:
-    """A day that has been scored needs none: markers expire with their files."""
-    if not pipeline.calendar.is_closed(day) and (day not in manifest.scored or manifest.scored[day].missing):
-        require_marker(pipeline, day)
+from offkilter.store.manifest import Manifest
 
 
 def require_marker(pipeline: Pipeline, day: date) -> None:
@@ -59,96 +16,11 @@ def require_marker(pipeline: Pipeline, day: date) -> None:
         raise NotReady(f"The data for {day} is not ready: there is no {marker} yet (source.ready.marker).")
 
 
-def require_data(
-    deliveries: Deliveries, source_files: list[SourceFile], request: Request, day: date, until: datetime
-) -> None:
-    """Raise if the manifest and a glance at the new files show that the day is not there. No cluster need start."""
-    pipeline, sources = deliveries.pipeline, deliveries.manifest.sources
-    read = sources.files if sources and sources.fingerprint == pipeline.data_fingerprint() else ()
-    known, waits = {file.uri: file for file in read}, request.day is None and not request.backfill
-    fresh = [file for file in source_files if known.get(file.uri) != file]
-    if (request.since or day) < day or (waits and _owes_earlier_days(deliveries, day)):
-        return
-    is_open = until < day_end(day, pipeline.source.timezone)
-    if waits and not is_open and read and not deliveries.is_final(day):
-        _require_whole(deliveries, fresh, day)
-    if fresh:
-        first = min(deliveries.manifest.owed_days(day), default=day) if waits else day
-        if day in deliveries.days or _may_hold(pipeline, fresh, first, day):
-            return
-    gap = deliveries.gaps([day], {day: until} if is_open else None).get(day)
-    holds = "" if fresh or day in deliveries.days else f" {data_range(deliveries)}"
-    if gap and gap.notice and gap.after is None:
-        raise (NotReady if waits else OffkilterError)(gap.notice + holds)
-    if day in deliveries.days:
-        return
-    if request.day and not gap:
-        raise OffkilterError(f"There is no data for {day}.{holds}")
-    if not (fresh and read):  # otherwise there may be earlier days to repair
-        usual = f"none is usual on a {day:%A}{' so early' * is_open}"
-        raise NothingToDo(f"There is no data for {day}, and {'it is a closed day' if gap else usual}.")
-
-
-def _require_whole(deliveries: Deliveries, fresh: list[SourceFile], day: date) -> None:
-    """Where the new files are too large to look through, the run goes ahead, and a later one finishes the day."""
-    seen = _with_fresh_rows(deliveries, fresh, day)
-    if seen is None or day not in seen.days:
-        return
-    gap = seen.gaps([day]).get(day)
-    if gap and gap.notice and not seen.has_arrived(day):
-        raise NotReady(gap.notice)
-    if notice := gap.notice if gap else seen.thin([day]).get(day):
-        raise Incomplete(notice, seen.deadline(day) - seen.now)
-
-
-def _with_fresh_rows(deliveries: Deliveries, fresh: list[SourceFile], day: date) -> Deliveries | None:
-    pipeline, sources, zone = deliveries.pipeline, deliveries.manifest.sources, deliveries.pipeline.source.timezone
-    rows = customers_and_times(pipeline, fresh, day_start(day, zone), day_end(day, zone))
-    if rows is None or sources is None or not rows.num_rows:
-        return None if rows is None else deliveries
-    customers = {plain_id(each) for each in rows["customer"].unique().to_pylist()}
-    hours = np.bincount(pc.hour(rows["time"].cast(pa.timestamp("us", zone))), minlength=24)
-    last, stored = pc.max(rows["time"]).as_py(), deliveries.days.get(day)
-    delivery = Delivery(
-        digest="",
-        rows=rows.num_rows + (stored.rows if stored else 0),
-        events=0,
-        customers=max(len(customers), stored.customers if stored else 0),
-        last=max(last, stored.last) if stored else last,
-        by_hour=tuple((hours + (stored.by_hour if stored else 0)).tolist()),
-    )
-    update = {"days": dict(sorted((sources.days | {day: delivery}).items()))}
-    manifest = deliveries.manifest.model_copy(update={"sources": sources.model_copy(update=update)})
-    return replace(deliveries, manifest=manifest, unstored={day: customers})
-
-
-def _may_hold(pipeline: AnomalyPipeline, fresh: list[SourceFile], first: date, last: date) -> bool:
-    # A meter's use is spread over the days between its readings, and customers' own zones shift their days.
-    slack = _DAY * (context_days(pipeline, fresh) + (pipeline.customers is not None))
-    zone = pipeline.source.timezone
-    return has_rows_between(pipeline, fresh, day_start(first, zone) - slack, day_end(last, zone) + slack) is not False
-
-
-def _owes_earlier_days(deliveries: Deliveries, day: date) -> bool:
-    """Whether data that is already here has yet to be scored: after a pause, or the last hours of yesterday."""
-    manifest, zone = deliveries.manifest, deliveries.pipeline.source.timezone
-    if any(map(deliveries.has_arrived, manifest.owed_days(day))):
-        return True
-    ends = {each: state.until for each, state in manifest.scored.items() if each < day}
-    unfinished = {each for each, until in ends.items() if until and until < day_end(each, zone)}
-    return bool(unfinished - set(deliveries.gaps(unfinished)))
-
-
 def published_meanwhile(pipeline: Pipeline, manifest: Manifest, request: Request) -> date | None:
     """The day for which a scheduled run has been waiting, if another run has left nothing of it to do."""
     if not request.scheduled or request.intraday:
         return None
-    day = local_day(request.now, pipeline.source.timezone) - _DAY
+    day = local_day(request.now, pipeline.source.timezone) - timedelta(days=1)
     state, stored = manifest.scored.get(day), manifest.sources.days if manifest.sources else {}
     is_done = state and not (state.missing or state.provisional or state.until)
-    return day if is_done and stored.keys().isdisjoint(manifest.owed_days(day)) else None
-
-
-def data_range(deliveries: Deliveries) -> str:
-    days = deliveries.days
-    return f"The source has rows from {min(days)} to {max(days)}." if days else "The source has no rows."
+    return day if is_done and stored.keys().isdisjoint(manifest.catch_up_days(day)) else None

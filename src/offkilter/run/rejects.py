@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from offkilter.config import Pipeline
 from offkilter.errors import OffkilterError
-from offkilter.pipeline import Pipeline
 from offkilter.plurals import counted
 from offkilter.store.manifest import SourceFile
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from datetime import date
 
-from offkilter.run.agenda import Agenda
 from offkilter.run.attempt import finished_stages
 from offkilter.run.plan import Plan
 
@@ -19,10 +18,9 @@ class RunReport:
 
 def run_report(plan: Plan) -> RunReport:
     outputs = [marker.output for marker in finished_stages(plan).values()]
-    agendas = [Agenda.model_validate(output.facts["agenda"]) for output in outputs if "agenda" in output.facts]
     return RunReport(
-        days=[day for agenda in agendas for day in agenda.news],
-        repaired=[day for agenda in agendas for day in agenda.repaired],
+        days=[day for output in outputs for day in output.news],
+        repaired=[day for output in outputs for day in output.repaired],
         summary=[sentence for output in outputs for sentence in output.summary],
         notices=[sentence for output in outputs for sentence in output.notices],
         day=plan.day,

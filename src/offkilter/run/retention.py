@@ -8,23 +8,23 @@ from datetime import timedelta
 from offkilter import files
 from offkilter.run.lease import LEASE, leased_manifest
 from offkilter.store import Store
-from offkilter.store.manifest import Generation
+from offkilter.store.manifest import ModelVersion
 
 KEPT_MANIFESTS = 10  # lets a reader finish while later runs publish
 KEPT_RUNS = 20  # folders of ended runs
 KEPT_MODELS = timedelta(days=35)  # a repair of an older day trains models of its own
-_MAX_GENERATIONS = 40
+_MAX_MODEL_VERSIONS = 40
 _KEPT_LATEST_TRAINED = 3  # for rollback, and so that a backfill need not train for every day
 ABANDONED_AFTER = timedelta(days=3)  # longer than any cluster lives, and than a weekend before someone clears a task
 _KEPT_RECEIPTS = timedelta(days=90)
 
 
-def kept_generations(generations: tuple[Generation, ...]) -> tuple[Generation, ...]:
+def kept_model_versions(generations: tuple[ModelVersion, ...]) -> tuple[ModelVersion, ...]:
     if not generations:
         return ()
     recent = sum(each.as_of > generations[-1].as_of - KEPT_MODELS for each in generations)
     # One more, because the generation before them serves the first of those days.
-    kept = generations[-min(recent + 1, _MAX_GENERATIONS) :]
+    kept = generations[-min(recent + 1, _MAX_MODEL_VERSIONS) :]
     latest_trained = sorted(generations, key=lambda each: each.created)[-_KEPT_LATEST_TRAINED:]
     return tuple(each for each in generations if each in kept or each in latest_trained)
 

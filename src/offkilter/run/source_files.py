@@ -4,15 +4,15 @@ import glob
 from collections.abc import Collection
 from urllib.parse import unquote
 
+from offkilter.config import Pipeline
 from offkilter.errors import DamagedFile, NoFiles
-from offkilter.history.origins import file_key
-from offkilter.pipeline import Pipeline
-from offkilter.run.mentions import is_forgotten, mentions
-from offkilter.source.inspection import inspect_files
-from offkilter.source.listing import list_files
-from offkilter.source.preview import first_customers
-from offkilter.store import Store, settled
+from offkilter.sources.files.listing import list_files
+from offkilter.sources.files.origins import file_key
+from offkilter.sources.files.preview import first_customers
+from offkilter.sources.files.schema.inspection import inspect_files
+from offkilter.store import Store, stored_as
 from offkilter.store.manifest import Manifest, SourceFile
+from offkilter.store.mentions import is_forgotten, mentions
 
 
 def inspected_files(
@@ -23,7 +23,7 @@ def inspected_files(
     Given `unreadable`, a store that has history can do without any file. Empty and damaged ones are entered there.
     """
     sources = base.sources
-    is_same = sources is not None and settled(pipeline, base).data_fingerprint() == sources.fingerprint
+    is_same = sources is not None and stored_as(pipeline, base).data_fingerprint() == sources.fingerprint
     known = {file_key(file): file for file in sources.files} if sources and is_same and sources.has_spans else {}
     empty: list[str] = []
     damaged: dict[str, str] = {}
@@ -51,9 +51,7 @@ def inspected_files(
 
 
 def _not_data(pipeline: Pipeline) -> list[str]:
-    patterns = [f"{glob.escape(Store.of(pipeline).root)}/*"]
-    if customers := getattr(pipeline, "customers", None):
-        patterns.append(glob.escape(customers))
+    patterns = [f"{glob.escape(Store.of(pipeline).root)}/*", *map(glob.escape, pipeline.not_data())]
     if marker := pipeline.source.ready.marker:
         patterns.append(glob.escape(marker).replace("{day}", "*"))
     return patterns

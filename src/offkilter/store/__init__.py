@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from offkilter import files
+from offkilter.config import Pipeline
 from offkilter.errors import OffkilterError
-from offkilter.pipeline import AnomalyPipeline, Pipeline
 from offkilter.store.manifest import FORMAT, Manifest
 
 _COPIES = "manifest-copies"
@@ -124,8 +124,6 @@ def _unsealed(content: bytes) -> bytes:
     return content
 
 
-def settled(pipeline: Pipeline, manifest: Manifest) -> Pipeline:
-    """The pipeline with the bucket that the data called for, where its file leaves that open."""
-    if isinstance(pipeline, AnomalyPipeline) and pipeline.every is None and manifest.sources:
-        return pipeline.model_copy(update={"every": manifest.sources.every})
-    return pipeline
+def stored_as(pipeline: Pipeline, manifest: Manifest) -> Pipeline:
+    """The pipeline as the store has it, for comparing fingerprints."""
+    return pipeline.with_bucket(manifest.sources.every) if manifest.sources else pipeline

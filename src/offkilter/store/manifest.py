@@ -9,9 +9,6 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from offkilter.buckets import days_between
 
 FORMAT = 2
-# An anomaly pipeline's tables that hold days: those that follow from the source, and those that follow from scoring.
-HISTORY_TABLES = ("history", "breakdown", "activity", "dropped", "unknown", "spans", "ids")
-RESULT_TABLES = ("scores", "customers", "incidents")
 
 
 class Record(BaseModel):
@@ -33,7 +30,7 @@ class SourceFile(Record):
     size: int
     version: str
     modified: float = 0  # seconds since the epoch
-    layout: dict[str, Any] = Field(default_factory=dict)  # how to read it; see offkilter.source
+    layout: dict[str, Any] = Field(default_factory=dict)  # how to read it; see offkilter.sources.files
     days: tuple[date, ...] = ()  # the days that its rows fall on
     first: datetime | None = None  # the times of its earliest and latest rows
     last: datetime | None = None
@@ -45,7 +42,7 @@ class SourceFile(Record):
     truncated: bool = False  # it ends in the middle of a row
 
 
-class Delivery(Record):
+class DayTotals(Record):
     """What the source has delivered for one day."""
 
     digest: str  # of the day's aggregates
@@ -65,7 +62,7 @@ class Sources(Record):
     every: timedelta
     listed: datetime
     files: tuple[SourceFile, ...]  # those that were there when the source was listed
-    days: dict[date, Delivery] = Field(default_factory=dict)
+    days: dict[date, DayTotals] = Field(default_factory=dict)
     cut_at: tuple[datetime, ...] = ()  # the last rows of the latest files, be they still there or not
     # A digest of all that each metric's and each breakdown column's values depend on, in their stored order.
     metrics: tuple[tuple[str, str], ...] = ()
@@ -73,8 +70,8 @@ class Sources(Record):
     has_spans: bool = True  # False until the first run after format 1
 
 
-class Generation(Record):
-    """A whole set of models, none of which has seen `as_of` or any later day."""
+class ModelVersion(Record):
+    """A whole set of models, none of which has seen `as_of` or any later day. Stored files call it a generation."""
 
     id: str
     as_of: date
@@ -95,16 +92,16 @@ class Scored(Record):
 
 
 class Snapshot(Record):
-    """All that an anomaly pipeline has published under one definition of its data."""
+    """All that a pipeline has published under one definition of its data."""
 
     tables: dict[str, tuple[Part, ...]] = Field(default_factory=dict)
     sources: Sources | None = None
-    generations: tuple[Generation, ...] = ()  # oldest first; the last is current
+    generations: tuple[ModelVersion, ...] = ()  # oldest first; the last is current
     held: bool = False  # after a rollback, until a forced retrain
     scored: dict[date, Scored] = Field(default_factory=dict)
 
     def paths(self) -> set[str]:
-        groups = [self.tables, *(generation.tables for generation in self.generations)]
+        groups = [self.tables, *(model_version.tables for model_version in self.generations)]
         return {part.path for tables in groups for parts in tables.values() for part in parts}
 
 
@@ -131,13 +128,24 @@ class Output(Record):
     replaces: dict[str, tuple[date, ...]] = Field(default_factory=dict)
     sources: Sources | None = None
     day: date | None = None  # the run's day, where the plan left it to the data
-    generations: tuple[Generation, ...] = ()
-    models_for: str | None = None  # makes the newest generation with this fingerprint current again
+    news: tuple[date, ...] = ()  # the days that the run scores for the first time, or on request
+    repaired: tuple[date, ...] = ()  # those that it scores again, because their data changed
+    generations: tuple[ModelVersion, ...] = ()
+    models_for: str | None = None  # makes the newest model version with this fingerprint current again
     scored: dict[date, Scored] = Field(default_factory=dict)
     caught_up: date | None = None
     summary: tuple[str, ...] = ()  # sentences for the end of the run
     notices: tuple[str, ...] = ()  # sentences that call for someone's attention; `notify` sends them
     facts: dict[str, Any] = Field(default_factory=dict)  # JSON for later stages; never published
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, stored: Any) -> Any:
+        """A run that spans an upgrade has its days only among its facts."""
+        if isinstance(stored, dict) and "news" not in stored and (days := stored.get("facts", {}).get("agenda")):
+            repaired = [day for each in days["rounds"] for day in each["days"] if day not in days["news"]]
+            return stored | {"news": days["news"], "repaired": repaired}
+        return stored
 
 
 class Manifest(Snapshot):
@@ -156,27 +164,27 @@ class Manifest(Snapshot):
     @model_validator(mode="before")
     @classmethod
     def _from_format_1(cls, stored: Any) -> Any:
-        """See offkilter.history.migration."""
+        """See offkilter.series.history.migration."""
         if isinstance(stored, dict) and stored.get("format") == 1 and isinstance(stored.get("sources"), dict):
             return stored | {"sources": stored["sources"] | {"has_spans": False}}
         return stored
 
     @property
-    def current(self) -> Generation | None:
+    def current(self) -> ModelVersion | None:
         return self.generations[-1] if self.generations else None
 
-    def generation_for(self, day: date, fingerprint: str) -> Generation | None:
+    def model_version_for(self, day: date, fingerprint: str) -> ModelVersion | None:
         """The newest models that have not seen `day`."""
         usable = (each for each in reversed(self.generations) if each.as_of <= day and each.fingerprint == fingerprint)
         return next(usable, None)
 
-    def owed_days(self, day: date) -> list[date]:
+    def catch_up_days(self, day: date) -> list[date]:
         """The days before `day` that a run which catches up has yet to score."""
         since = self.caught_up or max(self.scored, default=day)
         return [each for each in days_between(since, day)[1:-1] if each not in self.scored]
 
     def parts(self, table: str) -> tuple[Part, ...]:
-        """A table's files. The current generation supplies the tables that belong to models."""
+        """A table's files. The current model version supplies the tables that belong to models."""
         if table in self.tables or self.current is None:
             return self.tables.get(table, ())
         return self.current.tables.get(table, ())

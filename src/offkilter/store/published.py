@@ -7,41 +7,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offkilter.errors import OffkilterError, did_you_mean
-from offkilter.run.timings import loose_timings
 from offkilter.store import Store
-from offkilter.store.manifest import Manifest
+from offkilter.store.manifest import Manifest, Part
 from offkilter.store.parts import large_parts, read_parts, verify_parts
-from offkilter.tables import PRIVATE_COLUMNS, RUNS, SCHEMAS
-
-_ANOMALY_TABLES = ("history", "scores", "customers", "incidents", "models", "evaluation", "rejected", "runs")
-_ORDER = {
-    "history": ["customer", "metric", "time"],
-    "scores": ["customer", "metric", "time"],
-    "customers": ["day", "customer"],
-    "incidents": ["day", "-surprise", "id"],
-    "models": ["customer", "metric"],
-    "rejected": ["file", "reason", "row"],
-    "runs": ["finished"],
-    "features": ["customer", "time", "id", "file", "row"],
-    "predictions": ["customer", "time", "id", "file", "row"],
-}
+from offkilter.store.tables import RUNS, table_spec, tables_of
+from offkilter.store.timings import loose_timings
 
 
 def table_names(manifest: Manifest) -> list[str]:
-    if manifest.kind != "supervised":
-        return list(_ANOMALY_TABLES)
-    of_models = manifest.current.tables if manifest.current else {}
-    readable = (name for name in (*manifest.tables, *of_models) if _is_parquet(manifest, name))
-    return list(dict.fromkeys([*readable, "runs"]))
+    """Those whose schema is known beforehand are there even while they have no rows."""
+    stored = {**manifest.tables, **(manifest.current.tables if manifest.current else {})}
+    names = [name for name in stored if holds_rows(manifest.parts(name))]
+    known = [name for name, spec in tables_of(manifest.kind).items() if spec.schema]
+    return [name for name in dict.fromkeys([*known, *names]) if table_spec(manifest.kind, name).listed]
 
 
-def _is_parquet(manifest: Manifest, name: str) -> bool:
-    return all(part.path.endswith(".parquet") for part in manifest.parts(name))
-
-
-def stored_schema(manifest: Manifest, name: str) -> pa.Schema | None:
-    """None where the files themselves tell."""
-    return SCHEMAS.get(name) if manifest.kind != "supervised" or name == "runs" else None
+def holds_rows(parts: Collection[Part]) -> bool:
+    """Rather than a model's files, some of which may be Parquet."""
+    return all(part.path.endswith(".parquet") for part in parts)
 
 
 def require_published(store: Store, manifest: Manifest) -> None:
@@ -68,7 +51,7 @@ def published_table(
     names = table_names(manifest)
     if name not in names and name not in manifest.tables:
         raise OffkilterError(f'There is no table "{name}".{did_you_mean(name, names)} Tables: {", ".join(names)}.')
-    schema = stored_schema(manifest, name)
+    spec = table_spec(manifest.kind, name)
     if name == "runs":
         loose = pa.Table.from_pylist([timing.model_dump() for timing in timings.values()], RUNS)
         rows = pa.concat_tables([read_parts(store, manifest.parts(name), RUNS), loose])
@@ -77,13 +60,9 @@ def published_table(
     else:
         if days is None and where is None:
             verify_parts(store, large_parts(manifest.parts(name)))
-        wanted = columns or (schema and public_columns(name, schema))
-        rows = read_parts(store, manifest.parts(name), schema, days=days, where=where, columns=wanted)
-    rows = rows.select(columns or public_columns(name, rows.schema))
-    order = [(key.lstrip("-"), "descending" if key[0] == "-" else "ascending") for key in _ORDER.get(name, [])]
+        wanted = columns or (spec.schema and spec.public(spec.schema))
+        rows = read_parts(store, manifest.parts(name), spec.schema, days=days, where=where, columns=wanted)
+    rows = rows.select(columns or spec.public(rows.schema))
+    order = [(key.lstrip("-"), "descending" if key[0] == "-" else "ascending") for key in spec.order]
     order = [key for key in order if key[0] in rows.column_names]
     return rows.sort_by(order) if order else rows
-
-
-def public_columns(name: str, schema: pa.Schema) -> list[str]:
-    return [column for column in schema.names if column not in PRIVATE_COLUMNS.get(name, [])]

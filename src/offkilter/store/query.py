@@ -11,7 +11,8 @@ from offkilter.errors import OffkilterError
 from offkilter.store import Store
 from offkilter.store.manifest import Manifest, Part
 from offkilter.store.parts import PARQUET, naming_damage, verify_parts
-from offkilter.store.published import public_columns, published_table, require_published, stored_schema, table_names
+from offkilter.store.published import published_table, require_published, table_names
+from offkilter.store.tables import table_spec
 
 _CHECKED_BYTES = 256 << 20  # of a larger table, only the pages that a query reads are checked
 
@@ -51,12 +52,12 @@ def _register(database: duckdb.DuckDBPyConnection, store: Store, manifest: Manif
     filesystem, root = files.arrow_path(store.root)
     whole = [part for part in parts if not part.stale]
     groups = [*([whole] if whole else []), *([part] for part in parts if part.stale)]
-    selects = []
+    spec, selects = table_spec(manifest.kind, name), []
     for index, group in enumerate(groups):
         paths = [f"{root}/{part.path}" for part in group]
-        dataset = ds.dataset(paths, stored_schema(manifest, name), format=PARQUET, filesystem=filesystem)
+        dataset = ds.dataset(paths, spec.schema, format=PARQUET, filesystem=filesystem)
         database.register(f"_{name}_{index}", dataset)
-        columns = ", ".join('"' + each.replace('"', '""') + '"' for each in public_columns(name, dataset.schema))
+        columns = ", ".join('"' + each.replace('"', '""') + '"' for each in spec.public(dataset.schema))
         days = ", ".join(f"DATE '{day}'" for day in group[0].days or ())
         selects.append(f"SELECT {columns} FROM _{name}_{index}" + f" WHERE day IN ({days})" * group[0].stale)
     database.execute(f"CREATE VIEW {name} AS {' UNION ALL '.join(selects)}")

@@ -5,11 +5,12 @@ from contextlib import suppress
 from importlib.util import find_spec
 
 from offkilter.errors import OffkilterError, did_you_mean
-from offkilter.pipeline.supervised import SupervisedPipeline
 from offkilter.run.plan import Request
-from offkilter.source.layout import Layout
-from offkilter.source.listing import list_files
+from offkilter.run.planner import PlanInputs, Scope, whole_source
+from offkilter.sources.files.listing import list_files
+from offkilter.sources.files.schema.layout import Layout
 from offkilter.store.manifest import Manifest, SourceFile
+from offkilter.supervised.config import SupervisedPipeline
 from offkilter.supervised.failures import judge_failures
 from offkilter.supervised.label_file import label_key, read_labels
 from offkilter.supervised.labels import one_label_each
@@ -18,6 +19,11 @@ from offkilter.supervised.series import BUILT_INS
 from offkilter.supervised.user_code import module_files, user_functions
 
 _QUICK_LABEL_BYTES = 2 << 20  # larger files are checked on the cluster
+
+
+def checked_source(pipeline: SupervisedPipeline, inputs: PlanInputs) -> Scope:
+    check_plan(pipeline, inputs.files, inputs.base, inputs.request)
+    return whole_source(pipeline, inputs)
 
 
 def check_plan(pipeline: SupervisedPipeline, files: Sequence[SourceFile], base: Manifest, request: Request) -> None:

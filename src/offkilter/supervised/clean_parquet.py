@@ -1,6 +1,6 @@
 """A short cut through Parquet that needs no repair: each id is decoded once, and not once for each reading.
 
-It gives what `offkilter.source.rows.read_rows` would, and declines wherever that could reject or change a row.
+It gives what `read_rows` would, and declines wherever that could reject or change a row.
 Only infinite values pass as they are, since a series leaves them out as it does missing ones.
 """
 
@@ -10,20 +10,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from offkilter.source import layout
-from offkilter.source.cells import cleaned
-from offkilter.source.content import reading
-from offkilter.source.dates import DAY
-from offkilter.source.pieces import Piece
-from offkilter.source.rows import FIRST_DAY, LAST_DAY, Recipe, typed
-from offkilter.source.zones import to_utc
+from offkilter.sources.files.cells import cleaned
+from offkilter.sources.files.content import reading
+from offkilter.sources.files.parsing.dates import DAY
+from offkilter.sources.files.parsing.rows import FIRST_DAY, LAST_DAY, RowParser, typed
+from offkilter.sources.files.parsing.zones import to_utc
+from offkilter.sources.files.pieces import Piece
+from offkilter.sources.files.schema import layout
 
 _TIMES = {"timestamp", "timestamp_ntz", "nanos", "nanos_ntz"}
 _NUMBERS = {"float", "double", "tinyint", "smallint", "int", "bigint"}
 _CODES = {"string", "boolean", *_NUMBERS}
 
 
-def read_clean(piece: Piece, recipe: Recipe, coded: Sequence[str], values: Sequence[str]) -> dict[str, pa.Array] | None:
+def read_clean(
+    piece: Piece, recipe: RowParser, coded: Sequence[str], values: Sequence[str]
+) -> dict[str, pa.Array] | None:
     """The time in microseconds, `values`, and `coded`, of which the first is the customer, as dictionaries."""
     time, fields = recipe.time[0], piece.table.fields
     wanted = dict.fromkeys(coded, _CODES) | dict.fromkeys(values, _NUMBERS) | {time: _TIMES}
@@ -41,7 +43,7 @@ def read_clean(piece: Piece, recipe: Recipe, coded: Sequence[str], values: Seque
     return columns | {time: pa.array(to_utc(micros, recipe.zone) if is_wall_clock else micros)}
 
 
-def _is_plain(table: layout.Table, recipe: Recipe, wanted: dict[str, set[str]]) -> bool:
+def _is_plain(table: layout.TableLayout, recipe: RowParser, wanted: dict[str, set[str]]) -> bool:
     if table.format != "parquet" or table.packing or table.wide or len(recipe.time) != 1:
         return False
     for name, types in wanted.items():
@@ -65,7 +67,7 @@ def _read(piece: Piece, names: list[str], coded: Sequence[str]) -> dict[str, pa.
     return {name: rows[fields[name].at].combine_chunks() for name in names} if rows.num_rows else None
 
 
-def _typed_codes(values: pa.Array, name: str, field: layout.Field, recipe: Recipe) -> pa.Array | None:
+def _typed_codes(values: pa.Array, name: str, field: layout.Field, recipe: RowParser) -> pa.Array | None:
     """None if a value is blank or unreadable, or if two turn out to be the same."""
     encoded = pc.dictionary_encode(values)
     stored = cleaned(encoded.dictionary.cast(pa.string())) if field.stored == "string" else encoded.dictionary

@@ -3,13 +3,13 @@
 import json
 
 from offkilter.errors import OffkilterError, did_you_mean
-from offkilter.pipeline.supervised import Model
+from offkilter.supervised.config import SupervisedModel
 from offkilter.supervised.encoding import Column, Encoding
 from offkilter.supervised.fitted import Fitted
 from offkilter.supervised.layout import Layout
 
 
-def given_model(model: Model, layout: Layout) -> tuple[Fitted, Encoding]:
+def given_model(model: SupervisedModel, layout: Layout) -> tuple[Fitted, Encoding]:
     """A row that lacks one of its features gets no prediction: nothing says what to fill in."""
     terms = dict(model.coefficients or {})
     intercept = model.intercept or 0.0

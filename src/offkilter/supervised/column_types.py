@@ -2,15 +2,15 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from offkilter.pipeline.supervised import SupervisedPipeline
-from offkilter.source import layout
-from offkilter.source.content import Stored
-from offkilter.source.names import fold
-from offkilter.source.needs import needs_of
-from offkilter.source.numbers import MISSING
-from offkilter.source.settling import settle
-from offkilter.source.survey import Survey, survey_file
+from offkilter.sources.files.content import StoredFile
+from offkilter.sources.files.parsing.numbers import MISSING
+from offkilter.sources.files.schema import layout
+from offkilter.sources.files.schema.inference import InferredSchema, infer_schema
+from offkilter.sources.files.schema.merge import merge_schemas
+from offkilter.sources.names import fold
+from offkilter.sources.needs import needs_of
 from offkilter.store.manifest import SourceFile
+from offkilter.supervised.config import SupervisedPipeline
 from offkilter.supervised.recipe import Recipe
 
 # Only Parquet can promise whole numbers or dates, so other files get the nearest kind.
@@ -66,10 +66,10 @@ def with_kinds(pipeline: SupervisedPipeline, files: Sequence[SourceFile], kinds:
     if not known:
         return list(files)
 
-    def resurvey(file: int, table: int) -> Survey:
-        return survey_file(Stored(files[file].uri, files[file].size), pipeline.source, needs)[table]
+    def resurvey(file: int, table: int) -> InferredSchema:
+        return infer_schema(StoredFile(files[file].uri, files[file].size), pipeline.source, needs)[table]
 
-    settled = settle([each.tables for each in layouts], needs, resurvey, known)
+    settled = merge_schemas([each.tables for each in layouts], needs, resurvey, known)
     updates = ({"tables": each.tables, "kinds": each.kinds} for each in settled)
     return [
         file.model_copy(update={"layout": old.model_copy(update=update).stored()})

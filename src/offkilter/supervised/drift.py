@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import special
 
-from offkilter.source.dates import DAY
+from offkilter.sources.files.parsing.dates import DAY
 from offkilter.store.manifest import Record
 from offkilter.supervised.encoding import Column, Encoding, as_text
 from offkilter.supervised.layout import LABEL, row_hashes, uniform

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from offkilter.errors import OffkilterError, did_you_mean
-from offkilter.source.numbers import parse_numbers
+from offkilter.sources.files.parsing.numbers import parse_numbers
 from offkilter.store.manifest import Record, forgotten_name
 from offkilter.supervised.layout import Layout
 from offkilter.supervised.quantities import Quantity, as_quantity

@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 from offkilter.errors import OffkilterError
 from offkilter.run.attempt import Workspace
 from offkilter.store.manifest import Part, Record, forgotten_name
+from offkilter.store.tables import INSTANT
 from offkilter.supervised.failures import Failures
 from offkilter.supervised.labels import MAX_CLASSES, Class, cleaned, count_labels
 from offkilter.supervised.layout import DRAW, LABEL, Layout, with_distinct_draws
-from offkilter.tables import INSTANT
 
 PART_ROWS = 250_000
 

@@ -6,24 +6,30 @@ import re
 import pyarrow.compute as pc
 
 from offkilter import files
+from offkilter.maintenance.upkeep import Upkeep
 from offkilter.store import Store
-from offkilter.store.manifest import Generation, Part
+from offkilter.store.manifest import ModelVersion, Part
 from offkilter.store.parts import read_parts, write_part
+from offkilter.store.tables import MODELS
 from offkilter.supervised.model_set import ModelSet, model_table, write_model_files
 from offkilter.supervised.recipe import Recipe
-from offkilter.tables import MODELS
 
 
-def without_customer(store: Store, folder: str, generation: Generation, customer: str) -> Generation:
+class ModelUpkeep(Upkeep):
+    def models_without(self, customer: str, version: ModelVersion, folder: str) -> ModelVersion:
+        return without_customer(self.store, folder, version, customer)
+
+
+def without_customer(store: Store, folder: str, model_version: ModelVersion, customer: str) -> ModelVersion:
     """Its own models go, and categories that name it are hashed. No other customer's prediction changes.
 
     What changes is written anew under `folder`. A generation that holds no trace of it is returned as it is.
     """
     names_it = re.compile(rf"(?<![^\W_]){re.escape(customer)}(?![^\W_])", re.IGNORECASE)
-    stored = ModelSet.load(store, generation.tables).recipe
+    stored = ModelSet.load(store, model_version.tables).recipe
     recipe = stored.model_copy(update={"encoding": stored.encoding.hashing(lambda text: bool(names_it.search(text)))})
     changed = None if recipe == stored else recipe
-    tables = dict(generation.tables)
+    tables = dict(model_version.tables)
     for name in tables.keys() & {"models", "fold_models"}:
         tables[name] = tuple(
             new for part in tables[name] for new in _models(store, folder, name, part, customer, changed)
@@ -33,8 +39,8 @@ def without_customer(store: Store, folder: str, generation: Generation, customer
         *saved, old_recipe = tables["model_files"]
         old_folder = old_recipe.path.removesuffix("recipe.json")
         contents = {part.path.removeprefix(old_folder): files.read(store.uri(part.path)) for part in saved}
-        tables["model_files"] = write_model_files(store, f"{folder}/{generation.id}", contents, changed)
-    return generation.model_copy(update={"tables": tables})
+        tables["model_files"] = write_model_files(store, f"{folder}/{model_version.id}", contents, changed)
+    return model_version.model_copy(update={"tables": tables})
 
 
 def _models(store: Store, folder: str, name: str, part: Part, customer: str, recipe: Recipe | None) -> tuple[Part, ...]:

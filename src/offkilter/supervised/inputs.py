@@ -6,11 +6,11 @@ from pathlib import Path, PurePosixPath
 
 from offkilter import files
 from offkilter.buckets import day_start, local_day
-from offkilter.pipeline.base import digest
-from offkilter.pipeline.supervised import SupervisedPipeline
+from offkilter.hashing import digest
 from offkilter.run.plan import Plan
-from offkilter.source.listing import list_files
+from offkilter.sources.files.listing import list_files
 from offkilter.store.manifest import Manifest, SourceFile
+from offkilter.supervised.config import SupervisedPipeline
 from offkilter.supervised.model_set import ModelSet
 
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 import pyarrow as pa
 
 from offkilter.errors import OffkilterError
-from offkilter.pipeline.supervised import SupervisedPipeline
-from offkilter.source.small import read_small_table, small_column
+from offkilter.sources.files.side_tables import read_small_table, small_column
+from offkilter.supervised.config import SupervisedPipeline
 from offkilter.supervised.labels import typed
 from offkilter.supervised.layout import LABEL
 

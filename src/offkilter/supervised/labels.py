@@ -9,10 +9,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offkilter.errors import OffkilterError, did_you_mean
-from offkilter.pipeline.supervised import SupervisedPipeline, Task
-from offkilter.source.layout import OPEN
-from offkilter.source.numbers import MISSING, has_no_result, parse_numbers, read_either_way, without_missing
+from offkilter.sources.files.parsing.numbers import (
+    MISSING,
+    has_no_result,
+    parse_numbers,
+    read_either_way,
+    without_missing,
+)
+from offkilter.sources.files.schema.layout import OPEN
 from offkilter.store.manifest import Record
+from offkilter.supervised.config import SupervisedPipeline, Task
 from offkilter.supervised.failures import Failures
 from offkilter.supervised.layout import LABEL
 from offkilter.supervised.spellings import places_in, plain_values

@@ -15,9 +15,9 @@ from offkilter import files
 from offkilter.store import Store
 from offkilter.store.manifest import Part, Record
 from offkilter.store.parts import read_parts
+from offkilter.store.tables import MODELS
 from offkilter.supervised.fitted import Fitted
 from offkilter.supervised.recipe import Recipe
-from offkilter.tables import MODELS
 
 
 class Trained(Record):

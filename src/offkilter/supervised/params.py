@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any
 
 from offkilter.errors import OffkilterError, did_you_mean
-from offkilter.pipeline.supervised import Model
+from offkilter.supervised.config import SupervisedModel
 from offkilter.supervised.labels import Target
 
 Params = dict[str, Any]
@@ -65,7 +65,7 @@ def known_names(library: str) -> dict[str, str]:
     return {alias: name for name, aliases in _ConfigAliases._get_all_param_aliases().items() for alias in aliases}
 
 
-def check_names(model: Model, known: Collection[str], library: str) -> None:
+def check_names(model: SupervisedModel, known: Collection[str], library: str) -> None:
     for key, names in (("params", model.params), ("grid", model.grid)):
         for name in names:
             if name in _OURS or (library in TREES and known_names(library).get(name) in _OURS):
@@ -89,7 +89,7 @@ def _number(value: Any) -> Any:
         return value
 
 
-def candidates(model: Model, library: str, target: Target, rows: int) -> list[Params]:
+def candidates(model: SupervisedModel, library: str, target: Target, rows: int) -> list[Params]:
     """The parameters of each point of the grid, on top of the defaults."""
     found = []
     for values in product(*model.grid.values()):
@@ -112,7 +112,7 @@ def _require_probabilities(objective: str, library: str, target: Target) -> None
         )
 
 
-def untranslated(model: Model) -> list[str]:
+def untranslated(model: SupervisedModel) -> list[str]:
     """The names given to `auto`, which are LightGBM's, that XGBoost has nothing for."""
     return [name for name in (*model.params, *model.grid) if known_names("lightgbm")[name] not in _LIGHTGBM_TO_XGBOOST]
 

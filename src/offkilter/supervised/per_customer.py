@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from offkilter import search
-from offkilter.pipeline.supervised import Model
+from offkilter import tuning
+from offkilter.supervised.config import SupervisedModel
 from offkilter.supervised.encoding import Matrix
 from offkilter.supervised.fitted import Fitted, from_lightgbm
 from offkilter.supervised.layout import LABEL, row_hashes
@@ -27,7 +27,7 @@ _LEARNING_RATE = 0.1  # twice the pooled model's, since this is paid for each cu
 
 @dataclass(frozen=True)
 class CustomerTrainer:
-    model: Model
+    model: SupervisedModel
     recipe: Recipe
     trained_through: date | None
 
@@ -68,10 +68,10 @@ class CustomerTrainer:
     def _tuned(self, matrix: Matrix, labels: np.ndarray, position: np.ndarray) -> Fitted:
         encoding, entrants = self.recipe.encoding, self._entrants(len(labels))
         names, bins = lightgbm_names(encoding), entrants[0].get("max_bin", 255)
-        data = search.binned(matrix, labels, max_bin=bins, feature_name=names, categorical_feature=encoding.categorical)
-        best = search.race(data, self._folds(position), entrants, {})[0]
+        data = tuning.binned(matrix, labels, max_bin=bins, feature_name=names, categorical_feature=encoding.categorical)
+        best = tuning.search_lightgbm(data, self._folds(position), entrants, {})[0]
         params = best.candidate if "num_iterations" in main_names(self.model.params, "lightgbm") else best.params
-        return from_lightgbm(search.fit(data, params), params, encoding)
+        return from_lightgbm(tuning.fit(data, params), params, encoding)
 
     def _entrants(self, rows: int) -> list[Params]:
         fixed, grid = main_names(self.model.params, "lightgbm"), main_names(self.model.grid, "lightgbm")
@@ -81,7 +81,7 @@ class CustomerTrainer:
         model = self.model.model_copy(update={"params": {"learning_rate": _LEARNING_RATE} | fixed, "grid": grid})
         return [each | {"n_estimators": trees} for each in candidates(model, "lightgbm", self.recipe.target, rows)]
 
-    def _folds(self, position: np.ndarray) -> list[search.Fold]:
+    def _folds(self, position: np.ndarray) -> list[tuning.Fold]:
         """Of the customer's own rows. By time, the latest comes first, since it tells the most."""
         count, order = self.recipe.split.folds, np.argsort(position, kind="stable")
         if self.recipe.split.by == "time":

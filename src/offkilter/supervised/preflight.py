@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from offkilter.errors import OffkilterError
-from offkilter.pipeline.supervised import DEFAULT_HOLDOUT, SupervisedPipeline, series_name
 from offkilter.plurals import counted
+from offkilter.supervised.config import DEFAULT_HOLDOUT, SupervisedPipeline, series_name
 from offkilter.supervised.encoding import Encoding
 from offkilter.supervised.feature_table import Built
 from offkilter.supervised.labels import MIN_LABELLED, Target

@@ -9,15 +9,15 @@ from itertools import groupby
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offkilter.pipeline.source import FILE
-from offkilter.pipeline.supervised import SupervisedPipeline
-from offkilter.source import layout
-from offkilter.source.content import reading
-from offkilter.source.formats import parquet
-from offkilter.source.pieces import Piece, split
-from offkilter.source.rows import Recipe, read_rows
+from offkilter.config.source import FILE
+from offkilter.sources.files.content import reading
+from offkilter.sources.files.formats import parquet
+from offkilter.sources.files.parsing.rows import RowParser, read_rows
+from offkilter.sources.files.pieces import Piece, split
+from offkilter.sources.files.schema import layout
 from offkilter.store.manifest import SourceFile
 from offkilter.supervised.clean_parquet import read_clean
+from offkilter.supervised.config import SupervisedPipeline
 from offkilter.supervised.layout import LABEL
 from offkilter.supervised.packing import pack
 from offkilter.threads import side_by_side
@@ -90,7 +90,7 @@ class RowCount:
 
 @dataclass(frozen=True)
 class SeriesReader:
-    recipe: Recipe
+    recipe: RowParser
     values: tuple[str, ...]
     label: str | None
     horizon: int | None  # readings from then on are left out

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offkilter.pipeline.supervised import OffHours
+from offkilter.supervised.config import OffHours
 
 _HOUR_US = 3_600_000_000
 _QUARTER_US = _HOUR_US // 4  # every zone's offset is a whole number of quarter hours

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from offkilter.errors import OffkilterError
-from offkilter.pipeline.supervised import SupervisedPipeline, series_name
+from offkilter.supervised.config import SupervisedPipeline, series_name
 from offkilter.supervised.failures import Failures
 from offkilter.supervised.isolation import Died, map_isolated
 from offkilter.supervised.packing import Block, unpack

@@ -6,6 +6,8 @@ from typing import TypeAlias
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from offkilter.spellings import ZEROS
+
 Texts: TypeAlias = pa.Array | pa.ChunkedArray
 
 
@@ -17,7 +19,7 @@ def plain_flags(texts: Texts) -> Texts:
 
 def plain_values(texts: Texts) -> Texts:
     """Also 12.0 as 12: pandas writes the first once a column has a blank."""
-    return pc.replace_substring_regex(plain_flags(texts), r"^(-?\d+)\.0+$", r"\1")
+    return pc.replace_substring_regex(plain_flags(texts), ZEROS, r"\1")
 
 
 def as_if_numbers(texts: Texts) -> Texts:

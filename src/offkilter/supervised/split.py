@@ -10,8 +10,8 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from offkilter.pipeline.supervised import DEFAULT_HOLDOUT, SupervisedPipeline
 from offkilter.store.manifest import Record
+from offkilter.supervised.config import DEFAULT_HOLDOUT, SupervisedPipeline
 from offkilter.supervised.layout import LABEL, row_hashes, text_hashes, uniform
 
 GIVEN = "_given"  # a column that only the rows of `validation.path` have

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from offkilter.errors import OffkilterError, did_you_mean
-from offkilter.pipeline.supervised import SupervisedPipeline
+from offkilter.supervised.config import SupervisedPipeline
 
 
 def user_functions(pipeline: SupervisedPipeline) -> list[str]:

@@ -3,9 +3,9 @@
 import pandas as pd
 import pytest
 
+from offkilter.config import load_pipeline
 from offkilter.errors import OffkilterError
-from offkilter.pipeline import load_pipeline
-from offkilter.store.rollback import roll_back
+from offkilter.maintenance.rollback import roll_back
 from tests.supervised.cases import events
 
 FEATURES = {"exclude": ["kind", "size"]}

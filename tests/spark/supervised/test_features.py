@@ -6,8 +6,8 @@ import pytest
 from scipy.signal import find_peaks
 
 from examples.meters.make_data import ZONE, readings
+from offkilter.config import load_pipeline
 from offkilter.errors import OffkilterError
-from offkilter.pipeline import load_pipeline
 from offkilter.run.planner import make_plan
 from offkilter.store.parts import read_parts
 from offkilter_spark.job import run_stage

@@ -15,8 +15,8 @@ from tests.supervised.cases import events
 GONE = "Müller-77"
 
 
-def texts_of(store, generation):
-    paths = [Path(store.uri(part.path)) for parts in generation.tables.values() for part in parts]
+def texts_of(store, model_version):
+    paths = [Path(store.uri(part.path)) for parts in model_version.tables.values() for part in parts]
     return " ".join(
         str(pq.read_table(path).to_pylist()) if path.suffix == ".parquet" else path.read_text() for path in paths
     )

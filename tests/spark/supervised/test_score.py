@@ -9,9 +9,9 @@ import pytest
 from scipy.special import expit
 
 from examples.meters import make_data
+from offkilter.config import load_pipeline
 from offkilter.errors import OffkilterError
-from offkilter.pipeline import load_pipeline
-from offkilter.run.forget import forget_customer
+from offkilter.maintenance.forget import forget_customer
 from tests.pipelines import run_day
 from tests.supervised.cases import events
 

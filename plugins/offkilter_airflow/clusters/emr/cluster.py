@@ -7,12 +7,12 @@ from typing import Any
 
 from offkilter import files
 from offkilter.archive import Archive
+from offkilter.config.cluster import EmrCluster
 from offkilter.errors import OffkilterError
-from offkilter.pipeline.cluster import EmrCluster
 from offkilter.store.manifest import Record
 from offkilter_airflow.clusters.emr import deployment, requests
 from offkilter_airflow.clusters.emr.api import Api, Refused, find_settled, is_live, make_once, seconds_lived, tags_of
-from offkilter_airflow.clusters.interface import CLUSTER_NOTE, Job, Run, Status, record_cluster_time
+from offkilter_airflow.clusters.interface import CLUSTER_NOTE, ClusterRun, Job, Status, record_cluster_time
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class _Order(Record):
 
 
 class Emr:
-    def __init__(self, run: Run, spec: EmrCluster) -> None:
+    def __init__(self, run: ClusterRun, spec: EmrCluster) -> None:
         self.run, self.spec = run, spec
         self.archive = Archive(spec.python, spec.cpu, tuple(sorted(spec.requirements)))
         self.poll_seconds = spec.poll.total_seconds()

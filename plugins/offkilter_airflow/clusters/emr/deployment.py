@@ -7,7 +7,7 @@ import secrets
 
 from airflow.sdk import Variable, conf
 
-from offkilter.pipeline.base import digest
+from offkilter.hashing import digest
 
 _PREFIX = "offkilter_deployment_"
 

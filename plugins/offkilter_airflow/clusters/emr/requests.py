@@ -5,13 +5,13 @@ from typing import Any
 
 from offkilter import archive
 from offkilter.archive import Archive
+from offkilter.config.cluster import EmrCluster
 from offkilter.errors import OffkilterError
-from offkilter.pipeline.base import digest
-from offkilter.pipeline.cluster import EmrCluster
+from offkilter.hashing import digest
 from offkilter.run.plan import run_key
 from offkilter_airflow.clusters.emr.deployment import this_airflow
 from offkilter_airflow.clusters.emr.sizing import sized_settings
-from offkilter_airflow.clusters.interface import Job, Run, conf_arguments
+from offkilter_airflow.clusters.interface import ClusterRun, Job, conf_arguments
 
 NAME_PREFIX = "offkilter/"
 DEPLOYMENT, AIRFLOW, ASKED, DAG, RUN, STORE, MAX_LIFE = (
@@ -22,16 +22,16 @@ TAG_CHARACTERS = 256
 _STEP_CHARACTERS = 10_240
 
 
-def cluster_name(run: Run) -> str:
+def cluster_name(run: ClusterRun) -> str:
     """Listings have names but no tags. The store tells apart deployments whose DAGs and runs are named alike."""
     return f"{NAME_PREFIX}{run.dag}/{run_key(run.id)}/{digest(run.shared_store)[:8]}"
 
 
-def step_name(run: Run, job: Job) -> str:
+def step_name(run: ClusterRun, job: Job) -> str:
     return f"{NAME_PREFIX}{run.dag}/{run_key(run.id)}/{job.name}"
 
 
-def cluster_request(run: Run, spec: EmrCluster, deployment: str) -> dict[str, Any]:
+def cluster_request(run: ClusterRun, spec: EmrCluster, deployment: str) -> dict[str, Any]:
     tags = {MANAGED_POLICIES_TAG: "true", **spec.tags, DEPLOYMENT: deployment, DAG: run.dag, RUN: run.id}
     tags |= {STORE: run.store.root[:TAG_CHARACTERS], MAX_LIFE: str(round(spec.life.total_seconds()))}
     tags |= {AIRFLOW: this_airflow(), ASKED: str(round(time.time()))}
@@ -129,7 +129,7 @@ def _merged(ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in merged.items() if value is not None}
 
 
-def step_request(run: Run, spec: EmrCluster, shipped: Archive, job: Job) -> dict[str, Any]:
+def step_request(run: ClusterRun, spec: EmrCluster, shipped: Archive, job: Job) -> dict[str, Any]:
     settings = {
         "spark.pyspark.python": archive.PYTHON,
         "spark.yarn.maxAppAttempts": "1",  # Airflow does the retrying, and knows when it is of no use

@@ -2,7 +2,7 @@
 
 import re
 
-from offkilter.pipeline.cluster import EmrCluster
+from offkilter.config.cluster import EmrCluster
 
 _EXECUTOR_CORES = 4
 _GB_PER_CORE = {"d": 4, "g": 4, "i": 4, "m": 4, "r": 8, "x": 8, "z": 8}  # by a family's first letter

@@ -17,9 +17,9 @@ def demo(
 ) -> None:
     """Make sample orders, run their DAG once in an embedded Airflow, and show the incidents."""
     from offkilter.cli.running import run_pipeline
+    from offkilter.config import load_pipeline
     from offkilter.dag_file import dag_file_text
     from offkilter.java import require_java
-    from offkilter.pipeline import load_pipeline
     from offkilter.review.report import write_report
     from offkilter.sample import write_sample
 

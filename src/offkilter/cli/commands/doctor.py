@@ -6,7 +6,7 @@ from offkilter.cli.console import PipelineFile, console
 def doctor(file: PipelineFile) -> None:
     """Check Java, the data, the store and the AWS set-up, without starting a cluster."""
     from offkilter.cli.checkup import check_up
-    from offkilter.pipeline import load_pipeline
+    from offkilter.config import load_pipeline
 
     styles, failed = {"ok": "green", "note": "yellow", "FAILED": "red"}, 0
     for verdict, name, detail in check_up(load_pipeline(file)):

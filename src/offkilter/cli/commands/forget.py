@@ -8,8 +8,8 @@ from offkilter.cli.console import PipelineFile, console
 def forget(file: PipelineFile, customer: Annotated[str, typer.Argument(help="The id, as the tables have it.")]) -> None:
     """Erase one customer from the store, old versions too, and keep it out."""
     from offkilter.cli.running import log_folder
-    from offkilter.pipeline import load_pipeline
-    from offkilter.run.forget import forget_customer
+    from offkilter.config import load_pipeline
+    from offkilter.maintenance.forget import forget_customer
     from offkilter.store import Store
 
     pipeline = load_pipeline(file)

@@ -33,7 +33,7 @@ def init(
 ) -> None:
     """Look at the data, and write a pipeline file that runs, with its DAG file."""
     from offkilter.files import is_s3
-    from offkilter.source.content import plain_name
+    from offkilter.sources.files.content import plain_name
 
     address = data if is_s3(data) else os.path.abspath(Path(data).expanduser())  # noqa: PTH100
     is_file = out.suffix in {".yaml", ".yml"}
@@ -65,9 +65,9 @@ def init(
 def _checked_proposal(name: str, address: str, folder: Path, keys: dict[str, Any]) -> str:
     import yaml
 
-    from offkilter.source.inspection import inspect_files
-    from offkilter.source.listing import list_files
-    from offkilter.source.proposal.writing import propose
+    from offkilter.sources.files.listing import list_files
+    from offkilter.sources.files.schema.inspection import inspect_files
+    from offkilter.sources.suggest.pipeline_file import propose
 
     source = {"path": address} | {key: value for key, value in keys.items() if value}
     draft = {"name": name, "kind": "anomaly", "source": {"time": "-"} | source, "metrics": {"rows": "count(*)"}}
@@ -83,7 +83,7 @@ def _checked_proposal(name: str, address: str, folder: Path, keys: dict[str, Any
 
 
 def _loaded(text: str) -> Any:
-    from offkilter.pipeline import load_pipeline
+    from offkilter.config import load_pipeline
 
     with tempfile.TemporaryDirectory() as scratch:
         file = Path(scratch, "draft")

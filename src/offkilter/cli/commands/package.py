@@ -18,8 +18,8 @@ def package(
 ) -> None:
     """Build the cluster's archive, and what MWAA needs, ahead of time. Uploads nothing."""
     from offkilter.archive import Archive, launch_script
-    from offkilter.pipeline import load_pipeline
-    from offkilter.pipeline.cluster import EmrCluster
+    from offkilter.config import load_pipeline
+    from offkilter.config.cluster import EmrCluster
     from offkilter_airflow.mwaa import write_dags, write_plugins_zip
 
     pipeline = load_pipeline(file)

@@ -13,7 +13,7 @@ def query(
 ) -> None:
     """Run SQL over the published tables, and write the result as CSV."""
     from offkilter.cli.results import write_result
-    from offkilter.pipeline import load_pipeline
+    from offkilter.config import load_pipeline
     from offkilter.store import Store
     from offkilter.store.query import query_tables
 

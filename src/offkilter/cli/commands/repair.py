@@ -12,8 +12,8 @@ def repair(
 ) -> None:
     """Check every file of the store, and make again what is damaged."""
     from offkilter.cli.running import run_pipeline
-    from offkilter.pipeline import load_pipeline
-    from offkilter.run.repair import repair_store
+    from offkilter.config import load_pipeline
+    from offkilter.maintenance.repair import repair_store
 
     outcome = repair_store(load_pipeline(file), drop=yes)
     for remedy in outcome.remedies:

@@ -16,7 +16,7 @@ def report(
     backtest: Backtest = False,
 ) -> None:
     """Write the review pages as one HTML file that works offline, and print its path."""
-    from offkilter.pipeline import load_pipeline
+    from offkilter.config import load_pipeline
     from offkilter.review.report import write_report
 
     pipeline = load_pipeline(file)

@@ -16,9 +16,7 @@ def verdict(
     user: Annotated[str | None, typer.Option(help="Whose verdict it is.", show_default="your login")] = None,
 ) -> None:
     """Record what you make of an incident, or undo that. The next run acts on it."""
-    from offkilter.pipeline import load_pipeline
-    from offkilter.store import Store
-    from offkilter.verdicts import (
+    from offkilter.anomaly.incidents.verdicts import (
         UNDO,
         record_verdict,
         standing_in,
@@ -27,6 +25,8 @@ def verdict(
         verdict_log,
         verdict_on,
     )
+    from offkilter.config import load_pipeline
+    from offkilter.store import Store
 
     store, user = Store.of(load_pipeline(file)), user or getpass.getuser()
     verdict = verdict.lower().replace("-", "_").replace(" ", "_")

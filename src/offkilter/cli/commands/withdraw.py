@@ -16,9 +16,9 @@ def withdraw(
 ) -> None:
     """Drop some days' history and results, and read them again from what the source holds now."""
     from offkilter.cli.running import run_pipeline
-    from offkilter.pipeline import load_pipeline
+    from offkilter.config import load_pipeline
     from offkilter.plurals import counted
-    from offkilter.run.withdraw import withdraw_range
+    from offkilter.series.withdraw import withdraw_range
 
     done = withdraw_range(load_pipeline(file), first, last, yes=yes)
     if done.unsupplied:

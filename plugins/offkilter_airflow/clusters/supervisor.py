@@ -1,0 +1,81 @@
+"""Runs one spark-submit in the background, and keeps its state and its log in the store.
+
+python -m offkilter_airflow.clusters.supervisor JOB_URI COMMAND...
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from typing import IO, NamedTuple
+
+import psutil
+
+from offkilter import files
+
+BEAT_SECONDS = 10
+OWNER = "OFFKILTER_OWNER_PID"  # a command that started Airflow, and whose end is the job's end too
+_LOG_BYTES = 2**20
+
+
+class Report(NamedTuple):
+    beat: float
+    code: int | None
+
+
+def read_report(job: str) -> Report | None:
+    try:
+        return Report(**json.loads(files.read(f"{job}.json")))
+    except FileNotFoundError:
+        return None
+
+
+def _report(code: int | None) -> bytes:
+    return json.dumps(Report(time.time(), code)._asdict()).encode()
+
+
+def _publish(job: str, log: IO[bytes], code: int | None) -> None:
+    size = os.fstat(log.fileno()).st_size
+    files.write(f"{job}.log", os.pread(log.fileno(), _LOG_BYTES, max(0, size - _LOG_BYTES)))
+    files.write(f"{job}.json", _report(code))
+
+
+def _unwanted(job: str) -> bool:
+    return bool(files.stat(f"{job}.stop")) or not psutil.pid_exists(int(os.environ.get(OWNER, os.getpid())))
+
+
+def keep(job: str, command: list[str]) -> None:
+    with tempfile.TemporaryFile() as log, tempfile.TemporaryDirectory(prefix="offkilter-") as folder:
+        # Spark's scratch files go in the folder too, so that a killed job leaves none.
+        scratch = {"SPARK_LOCAL_DIRS": folder, **os.environ}
+        process = subprocess.Popen(command, stdout=log, stderr=log, cwd=folder, env=scratch, start_new_session=True)
+        beat = time.monotonic()
+        while process.poll() is None:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(1)
+            with suppress(Exception):  # the store may be out of reach for a moment
+                if _unwanted(job):
+                    break
+                if time.monotonic() - beat > BEAT_SECONDS:
+                    _publish(job, log, None)
+                    beat = time.monotonic()
+        # The driver's Python can outlive its JVM.
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        _publish(job, log, process.wait())
+
+
+def main(job: str, *command: str) -> None:
+    if not files.create(f"{job}.json", _report(None)):
+        return
+    files.use_s3_client(None)  # a connection must not be shared across the fork
+    if os.fork() == 0:
+        keep(job, list(command))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

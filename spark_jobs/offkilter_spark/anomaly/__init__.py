@@ -1,0 +1,1 @@
+"""The four stages of an anomaly pipeline."""

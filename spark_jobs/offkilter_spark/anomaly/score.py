@@ -1,0 +1,127 @@
+"""score: expected values, ranges, each customer's status, and incidents, for every day on the agenda."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from datetime import date
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import SparkSession
+
+from offkilter.anomaly import engine
+from offkilter.anomaly.batch import SCORING_DAYS, Customer
+from offkilter.anomaly.mix import MIX_DAYS
+from offkilter.anomaly.scoring_plan import Round, followed_incidents
+from offkilter.anomaly.tables import CUSTOMERS, INCIDENTS
+from offkilter.errors import OffkilterError
+from offkilter.hashing import digest
+from offkilter.plurals import counted
+from offkilter.run.attempt import Attempt, Workspace
+from offkilter.store.manifest import Manifest, ModelVersion, Output, Part, Scored
+from offkilter_spark.anomaly.batches import Loader, read_fleet
+from offkilter_spark.fanout import fan_out, task_slots
+
+
+@dataclass(frozen=True)
+class _Share:
+    scores: tuple[Part, ...]
+    customers: pa.Table
+    incidents: pa.Table
+
+
+def run(attempt: Attempt, spark: SparkSession) -> Output:
+    loader, workspace = Loader.of(attempt), attempt.workspace
+    scoring_plan, fingerprint = loader.scoring_plan, loader.pipeline.model_fingerprint()
+    rounds = []
+    for each in scoring_plan.rounds:
+        model_version = attempt.view.model_version_for(each.as_of, fingerprint)
+        assert model_version is not None  # train and evaluate made one where there was none
+        rounds.append((each, model_version))
+    shares = fan_out(spark, partial(_score, loader, workspace, rounds), loader.divide(task_slots(spark)))
+    customers = pa.concat_tables([CUSTOMERS.empty_table(), *(share.customers for share in shares)])
+    incidents = pa.concat_tables([INCIDENTS.empty_table(), *(share.incidents for share in shares)])
+    for day in scoring_plan.days:
+        _check_failures(customers.filter(pc.field("day") == day), day, loader.pipeline.model.max_failed)
+    if scoring_plan.days:
+        earlier = loader.standing_incidents(scoring_plan.days[-1], pc.field("customer").is_null())
+        incidents = engine.link(loader.pipeline, incidents, customers, earlier)
+    tables = {
+        "scores": tuple(part for share in shares for part in share.scores),
+        "customers": workspace.write("customers", customers, by_day=True),
+        "incidents": workspace.write("incidents", incidents, by_day=True),
+    }
+    return Output(
+        tables=tables,
+        replaces=dict.fromkeys(tables, (*scoring_plan.days, *scoring_plan.skipped)),
+        scored=_day_states(loader, attempt.view, incidents),
+        caught_up=scoring_plan.day if attempt.plan.catch_up else None,
+        summary=_summary(loader, customers, incidents),
+    )
+
+
+def _score(
+    loader: Loader, workspace: Workspace, rounds: list[tuple[Round, ModelVersion]], share: tuple[Customer, ...]
+) -> _Share:
+    scores: tuple[Part, ...] = ()
+    customers: list[pa.Table] = []
+    incidents: list[pa.Table] = []
+    for each, model_version in rounds:
+        span = (each.days[-1] - each.as_of).days
+        batch = loader.batch(
+            share, each.days[-1], model_version, history_days=SCORING_DAYS + span, breakdown_days=MIX_DAYS + 1 + span
+        )
+        batch = replace(batch, incidents=pa.concat_tables([batch.incidents, *incidents]))
+        scoring = engine.score(batch, read_fleet(loader.store, model_version.tables["fleet"][0]), list(each.days))
+        scores += workspace.write("scores", scoring.scores.sort_by("customer"), by_day=True)
+        customers.append(scoring.customers)
+        incidents.append(scoring.incidents)
+    return _Share(scores, pa.concat_tables(customers), pa.concat_tables(incidents))
+
+
+def _check_failures(customers: pa.Table, day: date, max_failed: float) -> None:
+    active = customers.filter(pc.field("status") != "inactive").num_rows
+    failed = customers.filter(pc.field("status") == "failed")
+    # In a small fleet one customer is more than the share, and one bad customer must not stop the others.
+    allowed = max(max_failed * active, 1 if max_failed and active > 1 else 0)
+    if failed.num_rows > allowed:
+        first = failed.slice(0, 1).to_pylist()[0]
+        raise OffkilterError(
+            f"{failed.num_rows:,} of {counted(active, 'customer')} failed on {day}, more than model.max_failed "
+            f'({max_failed * 100:g}%). The first is "{first["customer"]}": {first["reason"]}'
+        )
+
+
+def _day_states(loader: Loader, view: Manifest, incidents: pa.Table) -> dict[date, Scored]:
+    assert view.sources is not None
+    states = dict(loader.scoring_plan.skipped)
+    for day in loader.scoring_plan.days:
+        ids = sorted(incidents.filter(pc.field("day") == day)["id"].to_pylist())
+        states[day] = Scored(
+            digest=view.sources.days[day].digest,
+            until=loader.scoring_plan.gaps.get(day),
+            provisional=day in loader.scoring_plan.awaited,
+            incidents=digest(ids) if ids else "",
+            follows=followed_incidents(view.scored | states, day),
+        )
+    return states
+
+
+def _summary(loader: Loader, customers: pa.Table, incidents: pa.Table) -> tuple[str, ...]:
+    scoring_plan, sentences = loader.scoring_plan, []
+    if scoring_plan.repaired:
+        sentences.append(f"Scored {_span(scoring_plan.repaired)} again, after changes to the data.")
+    if scoring_plan.news:
+        last = scoring_plan.news[-1]
+        statuses = Counter(customers.filter(pc.field("day") == last)["status"].to_pylist())
+        tally = ", ".join(f"{count:,} {status}" for status, count in statuses.most_common()) or "none yet"
+        sentences.append(f"Scored {_span(list(scoring_plan.news))}. Customers on {last}: {tally}.")
+        found = incidents.filter(pc.field("parent").is_null() & pc.field("day").isin(list(scoring_plan.news)))["id"]
+        sentences.append(f"Found {counted(len(found.unique()), 'incident')}.")
+    elif not scoring_plan.notices:
+        sentences.append(f"No data was due on {scoring_plan.day}.")
+    return tuple(sentences)
+
+
+def _span(days: list[date]) -> str:
+    return str(days[0]) if len(days) == 1 else f"{len(days)} days from {days[0]} to {days[-1]}"

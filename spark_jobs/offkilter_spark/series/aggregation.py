@@ -1,0 +1,72 @@
+"""Events to customer x bucket, in the JVM, so that no customer's raw rows reach Python."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import BooleanType, NullType, NumericType
+
+from offkilter.errors import OffkilterError
+from offkilter.series.config import Metric, SeriesPipeline
+from offkilter_spark.sources import checked_sql, column
+
+WHOLE, LEFT_OUT, UNREADABLE = -1, -2, -3  # as `split`: a bucket's events, and the rows that are not among them
+
+
+def aggregate(spark: SparkSession, rows: DataFrame, pipeline: SeriesPipeline) -> DataFrame:
+    """A row for each customer and bucket, and one for each value of each breakdown column in it.
+
+    `split` is that column's position, or else one of the constants above.
+    Metric n is in `actual_n` and, for the whole bucket, `log_size_n`.
+    """
+    keys = [F.col("_customer").alias("customer"), F.col("_day").alias("day"), F.col("_bucket").alias("time")]
+    counts = [F.count(F.lit(1)).alias("events"), F.max("_time").alias("last")]
+    values = [F.lit(None), *(column(name) for name in pipeline.breakdown_columns)]
+    splits = F.posexplode(F.array(*(value.cast("string") for value in values))).alias("_split", "_value")
+    kept = rows.where("_kept").select("*", splits)
+    grouped = kept.groupBy(*keys, (F.col("_split") - 1).alias("split"), F.col("_value").alias("value"))
+    metrics = []
+    with _zero_divides_to_null(spark, pipeline):
+        for index, (name, metric) in enumerate(pipeline.metrics.items()):
+            _check_metric(rows, name, metric)
+            metrics.append(F.expr(metric.sql).cast("double").alias(f"actual_{index}"))
+            metrics.append(_log_size(metric).alias(f"log_size_{index}"))
+        buckets = grouped.agg(*counts, *metrics)
+    cause = F.when(F.col("_rejected").isNull(), LEFT_OUT).otherwise(UNREADABLE).alias("split")
+    left_out = rows.where(~F.col("_kept")).groupBy(*keys, cause).agg(*counts)
+    return buckets.unionByName(left_out, allowMissingColumns=True)
+
+
+def _check_metric(rows: DataFrame, name: str, metric: Metric) -> None:
+    def build() -> DataFrame:
+        try:
+            return rows.groupBy("_bucket").agg(F.expr(metric.sql))
+        except Exception as error:
+            if "MISSING_AGGREGATION" not in str(error):
+                raise
+            raise OffkilterError(
+                f'metrics.{name}: "{metric.sql}" is not an aggregate. Write it like sum({metric.sql}).'
+            ) from None
+
+    kind = checked_sql(f"metrics.{name}", build).schema[-1].dataType
+    if not isinstance(kind, NumericType | BooleanType | NullType):
+        raise OffkilterError(f'metrics.{name}: "{metric.sql}" gives {kind.simpleString()} values, not numbers.')
+
+
+def _log_size(metric: Metric) -> Column:
+    if metric.size_sql is None:
+        return F.lit(None).cast("double")
+    size = F.log(F.abs(F.expr(metric.size_sql).cast("double")))  # the log of 0 is null
+    return F.avg(F.when(F.col("_split") == 0, size))
+
+
+@contextmanager
+def _zero_divides_to_null(spark: SparkSession, pipeline: SeriesPipeline) -> Iterator[None]:
+    """A ratio with nothing below the line is unknown for that bucket. In ANSI mode it would stop every customer."""
+    divides = any(metric.divides for metric in pipeline.metrics.values())
+    spark.conf.set("spark.sql.ansi.enabled", not divides)
+    try:
+        yield
+    finally:
+        spark.conf.set("spark.sql.ansi.enabled", True)

@@ -1,0 +1,110 @@
+"""Reads files with Arrow inside Spark's tasks: all text, workbooks, and the Parquet that Spark can't take as it is."""
+
+import heapq
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.pandas.types import to_arrow_schema
+from pyspark.sql.types import StructType
+
+from offkilter.errors import DamagedFile
+from offkilter.sources.files.content import MB
+from offkilter.sources.files.parsing.rows import RowParser, read_rows
+from offkilter.sources.files.pieces import Piece, split
+from offkilter.sources.files.schema.layout import TableLayout
+from offkilter.store.manifest import SourceFile
+
+DAMAGED = "damaged file: "  # starts the `_rejected` of the row that stands for the rest of such a file
+_LARGEST_TASK, _SMALLEST_TASK = 128 * MB, 4 * MB  # of text; below the smallest, a task costs more than it saves
+_PACKED = 6  # about how many times larger a compressed file is as text
+_OPENING = MB // 8  # opening a file takes about as long as reading this much
+
+
+@dataclass(frozen=True)
+class _Work:
+    index: int  # of the file
+    piece: Piece
+    shared: bool  # its file has other tables too
+    rows_before: int = 0
+
+
+def read_with_arrow(
+    spark: SparkSession,
+    tables: Sequence[tuple[int, SourceFile, TableLayout]],
+    recipe: RowParser,
+    schema: StructType,
+    mark_damage: bool = False,
+) -> DataFrame:
+    """`tables` come with their file and its index. With `_position` in the schema, split files are read twice."""
+    total = sum(_weight(file.size, table) for _, file, table in tables)
+    size = min(max(total // spark.sparkContext.defaultParallelism + 1, _SMALLEST_TASK), _LARGEST_TASK)
+    work = [
+        _Work(index, piece, len(file.layout.get("tables", ())) > 1)
+        for index, file, table in tables
+        for piece in split(file.uri, file.size, table, size)
+    ]
+    if "_position" in schema.names:
+        work = _with_rows_before(spark, work, recipe)
+    tasks = _shared_out(work, max(1, min(len(work), -(-total // size))))
+    read = partial(_read_tasks, tasks, recipe, to_arrow_schema(schema), mark_damage)
+    return spark.range(len(tasks), numPartitions=len(tasks)).mapInArrow(read, schema)
+
+
+def _weight(size: int, table: TableLayout) -> int:
+    return size * (_PACKED if table.packing or table.format in {"parquet", "xlsx"} else 1) + _OPENING
+
+
+def _shared_out(work: list[_Work], count: int) -> list[list[_Work]]:
+    tasks: list[list[_Work]] = [[] for _ in range(count)]
+    loads = [(0, task) for task in range(count)]
+    weights = [_weight((each.piece.end or each.piece.size) - each.piece.start, each.piece.table) for each in work]
+    for weight, each in sorted(zip(weights, work, strict=True), key=lambda pair: -pair[0]):
+        load, task = heapq.heappop(loads)
+        tasks[task].append(each)
+        heapq.heappush(loads, (load + weight, task))
+    return tasks
+
+
+def _with_rows_before(spark: SparkSession, work: list[_Work], recipe: RowParser) -> list[_Work]:
+    followed = [number for number in range(len(work) - 1) if work[number].index == work[number + 1].index]
+    if followed:
+        pieces = spark.sparkContext.parallelize([work[number].piece for number in followed], len(followed))
+        for number, count in zip(followed, pieces.map(partial(_count, recipe)).collect(), strict=True):
+            work[number + 1] = replace(work[number + 1], rows_before=work[number].rows_before + count)
+    return work
+
+
+def _count(recipe: RowParser, piece: Piece) -> int:
+    return sum(batch.num_rows for batch in read_rows(piece, recipe))
+
+
+def _read_tasks(
+    tasks: list[list[_Work]], recipe: RowParser, schema: pa.Schema, mark_damage: bool, numbers: Iterator[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    for work in (each for batch in numbers for task in batch["id"].to_pylist() for each in tasks[task]):
+        try:
+            yield from _read_work(work, recipe, schema)
+        except DamagedFile as error:
+            if not mark_damage:
+                raise
+            mark = {"_index": work.index, "_rejected": DAMAGED + error.problem, "_excusable": False}
+            yield pa.RecordBatch.from_pylist([mark], schema)
+
+
+def _read_work(work: _Work, recipe: RowParser, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    name = pa.scalar(work.piece.content().name if work.shared else None, pa.string())
+    done = work.rows_before
+    for rows in read_rows(work.piece, recipe):
+        count = rows.num_rows
+        added = {
+            "_index": pa.array(np.full(count, work.index, np.int32)),
+            "_file": pa.repeat(name, count),
+            "_position": pa.array(np.arange(done + 1, done + count + 1)),
+        }
+        done += count
+        columns = [(added[field.name] if field.name in added else rows[field.name]) for field in schema]
+        yield pa.record_batch([each.cast(field.type) for each, field in zip(columns, schema, strict=True)], schema)

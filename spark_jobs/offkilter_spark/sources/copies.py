@@ -1,0 +1,98 @@
+"""Finds the rows that two exports both hold. Each step is dearer than the one before, and reads fewer files."""
+
+from collections.abc import Callable, Collection, Sequence
+
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import functions as F
+
+from offkilter.config import Pipeline
+from offkilter.sources.files.copies import Comparison, Copies, Exports, decide, with_every_column, worth_a_closer_look
+from offkilter.sources.files.origins import export_key
+from offkilter.store.manifest import SourceFile
+from offkilter_spark.sources.sql import number_by_index
+from offkilter_spark.transfer import as_frame
+
+Read = Callable[[Sequence[SourceFile]], DataFrame]  # gives keyed rows
+_DAY = 86_400_000_000
+_PAIR = ["customer", "first", "second"]
+
+
+def find_copies(
+    read: Read, pipeline: Pipeline, files: Sequence[SourceFile], read_before: Collection[str] = ()
+) -> Copies:
+    exports, timeless = Exports(files, read_before), pipeline.source.time is None
+
+    def rows(own: Sequence[SourceFile], ranks: Sequence[int]) -> DataFrame:
+        time = F.lit(0) if timeless else F.unix_micros("_time")
+        columns = read(own).select("_customer", number_by_index(ranks), time, "_digest")
+        return columns.toDF("customer", "export", "time", "digest").dropna()
+
+    candidates = exports.may_overlap(timeless=timeless)
+    candidates = candidates and _overlapping(rows(*exports.files(candidates)))
+    in_use = _compare(rows(*exports.files(candidates))) if candidates else []
+    suspects, ranks = exports.files(worth_a_closer_look(exports, in_use))
+    widened = with_every_column(pipeline, suspects)
+    return decide(exports, in_use, in_use if widened == suspects else _compare(rows(widened, ranks)))
+
+
+def without_copies(
+    rows: DataFrame, files: Sequence[SourceFile], copies: Copies, among: Column | None = None
+) -> DataFrame:
+    if not copies.dropped:
+        return rows
+    names = ["_copy_customer", "_copy_export", "_copy_start", "_copy_end"]
+    dropped = as_frame(rows.sparkSession, pa.table(list(map(list, zip(*copies.dropped, strict=True))), names))
+    customer, export, start, end = map(F.col, names)
+    is_copy = (F.col("_customer") == customer) & (number_by_index([export_key(file.uri) for file in files]) == export)
+    is_copy &= F.coalesce(F.unix_micros("_time"), F.lit(0)).between(start, end)
+    return rows.join(F.broadcast(dropped), is_copy if among is None else is_copy & among, "left_anti")
+
+
+def _overlapping(rows: DataFrame) -> set[int]:
+    """The exports that share some hours of a customer with another."""
+    day = F.floor(F.col("time") / _DAY).alias("day")
+    spans = rows.groupBy("customer", day, "export").agg(F.min("time").alias("start"), F.max("time").alias("end"))
+    on = "a.customer = b.customer AND a.day = b.day AND a.export != b.export AND a.start <= b.end AND b.start <= a.end"
+    return {
+        row.export
+        for row in spans.alias("a").join(spans.alias("b"), F.expr(on), "semi").select("export").distinct().collect()
+    }
+
+
+def _compare(rows: DataFrame) -> list[Comparison]:
+    """A row's exports are compared with the one that prevails, and not all with all: it may be in hundreds."""
+    counts = rows.groupBy("customer", "digest", "time", "export").count().persist()
+    try:
+        holders = Window.partitionBy("customer", "digest").orderBy(F.desc("count"), "export")
+        pairs = (
+            counts.withColumn("top", F.first("export").over(holders))
+            .where("export != top")
+            .selectExpr("least(export, top) AS first", "greatest(export, top) AS second")
+            .distinct()
+        )
+        spans = counts.groupBy("customer", "export").agg(F.min("time"), F.max("time"))
+        first, second = (spans.toDF("customer", side, f"{side}_start", f"{side}_end") for side in ("first", "second"))
+        pairs = pairs.join(first, "first").join(second, ["customer", "second"])
+        bounds = {"start": F.greatest("first_start", "second_start"), "end": F.least("first_end", "second_end")}
+        sides = pairs.withColumns(bounds).withColumn("export", F.explode(F.array("first", "second")))
+        contents = (
+            sides.join(counts, ["customer", "export"])
+            .where("time BETWEEN start AND end")
+            .groupBy(*pairs.columns, *bounds, "digest", "time")
+            .agg(*(F.expr(f"sum(if(export = {side}, count, 0))").alias(f"in_{side}") for side in ("first", "second")))
+        )
+        agrees = """in_first = in_second
+            OR in_first < in_second AND time IN (first_start, first_end)
+            OR in_second < in_first AND time IN (second_start, second_end)"""
+        alike_at = "if(in_first > 0 AND in_second > 0, time, NULL)"
+        found = contents.groupBy(*_PAIR, *bounds).agg(
+            F.expr("greatest(sum(in_first), sum(in_second)) AS rows"),
+            F.expr("sum(least(in_first, in_second)) AS alike"),
+            F.expr(f"nvl(min({alike_at}) < max({alike_at}), false) AS lasts"),
+            F.expr(f"bool_and({agrees}) AS agrees"),
+            *(F.expr(f"bool_or(time = {end} AND in_second > in_first) AS more_at_{end}") for end in bounds),
+        )
+        return [Comparison(row[0], (row[1], row[2]), *row[3:]) for row in found.collect()]
+    finally:
+        counts.unpersist()

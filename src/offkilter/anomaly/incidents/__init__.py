@@ -1,0 +1,1 @@
+"""From the detectors' findings to the incidents that an analyst reads and judges."""

@@ -1,0 +1,220 @@
+"""What people made of incidents: a log of JSON lines that no run, publish or rollback writes to.
+
+Each verdict or undo is a new file. Writers take turns, so that what one has checked still holds when it writes.
+Now and then a writer folds the files into one, so that a reader never needs more than a few.
+"""
+
+import io
+import json
+import time
+import uuid
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from datetime import UTC, date, datetime, timedelta
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from offkilter import files
+from offkilter.anomaly.tables import INCIDENTS, VERDICTS
+from offkilter.errors import OffkilterError, did_you_mean
+from offkilter.spellings import is_customer
+from offkilter.store import Store
+from offkilter.store.parts import read_parts
+from offkilter.threads import side_by_side
+
+LABELS = {"real": "Real", "false_alarm": "False alarm", "new_normal": "New normal", "mute": "Muted"}
+UNDO = "undo"
+# The lines of one verdict share an `action`. An undo repeats the lines that it takes back, with its own user and time.
+# `fleet` is the fleet incident that a member's line came with. Such a line yields to the member's own verdict.
+LOG = VERDICTS.append(pa.field("action", pa.string())).append(pa.field("fleet", pa.string()))
+_MOST_FILES = 24
+_LOCK_SECONDS = 10  # a write takes under a second, so a lock this old was left by a writer that died
+
+
+class VerdictChanged(OffkilterError):
+    """The verdict that stands is not the one that a write meant to replace."""
+
+
+def record_verdict(
+    store: Store, incident: str, verdict: str, user: str, until: date | None = None, *, replaces: str | None = None
+) -> int:
+    """Judge a published incident, and with a fleet incident its members. Gives the number of incidents judged.
+
+    `replaces` is the `action` of the verdict that the writer saw, or "" if it saw none. None replaces any.
+    """
+    if verdict not in LABELS:
+        hint = did_you_mean(verdict, LABELS) or f" Use one of {', '.join(LABELS)}."
+        raise OffkilterError(f'"{verdict}" is not a verdict.{hint}')
+    if verdict == "mute" and until is None:
+        raise OffkilterError("A mute needs the last day that it lasts.")
+    if verdict != "mute" and until is not None:
+        raise OffkilterError("Only a mute takes a date.")
+    related = (pc.field("id") == incident) | (pc.field("parent") == incident)
+    rows = read_parts(store, store.latest().parts("incidents"), INCIDENTS, where=related).sort_by("day").to_pylist()
+    days = [row["day"] for row in rows if row["id"] == incident]
+    if not days:
+        raise OffkilterError(f'No published incident has the id "{incident}".')
+    if until is not None and until < days[-1]:
+        raise OffkilterError(f"A mute until {until} would end before the incident's last day, {days[-1]}.")
+    # The span is kept with the verdict, so that it holds whatever later runs make of these days.
+    judged: dict[str, dict[str, Any]] = {}
+    for row in rows:
+        first = {"incident": row["id"]} | {key: row[key] for key in ("customer", "metric", "start")}
+        first["fleet"] = None if row["id"] == incident else incident
+        judged.setdefault(row["id"], first)["end"] = row["end"]
+    stamp = {"verdict": verdict, "until": until, "action": uuid.uuid4().hex}
+    with _locked(store):
+        earlier = _snapshot(store)
+        standing = standing_in(_merged(earlier.values()))
+        last = verdict_on(standing, incident)
+        # A member's verdict removes nothing of its fleet's, which this user may have given a moment ago.
+        if not (last and not last["own"] and last["user"] == user):
+            _check_unchanged(last, replaces)
+        _append(store, earlier, [line | stamp for line in judged.values()], user)
+    keep_their_own = set(standing.filter(standing["own"])["incident"].to_pylist()) - {incident}
+    return len(judged.keys() - keep_their_own)
+
+
+def undo_verdict(store: Store, incident: str, user: str, *, replaces: str | None = None) -> None:
+    """Take back the verdict that stands. The one before it, if any, stands again."""
+    with _locked(store):
+        earlier = _snapshot(store)
+        log = _merged(earlier.values())
+        last = verdict_on(standing_in(log), incident)
+        _check_unchanged(last, replaces)
+        if last is None:
+            raise OffkilterError(f'The incident "{incident}" has no verdict to undo.')
+        lines = _not_undone(log).filter(pc.field("action") == last["action"])
+        if last["customer"] is not None:
+            lines = lines.filter(pc.field("incident") == incident)
+        _append(store, earlier, [line | {"verdict": UNDO} for line in lines.to_pylist()], user)
+
+
+def standing_verdicts(store: Store) -> pa.Table:
+    """The latest verdict on each incident that has not been undone, oldest first. A fleet incident has no customer."""
+    return standing_in(verdict_log(store)).select(VERDICTS.names)
+
+
+def standing_in(log: pa.Table) -> pa.Table:
+    """The line that stands for each incident, and whether it is the incident's `own` or came with a fleet's."""
+    of_fleets = log.filter(pc.field("customer").is_null())["action"].combine_chunks()
+    lines = _not_undone(log)
+    inherited = pc.and_(pc.is_in(lines["action"], of_fleets), lines["customer"].is_valid())
+    lines = lines.append_column("own", pc.invert(inherited))
+    unyielding = _last_of_each(lines.filter(pc.field("fleet").is_null()), ["incident"])
+    have_own = unyielding.filter(unyielding["own"])["incident"].combine_chunks()
+    return _last_of_each(lines.filter(pc.field("fleet").is_null() | ~pc.field("incident").isin(have_own)), ["incident"])
+
+
+def verdict_on(standing: pa.Table, incident: str) -> dict[str, Any] | None:
+    return next(iter(standing.filter(pc.field("incident") == incident).to_pylist()), None)
+
+
+def verdict_in_words(line: dict[str, Any]) -> str:
+    until = f" until {line['until']}" if line["until"] else ""
+    return f'"{LABELS[line["verdict"]]}{until}" by {line["user"]}'
+
+
+def verdict_log(store: Store) -> pa.Table:
+    """Every verdict and undo, oldest first."""
+    return _merged(_snapshot(store).values())
+
+
+def erase_verdicts(store: Store, customer: str) -> None:
+    """Remove every line about one customer."""
+    theirs = is_customer(customer)
+    while holding := {uri: lines for uri, lines in _snapshot(store).items() if lines.filter(theirs).num_rows}:
+        _replace(store, holding, _merged(holding.values()).filter(~theirs))
+
+
+def _check_unchanged(standing: dict[str, Any] | None, replaces: str | None) -> None:
+    if replaces not in (None, standing["action"] if standing else ""):
+        now = f"it is now {verdict_in_words(standing)}" if standing else "it has been undone"
+        raise VerdictChanged(f"The verdict has changed since you saw it: {now}.")
+
+
+@contextmanager
+def _locked(store: Store) -> Iterator[None]:
+    lock, folder = store.uri("verdicts/lock"), store.uri("verdicts")
+    holder, since = None, time.monotonic()
+    while not files.create(lock, uuid.uuid4().hex.encode()):
+        if holder != (holder := files.stat(lock)):
+            since = time.monotonic()
+        elif time.monotonic() - since > _LOCK_SECONDS:
+            files.delete([lock], below=folder)
+        time.sleep(0.05)
+    try:
+        yield
+    finally:
+        files.delete([lock], below=folder)
+
+
+def _not_undone(log: pa.Table) -> pa.Table:
+    undo = pc.equal(log["verdict"], UNDO)
+    keys = pc.binary_join_element_wise(log["action"], log["incident"], " ")
+    return log.filter(pc.invert(pc.is_in(keys, keys.filter(undo))))
+
+
+def _last_of_each(lines: pa.Table, keys: list[str]) -> pa.Table:
+    numbered = lines.select(keys).append_column("line", pa.array(np.arange(lines.num_rows)))
+    return lines.take(numbered.group_by(keys).aggregate([("line", "max")])["line_max"].sort())
+
+
+def _merged(pieces: Collection[pa.Table]) -> pa.Table:
+    # While files are being folded, a line is in two of them.
+    lines = pa.concat_tables([LOG.empty_table(), *pieces]).sort_by([("at", "ascending"), ("action", "ascending")])
+    return _last_of_each(lines, ["action", "incident", "verdict", "at"])
+
+
+def _append(store: Store, earlier: dict[str, pa.Table], lines: list[dict[str, Any]], user: str) -> None:
+    # A writer whose clock is behind must still overrule the verdict that it saw.
+    latest = [pc.max(piece["at"]).as_py() + timedelta(microseconds=1) for piece in earlier.values()]
+    stamp = {"user": user, "at": max([datetime.now(UTC), *latest])}
+    _write(store, [line | stamp for line in lines])
+    if len(earlier) >= _MOST_FILES:
+        _replace(store, earlier, _merged(earlier.values()))
+
+
+def _write(store: Store, lines: list[dict[str, Any]]) -> str:
+    uri = store.uri(f"verdicts/{datetime.now(UTC):%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:12]}.jsonl")
+    files.write(uri, "".join(json.dumps(line, default=lambda when: when.isoformat()) + "\n" for line in lines).encode())
+    return uri
+
+
+def _replace(store: Store, old: Collection[str], lines: pa.Table) -> None:
+    new = [_write(store, lines.to_pylist())] if lines.num_rows else []
+    # If another writer has replaced some of them meanwhile, our copy could bring back lines that it erased.
+    files.delete(old if set(old) <= _listing(store) else new, below=store.uri("verdicts"))
+
+
+def _listing(store: Store) -> set[str]:
+    return {entry.uri for entry in files.walk(store.uri("verdicts")) if entry.uri.endswith(".jsonl")}
+
+
+def _snapshot(store: Store) -> dict[str, pa.Table]:
+    """The lines of each file. A listing made during a fold can miss both sides of it, so it is checked by another."""
+    listed = _listing(store)
+    while True:
+        try:
+            found = dict(zip(listed, side_by_side(_read, listed), strict=True))
+        except FileNotFoundError:
+            found = {}
+        listed = _listing(store)
+        if listed == found.keys():
+            return found
+
+
+@lru_cache(maxsize=8 * _MOST_FILES)  # a file never changes
+def _read(uri: str) -> pa.Table:
+    as_text = pyarrow.json.ParseOptions(
+        pa.schema((name, pa.string()) for name in LOG.names), unexpected_field_behavior="ignore"
+    )
+    try:
+        return pyarrow.json.read_json(io.BytesIO(files.read(uri)), parse_options=as_text).cast(LOG)
+    except pa.ArrowInvalid:
+        raise OffkilterError(f"{uri}: is damaged. Restore it, or delete it and the verdicts in it with it.") from None

@@ -1,0 +1,249 @@
+"""Which days a run scores, and with which models. Decided once `features` knows what the source holds."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from datetime import date, datetime, timedelta
+
+from pydantic import Field
+
+from offkilter.anomaly.batch import HISTORY_DAYS
+from offkilter.buckets import day_end, days_between, last_bucket_end
+from offkilter.errors import NotReady, OffkilterError
+from offkilter.run.plan import Plan
+from offkilter.series.completeness import Completeness, Gap
+from offkilter.series.readiness import data_range, require_first_marker
+from offkilter.store.manifest import Manifest, Record, Scored
+
+# One set of models serves at most this many days of a run, so a month's file needs one training.
+ROUND = timedelta(days=35)
+# An incident carries on over a weekend or a holiday.
+_FOLLOWS_WITHIN = 4
+
+
+class Round(Record):
+    """Days that one model version scores."""
+
+    days: tuple[date, ...]
+    generation: str | None  # the id of the newest model version that has not seen the first of them
+    refresh: bool  # first retrain what is due, as of that day
+    force: bool = False
+
+    @property
+    def as_of(self) -> date:
+        return self.days[0]
+
+
+class ScoringPlan(Record):
+    day: date
+    rounds: tuple[Round, ...]
+    news: tuple[date, ...]  # the days that are not mere repairs
+    skipped: dict[date, Scored]  # due but not delivered; their old results go
+    gaps: dict[date, datetime | None] = Field(default_factory=dict)  # as in `Batch`
+    awaited: tuple[date, ...] = ()  # as in `Batch`
+    notices: tuple[str, ...] = ()
+
+    @property
+    def days(self) -> list[date]:
+        return [day for each in self.rounds for day in each.days]
+
+    @property
+    def repaired(self) -> list[date]:
+        return [day for day in self.days if day not in self.news]
+
+
+def plan_scoring(plan: Plan, completeness: Completeness, zones: Collection[str]) -> ScoringPlan:
+    """`deliveries` is of the store with this run's features in it; `zones` are the customers' own."""
+    view = completeness.manifest
+    _require_events(completeness)
+    day = plan.day or _last_complete_day(plan, completeness)
+    asked = [*(view.catch_up_days(day) if plan.catch_up else []), *days_between(plan.request.since or day, day)]
+    open_until = _open_days(plan, completeness, {*asked, *view.scored}, zones)
+    repairs = _outdated(completeness, open_until)
+    due = sorted({*asked, *repairs})
+
+    first = max(due[0] - timedelta(days=HISTORY_DAYS), min(completeness.days, default=day))
+    unfinished = {each: until for each, until in open_until.items() if until < day_end(each, _zone(plan))}
+    gaps = completeness.gaps({*days_between(first, due[-1]), *due}, unfinished)
+    skipped = {}
+    for each in due:
+        unmarked = each not in unfinished and _marker_gap(completeness, each)
+        if unmarked and not plan.request.intraday:
+            gaps[each] = unmarked
+        if each not in completeness.days or (each in gaps and gaps[each].after is None):
+            # A day that waits for its marker has no digest to match, so every run looks at it again.
+            skipped[each] = Scored(digest="" if unmarked else _digest(completeness, each), missing=True)
+    days = [each for each in due if each not in skipped]
+    if day in skipped:
+        _refuse_if_pointless(plan, completeness, day, gaps.get(day), bool(days))
+
+    horizons: dict[date, datetime | None] = {each: gap.after for each, gap in gaps.items()}
+    for each, until in open_until.items():
+        cut = horizons.get(each, until)
+        horizons[each] = cut and min(cut, until)
+    thin = completeness.thin(each for each in days if each not in unfinished and each not in gaps)
+    news = [each for each in days if each in asked or _is_new(view, each) or _is_partial(view.scored[each])]
+    # Only what is new is news: a day that stays missing is noticed once.
+    noticed = [each for each in due if each in gaps and (each in asked or not _is_new(view, each))]
+    return ScoringPlan(
+        day=day,
+        rounds=_rounds(plan, view, days, set(asked)),
+        news=tuple(news),
+        skipped=skipped,
+        gaps=horizons,
+        awaited=tuple(thin),
+        notices=(
+            *_notices(completeness, {each: gaps[each] for each in noticed}),
+            *thin.values(),
+            *_strays_passed(plan, completeness, day),
+        ),
+    )
+
+
+def followed_incidents(scored: dict[date, Scored], day: date) -> str:
+    """The digest of the incidents that those of `day` may continue."""
+    earlier = (scored.get(day - timedelta(days=back)) for back in range(1, _FOLLOWS_WITHIN + 1))
+    return next((state.incidents for state in earlier if state and not state.missing), "")
+
+
+def _zone(plan: Plan) -> str:
+    return plan.pipeline.source.timezone
+
+
+def _digest(completeness: Completeness, day: date) -> str:
+    return completeness.days[day].digest if day in completeness.days else ""
+
+
+def _is_new(view: Manifest, day: date) -> bool:
+    return day not in view.scored or view.scored[day].missing
+
+
+def _is_partial(state: Scored) -> bool:
+    return state.provisional or state.until is not None
+
+
+def _marker_gap(completeness: Completeness, day: date) -> Gap | None:
+    try:
+        if day in completeness.days:
+            require_first_marker(completeness.pipeline, completeness.manifest, day)
+    except NotReady as error:
+        return Gap(None, str(error))
+    return None
+
+
+def _require_events(completeness: Completeness) -> None:
+    if not any(delivery.events for delivery in completeness.days.values()):
+        cause = "source.where keeps no row" if completeness.days else "no row has both a customer and a time"
+        raise OffkilterError(f"There is nothing to score: {cause}.")
+
+
+def _last_complete_day(plan: Plan, completeness: Completeness) -> date:
+    for day in sorted(completeness.days, reverse=True):
+        complete = day_end(day, _zone(plan)) <= plan.until and completeness.days[day].events
+        if not complete or day in completeness.strays or completeness.ends_as_exports_do(day):
+            continue
+        if not _marker_gap(completeness, day):
+            return day
+    raise OffkilterError(f"No day of the data is complete yet (see source.ready). {data_range(completeness)}")
+
+
+def _strays_passed(plan: Plan, completeness: Completeness, day: date) -> tuple[str, ...]:
+    """The first rows of the next day are ordinary."""
+    strays = sorted(each for each in completeness.strays if plan.day is None and each > day + timedelta(days=1))
+    if not strays:
+        return ()
+    return (f"Passed over the few rows dated after {day}, the last on {strays[-1]}. Their dates may be mistyped.",)
+
+
+def _open_days(
+    plan: Plan, completeness: Completeness, days: Collection[date], zones: Collection[str]
+) -> dict[date, datetime]:
+    """The days that have not ended for every customer, and the instant up to which each can be scored."""
+    zone, bucket, view = _zone(plan), completeness.pipeline.bucket, completeness.manifest
+    latest = max(
+        (delivery.last for delivery in completeness.days.values() if delivery.last <= plan.listed), default=None
+    )
+    seen = last_bucket_end(latest + bucket, zone, bucket) if latest else plan.until
+    # A bucket with no rows in or after it may be late rather than silent, until the grace has passed.
+    past_grace = last_bucket_end(plan.until - completeness.pipeline.source.ready.grace, zone, bucket)
+    found = {}
+    for each in days:
+        before = view.scored.get(each)
+        if before and not before.missing and before.until is None:
+            continue
+        # A day's own file does not vouch for the evening of customers to the west: that is in the next one.
+        trusted = min(past_grace, day_end(each, zone)) if plan.request.intraday else day_end(each, zone)
+        until = min(plan.until, max(seen, trusted))
+        if before and before.until:
+            until = max(until, before.until)
+        if until < max(day_end(each, place) for place in {zone, *zones}):
+            found[each] = until
+    return found
+
+
+def _outdated(completeness: Completeness, open_until: dict[date, datetime]) -> set[date]:
+    """The published days whose results no longer follow from their history. Those that have none keep theirs."""
+    scored = completeness.manifest.scored
+    was_open = [day for day, state in scored.items() if state.until]
+    cut = {day: gap.after for day, gap in completeness.gaps(was_open, open_until).items()}
+    held_back = {day for day, state in scored.items() if state.missing and day in completeness.days}
+    released = held_back - {day for day, gap in completeness.gaps(held_back).items() if gap.after is None}
+    provisional = {day for day, state in scored.items() if state.provisional}
+    changed = (released | provisional - completeness.thin(provisional).keys()) | {
+        day
+        for day, state in scored.items()
+        if state.digest != _digest(completeness, day)
+        or (state.until and state.until != cut.get(day, open_until.get(day)))
+        or (not state.missing and state.follows != followed_incidents(scored, day))
+    }
+    changed &= completeness.days.keys()
+    # The next day's incidents may have continued theirs.
+    following = {day + timedelta(days=1) for day in changed} & completeness.days.keys()
+    return changed | {day for day in following if not _is_new(completeness.manifest, day)}
+
+
+def _refuse_if_pointless(plan: Plan, completeness: Completeness, day: date, gap: Gap | None, other_days: bool) -> None:
+    """The run's own day can not be scored. That fails the run, unless no data was due or other days can be."""
+    explicit = plan.request.day is not None
+    if gap and gap.notice and (explicit or not other_days):
+        raise OffkilterError(gap.notice if day in completeness.days else f"{gap.notice} {data_range(completeness)}")
+    if gap and explicit and completeness.has_arrived(day):
+        raise OffkilterError(f"{day} is not complete: the rest of it comes with the next export.")
+    if gap is None and explicit:
+        raise OffkilterError(f"There is no data for {day}. {data_range(completeness)}")
+
+
+def _rounds(plan: Plan, view: Manifest, days: list[date], asked: set[date]) -> tuple[Round, ...]:
+    fingerprint, request = plan.pipeline.model_fingerprint(), plan.request
+    rounds: list[Round] = []
+    for day in days:
+        found = view.model_version_for(day, fingerprint)
+        model_version, last = found and found.id, rounds[-1] if rounds else None
+        if (
+            last
+            and last.generation == model_version
+            and day - last.as_of < ROUND
+            and (day in asked) == (last.as_of in asked)
+        ):
+            rounds[-1] = last.model_copy(update={"days": (*last.days, day)})
+            continue
+        force = request.force and day in asked
+        if found is None and request.score_only:
+            raise OffkilterError(f"No models were trained before {day} for this pipeline file, so it needs training.")
+        if found is None or force:
+            refresh = True
+        elif view.held or request.score_only:
+            refresh = False
+        else:
+            refresh = found.as_of < day if day in asked else day - found.as_of >= ROUND
+        rounds.append(Round(days=(day,), generation=model_version, refresh=refresh, force=force))
+    return tuple(rounds)
+
+
+def _notices(completeness: Completeness, gaps: dict[date, Gap]) -> tuple[str, ...]:
+    """A month of empty days is one notice."""
+    empty = [day for day, gap in gaps.items() if gap.notice and not completeness.has_arrived(day)]
+    if len(empty) < 2:
+        return tuple(gap.notice for gap in gaps.values() if gap.notice)
+    together = f"No data has arrived for {len(empty)} days from {empty[0]} to {empty[-1]}."
+    return (together, *(gap.notice for day, gap in gaps.items() if gap.notice and day not in empty))

@@ -1,0 +1,31 @@
+"""The kinds of pipeline. docs/architecture.md shows how to add one."""
+
+from dataclasses import dataclass
+
+from offkilter.registry import Registry
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Where each part of a kind is. Parts are loaded one by one: a cluster has no Jinja, and a DAG file no pyarrow.
+
+    A default is both what a kind gets for free, and the function to imitate or the class to extend.
+    """
+
+    keys: str  # a subclass of offkilter.config.Pipeline
+    stages: dict[str, str]  # functions of (attempt, Spark session). A stage that is left out has nothing to do.
+    tables: str = "offkilter.store.tables:COMMON_TABLES"
+    scope: str = "offkilter.run.planner:whole_source"
+    digest: str = "offkilter.notify.digest:Digest"
+    pages: str = "offkilter.review.pages:Pages"
+    upkeep: str = "offkilter.maintenance.upkeep:Upkeep"
+    backtest: str | None = None  # like offkilter.anomaly.backtest:Backtest, where there are days to replay
+
+
+KINDS = Registry[Kind](
+    "kind:",
+    {
+        "anomaly": "offkilter.anomaly:KIND",
+        "supervised": "offkilter.supervised:KIND",
+    },
+)

@@ -1,0 +1,113 @@
+"""Erasing one customer from a store, old versions too."""
+
+import uuid
+from collections.abc import Collection
+from contextlib import suppress
+from functools import cache
+from typing import TypeVar
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from offkilter import files
+from offkilter.config import Pipeline
+from offkilter.errors import OffkilterError
+from offkilter.maintenance.upkeep import upkeep_of
+from offkilter.run.lease import drop_lease, take_lease
+from offkilter.run.plan import run_key
+from offkilter.run.source_files import names_one_of
+from offkilter.spellings import is_customer, plain_id
+from offkilter.store import Damaged, Store
+from offkilter.store.manifest import Manifest, ModelVersion, Part, Snapshot, forgotten_name
+from offkilter.store.mentions import mentioning
+from offkilter.store.parts import read_parts, write_part
+from offkilter.store.published import holds_rows, require_published
+
+Stored = TypeVar("Stored", bound=Snapshot)
+_FOLDERS = ("data", "runs", "backtest")
+
+
+def forget_customer(pipeline: Pipeline, customer: str) -> None:
+    """Safe to repeat, which finishes the work of a call that was interrupted."""
+    store, run = Store.of(pipeline), f"forget-{uuid.uuid4().hex}"
+    names = {forgotten_name(each) for each in _spellings(customer)}
+    try:
+        while True:
+            manifest = store.latest()
+            require_published(store, manifest)
+            take_lease(store, run, manifest.number)
+            erased = _without(pipeline, f"data/{run_key(run)}/forget", manifest, customer, names)
+            is_new = names.isdisjoint(manifest.forgotten)
+            if is_new and erased.paths() == manifest.paths() and not _is_elsewhere(pipeline, customer):
+                raise OffkilterError(f'There is no customer "{customer}" in {store.root}. Nothing was changed.')
+            forgotten = tuple(sorted({*manifest.forgotten, *names}))
+            if committed := store.commit(erased.model_copy(update={"forgotten": forgotten}), "forget"):
+                break
+    finally:
+        drop_lease(store, run)
+    upkeep_of(store, pipeline.kind).erase_loose_traces(customer)
+    _delete_the_past(store, committed.number)
+
+
+def _spellings(customer: str) -> set[str]:
+    plain = plain_id(customer)
+    return {customer, plain, *[f"{plain}.0"] * plain.removeprefix("-").isdecimal()}
+
+
+def _without(pipeline: Pipeline, folder: str, manifest: Manifest, customer: str, names: Collection[str]) -> Manifest:
+    store = Store.of(pipeline)
+
+    @cache
+    def rewrite(name: str, part: Part) -> tuple[Part, ...]:
+        # Rows of replaced days are erased too, so the whole file is searched.
+        stored = read_parts(store, [part.model_copy(update={"days": None})])
+        kept = stored.filter(~is_customer(customer)) if "customer" in stored.column_names else stored
+        if name == "rejected":
+            kept = kept.filter(pc.invert(mentioning(kept, names)))
+        if kept.num_rows == stored.num_rows:
+            return (part,)
+        if part.days is not None:
+            kept = kept.filter(pc.field("day").isin(pa.array(part.days, pa.date32())))
+        return write_part(store, folder, name, kept, by_day=part.days is not None)
+
+    def rewrite_all(tables: dict[str, tuple[Part, ...]]) -> dict[str, tuple[Part, ...]]:
+        of_rows = {name: parts for name, parts in tables.items() if holds_rows(parts)}
+        return tables | {name: tuple(new for part in of_rows[name] for new in rewrite(name, part)) for name in of_rows}
+
+    def erase_models(model_version: ModelVersion) -> ModelVersion:
+        upkeep = upkeep_of(store, pipeline.kind)
+        for spelling in sorted(_spellings(customer)):
+            model_version = upkeep.models_without(spelling, model_version, f"{folder}/{uuid.uuid4().hex[:8]}")
+        return model_version.model_copy(update={"tables": rewrite_all(model_version.tables)})
+
+    def erase(stored: Stored) -> Stored:
+        sources = stored.sources
+        if sources:  # such a file is read again, unless it has no other customer's rows
+            unnamed = tuple(file for file in sources.files if not names_one_of(pipeline, file.uri, names))
+            sources = sources.model_copy(update={"files": unnamed})
+        generations = tuple(map(erase_models, stored.generations))
+        changed = {"tables": rewrite_all(stored.tables), "generations": generations, "sources": sources}
+        return stored.model_copy(update=changed)
+
+    return erase(manifest).model_copy(update={"set_aside": tuple(map(erase, manifest.set_aside))})
+
+
+def _is_elsewhere(pipeline: Pipeline, customer: str) -> bool:
+    """In a loose file, an earlier version, the backtest, or the files of a run that did not publish."""
+    store = Store.of(pipeline)
+    for entry in (entry for folder in _FOLDERS for entry in files.walk(store.uri(folder))):
+        if entry.uri.endswith(".parquet"):
+            with suppress(Damaged, FileNotFoundError):
+                rows = read_parts(store, [Part(path=store.path(entry.uri), size=entry.size)])
+                if "customer" in rows.column_names and rows.filter(is_customer(customer)).num_rows:
+                    return True
+    return upkeep_of(store, pipeline.kind).has_loose_traces(customer)
+
+
+def _delete_the_past(store: Store, first_kept: int) -> None:
+    """Earlier versions, and whatever earlier or running runs wrote. A running run will plan again or fail."""
+    found = [entry.uri for folder in _FOLDERS for entry in files.walk(store.uri(folder))]
+    numbers = store.numbers()
+    needed = {store.uri(path) for each in numbers if each >= first_kept for path in store.manifest(each).paths()}
+    older = [uri for number in numbers if number < first_kept for uri in store.manifest_uris(number)]
+    files.delete([*older, *(uri for uri in found if uri not in needed)], below=store.root)

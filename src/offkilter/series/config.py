@@ -1,0 +1,116 @@
+"""The keys that turn a source's rows into series: the metrics, and their buckets."""
+
+from datetime import timedelta
+from typing import TYPE_CHECKING, Annotated, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    field_validator,
+    model_validator,
+)
+
+from offkilter.config import Pipeline
+from offkilter.config.section import Duration, Location, Names, Section
+from offkilter.hashing import digest
+
+if TYPE_CHECKING:
+    from offkilter.sql.aggregates import Aggregate, Merge, Shape
+
+_HOUR, _DAY = timedelta(hours=1), timedelta(days=1)
+
+
+class Metric(Section):
+    sql: str = Field(min_length=1)
+    missing: Literal["zero", "unknown"] | None = None
+    min_effect: float = Field(0, ge=0)
+
+    @property
+    def _aggregate(self) -> "Aggregate":
+        from offkilter.sql.aggregates import aggregate_of
+
+        return aggregate_of(self.sql)
+
+    @property
+    def shape(self) -> "Shape":
+        return self._aggregate.shape
+
+    @property
+    def counts_rows(self) -> bool:
+        return self._aggregate.counts_rows
+
+    @property
+    def merge(self) -> "Merge | None":
+        """How its values over disjoint rows of a bucket combine, skipping a null. A mean is weighted by rows."""
+        return self._aggregate.merge
+
+    @property
+    def size_sql(self) -> str | None:
+        """What one row puts into a sum or an average."""
+        return self._aggregate.size_sql
+
+    @property
+    def divides(self) -> bool:
+        from offkilter.sql.aggregates import divides
+
+        return divides(self.sql)
+
+
+class SeriesPipeline(Pipeline):
+    metrics: dict[
+        str, Annotated[Metric, BeforeValidator(lambda given: {"sql": given} if isinstance(given, str) else given)]
+    ] = Field(min_length=1)
+    dimensions: Names = Field(default_factory=list)
+    explain_by: Names = Field(default_factory=list)
+    every: Duration | None = None  # a plan always has it settled
+    customers: Location | None = None
+
+    @field_validator("every")
+    @classmethod
+    def _tiles_the_day(cls, every: timedelta | None) -> timedelta | None:
+        if every is None:
+            return None
+        whole, unit = (_HOUR, timedelta(minutes=1)) if every < _HOUR else (_DAY, _HOUR)
+        if not timedelta(minutes=5) <= every <= _DAY or whole % every or every % unit:
+            raise ValueError("must be from 5min to 1d and divide an hour or a day, like 15min, 1h or 6h.")
+        return every
+
+    @model_validator(mode="after")
+    def _has_a_time(self) -> Self:
+        if self.source.time is None:
+            raise ValueError("source.time: is required. Name the column that says when each row happened.")
+        return self
+
+    @property
+    def bucket(self) -> timedelta:
+        return self.every or _HOUR
+
+    @property
+    def breakdown_columns(self) -> list[str]:
+        return list(dict.fromkeys(self.dimensions + self.explain_by))
+
+    def missing_is_zero(self, metric: str) -> bool:
+        """Whether a bucket with no rows counts as 0 rather than as unknown."""
+        spec = self.metrics[metric]
+        if spec.missing:
+            return spec.missing == "zero"
+        return spec.shape in {"count", "sum"} and not (self.source.cumulative or self.source.wide)
+
+    def data_fingerprint(self) -> str:
+        metrics = [(name, metric.sql) for name, metric in self.metrics.items()]
+        return digest([self._digest_of({"kind", "source", "every"}), metrics, self.breakdown_columns])
+
+    def with_bucket(self, every: timedelta) -> Self:
+        return self if self.every else self.model_copy(update={"every": every})
+
+    def side_files(self) -> list[str]:
+        return self.not_data()
+
+    def not_data(self) -> list[str]:
+        return [self.customers] if self.customers else []
+
+    def expressions(self) -> dict[str, str]:
+        return super().expressions() | {f"metrics.{name}": metric.sql for name, metric in self.metrics.items()}
+
+    def text_columns(self) -> dict[str, list[str]]:
+        return {"dimensions": self.dimensions, "explain_by": self.explain_by}

@@ -1,0 +1,80 @@
+"""Which files a `source.path` names."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from fnmatch import fnmatchcase
+from itertools import islice
+
+from offkilter import files
+from offkilter.errors import NoFiles, OffkilterError
+from offkilter.sources.files.lake_tables import is_table_mark, refuse_tables
+from offkilter.sources.files.own_output import marks_output, without_output
+from offkilter.store.manifest import SourceFile
+
+MAX_FILES = 200_000  # every manifest and plan lists them all
+_WILDCARD = re.compile(r"[*?\[]")
+# What lies around in data folders without being data: markers, lock files, unfinished copies, notes, our own files.
+_NOT_DATA = re.compile(
+    r"^([._]|~\$)|^(readme|licen[cs]e)(\.\w+)?$|^(thumbs\.db|desktop\.ini)$|_\$folder\$$"
+    r"|\.(tmp|part|partial|crdownload|crc|done|ready|md5|sha256|bak|md|pdf|html|py|ya?ml)$",
+    re.IGNORECASE,
+)
+
+
+def source_root(path: str) -> str:
+    """The folder that the names of a source's files are relative to."""
+    if files.stat(path):
+        return path.rpartition("/")[0]
+    wildcard = _WILDCARD.search(path)
+    if wildcard is None or any(islice(files.walk(path), 1)):
+        return path.rstrip("/")
+    # The folders above the pattern may have brackets in their own names, as in "exports [2025]/*.csv".
+    starred = re.search(r"[*?]", path)
+    literal = path[: starred.start() if starred else len(path)].rpartition("/")[0]
+    return literal if any(islice(files.walk(literal), 1)) else path[: wildcard.start()].rpartition("/")[0]
+
+
+def list_files(path: str, *, leave_out: Sequence[str] = (), empty: list[str] | None = None) -> list[SourceFile]:
+    """The data files of a file, folder or glob, by address. `leave_out` has patterns of whole addresses.
+
+    Files of 0 bytes are not among them. Their addresses are added to `empty`.
+    """
+    single = files.stat(path)
+    root, marks = source_root(path), set[str]()
+    # Stores are told only once all is listed, so there is room for their files.
+    found = [single] if single else list(islice(_matches(path, root, leave_out, marks), 2 * MAX_FILES))
+    entries = without_output(found, marks)
+    refuse_tables(root, sorted(marks), [entry.uri for entry in entries])
+    if len(entries) > MAX_FILES or len(found) == 2 * MAX_FILES:
+        raise OffkilterError(f"source.path: {path} has more than {MAX_FILES:,} files. Merge them, or narrow the path.")
+    if empty is not None:
+        empty += sorted(entry.uri for entry in entries if not entry.size)
+    if not entries:
+        raise NoFiles(f"source.path: there are no data files at {path}.")
+    if not any(entry.size for entry in entries):
+        raise NoFiles(f"source.path: {path} has only empty files.")
+    return sorted((SourceFile(**asdict(entry)) for entry in entries if entry.size), key=lambda file: file.uri)
+
+
+def _matches(path: str, root: str, leave_out: Sequence[str], marks: set[str]) -> Iterator[files.Entry]:
+    """Adds to `marks` the files that tell what those around them are."""
+    pattern = [step for step in path.removeprefix(root).split("/") if step]
+    for entry in files.walk(root):
+        if marks_output(entry.uri) or is_table_mark(entry.uri):
+            marks.add(entry.uri)
+        steps = entry.uri.removeprefix(f"{root}/").split("/")
+        # Hive partitions may start with an underscore; Spark's `_temporary` is unfinished work.
+        hidden = any(step.startswith((".", "_")) and "=" not in step for step in steps[:-1])
+        skipped = hidden or _NOT_DATA.search(steps[-1]) or any(fnmatchcase(entry.uri, each) for each in leave_out)
+        if not skipped and _fits(steps, pattern):
+            yield entry
+
+
+def _fits(steps: list[str], pattern: list[str]) -> bool:
+    """A pattern that names a folder takes everything below it."""
+    if not pattern:
+        return True
+    if pattern[0] == "**":
+        return any(_fits(steps[skipped:], pattern[1:]) for skipped in range(len(steps)))
+    return bool(steps) and fnmatchcase(steps[0], pattern[0]) and _fits(steps[1:], pattern[1:])

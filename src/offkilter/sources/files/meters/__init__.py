@@ -1,0 +1,1 @@
+"""`source.cumulative`: from meters' running totals to use."""

@@ -1,0 +1,256 @@
+"""Columns of times. A column has few distinct dates and clocks, so each is parsed once."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from offkilter.config.time_format import DAY_FIRST, MONTH_FIRST, PROBE, YEAR_FIRST, interpret
+from offkilter.sources.files.parsing import dates
+from offkilter.sources.files.parsing.dates import DAY, SECOND
+from offkilter.sources.files.parsing.zones import to_utc, to_wall
+from offkilter.sources.files.schema.layout import AS_DATES, OPEN
+
+INSTANT = pa.timestamp("us", "UTC")
+_SPLIT = (
+    r"^(?P<date>.+?)(?:(?:[\sT,:_]+|\s+(?:-|at|um)\s+)(?P<clock>\d{1,2}[:h]\d\d.*|\d{1,2}\s*[AaPp]\.?[Mm]\b.*)"
+    r"|[\sT,]+(?P<dotted>\d{1,2}\.\d\d(?:\.\d\d)?)|[T_ ](?P<packed>\d{6}(?:[Z+.-].*)?))?$"
+)
+_REARRANGED = (
+    (r"^(.*[A-Za-z].*) (\d+:\d\d:\d\d(?: [A-Z]{3,4}| [-+]\d{4})?) (\d{4})$", r"\1 \3 \2"),  # Fri Mar 14 10:30:00 2025
+    (r"^(\d+:\d\d(?::\d\d)?(?: ?[AaPp][Mm])?),? (.*\d.*)$", r"\2 \1"),  # 10:30 14/03/2025
+    (r"^((?:19|20)\d{6})[T_ ]?(\d\d)(\d\d)(\d\d)?(Z?)$", r"\1 \2:\3:\4\5"),  # 20250314103000
+    (r"^(20\d{6})(\d\d)$", r"\1 \2:00"),
+    (r":(Z?)$", r"\1"),
+)
+_OFFSET_MIDNIGHT = r"([T ]00:00(?::00(?:\.0+)?)?) ?[-+]\d\d(?::?\d\d)?$"
+_WESTERN_OFFSET = re.compile(r"(0?\d|1[0-2]):00|0?[2349]:30")
+# A number is a time only if that puts it in a likely year, which also tells its unit.
+_EPOCH_SECONDS = (631_152_000, 2_000_000_000)  # 1990 to 2033; from there on it could be yyyymmddhh
+_SERIAL_DAYS = (32_874, 54_789)  # 1990 to 2050, as spreadsheets count
+_SERIAL_1970 = 25_569
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Microseconds since 1970: of UTC where `absolute`, else of a wall clock."""
+
+    micros: np.ndarray
+    valid: np.ndarray
+    absolute: np.ndarray
+
+    def __getitem__(self, rows: np.ndarray) -> "Moments":
+        return Moments(self.micros[rows], self.valid[rows], self.absolute[rows])
+
+    def wall(self, zone: str) -> np.ndarray:
+        return np.where(self.absolute, to_wall(self.micros, zone), self.micros) if self.absolute.any() else self.micros
+
+    def utc(self, zone: str) -> np.ndarray:
+        return self.micros if self.absolute.all() else np.where(self.absolute, self.micros, to_utc(self.micros, zone))
+
+    def instants(self, zone: str) -> pa.Array:
+        return pa.array(self.utc(zone), INSTANT, mask=~self.valid)
+
+
+def mask(flags: pa.Array) -> np.ndarray:
+    return flags.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def parse_moments(
+    values: pa.Array, zone: str, order: str | None = None, style: str | None = None, time_format: str | None = None
+) -> Moments:
+    """`values` are text, numbers, dates or timestamps. A `time_format` replaces `order`."""
+    if style == AS_DATES:
+        return _as_dates(values, zone, order, time_format)
+    if pa.types.is_temporal(values.type):
+        return _from_typed(values)
+    values = values.cast(pa.string())
+    order, pattern = _own_terms(time_format) if time_format else (order, None)
+    if style is None and pattern is None and (typed := _iso(values)) is not None:
+        return _from_typed(typed)
+    encoded = values.fill_null("").dictionary_encode()
+    distinct = encoded.dictionary
+    found = _by_pattern(distinct, pattern) if pattern else _from_numbers(distinct)
+    for rearrange in (False, True):
+        if (rest := ~found.valid).any():
+            texts = distinct.filter(rest)
+            more = _from_text(_rearranged(texts) if rearrange else texts, zone, order, style)
+            found.micros[rest], found.valid[rest], found.absolute[rest] = more.micros, more.valid, more.absolute
+    return found[encoded.indices.to_numpy()]
+
+
+def _as_dates(values: pa.Array, zone: str, order: str | None, time_format: str | None) -> Moments:
+    """Midnight in UTC, or at the offset that is written after it, is that date in `zone` too."""
+    found = parse_moments(values, zone, order, None, time_format)
+    micros, midnight = found.micros, found.micros % DAY == 0
+    if pa.types.is_string(values.type) and (offset := pc.match_substring_regex(values, _OFFSET_MIDNIGHT)).true_count:
+        in_utc = pc.replace_substring_regex(values, _OFFSET_MIDNIGHT, r"\1+00:00")
+        micros, midnight = parse_moments(in_utc, zone, order, None, time_format).micros, midnight | mask(offset)
+    return Moments(micros, found.valid, found.absolute & ~midnight)
+
+
+def are_midnights(values: pa.Array, zone: str, order: str | None = None, time_format: str | None = None) -> bool:
+    """Whether nearly all of these distinct times are midnight in the zone that they are written in."""
+    found = _as_dates(values, zone, order, time_format)
+    return bool(found.valid.any() and np.mean((~found.absolute & (found.micros % DAY == 0))[found.valid]) >= 0.9)
+
+
+def with_clocks(days: Moments, clocks: pa.Array, zone: str, style: str | None) -> Moments:
+    """Each day at the time that a column of its own gives."""
+    if pa.types.is_timestamp(clocks.type):
+        clocks = clocks.cast(pa.time64("us"), safe=False)
+    # A spreadsheet that keeps a clock in a date cell gives it a day in 1899.
+    texts = pc.replace_substring_regex(clocks.cast(pa.string()).fill_null(""), r"^(1899|1900|1970)-\d\d-\d\d[ T]", "")
+    clock = _from_clocks(texts, zone, style)
+    return Moments(days.wall(zone) // DAY * DAY + clock.micros, days.valid & clock.valid, clock.absolute)
+
+
+def _from_typed(values: pa.Array) -> Moments:
+    zone = getattr(values.type, "tz", None)
+    if not (pa.types.is_timestamp(values.type) or pa.types.is_date(values.type)):
+        return _nothing(len(values))
+    micros = values.cast(pa.timestamp("us", zone), safe=False).cast(pa.int64()).fill_null(0)
+    return Moments(micros.to_numpy(), mask(values.is_valid()), np.full(len(values), zone is not None))
+
+
+def _nothing(count: int) -> Moments:
+    return Moments(np.zeros(count, np.int64), np.zeros(count, bool), np.zeros(count, bool))
+
+
+def _iso(values: pa.Array) -> pa.Array | None:
+    start = values.drop_null()[:8]  # a cast that fails is slow
+    for kind in (pa.timestamp("us"), INSTANT, pa.timestamp("ns"), pa.timestamp("ns", "UTC")):
+        try:
+            start.cast(kind)
+            return values.cast(kind)
+        except pa.ArrowInvalid:
+            continue
+    return None
+
+
+def _from_numbers(texts: pa.Array) -> Moments:
+    found = _nothing(len(texts))
+    numeric = pc.match_substring_regex(texts, r"^\d+([.,]\d+)?([eE]\+?\d+)?$")
+    numbers = pc.replace_substring(pc.if_else(numeric, texts, "0"), ",", ".").cast(pa.float64()).to_numpy()
+    for per_second in (1, 1e3, 1e6, 1e9):
+        fits = (numbers >= _EPOCH_SECONDS[0] * per_second) & (numbers < _EPOCH_SECONDS[1] * per_second)
+        found.micros[fits] = np.rint(numbers[fits] * (SECOND / per_second))
+        found.absolute[fits] = True
+    serial = (numbers >= _SERIAL_DAYS[0]) & (numbers < _SERIAL_DAYS[1])
+    found.micros[serial] = np.rint((numbers[serial] - _SERIAL_1970) * 86_400).astype(np.int64) * SECOND
+    return Moments(found.micros, found.absolute | serial, found.absolute)
+
+
+def _split(texts: pa.Array) -> tuple[pa.Array, pa.Array]:
+    spaced = pc.replace_substring_regex(texts, r"[\x{a0}\x{202f}]", " ")
+    day, *clocks = (part.fill_null("") for part in pc.extract_regex(spaced, _SPLIT).flatten())
+    return day, pc.binary_join_element_wise(*clocks, "")
+
+
+def _rearranged(texts: pa.Array) -> pa.Array:
+    for pattern, replacement in _REARRANGED:
+        texts = pc.replace_substring_regex(texts, pattern, replacement)
+    return texts
+
+
+def _from_text(texts: pa.Array, zone: str, order: str | None, style: str | None) -> Moments:
+    day_texts, clock_texts = _split(texts)
+    encoded = day_texts.dictionary_encode()
+    numbers = [dates.day_number(text, order) for text in encoded.dictionary.to_pylist()]
+    days = pa.array(numbers, pa.int64()).take(encoded.indices)
+    clock = _from_clocks(pc.if_else(pc.equal(clock_texts, ""), "00:00", clock_texts), zone, style)
+    return Moments(
+        days.fill_null(0).to_numpy() * DAY + clock.micros, mask(days.is_valid()) & clock.valid, clock.absolute
+    )
+
+
+def _from_clocks(texts: pa.Array, zone: str, style: str | None) -> Moments:
+    encoded = texts.dictionary_encode()
+    found = _nothing(len(encoded.dictionary))
+    for index, text in enumerate(encoded.dictionary.to_pylist()):
+        if clock := dates.clock_time(text, style, zone):
+            found.micros[index] = clock[0] - (clock[1] or 0)
+            found.valid[index], found.absolute[index] = True, clock[1] is not None
+    return found[encoded.indices.to_numpy()]
+
+
+@lru_cache
+def _own_terms(time_format: str) -> tuple[str, str | None]:
+    """The order, and the pattern only if it says more than that: strptime is slow, and strict."""
+    order, pattern = interpret(time_format)
+    if pattern is None:
+        return order, None
+    probe = pa.array([PROBE.replace(tzinfo=UTC).strftime(pattern)])
+    ours = parse_moments(probe, "UTC", order)
+    return order, None if ours.valid[0] and ours.micros[0] == _by_pattern(probe, pattern).micros[0] else pattern
+
+
+def _by_pattern(texts: pa.Array, pattern: str) -> Moments:
+    found = _nothing(len(texts))
+    for index, text in enumerate(texts.to_pylist()):
+        try:
+            moment = datetime.strptime(text, pattern)
+        except ValueError:
+            continue
+        since = moment - datetime(1970, 1, 1, tzinfo=UTC if moment.tzinfo else None)
+        found.micros[index] = since // timedelta(microseconds=1)
+        found.valid[index], found.absolute[index] = True, moment.tzinfo is not None
+    return found
+
+
+def date_order(texts: pa.Array) -> tuple[str | None, str]:
+    """The order that these dates prove, OPEN if it matters and they prove none, and a date that shows why."""
+    if _iso(texts) is not None:
+        return None, ""
+    days = pa.concat_arrays([_split(each)[0] for each in (texts, _rearranged(texts))]).unique().to_pylist()
+    readings = {text: found for text in days if (found := dates.day_readings(text)) and None not in found}
+    proofs = Counter(
+        DAY_FIRST if DAY_FIRST in found else MONTH_FIRST
+        for found in readings.values()
+        if (DAY_FIRST in found) != (MONTH_FIRST in found)
+    )
+    two_ways = [text for text, found in readings.items() if dates.day_number(text, None) is None]
+    example = next(iter(two_ways or readings), "")
+    if not proofs:
+        # Nobody writes the month first with points.
+        order = DAY_FIRST if readings and all("." in text for text in readings) else OPEN if two_ways else None
+    else:
+        (order, most), *others = proofs.most_common()
+        if others and (others[0][1] > 1 or others[0][1] == most):  # one stray date is a typing error
+            return OPEN, example
+    return (OPEN if order and _closer_year_first(list(readings.values()), order) else order), example
+
+
+def _closer_year_first(readings: list[dict[str | None, int]], order: str) -> bool:
+    """25-03-14, 25-03-15: two days in a row, or one day in two years?"""
+    if not all(order in found and YEAR_FIRST in found for found in readings):
+        return False
+    return bool(np.ptp([found[YEAR_FIRST] for found in readings]) < np.ptp([found[order] for found in readings]) / 10)
+
+
+def time_style(texts: pa.Array) -> str | None:
+    """Is "10:00-11:00" an hour's interval, or ten o'clock eleven hours west of UTC?"""
+    ranged = texts.filter(pc.match_substring_regex(texts, r"[ ,]\d{1,2}:\d\d\s*[-–]\s*\d{1,2}:\d\d$"))
+    spans = [dates.RANGE.fullmatch(text) for text in _split(ranged)[1].unique().to_pylist()]
+    ends = {span[2] for span in spans if span}
+    offsets = len(ends) <= 2 and all(map(_WESTERN_OFFSET.fullmatch, ends))  # a zone has two at most
+    return None if offsets else "range"
+
+
+def clock_style(texts: pa.Array) -> str | None:
+    """How a column that holds only clocks writes them."""
+    values = [text for text in texts.to_pylist() if re.search(r"\d", text)]
+    if any(dates.RANGE.fullmatch(text) for text in values):
+        return "range"
+    digits = [text for text in values if text.isdecimal()]
+    if any(re.fullmatch(r"0[.,](\d|\d{3,})", text) for text in values):
+        return "fraction"
+    if 2 * len(digits) <= len(values):
+        return None
+    longest = max(map(len, digits))
+    return "hhmmss" if longest > 4 else "hhmm" if longest > 2 or max(map(int, digits)) > 24 else "hour"

@@ -1,0 +1,89 @@
+"""Tables with a column for each interval. Each cell becomes a row."""
+
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from offkilter.config.time_format import DAY_FIRST, MONTH_FIRST
+from offkilter.sources.files.cells import Cells
+from offkilter.sources.files.parsing.dates import DAY, SECOND, clock_time
+from offkilter.sources.files.parsing.numbers import without_missing
+from offkilter.sources.files.parsing.times import parse_moments
+from offkilter.sources.files.schema.layout import WIDE_TIME, WIDE_VALUE
+
+_NUMBERED = re.compile(r"(\D*?)[ _]?(\d{1,3})")
+_INTERVALS_A_DAY = (24, 48, 96, 144, 288)
+
+
+def intervals(header: Sequence[str], *, readings: bool) -> tuple[Literal["clock", "time"], dict[int, str]] | None:
+    """What the headings give, and the clock or time of each interval's column, by its position.
+
+    Use belongs to its interval's start. A meter's `readings` keep the time at which they were taken.
+    """
+    texts = pa.array(header, pa.string())
+    dated = parse_moments(texts, "UTC", DAY_FIRST).valid | parse_moments(texts, "UTC", MONTH_FIRST).valid
+    if dated.sum() > 1:
+        return "time", {index: header[index] for index in np.flatnonzero(dated).tolist()}
+    clocks = _clocks(header, readings) or _numbered(header)
+    minutes = {index: micros // (60 * SECOND) for index, micros in clocks.items()}
+    return ("clock", {index: f"{at // 60:02}:{at % 60:02}" for index, at in minutes.items()}) if clocks else None
+
+
+def _clocks(header: Sequence[str], readings: bool) -> dict[int, int]:
+    found = {}
+    for index, text in enumerate(header):
+        # Leaves out a unit or a prefix: "kWh 00:30", "00:30 (kWh)".
+        bare = re.sub(r"^[^\W\d]+[ _]*|\s*[(\[].*$", "", text)
+        if re.search(r"\d[:.]\d|\d\s*[AaPp][Mm]", bare) and (clock := clock_time(bare, "range", "UTC")):
+            found[index] = clock[0]
+    if len(found) < 2:
+        return {}
+    for before, index in pairwise(found):  # a day may run on past midnight, as a gas day from 06:00 does
+        if found[before] - found[index] >= DAY // 2:
+            found[index] += DAY
+    first, second, last = (list(found.values())[index] for index in (0, 1, -1))
+    if second == 2 * first and last == DAY and not readings:  # 00:30 ... 24:00 name the intervals' ends
+        return {index: micros - first for index, micros in found.items()}
+    return found
+
+
+def _numbered(header: Sequence[str]) -> dict[int, int]:
+    """H1 ... H24, or 0 ... 47."""
+    series: dict[str, dict[int, int]] = {}
+    for index, text in enumerate(header):
+        if match := _NUMBERED.fullmatch(text):
+            series.setdefault(match[1], {})[index] = int(match[2])
+    whole_days = [
+        numbers
+        for numbers in series.values()
+        if len(numbers) in _INTERVALS_A_DAY
+        and sorted(numbers.values()) in (list(range(len(numbers))), list(range(1, len(numbers) + 1)))
+    ]
+    if len(whole_days) != 1:
+        return {}
+    numbers, first = whole_days[0], min(whole_days[0].values())
+    return {index: (number - first) * DAY // len(numbers) for index, number in numbers.items()}
+
+
+def melted(cells: Cells, labels: dict[int, str], keys: Sequence[int | str]) -> Cells:
+    """`keys` are the intervals' columns, in the order of `labels`. A blank cell is no reading, so it gives no row."""
+    values = without_missing(pa.concat_arrays([cells.values(key).cast(pa.string()) for key in keys]))
+    wanted = values.is_valid().to_numpy(zero_copy_only=False).reshape(len(keys), cells.length)
+    faulty = [row for row in cells.faults if wanted[:, row].any()]
+    if faulty:  # such a row is rejected once
+        wanted[:, faulty] = False
+        wanted[0, faulty] = True
+    interval, row = np.nonzero(wanted)
+    others = cells.columns.keys() - set(keys)
+    columns = {key: column.take(row) for key, column in cells.columns.items() if key in others}
+    columns[WIDE_TIME] = pc.take(pa.array(labels.values(), pa.string()), interval)
+    columns[WIDE_VALUE] = values.filter(wanted.ravel())
+    moved = {old: int(np.searchsorted(row[interval == 0], old)) for old in faulty}
+    faults = {new: cells.faults[old] for old, new in moved.items()}
+    lines = dict(zip(moved.values(), cells.texts(faulty), strict=True))
+    return Cells(columns, len(row), faults, lines, cells.delimiter)

@@ -1,0 +1,163 @@
+"""Reads a table's cells, whatever its format. A large one comes in pieces that are read apart from each other."""
+
+import io
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import pyarrow as pa
+
+from offkilter.errors import DamagedFile
+from offkilter.sources.files.cells import Cells
+from offkilter.sources.files.content import MB, Content, StoredFile, blocks
+from offkilter.sources.files.formats import delimited, json_records, libsvm, parquet, workbook
+from offkilter.sources.files.parsing import wide
+from offkilter.sources.files.schema.layout import IN_PATH, Key, TableLayout
+from offkilter.sources.files.text import as_text
+
+BLOCK = 4 * MB
+MAX_JSON_DOCUMENT = 100 * MB  # parsed in memory
+_SEARCHED = MB  # for the start of a row
+_LINE_FORMATS = {"csv", "jsonl", "libsvm"}
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The rows that start in a range of a file's bytes."""
+
+    uri: str
+    size: int
+    table: TableLayout
+    start: int = 0
+    end: int | None = None  # None: to the end of the file
+
+    def content(self) -> Content:
+        return Content(StoredFile(self.uri, self.size), self.table.packing, self.table.member)
+
+
+def can_split(table: TableLayout) -> bool:
+    fixed_width = (table.encoding or "").startswith(("utf-16", "utf-32"))
+    return not table.packing and not fixed_width and table.format in {*_LINE_FORMATS, "parquet"}
+
+
+def split(uri: str, size: int, table: TableLayout, most: int) -> list[Piece]:
+    """Pieces of up to `most` bytes, if the table can be split."""
+    count = -(-size // most) if can_split(table) else 1
+    starts = [size * index // count for index in range(count)]
+    return [Piece(uri, size, table, start, end) for start, end in zip(starts, [*starts[1:], None], strict=True)]
+
+
+def read_cells(
+    piece: Piece, *, readings: bool = False, content: Content | None = None, block: int = BLOCK
+) -> Iterator[Cells]:
+    """`readings` says that a wide table holds a meter's totals."""
+    content, table = content or piece.content(), piece.table
+    in_path = {field.at for field in table.fields.values() if field.stored == IN_PATH}
+    constants = {name: value for name, value in parquet.partitions(piece.uri).items() if name in in_path}
+    labels, keys = _intervals(content, table, readings) if table.wide else ({}, [])
+    used = {field.at for field in table.fields.values()} - in_path
+    runs = _runs(piece, content, used, keys, block)
+    cells, first = next(runs, None), piece.start == 0
+    while cells is not None:
+        following = next(runs, None)
+        cells.first, cells.last = first, following is None and piece.end is None
+        cells.columns |= {
+            name: pa.repeat(pa.scalar(value, pa.string()), cells.length) for name, value in constants.items()
+        }
+        if cells.length:
+            yield wide.melted(cells, labels, keys) if table.wide else cells
+        cells, first = following, False
+
+
+def header_of(content: Content, table: TableLayout) -> dict[Key, str]:
+    """Each column's heading, by its key."""
+    if table.format == "parquet":
+        return {name: name for name in parquet.opened(content).schema_arrow.names}
+    if table.format == "xlsx":
+        return dict(enumerate(workbook.headings(workbook.sheets(content, table.sheet)[table.sheet][1][table.header])))
+    if table.format == "csv":
+        with content.open() as stream:
+            return dict(enumerate(delimited.split_header(as_text(stream, table.encoding).read(MB), table)[0]))
+    if table.format == "libsvm":
+        return {name: name for name in libsvm.COLUMNS}
+    found = next(_runs(Piece(content.stored.uri, content.stored.size, table), content, None, [], MB), None)
+    return {key: str(key) for key in found.columns} if found else {}
+
+
+def _intervals(content: Content, table: TableLayout, readings: bool) -> tuple[dict[int, str], list[Key]]:
+    header = header_of(content, table)
+    found = wide.intervals(list(header.values()), readings=readings)
+    if found is None:
+        raise DamagedFile(content.stored.uri, "changed while it was being read. Run again.")
+    keys = list(header)
+    return found[1], [keys[index] for index in found[1]]
+
+
+def _runs(
+    piece: Piece, content: Content, used: Collection[Key] | None, intervals: list[Key], block: int
+) -> Iterator[Cells]:
+    table = piece.table
+    keys = None if used is None else [*used, *intervals]
+    commas = {field.at for field in table.fields.values() if field.convention == ","}
+    commas |= set(intervals) if wide.WIDE_VALUE in commas else set()
+    if table.format == "parquet":
+        yield from _parquet_runs(piece, content, keys or [], block)
+    elif table.format == "xlsx":
+        yield workbook.parse(workbook.sheets(content, table.sheet)[table.sheet][1][table.header + 1 :], commas)
+    elif table.format == "json":
+        whole = as_text(io.BytesIO(content.whole(MAX_JSON_DOCUMENT, "JSON that is not JSON Lines")), table.encoding)
+        yield json_records.parse_document(whole.read(), content, keys, commas)
+    else:
+        needed = max((key + 1 for key in used or () if isinstance(key, int)), default=1)
+        for index, text in enumerate(_text_blocks(piece, content, block)):
+            if table.format == "jsonl":
+                yield json_records.parse_lines(text, keys, commas)
+            elif table.format == "libsvm":
+                yield libsvm.parse(text)
+            else:
+                rows = delimited.split_header(text, table)[1] if index == piece.start == 0 else text
+                yield delimited.parse(rows, table, needed)
+
+
+def _parquet_runs(piece: Piece, content: Content, keys: Collection[Key], block: int) -> Iterator[Cells]:
+    file = parquet.opened(content)
+    count = file.num_row_groups
+    first, end = (count * at // piece.size for at in (piece.start, piece.size if piece.end is None else piece.end))
+    if end > first:
+        yield from parquet.batches(file, keys, range(first, end), max(1024, block // max(32, 8 * len(keys))))
+
+
+def _text_blocks(piece: Piece, content: Content, block: int) -> Iterator[str]:
+    table = piece.table
+    starts_row = partial(_starts_row, table)
+    if piece.start == 0 and piece.end is None:
+        with content.open() as stream:
+            text = as_text(stream, table.encoding)
+            # The header must fall in the first block, however small that is.
+            above = "".join(text.readline() for _ in range(table.header))
+            for rows in blocks(text, block, starts_row):
+                yield above + rows
+                above = ""
+        return
+    start, end = (_row_start(content.stored, table, at) for at in (piece.start, piece.end or piece.size))
+    yield from blocks(as_text(io.BytesIO(content.stored.read(start, end - start)), table.encoding), block, starts_row)
+
+
+def _starts_row(table: TableLayout, line: str) -> bool:
+    return table.format != "csv" or delimited.starts_row(line, table)
+
+
+def _row_start(stored: StoredFile, table: TableLayout, offset: int) -> int:
+    """The first row that starts after an offset. The pieces on both sides of it find the same one."""
+    if offset in {0, stored.size}:
+        return offset
+    for count in (_SEARCHED // 64, _SEARCHED, 16 * _SEARCHED):
+        window = stored.read(offset, count)
+        lines = list(re.finditer(rb"[\r\n]([^\r\n]+)(?=[\r\n])", window))
+        found = next((line for line in lines if _starts_row(table, line[1].decode("latin-1"))), None)
+        if found or (lines and count >= _SEARCHED):
+            return offset + (found or lines[0]).start(1)
+        if offset + count >= stored.size:
+            return stored.size
+    raise OverflowError(f"a line may have up to {16 * _SEARCHED // MB} MB")

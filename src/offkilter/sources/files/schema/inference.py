@@ -1,0 +1,182 @@
+"""Looks at one file: which of the pipeline's columns it has, and what their values prove."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from offkilter.config.source import Source
+from offkilter.config.time_format import DAY_FIRST, MONTH_FIRST
+from offkilter.errors import OffkilterError
+from offkilter.sources.files.cells import Cells, as_typed
+from offkilter.sources.files.content import MB, StoredFile, reading
+from offkilter.sources.files.formats.parquet import partitions
+from offkilter.sources.files.own_output import is_published_table
+from offkilter.sources.files.parsing import wide
+from offkilter.sources.files.parsing.dates import DAY
+from offkilter.sources.files.parsing.rows import RowParser, row_moments
+from offkilter.sources.files.schema import layout, sampling
+from offkilter.sources.files.schema.discovery import Found, find_tables
+from offkilter.sources.files.schema.layout import IN_PATH, OPEN, WIDE_TIME, WIDE_VALUE, Field, Key, Rhythm, TableLayout
+from offkilter.sources.files.schema.type_inference import TypeEvidence, needs_values, proven_mark, stored_kind, weigh
+from offkilter.sources.names import position
+from offkilter.sources.needs import RESERVED, Needs
+
+
+@dataclass(frozen=True)
+class InferredSchema:
+    """A table's layout, with what messages need and layouts must not store."""
+
+    where: str
+    table: TableLayout
+    header: list[str]
+    examples: dict[str, str]
+    sample: list[Cells]
+
+
+def infer_schema(stored: StoredFile, source: Source, needs: Needs, *, sample_all: bool = False) -> list[InferredSchema]:
+    """Unless asked to `sample_all`, it fetches of a Parquet file only the columns that leave something to find out."""
+    with reading(stored.uri):
+        wanted = [need.name for need in needs.columns]
+        tables = find_tables(stored, source, wanted)
+        if stored.uri != source.path:
+            required = [need.name for need in needs.columns if not all(each.stand_ins for _, each in need.asked)]
+            tables = [found for found in tables if not is_published_table(found.header.values(), required)]
+        return [_survey(found, source, needs, sample_all) for found in tables]
+
+
+def _survey(found: Found, source: Source, needs: Needs, sample_all: bool) -> InferredSchema:
+    columns, shape = _columns(found, source)
+    fields = _fields(found, columns, source, needs)
+    uses = {name: needs.uses(name) | ({"any"} if needs.everything else set()) for name in fields}
+    typed = {name: stored_kind(field.stored) or layout.TEXT for name, field in fields.items()}
+    to_weigh = [name for name, field in fields.items() if needs_values(field, uses[name])]
+    evidence = {name: TypeEvidence(field.model_copy(update={"seen": typed[name]})) for name, field in fields.items()}
+    pruned = found.table.format == "parquet" and not sample_all
+    sampled = {name: fields[name] for name in to_weigh} if pruned and not source.cumulative else fields
+    table = found.table.model_copy(update={"fields": sampled, "wide": shape})
+    readings = source.cumulative is not None
+    runs, whole = sampling.first_rows(found.content, table, readings) if to_weigh or sample_all else ([], True)
+    values = {name: sampling.column_of(runs, fields[name].at) for name in to_weigh}
+    evidence |= {name: weigh(fields[name], values[name], uses[name], source) for name in to_weigh}
+    if not whole and (unsure := [name for name in to_weigh if evidence[name].unsure]):
+        more = sampling.further_values(found.content, table, readings, {fields[name].at for name in unsure})
+        for name in unsure:
+            together = pa.concat_arrays([values[name], *more[fields[name].at]])
+            evidence[name] = weigh(fields[name], together, uses[name], source)
+    dotted = any(each.field.seen == layout.TIME and "." in each.example for each in evidence.values())
+    table = table.model_copy(update={"continental": dotted or table.delimiter == ";"})
+    table = table.model_copy(update={"fields": _with_neighbours(evidence, runs, table)})
+    if source.cumulative:
+        table = _with_rhythm(runs, table, source)
+    examples = {name: each.example for name, each in evidence.items()}
+    return InferredSchema(str(found.content), table, [name for name, _ in columns], examples, runs)
+
+
+def _columns(found: Found, source: Source) -> tuple[list[tuple[str, Field]], str | None]:
+    """Every column that the table offers, with its heading, and the table's `wide`."""
+    columns = [(name, Field(at=key, stored=found.types.get(name))) for key, name in found.header.items()]
+    # A column with no heading can be asked for by its number.
+    columns = [(name or f"column{index}", field) for index, (name, field) in enumerate(columns, 1)]
+    shape = None
+    if source.wide:
+        intervals = wide.intervals(list(found.header.values()), readings=source.cumulative is not None)
+        if intervals is None:
+            raise OffkilterError(
+                f"source.wide: {found.content} has no columns that are named by a clock (00:15), a date or a time,"
+                " or numbered for a whole day (H1 to H24)."
+            )
+        shape, labels = intervals
+        if len(source.time_columns) != 1:
+            raise OffkilterError("source.time: with source.wide, name only the date column.")
+        added = {source.wide.value: WIDE_VALUE} | ({source.time_columns[0]: WIDE_TIME} if shape == "time" else {})
+        columns = [each for index, each in enumerate(columns) if index not in labels]
+        columns += [(name, Field(at=key)) for name, key in added.items()]
+    in_path = [name for name in partitions(found.content.stored.uri) if name not in found.header.values()]
+    return columns + [(name, Field(at=name, stored=IN_PATH)) for name in in_path], shape
+
+
+def _fields(found: Found, columns: list[tuple[str, Field]], source: Source, needs: Needs) -> dict[str, Field]:
+    """The columns to read, by the name that they get."""
+    header = [name for name, _ in columns]
+    places = {need.name: position(need.name, header, f"{need.key}: {found.content}") for need in needs.columns}
+    fields = {name: columns[index][1] for name, index in places.items() if index is not None}
+    if found.table.format == "jsonl" and len(found.content.head(MB + 1)) > MB:
+        # Only the start of the file has been searched for keys, and an optional one may come later.
+        optional = [need.name for need in needs.columns if need.asked and all(each.stand_ins for _, each in need.asked)]
+        fields |= {name: Field(at=name) for name in optional if name not in fields}
+    if not needs.everything:
+        return fields
+    named = {index: name for name, index in places.items() if index is not None}
+    above_source, taken, ordered = partitions(f"{source.path}/"), Counter(map(str.lower, fields)), {}
+    for index, (name, field) in enumerate(columns):
+        incidental = found.header.get(field.at) == "" or (field.stored == IN_PATH and name in above_source)
+        if index in named:
+            ordered[named[index]] = field
+        elif not incidental and name.lower() not in RESERVED and not name.startswith("__index_level_"):
+            taken[name.lower()] += 1
+            ordered[name if taken[name.lower()] == 1 else f"{name}_{taken[name.lower()]}"] = field
+    return ordered | fields
+
+
+def _with_neighbours(evidence: dict[str, TypeEvidence], runs: list[Cells], table: TableLayout) -> dict[str, Field]:
+    """What one column leaves open, the others in its table may settle."""
+    fields = {name: each.field for name, each in evidence.items()}
+    for name, field in list(fields.items()):
+        if field.shows != OPEN:
+            continue
+        if field.seen == layout.TIME:
+            proven = {each.field.shows for each in evidence.values() if each.field.seen == layout.TIME}
+        else:
+            others: list[Key] = [key for key in runs[0].columns if pa.types.is_string(runs[0].columns[key].type)]
+            proven = {proven_mark(sampling.column_of(runs[:1], key)) for key in others}
+        proven -= {None, OPEN}
+        if len(proven) == 1:
+            fields[name] = field.model_copy(update={"shows": proven.pop()})
+        elif field.seen != layout.TIME and "," not in evidence[name].example and not table.continental:
+            doubtful = _may_group_thousands(as_typed(sampling.column_of(runs, field.at)).unique())
+            fields[name] = field if doubtful else field.model_copy(update={"shows": None})  # 1.234 is ordinary here
+    return fields
+
+
+def _may_group_thousands(texts: pa.Array) -> bool:
+    """What writes the decimal 1.230 with its last zero would not write a bare 950. One or two may be codes."""
+    bare, padded = (pc.match_substring_regex(texts, each).true_count for each in (r"^[1-9]\d{0,2}$", r"\.\d\d0$"))
+    return bare > 2 and padded > 0
+
+
+def _with_rhythm(runs: list[Cells], table: TableLayout, source: Source) -> TableLayout:
+    """How often the table's meters are read, if it has two readings of any, and else when they were."""
+    times = source.time_columns
+    if not runs or not all(name in table.fields and name not in source.columns for name in times):
+        return table
+    cells, spacings = runs[0], []
+    customer = table.fields.get(source.customer or "")
+    meters = as_typed(cells.values(customer.at)).fill_null("") if customer else pa.repeat("", cells.length)
+    recipe = RowParser({}, source.timezone, source.time_format, None, times, frozenset(times), True, None)
+    day = table.fields[times[0]]
+    for order in (DAY_FIRST, MONTH_FIRST) if day.shows == OPEN else (day.shows,):
+        tried = table.model_copy(update={"fields": table.fields | {times[0]: day.model_copy(update={"mark": order})}})
+        moments = row_moments(cells, tried, recipe)
+        meter, time = meters.dictionary_encode().indices.to_numpy()[moments.valid], moments.micros[moments.valid]
+        order_of = np.lexsort((time, meter))
+        apart = np.diff(time[order_of])[np.diff(meter[order_of]) == 0]
+        spacings += [np.median(apart[apart > 0])] if apart.any() else []
+    if spacings:
+        return table.model_copy(update={"rhythm": rhythm_of(min(spacings))})
+    return table.model_copy(update={"read_on": int(time.min() // DAY) if len(time) and day.shows != OPEN else None})
+
+
+def rhythm_of(spacing: float) -> Rhythm:
+    """`spacing` is the usual time between a meter's readings, in microseconds."""
+    return "frequent" if spacing <= DAY / 4 else "daily" if spacing <= 1.5 * DAY else "occasional"
+
+
+def rhythm_across(tables: list[TableLayout]) -> Rhythm | None:
+    """Where each file has one reading of a meter, only the days between files can tell."""
+    days = sorted({table.read_on for table in tables if table.read_on is not None})
+    if len(days) < 2 or any(table.rhythm for table in tables):
+        return None
+    return rhythm_of(float(np.median(np.diff(days))) * DAY)

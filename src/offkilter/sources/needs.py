@@ -1,0 +1,91 @@
+"""Which columns a pipeline needs of its files, and for what."""
+
+from dataclasses import dataclass, field
+
+from offkilter.config import Pipeline
+from offkilter.config.source import FILE
+from offkilter.errors import OffkilterError
+from offkilter.sql.columns import Mention, mentions
+
+# The reader adds these, so no file's column and no derived one can have their names.
+RESERVED = frozenset({"_index", "_rejected", "_row", "_kept", "_position", "_excusable", "_copy", "_digest", FILE})
+
+
+@dataclass
+class Need:
+    name: str  # as the pipeline file spells it
+    # The uses of a Mention, and: "typed" (shown as typed), "customer", "time" (the row's), "clock".
+    uses: set[str] = field(default_factory=set)
+    asked: list[tuple[str, Mention]] = field(default_factory=list)  # by which key
+
+    @property
+    def key(self) -> str:
+        return self.asked[0][0] if self.asked else "source"
+
+
+@dataclass(frozen=True)
+class Needs:
+    columns: tuple[Need, ...]
+    everything: bool  # all other columns are read too
+
+    def get(self, name: str) -> Need | None:
+        return next((need for need in self.columns if need.name.lower() == name.lower()), None)
+
+    def uses(self, name: str) -> set[str]:
+        need = self.get(name)
+        return need.uses if need else set()
+
+
+def needs_of(pipeline: Pipeline) -> Needs:
+    source = pipeline.source
+    wanted: dict[str, Need] = {}  # by lower-case name, as Spark's SQL finds columns
+
+    def ask(key: str, mention: Mention, *uses: str) -> None:
+        need = wanted.setdefault(mention.name.lower(), Need(mention.name))
+        need.uses.update(uses)
+        need.asked.append((key, mention))
+
+    def name(key: str, column: str | None, *uses: str) -> None:
+        if column is not None:
+            ask(key, Mention(column, "any", certain=True, member=None), *uses)
+
+    name("source.customer", source.customer, "typed", "customer")
+    for column, use in zip(source.time_columns, ("time", "clock"), strict=False):
+        name("source.time", column, use)
+    name("source.id", source.id, "typed")
+    for key, columns in pipeline.text_columns().items():
+        for column in columns:
+            name(key, column, "typed")
+    for column in source.cumulative.columns if source.cumulative else ():
+        name("source.cumulative", column, "number")
+    name("source.wide", source.wide.value if source.wide else None, "number")
+    for key, sql in pipeline.expressions().items():
+        if not key.startswith("source.columns."):
+            for mention in mentions(key, sql):
+                ask(key, mention, mention.use.replace("passed", "any"))
+    # A derived column sees only those before it, so going backwards leaves exactly what the files must have.
+    for column, sql in reversed(source.columns.items()):
+        key = f"source.columns.{column}"
+        if column.lower() in RESERVED:
+            raise OffkilterError(f"{key}: offkilter uses this name itself. Choose another.")
+        handed_on = wanted.pop(column.lower(), Need(column, {"any"})).uses
+        for mention in mentions(key, sql):
+            ask(key, mention, *(handed_on if mention.use == "passed" else {mention.use}))
+    wanted.pop(FILE, None)
+    for need in wanted.values():
+        if need.name.lower() in RESERVED:
+            raise OffkilterError(f'{need.key}: offkilter uses the name "{need.name}" itself. Rename the column.')
+    return Needs(tuple(wanted.values()), everything=getattr(pipeline, "kind", None) == "supervised")
+
+
+def inputs_of(pipeline: Pipeline, names: set[str]) -> set[str]:
+    """These columns and all that they are derived from, in lower case."""
+    found = {name.lower() for name in names}
+    for column, sql in reversed(pipeline.source.columns.items()):
+        if column.lower() in found:
+            found |= columns_in(sql)
+    return found
+
+
+def columns_in(sql: str | None) -> set[str]:
+    return {mention.name.lower() for mention in mentions("SQL", sql)} if sql else set()

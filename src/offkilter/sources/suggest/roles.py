@@ -1,0 +1,135 @@
+"""Which column is the customer, and which the time."""
+
+import re
+from itertools import pairwise
+
+import numpy as np
+import pyarrow.compute as pc
+
+from offkilter.config.source import FILE
+from offkilter.config.time_format import DAY_FIRST, MONTH_FIRST
+from offkilter.errors import OffkilterError
+from offkilter.sources.files.parsing.dates import DAY
+from offkilter.sources.files.parsing.times import Moments, clock_style, date_order, parse_moments, with_clocks
+from offkilter.sources.files.schema import layout
+from offkilter.sources.suggest.sample import ColumnSample, SourceSample
+
+# Best first.
+_CUSTOMER_WORDS = (
+    "customer cust client kunde kundennummer klant cliente tenant subscriber",
+    "account acct konto user member cardholder company organisation organization org household",
+    "meter mpan mprn ean nmi pod zähler card device sensor host",
+    "store shop site station carrier merchant vendor supplier seller",
+)
+_ID_WORDS = "id key no nr num number code ref uuid nummer sku zip postcode phone ip"
+_ATTRIBUTE_WORDS = (
+    "type status state segment group category class country city region count total reading age balance agent"
+)
+_TIME_WORDS = "time timestamp ts date datetime epoch at day dt datum created"
+_CLOCK_WORDS = "time hour hr clock zeit uhrzeit tijd tijdstip heure hora ora"
+_LATER_WORDS = "end to until tot bis updated modified due expiry expires birth dob loaded exported"
+
+
+def words(name: str) -> set[str]:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    found = set(re.findall(r"[^\W\d_]+", spaced))
+    return found | {
+        part
+        for word in found
+        if re.fullmatch(r"(customer|user|account|meter|order|client)id", word)
+        for part in (word[:-2], "id")
+    }
+
+
+def says(column: ColumnSample, vocabulary: str) -> bool:
+    return not words(column.name).isdisjoint(vocabulary.split())
+
+
+def is_id(column: ColumnSample) -> bool:
+    return says(column, _ID_WORDS) or column.kind == layout.CODE
+
+
+def choose_time(sample: SourceSample) -> tuple[list[ColumnSample], Moments]:
+    """One column, or a date and a clock; and each row's time."""
+    given = sample.source.time_columns if sample.wide != "clock" or sample.source.time != "time" else ()
+    chosen = [sample.named(name, "--time") for name in given]
+    if not chosen:
+        timely = [each for each in sample.columns if each.kind in {layout.TIME, layout.DATE} or says(each, _TIME_WORDS)]
+        timely = [each for each in timely if each.everywhere] or timely
+        ranked = [(_rank(sample, each), each) for each in timely]
+        if not any(rank[0] for rank, _ in ranked):
+            listed = ", ".join(f'"{each.name}"' for each in sample.columns[:20])
+            raise OffkilterError(
+                f"No column of {sample.source.path} holds dates or times that can be read. Its columns are {listed}."
+                " Name one with --time, and give its pattern with --time-format."
+            )
+        chosen = [max(ranked, key=lambda pair: pair[0])[1]]
+    moments, zone = _moments(sample, chosen[0]), sample.source.timezone
+    if len(chosen) == 1 and not sample.wide and not (moments.wall(zone)[moments.valid] % DAY).any():
+        after = sample.columns.index(chosen[0])
+        clocks = (each for each in sample.columns[after + 1 :] + sample.columns[:after] if _is_clock(each))
+        chosen += [each for each in clocks if _with_clock(moments, each, zone).valid.mean() > 0.9][:1]
+    return chosen, _with_clock(moments, chosen[1], zone) if len(chosen) == 2 else moments
+
+
+def _moments(sample: SourceSample, column: ColumnSample) -> Moments:
+    source = sample.source
+    order = column.convention if column.convention in {DAY_FIRST, MONTH_FIRST} else None
+    order = order or (MONTH_FIRST if date_order(column.texts.drop_null().unique())[0] == MONTH_FIRST else DAY_FIRST)
+    return parse_moments(column.texts, source.timezone, order, None, source.time_format)
+
+
+def _rank(sample: SourceSample, column: ColumnSample) -> tuple[float, bool, bool, bool]:
+    moments = _moments(sample, column)
+    share, times = moments.valid.mean(), moments.wall(sample.source.timezone)[moments.valid]
+    varies = bool(len(times)) and times.min() < times.max()
+    return round(share, 1) if share >= 0.5 else 0, varies, not says(column, _LATER_WORDS), bool((times % DAY).any())
+
+
+def _is_clock(column: ColumnSample) -> bool:
+    with_colon = pc.match_substring_regex(column.texts[:1000], r"^\d\d?:\d\d")
+    named = says(column, _CLOCK_WORDS) and (len(words(column.name)) == 1 or not column.is_numeric)
+    return column.everywhere and (named or 2 * with_colon.true_count > len(with_colon))
+
+
+def _with_clock(days: Moments, column: ColumnSample, zone: str) -> Moments:
+    return with_clocks(days, column.texts, zone, clock_style(column.texts.drop_null().unique()))
+
+
+def choose_customer(sample: SourceSample, times: list[ColumnSample], moments: Moments) -> ColumnSample | str | None:
+    """A column, `_file`, or None for a single series."""
+    given = sample.source.customer
+    if given:
+        return FILE if given == FILE else None if given == "none" else sample.named(given, "--customer")
+    possible = [each for each in sample.columns if each.everywhere and each not in times and _can_name(each)]
+    for vocabulary in _CUSTOMER_WORDS:
+        named = [each for each in possible if says(each, vocabulary) and not says(each, _ATTRIBUTE_WORDS)]
+        named = [each for each in named if not each.is_numeric or is_id(each) or len(words(each.name)) == 1]
+        if named:
+            return max(named, key=lambda each: (is_id(each), each.distinct))
+    value = sample.source.wide.value if sample.source.wide else None
+    repeating = [each for each in possible if 1 < each.distinct <= len(each.texts) / 2 and each.name != value]
+    repeating = [each for each in repeating if not each.is_numeric or is_id(each) or sample.wide]
+    if len(repeating) > 1:
+        listed = ", ".join(f'"{each.name}"' for each in repeating[:20])
+        raise OffkilterError(
+            f"Which column names the customer? It could be any of {listed}. Pass --customer with one of them,"
+            " --customer _file if each file is one customer, or --customer none for a single series."
+        )
+    return repeating[0] if repeating else FILE if _files_overlap(sample, moments) else None
+
+
+def _can_name(column: ColumnSample) -> bool:
+    if column.is_numeric:
+        return bool(np.nansum(column.numbers % 1) == 0)
+    return column.kind in {layout.TEXT, layout.CODE}
+
+
+def _files_overlap(sample: SourceSample, moments: Moments) -> bool:
+    """Files that cover the same time are customers, and files that follow one another are periods."""
+    files, times = sample.files[moments.valid], moments.micros[moments.valid]
+    starts = np.flatnonzero(np.diff(files, prepend=-1))
+    lengths = np.maximum.reduceat(times, starts) - np.minimum.reduceat(times, starts)
+    spans = sorted(zip(np.minimum.reduceat(times, starts), lengths, strict=True))
+    overlapping = sum(later < start + length / 2 for (start, length), (later, _) in pairwise(spans))
+    return overlapping > len(spans) / 4
