@@ -1,6 +1,7 @@
 """Running plain Python on the cluster. The tasks read and write the store themselves, so no row crosses the JVM."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 from pyspark import TaskContext
@@ -45,3 +46,14 @@ def task_slots(spark: SparkSession) -> int:
     conf = spark.sparkContext.getConf()
     asked = int(conf.get("spark.executor.instances") or 0) * int(conf.get("spark.executor.cores") or 1)
     return max(spark.sparkContext.defaultParallelism, asked, 1)
+
+
+@contextmanager
+def setting(spark: SparkSession, key: str, value: int | bool) -> Iterator[None]:
+    """For one block only, since later stages and runs share the session."""
+    before = spark.conf.get(key, None)
+    spark.conf.set(key, value)
+    try:
+        yield
+    finally:
+        spark.conf.unset(key) if before is None else spark.conf.set(key, before)

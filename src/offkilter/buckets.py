@@ -4,9 +4,10 @@ A day starts when the local clock first reaches its midnight, so days never over
 """
 
 from bisect import bisect_left
+from collections.abc import Iterable
 from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -59,6 +60,11 @@ def local_day(instant: datetime, zone: str) -> date:
 def days_between(first: date, last: date) -> list[date]:
     """Both ends are included."""
     return [first + timedelta(days=offset) for offset in range((last - first).days + 1)]
+
+
+def by_month(days: Iterable[date]) -> list[list[date]]:
+    """For work that holds a month of rows in memory at a time."""
+    return [list(within) for _, within in groupby(sorted(days), lambda day: day.replace(day=1))]
 
 
 @lru_cache(maxsize=16384)

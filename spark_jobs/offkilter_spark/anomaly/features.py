@@ -27,7 +27,7 @@ from offkilter.series.history.losses import decision_notices, loss_notices, move
 from offkilter.series.history.migration import with_estimated_spans
 from offkilter.series.history.ownership import require_agreement
 from offkilter.series.history.past import Past, past_of, signatures
-from offkilter.series.history.row_ids import Match, kept_ids
+from offkilter.series.history.row_ids import IdMatch, kept_ids
 from offkilter.series.history.supply import fragments
 from offkilter.series.history.unknown import new_notices, unknown_rows, with_unknown
 from offkilter.series.tables import SPELLINGS, UNKNOWN
@@ -56,8 +56,8 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
     if plan.rival:
         require_agreement(pipeline, plan.rival, plan.store, past, intake.spans)
     zone, spelt = pipeline.source.timezone, intake.reader.spelt
-    holdings = (with_estimated_spans(each, intake.present, workspace, zone, spelt) for each in past.holdings)
-    past = replace(past, holdings=tuple(holdings))
+    definitions = (with_estimated_spans(each, intake.present, workspace, zone, spelt) for each in past.definitions)
+    past = replace(past, definitions=tuple(definitions))
 
     fresh_ids, matches = _row_ids(attempt, intake, past)
     touched = _touched_days(pipeline, intake, past, matches)
@@ -73,11 +73,9 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
     tables |= {"spans": decision.spans, "ids": ids}
     days = {day: each for day, each in past.days.items() if day not in touched}
     days |= _day_totals(written, past, intake, decision)
-    findings = incomplete + _findings(
-        damage.StoredHistory(pipeline, plan.store, tables, days), intake, touched, decision
-    )
+    faults = incomplete + _faults(damage.StoredHistory(pipeline, plan.store, tables, days), intake, touched, decision)
     unknown_before = read_parts(plan.store, past.parts("unknown"), UNKNOWN, days=touched)
-    unknown = unknown_rows(findings, unknown_before, decision)
+    unknown = unknown_rows(faults, unknown_before, decision)
     tables["unknown"] = without_days(past.parts("unknown"), touched) + workspace.write("unknown", unknown, by_day=True)
 
     metrics, breakdowns = signatures(pipeline)
@@ -105,7 +103,7 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         *decision_notices(decision, intake.fresh),
         *moved_ids_notices(matches, intake.present, touched, decision),
         *copies.notices,
-        *new_notices(findings, unknown_before),
+        *new_notices(faults, unknown_before),
     )
     try:
         scoring_plan = plan_scoring(
@@ -118,7 +116,7 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
     return output.model_copy(update=dated | {"facts": facts, "notices": notices + scoring_plan.notices})
 
 
-def _row_ids(attempt: Attempt, intake: Intake, past: Past) -> tuple[tuple[Part, ...], list[Match]]:
+def _row_ids(attempt: Attempt, intake: Intake, past: Past) -> tuple[tuple[Part, ...], list[IdMatch]]:
     if not (attempt.plan.pipeline.source.id and intake.fresh):
         return (), []
     ids, names = RowIds(intake.reader, attempt.workspace, intake.files), {file.uri for file in intake.fresh}
@@ -126,7 +124,7 @@ def _row_ids(attempt: Attempt, intake: Intake, past: Past) -> tuple[tuple[Part, 
     return fresh, ids.matches(past.parts("ids"), fresh, [file_key(file) for file in intake.before if file.uri in names])
 
 
-def _touched_days(pipeline: AnomalyPipeline, intake: Intake, past: Past, matches: Sequence[Match]) -> set[date]:
+def _touched_days(pipeline: AnomalyPipeline, intake: Intake, past: Past, matches: Sequence[IdMatch]) -> set[date]:
     days = {day for file in intake.fresh for day in file.days}
     days |= {match.old_day for match in matches if match.old_file in intake.present}
     span = {*past.days, *(day for file in intake.files for day in file.days)}
@@ -145,7 +143,7 @@ def _around(days: set[date], reach: int, span: Collection[date]) -> set[date]:
     return near
 
 
-def _decide(attempt: Attempt, intake: Intake, past: Past, touched: set[date], matches: Sequence[Match]) -> Decision:
+def _decide(attempt: Attempt, intake: Intake, past: Past, touched: set[date], matches: Sequence[IdMatch]) -> Decision:
     reader, present = intake.reader, intake.present
     fresh_keys = present.keys() - intake.unchanged_keys
     conflicts = Conflicts(attempt.workspace, past.parts("spans"), intake.spans, present, fresh_keys, touched)
@@ -206,7 +204,7 @@ def _day_totals(written: WrittenHistory, past: Past, intake: Intake, decision: D
     return days
 
 
-def _findings(
+def _faults(
     stored: damage.StoredHistory, intake: Intake, touched: set[date], decision: Decision
 ) -> list[damage.DataFault]:
     return [

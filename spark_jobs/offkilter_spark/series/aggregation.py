@@ -1,14 +1,12 @@
 """Events to customer x bucket, in the JVM, so that no customer's raw rows reach Python."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import BooleanType, NullType, NumericType
 
 from offkilter.errors import OffkilterError
 from offkilter.series.config import Metric, SeriesPipeline
+from offkilter_spark.fanout import setting
 from offkilter_spark.sources import checked_sql, column
 
 WHOLE, LEFT_OUT, UNREADABLE = -1, -2, -3  # as `split`: a bucket's events, and the rows that are not among them
@@ -27,7 +25,8 @@ def aggregate(spark: SparkSession, rows: DataFrame, pipeline: SeriesPipeline) ->
     kept = rows.where("_kept").select("*", splits)
     grouped = kept.groupBy(*keys, (F.col("_split") - 1).alias("split"), F.col("_value").alias("value"))
     metrics = []
-    with _zero_divides_to_null(spark, pipeline):
+    # A ratio with nothing below the line is unknown for that bucket. In ANSI mode it would stop every customer.
+    with setting(spark, "spark.sql.ansi.enabled", not any(metric.divides for metric in pipeline.metrics.values())):
         for index, (name, metric) in enumerate(pipeline.metrics.items()):
             _check_metric(rows, name, metric)
             metrics.append(F.expr(metric.sql).cast("double").alias(f"actual_{index}"))
@@ -59,14 +58,3 @@ def _log_size(metric: Metric) -> Column:
         return F.lit(None).cast("double")
     size = F.log(F.abs(F.expr(metric.size_sql).cast("double")))  # the log of 0 is null
     return F.avg(F.when(F.col("_split") == 0, size))
-
-
-@contextmanager
-def _zero_divides_to_null(spark: SparkSession, pipeline: SeriesPipeline) -> Iterator[None]:
-    """A ratio with nothing below the line is unknown for that bucket. In ANSI mode it would stop every customer."""
-    divides = any(metric.divides for metric in pipeline.metrics.values())
-    spark.conf.set("spark.sql.ansi.enabled", not divides)
-    try:
-        yield
-    finally:
-        spark.conf.set("spark.sql.ansi.enabled", True)

@@ -23,7 +23,7 @@ from offkilter.sources.files.origins import file_key
 from offkilter.store.manifest import Part, Snapshot, SourceFile
 from offkilter.store.mentions import mentioning
 from offkilter_spark.series.aggregation import aggregate
-from offkilter_spark.series.reading import Reader
+from offkilter_spark.series.reading import CustomerRows
 from offkilter_spark.series.spans import Scan, scan_files, typed_spellings, unreadable_rows
 from offkilter_spark.sources.scan import finished_rows
 
@@ -32,7 +32,7 @@ _NAMED = 3  # damaged files, in the notices of one run
 
 @dataclass(frozen=True)
 class Intake:
-    reader: Reader
+    reader: CustomerRows
     zones: str  # a digest
     before: tuple[SourceFile, ...]  # the source at the last run
     unchanged: list[SourceFile]
@@ -62,7 +62,7 @@ def take_in(attempt: Attempt, spark: SparkSession, past: Past) -> Intake:
     profiles, old = _profiles(plan.side_files), base.sources
     zones = digest(own_zones(profiles, pipeline.source.timezone))
     published = past.redefinition.start if past.redefinition else base
-    reader = Reader(spark, pipeline, profiles, plan.forgotten, stored_spellings(plan.store, base, published))
+    reader = CustomerRows(spark, pipeline, profiles, plan.forgotten, stored_spellings(plan.store, base, published))
     before = {file.uri: file for file in old.files} if old else {}
     is_reusable = old and old.has_spans and old.zones == zones and not past.redefinition
     unchanged = {file.uri: file for file in plan.files if is_reusable and before.get(file.uri) == file}
@@ -103,8 +103,8 @@ def take_in(attempt: Attempt, spark: SparkSession, past: Past) -> Intake:
 
 
 def _scan(
-    attempt: Attempt, reader: Reader, files: list[SourceFile], published: Snapshot
-) -> tuple[Reader, Scan, dict[str, str]]:
+    attempt: Attempt, reader: CustomerRows, files: list[SourceFile], published: Snapshot
+) -> tuple[CustomerRows, Scan, dict[str, str]]:
     """Reads the files again in the rare case that some are damaged, or that a new customer's id has zeros."""
     if files:  # only analysed, so that bad SQL fails before any file is read
         aggregate(

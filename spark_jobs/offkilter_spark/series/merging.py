@@ -9,7 +9,7 @@ from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
 from offkilter.series.config import SeriesPipeline
-from offkilter.series.history.past import Holding, Past
+from offkilter.series.history.past import Past, StoredDays
 from offkilter.series.history.reconciliation import Hold
 from offkilter.series.tables import SERIES_TABLES
 from offkilter.sources.files.origins import file_key
@@ -62,7 +62,7 @@ def merged(
 ) -> DataFrame | None:
     """A held bucket is its stored value and its new one together. Else the new one wins, unless a fuller one stays."""
     days = {*fuller_stays, *(hold.day for hold in holds)}
-    frames = [frame for each in past.holdings for frame in _stored(spark, store, pipeline, each, days & each.days)]
+    frames = [frame for each in past.definitions for frame in _stored(spark, store, pipeline, each, days & each.days)]
     if not frames:
         return new
     stored = reduce(_union, frames).join(_intervals(spark, holds), ["customer", "day"], "left")
@@ -95,17 +95,17 @@ def _combined(name: str, how: str | None) -> Column:
 
 
 def _stored(
-    spark: SparkSession, store: Store, pipeline: SeriesPipeline, holding: Holding, days: Collection[date]
+    spark: SparkSession, store: Store, pipeline: SeriesPipeline, definition: StoredDays, days: Collection[date]
 ) -> list[DataFrame]:
     """In the shape that `aggregate` gives, with today's metrics and breakdown columns."""
     if not days:
         return []
     history, breakdown, dropped = (
-        stored_frame(spark, store, holding.tables[name], SERIES_TABLES[name].schema, days)
+        stored_frame(spark, store, definition.tables[name], SERIES_TABLES[name].schema, days)
         for name in ("history", "breakdown", "dropped")
     )
     wholes, splits = [F.coalesce(F.max("events"), F.lit(0)).alias("events")], []
-    for index, place in enumerate(holding.metrics):
+    for index, place in enumerate(definition.metrics):
         is_known = (F.col("metric") == place[0]) & F.col("events").isNotNull() if place else F.lit(False)
         actual = F.when(F.max(is_known), F.max(F.when(is_known, F.col("actual")))).otherwise(_UNKNOWN)
         wholes += [
@@ -114,7 +114,7 @@ def _stored(
         ]
         splits.append((F.col("actuals")[place[1]] if place else F.lit(_UNKNOWN)).alias(f"actual_{index}"))
     position = F.lit(None).cast("int")
-    for index, name in enumerate(holding.breakdowns):
+    for index, name in enumerate(definition.breakdowns):
         position = F.when(F.col("dimension") == name, index).otherwise(position) if name else position
     return [
         history.groupBy(*_BUCKET).agg(*wholes).withColumn("split", F.lit(WHOLE)),

@@ -1,4 +1,4 @@
-"""An anomaly pipeline's rows, under the customers' published ids and on their own clocks."""
+"""The source's rows, under the customers' published ids and on their own clocks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ USABLE = "_customer IS NOT NULL AND _rejected IS NULL"
 
 
 @dataclass(frozen=True)
-class Reader:
+class CustomerRows:
     spark: SparkSession
     pipeline: SeriesPipeline
     given_profiles: pa.Table

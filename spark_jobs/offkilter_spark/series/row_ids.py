@@ -10,12 +10,12 @@ from pyspark.sql import functions as F
 
 from offkilter.errors import OffkilterError
 from offkilter.run.attempt import Workspace
-from offkilter.series.history.row_ids import Match
+from offkilter.series.history.row_ids import IdMatch
 from offkilter.series.tables import IDS
 from offkilter.sources.files.copies import with_every_column
 from offkilter.sources.files.origins import file_key
 from offkilter.store.manifest import Part, SourceFile
-from offkilter_spark.series.reading import USABLE, Reader
+from offkilter_spark.series.reading import USABLE, CustomerRows
 from offkilter_spark.sources.sql import number_by_index
 from offkilter_spark.transfer import chunks, stored_frame
 
@@ -24,7 +24,7 @@ _TIE = 1e-6  # seconds between files that were written at one time, in the order
 
 
 class RowIds:
-    def __init__(self, reader: Reader, workspace: Workspace, files: Sequence[SourceFile]) -> None:
+    def __init__(self, reader: CustomerRows, workspace: Workspace, files: Sequence[SourceFile]) -> None:
         self._reader, self._workspace = reader, workspace
         self._written, ties = {}, Counter[float]()
         for file in sorted(files, key=lambda file: file.uri):
@@ -64,14 +64,16 @@ class RowIds:
                 "Name a column that identifies each row, or derive one in source.columns."
             )
 
-    def matches(self, stored: Sequence[Part], fresh: Sequence[Part], replaced: Collection[int]) -> list[Match]:
+    def matches(self, stored: Sequence[Part], fresh: Sequence[Part], replaced: Collection[int]) -> list[IdMatch]:
         """The ids of `replaced` files count as new too: a row that they had outdated may now prevail."""
         if not stored:
             return []
         old = self._stored(stored)
         new = self._stored(fresh).union(old.where(F.col("file").isin(*replaced))) if replaced else self._stored(fresh)
         pairs = old.alias("old").join(new.alias("new"), ["customer", "id"]).where("old.file != new.file")
-        return [Match(*row) for row in pairs.select("old.file", "old.day", "new.file", "new.day").distinct().collect()]
+        return [
+            IdMatch(*row) for row in pairs.select("old.file", "old.day", "new.file", "new.day").distinct().collect()
+        ]
 
     def newest(self, rows: DataFrame, files: Sequence[SourceFile], elsewhere: Sequence[Part]) -> DataFrame:
         """`elsewhere` has the ids of the days that are not being read."""

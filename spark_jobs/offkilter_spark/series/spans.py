@@ -19,7 +19,7 @@ from offkilter.sources.files.origins import export_key, feed_key, file_key, name
 from offkilter.store.manifest import Part, Record, SourceFile
 from offkilter.store.tables import INSTANT, REJECTED
 from offkilter_spark.fanout import use_task_cores
-from offkilter_spark.series.reading import USABLE, Reader
+from offkilter_spark.series.reading import USABLE, CustomerRows
 from offkilter_spark.sources.arrow_route import DAMAGED
 from offkilter_spark.sources.sql import number_by_index
 from offkilter_spark.transfer import as_frame, chunks
@@ -51,7 +51,7 @@ class Scan:
     respelt: bool  # some id is not written as it would be published
 
 
-def scan_files(reader: Reader, files: Sequence[SourceFile], workspace: Workspace) -> Scan:
+def scan_files(reader: CustomerRows, files: Sequence[SourceFile], workspace: Workspace) -> Scan:
     if not files:
         return Scan([], (), {}, {}, respelt=False)
     rows = reader.dated(reader.keyed(files, mark_damage=True))
@@ -74,19 +74,22 @@ def scan_files(reader: Reader, files: Sequence[SourceFile], workspace: Workspace
     )
     found = groups.mapInArrow(partial(_write_partition, keys, workspace), "batch string").collect()
     batches = [_TaskScan.model_validate_json(row.batch) for row in found]
-    tallies: list[list[_FileTotals]] = [[] for _ in files]
+    totals: list[list[_FileTotals]] = [[] for _ in files]
     for batch in batches:
-        for index, tally in batch.files.items():
-            tallies[index].append(tally)
-    by_uri = {file.uri: each for file, each in zip(files, tallies, strict=True)}
+        for index, seen_by_task in batch.files.items():
+            totals[index].append(seen_by_task)
+    by_uri = {file.uri: each for file, each in zip(files, totals, strict=True)}
     return Scan(
-        files=[_summed(file, [tally.seen for tally in by_uri[file.uri]]) for file in files],
+        files=[_summed(file, [seen_by_task.seen for seen_by_task in by_uri[file.uri]]) for file in files],
         spans=tuple(part for batch in batches for part in batch.parts),
-        undated={uri: sum(tally.undated for tally in each) for uri, each in by_uri.items()},
+        undated={uri: sum(seen_by_task.undated for seen_by_task in each) for uri, each in by_uri.items()},
         damaged={
-            uri: tally.damage.removeprefix(DAMAGED) for uri, each in by_uri.items() for tally in each if tally.damage
+            uri: seen_by_task.damage.removeprefix(DAMAGED)
+            for uri, each in by_uri.items()
+            for seen_by_task in each
+            if seen_by_task.damage
         },
-        respelt=any(tally.respelt for each in tallies for tally in each),
+        respelt=any(seen_by_task.respelt for each in totals for seen_by_task in each),
     )
 
 
@@ -115,10 +118,10 @@ def _write_partition(
         }
         spans = pa.table(columns | {"counted": pa.repeat(True, placed.num_rows)}).select(SPANS.names).cast(SPANS)
         parts = workspace.write("spans", spans.sort_by("day"), by_day=True)
-        yield pa.record_batch({"batch": [_TaskScan(parts=parts, files=_tallies(groups)).model_dump_json()]})
+        yield pa.record_batch({"batch": [_TaskScan(parts=parts, files=_file_totals(groups)).model_dump_json()]})
 
 
-def _tallies(groups: pa.Table) -> dict[int, _FileTotals]:
+def _file_totals(groups: pa.Table) -> dict[int, _FileTotals]:
     orphaned = groups["customer"].is_null()
     added = {
         "first": groups["first"].cast(INSTANT),
@@ -157,13 +160,13 @@ def _tallies(groups: pa.Table) -> dict[int, _FileTotals]:
     }
 
 
-def typed_spellings(reader: Reader, files: Sequence[SourceFile]) -> dict[str, str]:
+def typed_spellings(reader: CustomerRows, files: Sequence[SourceFile]) -> dict[str, str]:
     """The customers whom no row spells as they would be published, each with its shortest spelling."""
     spellings = reader.keyed(files).groupBy("_customer").agg(F.min("_as_typed").alias("typed"))
     return dict(spellings.where("typed != _customer").collect())
 
 
-def unreadable_rows(reader: Reader, files: Sequence[SourceFile]) -> pa.Table:
+def unreadable_rows(reader: CustomerRows, files: Sequence[SourceFile]) -> pa.Table:
     flawed = [file for file in files if file.rejected]
     if not flawed:
         return REJECTED.empty_table()
@@ -175,7 +178,7 @@ def unreadable_rows(reader: Reader, files: Sequence[SourceFile]) -> pa.Table:
     return pa.Table.from_pylist(rows, REJECTED)
 
 
-def overlaps(reader: Reader, files: Sequence[SourceFile], lost: pa.Table) -> Overlaps:
+def overlaps(reader: CustomerRows, files: Sequence[SourceFile], lost: pa.Table) -> Overlaps:
     """What the exports of `files` hold within each lost span."""
     if not lost.num_rows:
         return {}

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from datetime import date
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +17,7 @@ from offkilter.series.config import SeriesPipeline
 from offkilter.series.tables import ACTIVITY, BREAKDOWN, DROPPED, HISTORY
 from offkilter.store.manifest import DayTotals, Part, Record
 from offkilter.store.tables import INSTANT
-from offkilter_spark.fanout import task_slots, use_task_cores
+from offkilter_spark.fanout import setting, task_slots, use_task_cores
 from offkilter_spark.series.aggregation import LEFT_OUT, UNREADABLE, WHOLE
 from offkilter_spark.transfer import FILE_ROWS
 
@@ -47,17 +47,15 @@ def write_history(
     """Each file covers a month and is sorted by customer, so a reader can skip other days and customers."""
     spark = buckets.sparkSession
     slots, tasks = task_slots(spark), math.ceil(max(source_bytes, 1) / _SOURCE_BYTES_PER_TASK)
-    # Spark merges partitions that are too small, but splits none that are too large for memory.
-    spark.conf.set("spark.sql.adaptive.coalescePartitions.initialPartitionNum", max(tasks, 2 * slots))
     shards = max(math.ceil(source_bytes / _SOURCE_BYTES_PER_SHARD), min(slots, math.ceil(tasks / _MONTHS)))
     shard = F.pmod(F.hash("customer"), shards)
     hour = _source_hour("time", "day")
     added = {"month": F.trunc("day", "month"), "hour": hour, "key": F.xxhash64("customer", "time", "split", "value")}
     ordered = buckets.withColumns(added).repartition("month", shard).sortWithinPartitions("month", "customer")
-    written = WrittenHistory()
-    for row in ordered.mapInArrow(partial(_write_partition, pipeline, workspace), "written string").collect():
-        written = written.plus(WrittenHistory.model_validate_json(row.written))
-    return written
+    # Spark merges partitions that are too small, but splits none that are too large for memory.
+    with setting(spark, "spark.sql.adaptive.coalescePartitions.initialPartitionNum", max(tasks, 2 * slots)):
+        found = ordered.mapInArrow(partial(_write_partition, pipeline, workspace), "written string").collect()
+    return reduce(WrittenHistory.plus, (WrittenHistory.model_validate_json(row[0]) for row in found), WrittenHistory())
 
 
 def with_true_hours(written: WrittenHistory, rows: DataFrame) -> WrittenHistory:
@@ -113,8 +111,8 @@ def _write_file(rows: pa.Table, pipeline: SeriesPipeline, workspace: Workspace) 
         is_unknown = pc.is_nan(rows[f"actual_{index}"]).fill_null(False)
         rows = rows.append_column(f"events_{index}", pc.if_else(is_unknown, None, rows["events"]))
         for name in (f"actual_{index}", f"log_size_{index}"):
-            settled = _settle(rows[name].to_numpy(), is_sum=metric.shape == "sum")
-            rows = rows.set_column(rows.column_names.index(name), name, pa.array(settled, from_pandas=True))
+            rounded = _rounded(rows[name].to_numpy(), is_sum=metric.shape == "sum")
+            rows = rows.set_column(rows.column_names.index(name), name, pa.array(rounded, from_pandas=True))
     delivered = rows.filter(pc.field("split").isin([WHOLE, LEFT_OUT]))
     kept = pc.if_else(pc.equal(delivered["split"], WHOLE), delivered["events"], 0)
     activity = (
@@ -132,7 +130,7 @@ def _write_file(rows: pa.Table, pipeline: SeriesPipeline, workspace: Workspace) 
     )
 
 
-def _settle(values: np.ndarray, *, is_sum: bool) -> np.ndarray:
+def _rounded(values: np.ndarray, *, is_sum: bool) -> np.ndarray:
     with np.errstate(all="ignore"):
         decimals = _DIGITS - 1 - np.floor(np.log10(np.abs(values)))
         scale = 10.0 ** (np.minimum(decimals, _SUM_DECIMALS) if is_sum else decimals)

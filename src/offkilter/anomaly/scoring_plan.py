@@ -11,7 +11,7 @@ from offkilter.anomaly.batch import HISTORY_DAYS
 from offkilter.buckets import day_end, days_between, last_bucket_end
 from offkilter.errors import NotReady, OffkilterError
 from offkilter.run.plan import Plan
-from offkilter.series.completeness import Completeness, Gap
+from offkilter.series.completeness import Completeness, MissingData
 from offkilter.series.readiness import data_range, require_first_marker
 from offkilter.store.manifest import Manifest, Record, Scored
 
@@ -122,17 +122,17 @@ def _is_partial(state: Scored) -> bool:
     return state.provisional or state.until is not None
 
 
-def _marker_gap(completeness: Completeness, day: date) -> Gap | None:
+def _marker_gap(completeness: Completeness, day: date) -> MissingData | None:
     try:
         if day in completeness.days:
             require_first_marker(completeness.pipeline, completeness.manifest, day)
     except NotReady as error:
-        return Gap(None, str(error))
+        return MissingData(None, str(error))
     return None
 
 
 def _require_events(completeness: Completeness) -> None:
-    if not any(delivery.events for delivery in completeness.days.values()):
+    if not any(totals.events for totals in completeness.days.values()):
         cause = "source.where keeps no row" if completeness.days else "no row has both a customer and a time"
         raise OffkilterError(f"There is nothing to score: {cause}.")
 
@@ -160,9 +160,7 @@ def _open_days(
 ) -> dict[date, datetime]:
     """The days that have not ended for every customer, and the instant up to which each can be scored."""
     zone, bucket, view = _zone(plan), completeness.pipeline.bucket, completeness.manifest
-    latest = max(
-        (delivery.last for delivery in completeness.days.values() if delivery.last <= plan.listed), default=None
-    )
+    latest = max((totals.last for totals in completeness.days.values() if totals.last <= plan.listed), default=None)
     seen = last_bucket_end(latest + bucket, zone, bucket) if latest else plan.until
     # A bucket with no rows in or after it may be late rather than silent, until the grace has passed.
     past_grace = last_bucket_end(plan.until - completeness.pipeline.source.ready.grace, zone, bucket)
@@ -202,7 +200,9 @@ def _outdated(completeness: Completeness, open_until: dict[date, datetime]) -> s
     return changed | {day for day in following if not _is_new(completeness.manifest, day)}
 
 
-def _refuse_if_pointless(plan: Plan, completeness: Completeness, day: date, gap: Gap | None, other_days: bool) -> None:
+def _refuse_if_pointless(
+    plan: Plan, completeness: Completeness, day: date, gap: MissingData | None, other_days: bool
+) -> None:
     """The run's own day can not be scored. That fails the run, unless no data was due or other days can be."""
     explicit = plan.request.day is not None
     if gap and gap.notice and (explicit or not other_days):
@@ -240,7 +240,7 @@ def _rounds(plan: Plan, view: Manifest, days: list[date], asked: set[date]) -> t
     return tuple(rounds)
 
 
-def _notices(completeness: Completeness, gaps: dict[date, Gap]) -> tuple[str, ...]:
+def _notices(completeness: Completeness, gaps: dict[date, MissingData]) -> tuple[str, ...]:
     """A month of empty days is one notice."""
     empty = [day for day, gap in gaps.items() if gap.notice and not completeness.has_arrived(day)]
     if len(empty) < 2:

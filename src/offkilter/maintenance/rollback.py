@@ -8,7 +8,7 @@ from offkilter.store.published import require_published
 
 
 def roll_back(pipeline: Pipeline) -> ModelVersion:
-    """Make the previous generation current, and hold it until a forced retrain. Published results stay."""
+    """Make the previous model version current, and hold it until a forced retrain. Published results stay."""
     store = Store.of(pipeline)
     while True:
         manifest = store.latest()

@@ -23,7 +23,7 @@ def kept_model_versions(generations: tuple[ModelVersion, ...]) -> tuple[ModelVer
     if not generations:
         return ()
     recent = sum(each.as_of > generations[-1].as_of - KEPT_MODELS for each in generations)
-    # One more, because the generation before them serves the first of those days.
+    # One more, because the version before them serves the first of those days.
     kept = generations[-min(recent + 1, _MAX_MODEL_VERSIONS) :]
     latest_trained = sorted(generations, key=lambda each: each.created)[-_KEPT_LATEST_TRAINED:]
     return tuple(each for each in generations if each in kept or each in latest_trained)

@@ -38,7 +38,7 @@ _MIN_DAY_SHARE = 0.1  # a finished day that ends a little early is ordinary
 
 
 @dataclass(frozen=True)
-class Gap:
+class MissingData:
     after: datetime | None  # buckets that end later are unknown; None for the whole day
     notice: str | None  # None where no data was due
 
@@ -67,7 +67,7 @@ class Completeness:
         later = (each for each in reversed(self.days) if each > day and self.has_arrived(each))
         return self.now >= self.deadline(day) or any(day_end(each, self._zone) <= self.now for each in later)
 
-    def gaps(self, days: Iterable[date], open_until: dict[date, datetime] | None = None) -> dict[date, Gap]:
+    def gaps(self, days: Iterable[date], open_until: dict[date, datetime] | None = None) -> dict[date, MissingData]:
         """What is lacking on each of `days`. A day in `open_until` is judged up to that instant only."""
         gaps = {}
         for day in days:
@@ -105,15 +105,15 @@ class Completeness:
         zone = self.pipeline.source.timezone
         return 24 if until is None or until >= day_end(day, zone) else until.astimezone(ZoneInfo(zone)).hour
 
-    def _empty(self, day: date, until: datetime | None) -> Gap | None:
+    def _empty(self, day: date, until: datetime | None) -> MissingData | None:
         if self.pipeline.calendar.is_closed(day):
-            return Gap(None, None)
+            return MissingData(None, None)
         hours = self._hours_through(day, until)
         usual = [sum(self.days[each].by_hour[:hours]) if each in self.days else 0 for each in self._telling_weeks(day)]
         # A source with a row every few days has true zeros, and so has a weekday that is always empty.
         if len(usual) >= _MIN_WEEKS and _low(usual) < (_MIN_ROWS if until else 1):
             return None
-        return Gap(None, f"No data has arrived for {day}.")
+        return MissingData(None, f"No data has arrived for {day}.")
 
     def _telling_weeks(self, day: date) -> list[date]:
         """The same weekday of earlier weeks, but not holidays or outages, or a dead feed would pass for a quiet one."""
@@ -175,11 +175,11 @@ class Completeness:
             cut and went_on and went_on.last > cut + _HOUR and (last - cut + _HOUR) % _DAY <= 2 * _HOUR < last - cut
         )
 
-    def _after_last_row(self, day: date, notice: str | None) -> Gap:
+    def _after_last_row(self, day: date, notice: str | None) -> MissingData:
         after = last_bucket_end(self.days[day].last, self._zone, self.pipeline.bucket)
-        return Gap(after if after > day_start(day, self._zone) else None, notice)
+        return MissingData(after if after > day_start(day, self._zone) else None, notice)
 
-    def _cut_short(self, day: date, earlier: list[date], until: datetime | None) -> Gap | None:
+    def _cut_short(self, day: date, earlier: list[date], until: datetime | None) -> MissingData | None:
         today, zone, hours = self.days[day], self.pipeline.source.timezone, self._hours_through(day, until)
         last = max(hour for hour, rows in enumerate(today.by_hour) if rows)
         if last >= hours:

@@ -107,7 +107,7 @@ def _with_fresh_rows(completeness: Completeness, fresh: list[SourceFile], day: d
     customers = {plain_id(each) for each in rows["customer"].unique().to_pylist()}
     hours = np.bincount(pc.hour(rows["time"].cast(pa.timestamp("us", zone))), minlength=24)
     last, stored = pc.max(rows["time"]).as_py(), completeness.days.get(day)
-    delivery = DayTotals(
+    totals = DayTotals(
         digest="",
         rows=rows.num_rows + (stored.rows if stored else 0),
         events=0,
@@ -115,7 +115,7 @@ def _with_fresh_rows(completeness: Completeness, fresh: list[SourceFile], day: d
         last=max(last, stored.last) if stored else last,
         by_hour=tuple((hours + (stored.by_hour if stored else 0)).tolist()),
     )
-    update = {"days": dict(sorted((sources.days | {day: delivery}).items()))}
+    update = {"days": dict(sorted((sources.days | {day: totals}).items()))}
     manifest = completeness.manifest.model_copy(update={"sources": sources.model_copy(update=update)})
     return replace(completeness, manifest=manifest, unstored={day: customers})
 

@@ -81,7 +81,7 @@ def _without_history(stored: Stored, days: Collection[date]) -> Stored:
     dropped = set(days)
     # A meter's use is spread over the days between its readings, so a file counts for all days from first to last.
     still_read = tuple(file for file in stored.sources.files if not any(_spans(file, day) for day in dropped))
-    left = {day: delivery for day, delivery in stored.sources.days.items() if day not in dropped}
+    left = {day: totals for day, totals in stored.sources.days.items() if day not in dropped}
     sources = stored.sources.model_copy(update={"files": still_read, "days": left})
     return stored.model_copy(update={"tables": _tables_without(stored, HISTORY_TABLES, dropped), "sources": sources})
 

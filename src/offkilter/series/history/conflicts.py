@@ -11,9 +11,10 @@ from functools import cached_property
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from offkilter.buckets import by_month
 from offkilter.run.attempt import Workspace
 from offkilter.series.config import SeriesPipeline
-from offkilter.series.history.reconciliation import DayVersions, Hold, reconcile
+from offkilter.series.history.reconciliation import DayContext, Hold, reconcile
 from offkilter.series.history.spans import Export, Overlap, spans_of, spans_table
 from offkilter.series.tables import SPANS
 from offkilter.sources.files.origins import export_key, feed_key, file_key, name_key
@@ -61,10 +62,9 @@ class Conflicts:
     @cached_property
     def _sorted_out(self) -> tuple[list[Part], pa.Table, pa.Table]:
         """The spans that need no decision, as files; then the lost and the new ones of the days that do."""
-        settled: list[Part] = []
+        undisputed: list[Part] = []
         lost, new = [SPANS.empty_table()], [SPANS.empty_table()]
-        for month in sorted({day.replace(day=1) for day in self._reopened}):
-            days = [day for day in self._reopened if day.replace(day=1) == month]
+        for days in by_month(self._reopened):
             stored, fresh = self._read(self.stored, days), self._read(self.fresh, days)
             counted = stored.filter(pc.field("counted"))
             gone, known = counted.filter(self._is_lost), counted.filter(~self._is_lost)
@@ -74,10 +74,10 @@ class Conflicts:
             # A file that grows, or is saved again, holds most of its days as they were.
             is_open = _among("day", gone.join(arrived, _CONTENT, join_type="left anti")["day"].unique().to_pylist())
             sure = [known.filter(unchanged), fresh.join(known, _OWN, join_type="left semi"), arrived.filter(~is_open)]
-            settled += self._write(pa.concat_tables(sure))
+            undisputed += self._write(pa.concat_tables(sure))
             lost.append(gone.filter(is_open))
             new.append(arrived.filter(is_open))
-        return settled, pa.concat_tables(lost), pa.concat_tables(new)
+        return undisputed, pa.concat_tables(lost), pa.concat_tables(new)
 
     def _write(self, spans: pa.Table) -> tuple[Part, ...]:
         counted = spans.set_column(SPANS.get_field_index("counted"), "counted", pa.repeat(True, spans.num_rows))
@@ -102,12 +102,12 @@ class Conflicts:
         overlaps: Overlaps,
         shared_ids: Collection[tuple[int, int]],
     ) -> Decision:
-        settled, lost, new = self._sorted_out
+        undisputed, lost, new = self._sorted_out
         reopened = set(self._reopened)
-        decision = Decision((*without_days(self.stored, reopened), *without_days(self.fresh, reopened), *settled))
+        decision = Decision((*without_days(self.stored, reopened), *without_days(self.fresh, reopened), *undisputed))
         is_mergeable = all(metric.merge for metric in pipeline.metrics.values())
         exports, customers = self._exports(known_feeds)
-        evidence = DayVersions(
+        context = DayContext(
             exports,
             overlaps,
             shared_ids,
@@ -125,7 +125,7 @@ class Conflicts:
                 decision.fuller_stays.add(day)
                 decision.lost[day] = set(theirs["file"].unique().to_pylist())
                 continue
-            found = reconcile(spans_of(theirs), spans_of(new.filter(pc.field("day") == day)), evidence)
+            found = reconcile(spans_of(theirs), spans_of(new.filter(pc.field("day") == day)), context)
             decided.append(spans_table(found.spans))
             decision.holds += found.holds
             decision.lost[day] = {span.file for span in found.spans if span.file not in self.files}

@@ -6,7 +6,7 @@ from datetime import date
 
 from offkilter.plurals import counted
 from offkilter.series.history.conflicts import Decision
-from offkilter.series.history.row_ids import Match
+from offkilter.series.history.row_ids import IdMatch
 from offkilter.sources.files.origins import feed_key, file_key
 from offkilter.store.manifest import SourceFile
 
@@ -66,7 +66,7 @@ def was_replaced(file: SourceFile, touched: Collection[date], decision: Decision
 
 
 def moved_ids_notices(
-    matches: Sequence[Match], present: Collection[int], touched: Collection[date], decision: Decision
+    matches: Sequence[IdMatch], present: Collection[int], touched: Collection[date], decision: Decision
 ) -> list[str]:
     stranded = {
         each.old_day

@@ -10,8 +10,9 @@ from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
+from offkilter.buckets import by_month
 from offkilter.run.attempt import Workspace
-from offkilter.series.history.past import Holding
+from offkilter.series.history.past import StoredDays
 from offkilter.series.tables import ACTIVITY, HISTORY, SPANS
 from offkilter.sources.files.origins import file_key, name_key
 from offkilter.store.manifest import DayTotals, Part, SourceFile
@@ -21,33 +22,34 @@ _TICK = timedelta(microseconds=1)
 
 
 def with_estimated_spans(
-    holding: Holding, present: Collection[int], workspace: Workspace, zone: str, spelt: Callable[[str], str]
-) -> Holding:
+    definition: StoredDays, present: Collection[int], workspace: Workspace, zone: str, spelt: Callable[[str], str]
+) -> StoredDays:
     """Nothing says which of a day's files had which rows, so each is taken to have had the day's whole span."""
-    if holding.sources.has_spans:
-        return holding
+    if definition.sources.has_spans:
+        return definition
     files_on: dict[date, list[SourceFile]] = {}
-    for file in holding.sources.files:
+    for file in definition.sources.files:
         for day in file.days:
             files_on.setdefault(day, []).append(file)
     # Days that the files which are there can supply need no spans: they are simply read again.
-    days = [day for day in sorted(holding.days) if any(file_key(file) not in present for file in files_on.get(day, ()))]
+    days = [
+        day for day in sorted(definition.days) if any(file_key(file) not in present for file in files_on.get(day, ()))
+    ]
     parts: list[Part] = []
-    for month in sorted({day.replace(day=1) for day in days}):
-        whole_days = _whole_days(holding, workspace, [day for day in days if day.replace(day=1) == month], zone)
+    for month in by_month(days):
         spans = [
             span | {"customer": spelt(span["customer"]), "file": file_key(file), "name": name_key(file.uri)}
-            for span in whole_days
+            for span in _whole_days(definition, workspace, month, zone)
             for file in files_on[span["day"]]
         ]
         parts += workspace.write("spans", pa.Table.from_pylist(spans, SPANS), by_day=True)
-    return replace(holding, tables=holding.tables | {"spans": tuple(parts)})
+    return replace(definition, tables=definition.tables | {"spans": tuple(parts)})
 
 
-def _whole_days(holding: Holding, workspace: Workspace, days: list[date], zone: str) -> list[dict]:
+def _whole_days(definition: StoredDays, workspace: Workspace, days: list[date], zone: str) -> list[dict]:
     def read(name: str, schema: pa.Schema, columns: list[str]) -> pa.Table:
         return read_parts(
-            workspace.store, holding.tables[name], schema, days=days, columns=["customer", "day", *columns]
+            workspace.store, definition.tables[name], schema, days=days, columns=["customer", "day", *columns]
         )
 
     buckets = (
@@ -55,14 +57,14 @@ def _whole_days(holding: Holding, workspace: Workspace, days: list[date], zone: 
     )
     spans = []
     for row in buckets.join(read("activity", ACTIVITY, ["rows"]), ["customer", "day"]).to_pylist():
-        delivery = holding.sources.days[row["day"]]
-        last = min(row.pop("time_max") + holding.sources.every - _TICK, delivery.last)
-        first = min(max(row.pop("time_min"), _first_hour(row["day"], delivery, zone)), last)
+        totals = definition.sources.days[row["day"]]
+        last = min(row.pop("time_max") + definition.sources.every - _TICK, totals.last)
+        first = min(max(row.pop("time_min"), _first_hour(row["day"], totals, zone)), last)
         spans.append(row | {"first": first, "last": last, "feed": 0, "rejected": 0, "digest": 0, "counted": True})
     return spans
 
 
-def _first_hour(day: date, delivery: DayTotals, zone: str) -> datetime:
+def _first_hour(day: date, totals: DayTotals, zone: str) -> datetime:
     """Hour 0 also has the rows of customers whose own day starts earlier."""
-    hour = next((hour for hour, rows in enumerate(delivery.by_hour) if rows), 0)
+    hour = next((hour for hour, rows in enumerate(totals.by_hour) if rows), 0)
     return datetime.combine(day - timedelta(days=0 if hour else 2), time(hour), ZoneInfo(zone))

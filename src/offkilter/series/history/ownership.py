@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
+from offkilter.buckets import by_month
 from offkilter.config import Pipeline
 from offkilter.run.ownership import refusal
 from offkilter.series.history.past import Past
@@ -18,12 +19,10 @@ _DAY = ["customer", "day"]
 
 def require_agreement(pipeline: Pipeline, owner: Owner, store: Store, past: Past, spans: Sequence[Part]) -> None:
     """`spans` are those of the new path's files."""
-    comparable = past.redefinition is None and all(each.sources.has_spans for each in past.holdings)
+    comparable = past.redefinition is None and all(each.sources.has_spans for each in past.definitions)
     same = [*_DAY, "rows", *["digest"] * comparable]
     shared = agreeing = 0
-    days = sorted({day for part in spans for day in part.days or ()} & past.days.keys())
-    for month in sorted({day.replace(day=1) for day in days}):
-        within = [day for day in days if day.replace(day=1) == month]
+    for within in by_month({day for part in spans for day in part.days or ()} & past.days.keys()):
         old, new = (read_parts(store, parts, SPANS, days=within) for parts in (past.parts("spans"), spans))
         activity = read_parts(store, past.parts("activity"), ACTIVITY, days=within)
         # The files may be cut differently, or hold copies: a span may equal another, or the whole day.

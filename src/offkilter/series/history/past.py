@@ -39,7 +39,7 @@ def signatures(pipeline: SeriesPipeline) -> tuple[Signatures, Signatures]:
 
 
 @dataclass(frozen=True)
-class Holding:
+class StoredDays:
     """Days of history that one definition has stored."""
 
     sources: Sources
@@ -51,15 +51,17 @@ class Holding:
 
 @dataclass(frozen=True)
 class Past:
-    holdings: tuple[Holding, ...]
+    definitions: tuple[StoredDays, ...]
     redefinition: Redefinition | None = None
 
     @property
     def days(self) -> dict[date, DayTotals]:
-        return {day: each.sources.days[day] for each in self.holdings for day in each.days if day in each.sources.days}
+        return {
+            day: each.sources.days[day] for each in self.definitions for day in each.days if day in each.sources.days
+        }
 
     def parts(self, table: str) -> tuple[Part, ...]:
-        return tuple(part for each in self.holdings for part in each.tables.get(table, ()))
+        return tuple(part for each in self.definitions for part in each.tables.get(table, ()))
 
     def notices(self, days: Collection[date]) -> list[str]:
         """`days` are those that have history under today's definition."""
@@ -76,17 +78,19 @@ def past_of(base: Manifest, pipeline: SeriesPipeline) -> Past:
     if base.sources is None:
         return Past(())
     if base.sources.fingerprint == pipeline.data_fingerprint():
-        return Past((_holding(base, pipeline, set()),))
+        return Past((_stored_days(base, pipeline, set()),))
     current = _set_aside(base)
     undone = next((each for each in base.set_aside if _is_defined_as(each, pipeline)), None)
     # Each day comes from the definition that has most of today's metrics, and among those from the latest.
     known = sorted((current, *reversed(base.set_aside)), key=lambda each: -_shared_metrics(each, pipeline))
-    holdings: list[Holding] = []
+    definitions: list[StoredDays] = []
     for each in known:
         if _shared_metrics(each, pipeline):
-            holdings.append(_holding(each, pipeline, {day for holding in holdings for day in holding.days}))
+            definitions.append(
+                _stored_days(each, pipeline, {day for definition in definitions for day in definition.days})
+            )
     set_aside = (*(each for each in base.set_aside if each is not undone), current)
-    return Past(tuple(holdings), Redefinition(start=_start(current, undone), set_aside=set_aside))
+    return Past(tuple(definitions), Redefinition(start=_start(current, undone), set_aside=set_aside))
 
 
 def _is_defined_as(stored: Snapshot, pipeline: SeriesPipeline) -> bool:
@@ -106,11 +110,11 @@ def _places(stored: Snapshot, pipeline: SeriesPipeline) -> tuple[tuple, tuple]:
     return tuple(metric_at.get(each) for _, each in metrics), tuple(breakdown_at.get(each) for _, each in breakdowns)
 
 
-def _holding(stored: Snapshot, pipeline: SeriesPipeline, taken: set[date]) -> Holding:
+def _stored_days(stored: Snapshot, pipeline: SeriesPipeline, taken: set[date]) -> StoredDays:
     assert stored.sources is not None
     tables = {name: without_days(stored.tables.get(name, ()), taken) for name in HISTORY_TABLES}
     days = {*stored.sources.days, *(day for part in tables["spans"] for day in part.days or ())} - taken
-    return Holding(stored.sources, tables, frozenset(days), *_places(stored, pipeline))
+    return StoredDays(stored.sources, tables, frozenset(days), *_places(stored, pipeline))
 
 
 def _set_aside(base: Manifest) -> Snapshot:

@@ -15,7 +15,7 @@ from statistics import median
 
 from offkilter.buckets import day_end, day_start, last_bucket_end
 from offkilter.series.history.spans import Export, Overlap, Span, grouped
-from offkilter.series.history.succession import Pair, Relation, relation
+from offkilter.series.history.succession import Relation, SpanPair, relation
 
 Interval = tuple[datetime, datetime]  # both ends are included
 _TICK, _HOUR = timedelta(microseconds=1), timedelta(hours=1)
@@ -25,7 +25,7 @@ _STRAGGLERS = 0.25  # of a day's rows: an export with fewer before that day real
 
 
 @dataclass(frozen=True)
-class DayVersions:
+class DayContext:
     """What is known beyond the day's own spans."""
 
     exports: Mapping[int, Export]  # by the key of each file
@@ -68,26 +68,26 @@ class _Succession:
     is_eroding: bool
 
 
-def reconcile(lost: Sequence[Span], new: Sequence[Span], evidence: DayVersions) -> Reconciled:
+def reconcile(lost: Sequence[Span], new: Sequence[Span], context: DayContext) -> Reconciled:
     """`lost` are in `history`, but their files are gone or changed. `new` are not in it yet."""
-    day, result = _Day(lost, new, evidence), Reconciled()
+    day, result = _ConflictDay(lost, new, context), Reconciled()
     for customer in day.lost_of.keys() | day.new_of.keys():
         _reconcile_customer(day, customer, result)
     return result
 
 
-class _Day:
-    def __init__(self, lost: Sequence[Span], new: Sequence[Span], evidence: DayVersions) -> None:
-        self.evidence = evidence
+class _ConflictDay:
+    def __init__(self, lost: Sequence[Span], new: Sequence[Span], context: DayContext) -> None:
+        self.context = context
         self.lost_of, self.new_of = grouped(lost, lambda span: span.customer), grouped(new, lambda span: span.customer)
         self.lost_files = grouped(lost, lambda span: span.file)
         self._named = {name: export for export in map(self.export, new) for name in export.names}
 
     def export(self, span: Span) -> Export:
-        return self.evidence.exports[span.file]
+        return self.context.exports[span.file]
 
     def overlap(self, export: Export, lost: Span) -> Overlap:
-        return self.evidence.overlaps.get((export.key, lost.file, lost.customer, lost.day), Overlap())
+        return self.context.overlaps.get((export.key, lost.file, lost.customer, lost.day), Overlap())
 
     def inside(self, exports: Sequence[Export], lost: Span) -> int:
         return sum(self.overlap(export, lost).rows for export in exports)
@@ -104,13 +104,13 @@ class _Day:
         for file, spans in self.lost_files.items():
             namesake = self._named.get(spans[0].name)
             exports = {namesake.key: namesake} if namesake else {}
-            pairs: dict[int, list[Pair]] = {}
+            pairs: dict[int, list[SpanPair]] = {}
             for lost in spans:
                 for key, new in grouped(self.new_of.get(lost.customer, ()), lambda each: self.export(each).key).items():
                     exports[key] = self.export(new[0])
-                    pairs.setdefault(key, []).append(Pair(lost, new, self.overlap(exports[key], lost)))
+                    pairs.setdefault(key, []).append(SpanPair(lost, new, self.overlap(exports[key], lost)))
             found[file] = [
-                (export, relation(spans, export, pairs.get(key, ()), volume, (key, file) in self.evidence.shared_ids))
+                (export, relation(spans, export, pairs.get(key, ()), volume, (key, file) in self.context.shared_ids))
                 for key, export in exports.items()
             ]
         return found
@@ -131,7 +131,7 @@ class _Day:
 
     def _succession(self, lost: Sequence[Span], exports: tuple[Export, ...]) -> _Succession:
         first, last = min(export.first for export in exports), max(export.last for export in exports)
-        began, ended = self.evidence.lost_ranges[lost[0].name]
+        began, ended = self.context.lost_ranges[lost[0].name]
         day, earliest = lost[0].day, min(span.first for span in lost)
         earlier_rows = sum(rows for export in exports for each, rows in export.rows.items() if each < day)
         if began < first and earlier_rows < _STRAGGLERS * _rows(lost):
@@ -168,13 +168,13 @@ class _Outcome:
     is_undecided: bool = False
 
 
-def _reconcile_customer(day: _Day, customer: str, result: Reconciled) -> None:
-    lost, new, evidence = day.lost_of.get(customer, []), day.new_of.get(customer, []), day.evidence
-    zone, when, outcome = evidence.zone_of(customer), (lost or new)[0].day, _Outcome()
+def _reconcile_customer(day: _ConflictDay, customer: str, result: Reconciled) -> None:
+    lost, new, context = day.lost_of.get(customer, []), day.new_of.get(customer, []), day.context
+    zone, when, outcome = context.zone_of(customer), (lost or new)[0].day, _Outcome()
     whole_day = Hold(customer, when, day_start(when, zone), day_end(when, zone) - _TICK)
 
     def buckets(interval: Interval) -> Interval:
-        return last_bucket_end(interval[0], zone, evidence.every), last_bucket_end(interval[1], zone, evidence.every)
+        return last_bucket_end(interval[0], zone, context.every), last_bucket_end(interval[1], zone, context.every)
 
     def meets_held(interval: Interval) -> bool:
         return bool(held) and any(_meet(buckets(interval), each) for each in held)
@@ -191,7 +191,7 @@ def _reconcile_customer(day: _Day, customer: str, result: Reconciled) -> None:
     added = [(span, each) for span in new for each in _outside(span, outcome.known.get(day.export(span).key, []))]
     # Where files only meet in a bucket, a median there is unknown. Where they mingle, it would be for the whole day.
     mingled = any(_meet(interval, (span.first, span.last)) for _, interval in added for span in outcome.kept)
-    if outcome.is_undecided or any(map(meets_held, outcome.changed)) or (mingled and not evidence.is_mergeable):
+    if outcome.is_undecided or any(map(meets_held, outcome.changed)) or (mingled and not context.is_mergeable):
         result.spans += [*lost, *(replace(span, counted=False) for span in new)]
         result.holds.append(whole_day)
         result.undecided |= {day.export(span).uri for span in new} or {
@@ -205,7 +205,7 @@ def _reconcile_customer(day: _Day, customer: str, result: Reconciled) -> None:
     result.holds += [replace(whole_day, if_fuller=True)] * outcome.is_eroding
 
 
-def _weigh(day: _Day, lost: Span, new: Sequence[Span], outcome: _Outcome) -> None:
+def _weigh(day: _ConflictDay, lost: Span, new: Sequence[Span], outcome: _Outcome) -> None:
     own = {day.export(span).key for span in new}
     whole, succession = (lost.first, lost.last), day.successions.get(lost.file)
     if succession is None:
@@ -238,11 +238,11 @@ def _weigh(day: _Day, lost: Span, new: Sequence[Span], outcome: _Outcome) -> Non
     outcome.partial |= {export.uri for export in succession.exports if rest}
 
 
-def _is_dropped(day: _Day, lost: Span, succession: _Succession) -> bool:
+def _is_dropped(day: _ConflictDay, lost: Span, succession: _Succession) -> bool:
     """The successors have no row for this customer's day. Do they speak for it all the same?"""
     if day.new_contents[lost.content]:
         return True
-    return any(day.evidence.has_customer(export, lost.customer) for export in succession.exports)
+    return any(day.context.has_customer(export, lost.customer) for export in succession.exports)
 
 
 def _is_within(span: Span, other: Span) -> bool:

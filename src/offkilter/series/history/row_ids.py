@@ -14,7 +14,7 @@ from offkilter.store.parts import read_parts
 
 
 @dataclass(frozen=True)
-class Match:
+class IdMatch:
     """A file that was read before has an id of a new file, each on some day."""
 
     old_file: int

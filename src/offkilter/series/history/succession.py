@@ -20,7 +20,7 @@ class Relation(Enum):
 
 
 @dataclass(frozen=True)
-class Pair:
+class SpanPair:
     """One customer's day in the lost file, and in the export."""
 
     lost: Span
@@ -29,7 +29,7 @@ class Pair:
 
 
 def relation(
-    lost: Sequence[Span], export: Export, pairs: Sequence[Pair], volume: Mapping[str, float], shares_ids: bool
+    lost: Sequence[Span], export: Export, pairs: Sequence[SpanPair], volume: Mapping[str, float], shares_ids: bool
 ) -> Relation:
     """`lost` is the file's whole day. `volume` is each customer's new rows on that day, over its lost ones."""
     if lost[0].name in export.names:
@@ -44,7 +44,7 @@ def relation(
 
 
 def _by_times_and_volume(
-    lost: Sequence[Span], export: Export, pairs: Sequence[Pair], volume: Mapping[str, float]
+    lost: Sequence[Span], export: Export, pairs: Sequence[SpanPair], volume: Mapping[str, float]
 ) -> Relation:
     first, last = min(span.first for span in lost), max(span.last for span in lost)
     new = [span for pair in pairs for span in pair.new]
@@ -67,7 +67,7 @@ def _by_times_and_volume(
     return Relation.UNDECIDED
 
 
-def _ends_found(export: Export, pairs: Sequence[Pair]) -> list[bool]:
+def _ends_found(export: Export, pairs: Sequence[SpanPair]) -> list[bool]:
     """A new version of the same events has a row at each lost span's first and last instant, where it reaches them."""
     ends = (
         end
@@ -78,8 +78,8 @@ def _ends_found(export: Export, pairs: Sequence[Pair]) -> list[bool]:
     return [found for instant, found in ends if export.first <= instant <= export.last]
 
 
-def _is_thin(export: Export, pairs: Sequence[Pair]) -> bool:
-    """Whether it has far fewer rows than the lost file had in the same hours. A short stretch can not tell."""
+def _is_thin(export: Export, pairs: Sequence[SpanPair]) -> bool:
+    """Whether it has far fewer rows than the lost file had in the same hours. A short window can not tell."""
     densities = []
     for pair in pairs:
         span = pair.lost
@@ -95,7 +95,7 @@ def _is_mostly_elsewhere(export: Export, lost: Sequence[Span], inside: int, new:
     return among < _FEW * sum(export.rows.values())
 
 
-def _has_many_rows(pairs: Sequence[Pair]) -> bool:
+def _has_many_rows(pairs: Sequence[SpanPair]) -> bool:
     return median(pair.lost.rows for pair in pairs) >= _TELLING_ROWS
 
 

@@ -41,7 +41,7 @@ def fragments(
     parts = [part for each in set_aside for part in each.tables.get("spans", ())]
     is_lost = pc.field("counted") & ~pc.field("file").isin(pa.array(files, pa.int64()))
     lost = read_parts(store, parts, SPANS, days=days, where=is_lost).to_pandas().dropna(subset="first")
-    broken, findings = set(), []
+    broken, faults = set(), []
     for day, theirs in lost.drop_duplicates().groupby("day"):
         ours = read_parts(store, spans, SPANS, days=[day]).to_pandas()
         short = set(unsupplied(theirs[~theirs["file"].isin(ours["file"])], ours)["customer"])
@@ -49,7 +49,5 @@ def fragments(
             broken.add(day)
         elif short:
             unknown = [(customer, WHOLE_DAY) for customer in sorted(short)]
-            findings.append(
-                DataFault(day, unknown, "Some of its files were gone when the pipeline file changed.", None)
-            )
-    return broken, findings
+            faults.append(DataFault(day, unknown, "Some of its files were gone when the pipeline file changed.", None))
+    return broken, faults

@@ -17,7 +17,7 @@ from offkilter.store.manifest import DayTotals
 _NOTICES = 3  # for each kind of fault, about its latest days
 
 
-def unknown_rows(findings: Sequence[DataFault], before: pa.Table, decision: Decision) -> pa.Table:
+def unknown_rows(faults: Sequence[DataFault], before: pa.Table, decision: Decision) -> pa.Table:
     """`before` are the touched days' rows. Damage in a file that is gone can not be seen again, so it stays."""
     held = {(hold.customer, hold.day) for hold in decision.holds}
     kept = [
@@ -27,19 +27,19 @@ def unknown_rows(findings: Sequence[DataFault], before: pa.Table, decision: Deci
     ]
     found = [
         {"customer": customer, "day": each.day, "start": start, "end": end, "reason": each.reason}
-        for each in findings
+        for each in faults
         for customer, (start, end) in each.unknown
     ]
     rows = pa.Table.from_pylist([*kept, *found], UNKNOWN).group_by(UNKNOWN.names).aggregate([])
     return rows.sort_by([(name, "ascending") for name in UNKNOWN.names])
 
 
-def new_notices(findings: Sequence[DataFault], before: pa.Table) -> list[str]:
+def new_notices(faults: Sequence[DataFault], before: pa.Table) -> list[str]:
     """A fault is noticed once, however often its day is read."""
     known = set(zip(*(before[name].to_pylist() for name in ("customer", "day", "reason")), strict=True))
     news = [
         each
-        for each in findings
+        for each in faults
         if each.notice and any((customer, each.day, each.reason) not in known for customer, _ in each.unknown)
     ]
     notices = []
