@@ -1,0 +1,42 @@
+"""Stores that each format version wrote. They are never written again: every later version must open them whole."""
+
+import json
+import shutil
+from datetime import date
+from pathlib import Path
+
+import pytest
+
+import offkilter
+from offkilter.anomaly.incidents.verdicts import standing_verdicts
+from offkilter.config import load_pipeline
+from offkilter.run.report import run_report
+from offkilter.store import Store
+from offkilter.store.manifest import FORMAT
+from tests.pipelines import rows_of, run_day
+
+
+@pytest.fixture(params=range(1, FORMAT + 1))
+def folder(request, tmp_path):
+    return Path(shutil.copytree(Path(__file__).parents[1] / "formats" / str(request.param), tmp_path / "copy"))
+
+
+def test_every_table_and_verdict_reads_as_it_did(folder):
+    for file, tables in json.loads((folder / "expected.json").read_text()).items():
+        for name, expected in tables.items():
+            rows = offkilter.read(folder / file, name).to_pandas()
+            assert len(rows) == expected["rows"], name
+            assert rows[list(expected["sums"])].sum().to_dict() == pytest.approx(expected["sums"], abs=1e-5), name
+    assert standing_verdicts(Store.of(load_pipeline(folder / "orders.yaml")))["verdict"].to_pylist() == ["real"]
+
+
+def test_the_stored_models_score_again(folder, spark):
+    file = folder / "orders.yaml"
+    report = run_report(run_day(file, spark, date(2025, 3, 11), score_only=True))
+    assert report.repaired == []
+    assert [row["status"] for row in rows_of(file, "customers")] == ["scored"] * 6
+
+    file = folder / "invoices.yaml"
+    before = offkilter.read(file, "predictions")["probability"].to_pylist()
+    run_day(file, spark, score_only=True)
+    assert offkilter.read(file, "predictions")["probability"].to_pylist() == pytest.approx(before)
