@@ -10,6 +10,7 @@ import pytest
 import offkilter
 from offkilter.anomaly.incidents.verdicts import standing_verdicts
 from offkilter.config import load_pipeline
+from offkilter.run.plan import load_plan
 from offkilter.run.report import run_report
 from offkilter.store import Store
 from offkilter.store.manifest import FORMAT
@@ -28,6 +29,13 @@ def test_every_table_and_verdict_reads_as_it_did(folder):
             assert len(rows) == expected["rows"], name
             assert rows[list(expected["sums"])].sum().to_dict() == pytest.approx(expected["sums"], abs=1e-5), name
     assert standing_verdicts(Store.of(load_pipeline(folder / "orders.yaml")))["verdict"].to_pylist() == ["real"]
+
+
+def test_a_stored_run_still_tells_which_days_it_scored(folder):
+    [uri] = (folder / "store/orders/runs").glob("first-*/plan.json")
+    plan = load_plan(str(uri)).model_copy(update={"root": str(folder / "store/orders")})
+    report = run_report(plan)
+    assert (report.days, report.repaired) == ([plan.day], [])
 
 
 def test_the_stored_models_score_again(folder, spark):
