@@ -16,7 +16,7 @@ from pyspark.sql import SparkSession
 import offkilter
 from benchmarks.supervised_runs import THREE_FEATURES, plan_for, session, timed_run
 from offkilter.errors import OffkilterError
-from offkilter.supervised.series import BUILT_INS
+from offkilter.supervised.features.series.built_ins import BUILT_INS
 
 
 def evaluated(spark: SparkSession, scratch: Path, **keys: object) -> pd.Series:

@@ -22,16 +22,16 @@ from scipy import sparse
 from offkilter import files
 from offkilter.errors import OffkilterError
 from offkilter.run.attempt import Workspace
-from offkilter.supervised.encoding import Matrix
-from offkilter.supervised.examples import Rows
-from offkilter.supervised.fitted import Fitted, feature_types, from_xgboost, shares
-from offkilter.supervised.layout import LABEL
-from offkilter.supervised.metrics import Tally, sum_tallies
-from offkilter.supervised.one_node import library_errors
-from offkilter.supervised.params import Params
-from offkilter.supervised.recipe import Recipe
-from offkilter.supervised.spark_trees import read_trees
-from offkilter.supervised.split import Selection
+from offkilter.supervised.evaluation.metrics import MetricTotals, sum_totals
+from offkilter.supervised.evaluation.split import SplitSide
+from offkilter.supervised.features.encoding import Matrix
+from offkilter.supervised.features.schema import LABEL
+from offkilter.supervised.features.table import FeatureFiles
+from offkilter.supervised.models.fitted import FittedModel, feature_types, from_xgboost, importance_shares
+from offkilter.supervised.models.model_set import ModelSpec
+from offkilter.supervised.models.one_node import library_errors
+from offkilter.supervised.models.params import Params
+from offkilter.supervised.models.spark_trees import read_trees
 from offkilter_spark.fanout import fan_out, task_slots, use_task_cores
 from offkilter_spark.supervised.resources import runs_in_one_process
 
@@ -50,14 +50,14 @@ def spark_estimator(library: str, task: str) -> Any:
 @dataclass(frozen=True)
 class DistributedLearner:
     library: str
-    recipe: Recipe
+    recipe: ModelSpec
     spark: SparkSession
-    rows: Rows
+    rows: FeatureFiles
     workspace: Workspace
     workers: int
     stops_early = False
 
-    def fit(self, params: Params, rows: Selection) -> Fitted:
+    def fit(self, params: Params, rows: SplitSide) -> FittedModel:
         fit = {"xgboost": self._xgboost, "spark_gbt": self._trees, "logistic": self._linear}[self.library]
         try:
             with library_errors(self.library):
@@ -67,10 +67,10 @@ class DistributedLearner:
                 raise
             raise OffkilterError(f"model.params: {self.library} refused them: {str(error).rstrip('.')}.") from None
 
-    def trial(self, params: Params, train: Selection, test: Selection) -> tuple[Tally, None] | None:
+    def trial(self, params: Params, train: SplitSide, test: SplitSide) -> tuple[MetricTotals, None] | None:
         recipe, divided = self.recipe, self.rows.divided(task_slots(self.spark))
 
-        def labels_of(share: Rows) -> set[float]:
+        def labels_of(share: FeatureFiles) -> set[float]:
             return {
                 label
                 for rows in _selected(share, recipe, train)
@@ -81,18 +81,18 @@ class DistributedLearner:
             return None
         fitted = self.fit(params, train)
 
-        def judge(share: Rows) -> Tally:
-            predict, tally = fitted.predictor(recipe.encoding, recipe.target), Tally(recipe.target)
+        def judge(share: FeatureFiles) -> MetricTotals:
+            predict, tally = fitted.predictor(recipe.encoding, recipe.target), MetricTotals(recipe.target)
             for rows in _selected(share, recipe, test):
                 tally = tally.add(
-                    Tally.of(recipe.target, recipe.target.encode(rows[LABEL]), predict(rows), exact=False)
+                    MetricTotals.of(recipe.target, recipe.target.encode(rows[LABEL]), predict(rows), exact=False)
                 )
             return tally
 
         tallies = fan_out(self.spark, judge, divided)
-        return sum_tallies(tallies), None
+        return sum_totals(tallies), None
 
-    def _frame(self, selection: Selection, encode: Callable[[pa.Table], Matrix], *, vectors: bool = True) -> DataFrame:
+    def _frame(self, selection: SplitSide, encode: Callable[[pa.Table], Matrix], *, vectors: bool = True) -> DataFrame:
         """`label` and `features`. Tasks read the store themselves, so Spark needs no connector for it."""
         recipe, divided = self.recipe, self.rows.divided(task_slots(self.spark))
 
@@ -110,7 +110,7 @@ class DistributedLearner:
         schema = T.StructType([T.StructField("label", T.DoubleType()), T.StructField("features", kind)])
         return self.spark.range(len(divided), numPartitions=len(divided)).mapInArrow(read, schema)
 
-    def _xgboost(self, params: Params, rows: Selection) -> Fitted:
+    def _xgboost(self, params: Params, rows: SplitSide) -> FittedModel:
         from xgboost.collective import Config
         from xgboost.spark import SparkXGBRegressor
 
@@ -135,7 +135,7 @@ class DistributedLearner:
         model = estimator.fit(self._frame(rows, encoding.matrix, vectors=bool(encoding.sparse_width)))
         return from_xgboost(model.get_booster(), params, encoding)
 
-    def _trees(self, params: Params, rows: Selection) -> Fitted:
+    def _trees(self, params: Params, rows: SplitSide) -> FittedModel:
         encoding, target = self.recipe.encoding, self.recipe.target
         sizes = {place: encoding.columns[place].codes + 1 for place in encoding.categorical}
         params = params | {"maxBins": max([params.get("maxBins", 32), *sizes.values()])}
@@ -154,9 +154,9 @@ class DistributedLearner:
         gains = np.sum([model.featureImportances.toArray() for model in models.values()], axis=0)
         named = {folder + name: content for folder, each in saved.items() for name, content in each.items()}
         booster = json.dumps([read_trees(each) for each in saved.values()])
-        return Fitted("spark_gbt", params, booster, shares(gains, encoding), named)
+        return FittedModel("spark_gbt", params, booster, importance_shares(gains, encoding), named)
 
-    def _linear(self, params: Params, rows: Selection) -> Fitted:
+    def _linear(self, params: Params, rows: SplitSide) -> FittedModel:
         from pyspark.ml.stat import Summarizer
 
         encoding, target = self.recipe.encoding, self.recipe.target
@@ -177,8 +177,12 @@ class DistributedLearner:
         # A coefficient times its column's deviation does not depend on the column's unit.
         gains = np.bincount(encoding.one_hot_owners(), np.abs(coefficients).sum(axis=0) * spread, encoding.width)
         booster = json.dumps({"coefficients": coefficients.tolist(), "intercepts": intercepts})
-        return Fitted(
-            "logistic", params, booster, shares(gains, encoding), self._save(model) if rows.fold is None else {}
+        return FittedModel(
+            "logistic",
+            params,
+            booster,
+            importance_shares(gains, encoding),
+            self._save(model) if rows.fold is None else {},
         )
 
     def _save(self, model: Any) -> dict[str, bytes]:
@@ -195,7 +199,7 @@ class DistributedLearner:
             }
 
 
-def _selected(share: Rows, recipe: Recipe, selection: Selection) -> Iterator[pa.Table]:
+def _selected(share: FeatureFiles, recipe: ModelSpec, selection: SplitSide) -> Iterator[pa.Table]:
     for rows in share:
         yield rows.filter(recipe.split.select(recipe.split.places(rows), selection))
 

@@ -13,31 +13,35 @@ from offkilter.run.attempt import Attempt
 from offkilter.store.manifest import ModelVersion, Output, Part
 from offkilter.store.parts import read_parts
 from offkilter.store.tables import EVALUATION, MODELS
-from offkilter.supervised.drift import add_to_samples
-from offkilter.supervised.examples import Rows
-from offkilter.supervised.feature_table import Built
+from offkilter.supervised.evaluation.drift import add_to_samples
+from offkilter.supervised.evaluation.metrics import EXACT_ROWS, MetricTotals, sum_totals
+from offkilter.supervised.evaluation.promotion import (
+    ModelPerformance,
+    PromotionDecision,
+    compare,
+    is_guess,
+    other_problem,
+)
+from offkilter.supervised.evaluation.split import ValidationSplit
+from offkilter.supervised.features.schema import GIVEN, LABEL, FeatureSchema
+from offkilter.supervised.features.table import BuiltFeatures, FeatureFiles
 from offkilter.supervised.inputs import is_in_the_past, model_day, pipeline_of
-from offkilter.supervised.layout import LABEL, Layout
-from offkilter.supervised.metrics import EXACT_ROWS, Tally, sum_tallies
-from offkilter.supervised.model_set import ModelSet, Trained, model_table
-from offkilter.supervised.promotion import Candidate, Verdict, compare, is_guess, other_problem
-from offkilter.supervised.recipe import Recipe
-from offkilter.supervised.scorer import Scorer
-from offkilter.supervised.split import GIVEN, Split
+from offkilter.supervised.models.model_set import ModelSet, ModelSpec, TrainFacts, model_table
+from offkilter.supervised.models.scorer import Scorer
 from offkilter_spark.supervised.scoring import drift_from, with_scorer
 
-Judge = Callable[[ModelSet, Split], tuple[Tally, Tally, list[dict[str, pa.Table]]]]
+Judge = Callable[[ModelSet, ValidationSplit], tuple[MetricTotals, MetricTotals, list[dict[str, pa.Table]]]]
 
 
 def run(attempt: Attempt, spark: SparkSession) -> Output:
     if not attempt.earlier["train"].facts:
         return Output()
-    trained = Trained.model_validate(attempt.earlier["train"].facts)
+    trained = TrainFacts.model_validate(attempt.earlier["train"].facts)
     plan, base, pipeline = attempt.plan, attempt.view, pipeline_of(attempt.plan)
-    built = Built.model_validate(attempt.earlier["features"].facts["examples"])
+    built = BuiltFeatures.model_validate(attempt.earlier["features"].facts["examples"])
     tables = trained.tables
     new = ModelSet.load(plan.store, tables)
-    rows = Rows.of(plan.store, built)
+    rows = FeatureFiles.of(plan.store, built)
     if pipeline.model.coefficients and len(built.features.labels) < 2:
         rows = replace(rows, features=(), validation=())
     judge = partial(_judge, spark, rows, exact=built.features.labelled + built.validation.labelled <= EXACT_ROWS)
@@ -56,7 +60,7 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         return Output(summary=tuple(summary), notices=tuple(notices), facts=model_version.model_dump(mode="json"))
 
     if rival and current:
-        verdict = _verdict(attempt, judge, built.layout, rival, current, new.recipe, Candidate(figures, shared))
+        verdict = _verdict(attempt, judge, built.layout, rival, current, new.recipe, ModelPerformance(figures, shared))
         if verdict.is_no_worse:
             summary.append(f"It is no worse than the one before, and is the current model now: {verdict.reason}")
         elif plan.request.force:
@@ -82,18 +86,18 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
 def _verdict(
     attempt: Attempt,
     judge: Judge,
-    layout: Layout,
+    layout: FeatureSchema,
     rival: ModelVersion,
     current: ModelSet,
-    recipe: Recipe,
-    new: Candidate,
-) -> Verdict:
+    recipe: ModelSpec,
+    new: ModelPerformance,
+) -> PromotionDecision:
     """`current` are the models of `rival`, and `recipe` is the new model's."""
     if recipe.stray_labels > current.recipe.stray_labels:
-        return Verdict(False, "comes from labels that have a new value, which may be misspelt.")
+        return PromotionDecision(False, "comes from labels that have a new value, which may be misspelt.")
     pipeline = pipeline_of(attempt.plan)
     stored = read_parts(attempt.plan.store, rival.tables.get("evaluation", ()), EVALUATION).to_pylist()
-    doubt, theirs = current.recipe.misfit(layout), Tally(current.recipe.target)
+    doubt, theirs = current.recipe.misfit(layout), MetricTotals(current.recipe.target)
     if not (doubt or other_problem(current.recipe.target, recipe.target)):
         _, theirs, samples = judge(current, recipe.split)
         if (drift := drift_from(attempt, current, samples, layout)).is_fatal:
@@ -101,37 +105,37 @@ def _verdict(
         elif rival.fingerprint != pipeline.model_fingerprint():
             doubt = "`source` or `features` has changed."
     recorded = {row["metric"]: row["value"] for row in stored}
-    return compare(new, Candidate(recorded, theirs), doubt, pipeline.model.tolerance, layout.unit)
+    return compare(new, ModelPerformance(recorded, theirs), doubt, pipeline.model.tolerance, layout.unit)
 
 
 def _judge(
-    spark: SparkSession, rows: Rows, models: ModelSet, other: Split, *, exact: bool
-) -> tuple[Tally, Tally, list[dict[str, pa.Table]]]:
+    spark: SparkSession, rows: FeatureFiles, models: ModelSet, other: ValidationSplit, *, exact: bool
+) -> tuple[MetricTotals, MetricTotals, list[dict[str, pa.Table]]]:
     """On all the rows that are held out from these models, and on those that `other` holds out too.
 
     Each task also gives samples of the second kind.
     """
     target, split = models.recipe.target, models.recipe.split
 
-    def work(tables: Iterable[pa.Table], scorer: Scorer) -> tuple[Tally, Tally, dict[str, pa.Table]]:
-        whole = shared = Tally(target)
+    def work(tables: Iterable[pa.Table], scorer: Scorer) -> tuple[MetricTotals, MetricTotals, dict[str, pa.Table]]:
+        whole = shared = MetricTotals(target)
         samples: dict[str, pa.Table] = {}
         for table in tables:
             rounds, is_shared = split.places(table).round, other.places(table).round >= 0
             labels, scores = target.encode(table[LABEL]), scorer.blind_scores(table, rounds)
-            whole = whole.add(Tally.of(target, labels, scores, exact=exact))
-            shared = shared.add(Tally.of(target, np.where(is_shared, labels, np.nan), scores, exact=exact))
+            whole = whole.add(MetricTotals.of(target, labels, scores, exact=exact))
+            shared = shared.add(MetricTotals.of(target, np.where(is_shared, labels, np.nan), scores, exact=exact))
             # The source and `validation.path` may differ in their columns, and only one of them is held out.
             if (held_out := is_shared & (rounds >= 0)).any() and (GIVEN in table.column_names) == bool(rows.validation):
                 add_to_samples(samples, table.filter(held_out))
         return whole, shared, samples
 
-    results = [(Tally(target), Tally(target), {}), *with_scorer(spark, rows, models, work)]
+    results = [(MetricTotals(target), MetricTotals(target), {}), *with_scorer(spark, rows, models, work)]
     wholes, shareds, samples = zip(*results, strict=True)
-    return sum_tallies(wholes), sum_tallies(shareds), list(samples)
+    return sum_totals(wholes), sum_totals(shareds), list(samples)
 
 
-def _describe(figures: dict[str, float], layout: Layout) -> str:
+def _describe(figures: dict[str, float], layout: FeatureSchema) -> str:
     start = f"On {figures['rows']:,.0f} held-out {layout.unit}, the new model has"
     if "rmse" in figures:
         return f"{start} RMSE {figures['rmse']:.5g} and mean absolute error {figures['mae']:.5g}."
@@ -145,7 +149,7 @@ def _describe(figures: dict[str, float], layout: Layout) -> str:
 
 
 def _reports(
-    attempt: Attempt, models: ModelSet, parts: tuple[Part, ...], tally: Tally, figures: dict[str, float]
+    attempt: Attempt, models: ModelSet, parts: tuple[Part, ...], tally: MetricTotals, figures: dict[str, float]
 ) -> dict[str, tuple[Part, ...]]:
     write, importance = attempt.workspace.write, models.in_use.importance
     pooled, *own = parts

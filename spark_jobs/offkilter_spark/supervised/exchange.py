@@ -11,7 +11,7 @@ from pyspark import RDD
 from pyspark.sql import DataFrame, SparkSession
 
 from offkilter.errors import OffkilterError
-from offkilter.supervised.layout import text_hashes
+from offkilter.supervised.features.schema import text_hashes
 from offkilter_spark.fanout import use_task_cores
 
 Item = TypeVar("Item")

@@ -13,11 +13,21 @@ from offkilter.plurals import counted
 from offkilter.run.attempt import Attempt
 from offkilter.sources.files.schema.inspection import inspect_files
 from offkilter.store.manifest import Output, SourceFile
-from offkilter.supervised.assembly import one_row_each, outer_join, with_labels
-from offkilter.supervised.column_types import binding_kinds, inferred_kinds, inferred_texts, with_kinds
 from offkilter.supervised.config import SupervisedPipeline
-from offkilter.supervised.failures import Failures, judge_failures
-from offkilter.supervised.feature_table import Built, FeatureWriter, Written, without_forgotten
+from offkilter.supervised.failures import FailureCount, check_failures
+from offkilter.supervised.features.column_types import binding_kinds, inferred_kinds, inferred_texts, with_kinds
+from offkilter.supervised.features.joins import one_row_each, outer_join, with_labels
+from offkilter.supervised.features.labels import (
+    MAX_CLASSES,
+    ClassLabel,
+    blank_labels,
+    label_key,
+    read_labels,
+    stray_labels,
+)
+from offkilter.supervised.features.schema import LABEL, FeatureSchema, FeatureType
+from offkilter.supervised.features.series.extraction import FilesOverlap, series_columns, series_features
+from offkilter.supervised.features.table import BuiltFeatures, FeatureWriter, WrittenFeatures, without_forgotten
 from offkilter.supervised.inputs import (
     horizons,
     is_in_the_past,
@@ -26,14 +36,17 @@ from offkilter.supervised.inputs import (
     side_files_at,
     why_not_train,
 )
-from offkilter.supervised.label_file import label_key, read_labels
-from offkilter.supervised.labels import MAX_CLASSES, Class, blank_labels, stray_labels
-from offkilter.supervised.layout import LABEL, Kind, Layout
-from offkilter.supervised.model_set import ModelSet
-from offkilter.supervised.series_features import FilesOverlap, series_columns, series_features
+from offkilter.supervised.models.model_set import ModelSet
 from offkilter_spark.fanout import fan_out, task_slots
 from offkilter_spark.supervised.exchange import Exchange, map_tables, whole_waves
-from offkilter_spark.supervised.frames import Frame, find_column, label_name, query_frames, require_column, row_frame
+from offkilter_spark.supervised.frames import (
+    FeatureFrame,
+    find_column,
+    label_name,
+    query_frames,
+    require_column,
+    row_frame,
+)
 from offkilter_spark.supervised.pooled import check_parameter_names
 from offkilter_spark.supervised.source_rows import SourceRows
 
@@ -50,7 +63,7 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
     binding = _kinds_of_current(attempt, due=due)
     files = with_kinds(pipeline, plan.files, binding)
     start, end = horizons(plan)
-    builder = _Builder(attempt, spark, pipeline, "features", trains, end)
+    builder = _FeatureBuilder(attempt, spark, pipeline, "features", trains, end)
     built, said = builder.build(files)
     layout, written = built.layout, built.features
     kind = "sparse features" if layout.sparse else counted(len(layout.features), "feature")
@@ -93,7 +106,9 @@ def _kinds_of_current(attempt: Attempt, *, due: bool) -> dict[str, str]:
     return binding_kinds(pipeline_of(plan), ModelSet.load(plan.store, current.tables).recipe)
 
 
-def _build_validation(builder: "_Builder", path: str, examples: Built) -> tuple[Written, tuple[str, ...]]:
+def _build_validation(
+    builder: "_FeatureBuilder", path: str, examples: BuiltFeatures
+) -> tuple[WrittenFeatures, tuple[str, ...]]:
     files, needed = side_files_at(builder.attempt.plan, path), examples.layout
     source = builder.pipeline.source.model_copy(update={"path": files[0].uri if len(files) == 1 else path})
     pipeline = builder.pipeline.model_copy(update={"source": source})
@@ -107,7 +122,7 @@ def _build_validation(builder: "_Builder", path: str, examples: Built) -> tuple[
 
 
 @dataclass(frozen=True)
-class _Builder:
+class _FeatureBuilder:
     attempt: Attempt
     spark: SparkSession
     pipeline: SupervisedPipeline
@@ -115,13 +130,13 @@ class _Builder:
     trains: bool
     horizon: int | None
 
-    def build(self, files: Sequence[SourceFile], blank: tuple[str, ...] = ()) -> tuple[Built, Output]:
+    def build(self, files: Sequence[SourceFile], blank: tuple[str, ...] = ()) -> tuple[BuiltFeatures, Output]:
         """Also what there is to say of it. `blank` are labels that are known to stand for none."""
         try:
             layout, written, said = self._write(files, direct=True)
         except FilesOverlap:
             layout, written, said = self._write(files, direct=False)
-        notices = (*said.notices, *judge_failures(written.failures, self.pipeline.model.max_failed))
+        notices = (*said.notices, *check_failures(written.failures, self.pipeline.model.max_failed))
         if not written.rows:
             filters = (
                 "features.sql and source.where" if self.pipeline.features.sql else "source.where and source.customer"
@@ -130,13 +145,13 @@ class _Builder:
             raise OffkilterError(
                 f"There is no row to build features from. {' '.join(said.summary)} Check {filters}.{early}"
             )
-        strays: dict[Class, int] = {}
+        strays: dict[ClassLabel, int] = {}
         if len(written.labels) <= MAX_CLASSES:  # or else they have not all been counted
             blank = tuple(sorted({*blank, *blank_labels(dict(written.labels))}))
             counts = dict(written.without_labels(blank).labels)
             if self.table == "features":
                 strays = {label: counts[label] for label in stray_labels(self.pipeline, counts)}
-        built = Built(
+        built = BuiltFeatures(
             layout=layout,
             features=written.without_labels([*blank, *strays]).model_copy(update={"failures": ()}),
             blank_labels=blank,
@@ -145,7 +160,7 @@ class _Builder:
         )
         return built, said.model_copy(update={"notices": notices})
 
-    def _write(self, files: Sequence[SourceFile], *, direct: bool) -> tuple[Layout, Written, Output]:
+    def _write(self, files: Sequence[SourceFile], *, direct: bool) -> tuple[FeatureSchema, WrittenFeatures, Output]:
         wanted, forgotten = self.pipeline.features, self.attempt.plan.forgotten
         with SourceRows(self.spark, self.pipeline, files, forgotten, self.horizon, direct=direct) as source:
             if wanted.sql:
@@ -160,18 +175,18 @@ class _Builder:
                 written = self._of_rows(source, frames[0], writer)
             return layout, written, source.account()
 
-    def _layout(self, frames: list[Frame], source: SourceRows) -> Layout:
+    def _layout(self, frames: list[FeatureFrame], source: SourceRows) -> FeatureSchema:
         wanted, of_series = self.pipeline.features, series_columns(self.pipeline)
         excluded, categorical = ({name.casefold() for name in names} for names in (wanted.exclude, wanted.categorical))
-        features: dict[str, Kind] = {}
-        named: list[tuple[str, Kind]] = [each for frame in frames for each in frame.features.items()]
+        features: dict[str, FeatureType] = {}
+        named: list[tuple[str, FeatureType]] = [each for frame in frames for each in frame.features.items()]
         named += [(name, "text" if name.casefold() in categorical else "number") for name in of_series]
         for name, kind in named:
             if name in features:
                 raise OffkilterError(f'features: two features are called "{name}". Rename one with AS.')
             if name.casefold() not in excluded:
                 features[name] = kind
-        layout = Layout(keys=frames[0].keys if frames else ("customer",), features=features)
+        layout = FeatureSchema(keys=frames[0].keys if frames else ("customer",), features=features)
         if layout.sparse and not (frames and "indices" in frames[0].rows.columns):
             raise OffkilterError("features: there is no feature. The customer, time, id and label columns never are.")
         known = [*source.columns, *(name for frame in frames for name in frame.columns), *features, *of_series]
@@ -186,14 +201,14 @@ class _Builder:
                     require_column(name, known, f"features.{key}")
         return layout
 
-    def _of_rows(self, source: SourceRows, frame: Frame, writer: FeatureWriter) -> Written:
+    def _of_rows(self, source: SourceRows, frame: FeatureFrame, writer: FeatureWriter) -> WrittenFeatures:
         source.account()
         if label_files := self._label_files():
             pipeline, keys = self.pipeline, frame.keys
             (key,) = fan_out(self.spark, lambda uri: label_key(pipeline, uri, keys), label_files[:1])
             exchange = Exchange(key, whole_waves(source.rows / BUCKET_ROWS, task_slots(self.spark)))
             sent = [exchange.send_frame(frame.rows, lambda rows: [("rows", rows)]), self._send_labels(exchange)]
-            return Written.total(
+            return WrittenFeatures.total(
                 exchange.receive(sent, lambda tables: _labelled(tables.get("rows"), tables, key, writer))
             )
         if not frame.has_label:
@@ -201,9 +216,9 @@ class _Builder:
         reports = map_tables(
             frame.rows, lambda rows: [{"written": writer.write(rows).model_dump_json()}], "written string"
         )
-        return Written.total(Written.model_validate_json(row.written) for row in reports.collect())
+        return WrittenFeatures.total(WrittenFeatures.model_validate_json(row.written) for row in reports.collect())
 
-    def _of_customers(self, source: SourceRows, frames: list[Frame], writer: FeatureWriter) -> Written:
+    def _of_customers(self, source: SourceRows, frames: list[FeatureFrame], writer: FeatureWriter) -> WrittenFeatures:
         pipeline, plan = self.pipeline, self.attempt.plan
         label = None
         if not self._label_files() and not any(frame.has_label for frame in frames):
@@ -219,7 +234,7 @@ class _Builder:
         queries, schema = [frame.where for frame in frames], _schema(frames, pipeline)
         modules, forgotten = module_sources(plan), frozenset(plan.forgotten)
 
-        def assemble(arrived: dict[str, pa.Table]) -> tuple[Written, pa.Table | None]:
+        def assemble(arrived: dict[str, pa.Table]) -> tuple[WrittenFeatures, pa.Table | None]:
             tables = {name: without_forgotten(rows, forgotten) for name, rows in arrived.items()}
             reduced = [one_row_each(tables[where], where) for where in queries if where in tables]
             pieces, failures = [rows for rows, _ in reduced], [each for _, each in reduced]
@@ -230,7 +245,7 @@ class _Builder:
 
         results = exchange.receive(sent, assemble)
         source.take_counts([counts for _, counts in results if counts is not None])
-        return Written.total(written for written, _ in results)
+        return WrittenFeatures.total(written for written, _ in results)
 
     def _label_files(self) -> list[str]:
         label = self.pipeline.label
@@ -248,7 +263,7 @@ class _Builder:
             require_column(label_name(self.pipeline), columns, "label" if where == "features" else where)
 
 
-def _send_query(exchange: Exchange, frame: Frame, with_label: bool) -> RDD:
+def _send_query(exchange: Exchange, frame: FeatureFrame, with_label: bool) -> RDD:
     where = frame.where
 
     def prepare(rows: pa.Table) -> Iterator[tuple[str, pa.Table]]:
@@ -259,7 +274,7 @@ def _send_query(exchange: Exchange, frame: Frame, with_label: bool) -> RDD:
     return exchange.send_frame(frame.rows.distinct(), prepare)
 
 
-def _schema(frames: list[Frame], pipeline: SupervisedPipeline) -> pa.Schema:
+def _schema(frames: list[FeatureFrame], pipeline: SupervisedPipeline) -> pa.Schema:
     """A task needs every column's type, even if a query has no row for any of that task's customers."""
     of_sql = {name: to_arrow_type(frame.rows.schema[name].dataType) for frame in frames for name in frame.features}
     return pa.schema({"customer": pa.string()} | of_sql | dict.fromkeys(series_columns(pipeline), pa.float64()))
@@ -270,12 +285,12 @@ def _labelled(
     tables: dict[str, pa.Table],
     key: str,
     writer: FeatureWriter,
-    failures: Sequence[Failures] = (),
-) -> Written:
+    failures: Sequence[FailureCount] = (),
+) -> WrittenFeatures:
     unmatched = 0
     if "labels" in tables:
         keys = pa.table({key: pa.array([], pa.string())})
         rows, unmatched, conflicts = with_labels(keys if rows is None else rows, tables["labels"], key)
         failures = [*failures, conflicts]
-    written = writer.write(rows) if rows is not None and rows.num_rows else Written()
+    written = writer.write(rows) if rows is not None and rows.num_rows else WrittenFeatures()
     return written.model_copy(update={"unmatched": unmatched, "failures": tuple(failures)})

@@ -12,7 +12,7 @@ from pyspark.sql import types as T
 from offkilter.errors import OffkilterError, did_you_mean
 from offkilter.sql.queries import also_selecting, as_subquery
 from offkilter.supervised.config import SupervisedPipeline
-from offkilter.supervised.layout import DRAW, LABEL, Kind
+from offkilter.supervised.features.schema import DRAW, LABEL, FeatureType
 from offkilter_spark.sources import checked_sql, column, quoted
 
 # Columns of the view that carry a row's keys through `SELECT *`.
@@ -27,12 +27,12 @@ _TIMES = (T.DateType, T.TimestampType, T.TimestampNTZType)
 
 
 @dataclass(frozen=True)
-class Frame:
+class FeatureFrame:
     """`rows` has the keys, then the features, then `_label` and `_draw` where there are such."""
 
     rows: DataFrame
     keys: tuple[str, ...]
-    features: dict[str, Kind]
+    features: dict[str, FeatureType]
     columns: tuple[str, ...]  # all that there were to choose from
     where: str = "features"
 
@@ -83,7 +83,7 @@ def null_for_zero_divisors(spark: SparkSession, sql: Iterable[str]) -> Iterator[
         spark.conf.set("spark.sql.ansi.enabled", True)
 
 
-def query_frames(spark: SparkSession, view: DataFrame, pipeline: SupervisedPipeline) -> list[Frame]:
+def query_frames(spark: SparkSession, view: DataFrame, pipeline: SupervisedPipeline) -> list[FeatureFrame]:
     """A frame for each query of `features.sql`."""
     checked_sql("source.view", lambda: view.createOrReplaceTempView(quoted(pipeline.source.view)))
     try:
@@ -100,7 +100,9 @@ def _query(spark: SparkSession, where: str, sql: str) -> DataFrame:
         return checked_sql(where, lambda: spark.sql(f"SELECT * FROM ({sql}\n)"))
 
 
-def _query_frame(spark: SparkSession, view: DataFrame, pipeline: SupervisedPipeline, sql: str, where: str) -> Frame:
+def _query_frame(
+    spark: SparkSession, view: DataFrame, pipeline: SupervisedPipeline, sql: str, where: str
+) -> FeatureFrame:
     sql = as_subquery(sql)
     rows = _query(spark, where, sql)
     for name, times in Counter(name.casefold() for name in rows.columns).items():
@@ -122,7 +124,7 @@ def _query_frame(spark: SparkSession, view: DataFrame, pipeline: SupervisedPipel
     return row_frame(_with_row_keys(spark, view, rows, sql), pipeline, where)
 
 
-def _repeats(frame: Frame, names_rows: bool) -> bool:
+def _repeats(frame: FeatureFrame, names_rows: bool) -> bool:
     """Whether each customer has the same features in all of its rows."""
     distinct = frame.rows.groupBy("customer", F.xxhash64(F.lit(0), *map(column, frame.features))).count()
     each = distinct.groupBy("customer").agg(F.count(F.lit(1)).alias("kinds"), F.sum("count").alias("rows"))
@@ -170,7 +172,7 @@ def _keys(rows: DataFrame, pipeline: SupervisedPipeline) -> dict[str, Column]:
     return keys
 
 
-def row_frame(rows: DataFrame, pipeline: SupervisedPipeline, where: str = "features") -> Frame:
+def row_frame(rows: DataFrame, pipeline: SupervisedPipeline, where: str = "features") -> FeatureFrame:
     """A frame with a row for each of `rows`."""
     keys = _keys(rows, pipeline)
     for key, own in _declared(pipeline).items():
@@ -188,14 +190,14 @@ def row_frame(rows: DataFrame, pipeline: SupervisedPipeline, where: str = "featu
 
 def _frame(
     rows: DataFrame, pipeline: SupervisedPipeline, keys: dict[str, Column], where: str, draw: Column | None = None
-) -> Frame:
+) -> FeatureFrame:
     source, wanted = pipeline.source, pipeline.features
     label = find_column(label_name(pipeline), rows.columns)
     identifying = [*HIDDEN.values(), DRAW, LABEL, label, *source.time_columns, *_key_names(rows, pipeline).values()]
     left_out = {name.casefold() for name in (*identifying, *wanted.exclude) if name}
     categorical = {name.casefold() for name in wanted.categorical}
     selected = [each.alias(key) for key, each in keys.items()]
-    features: dict[str, Kind] = {}
+    features: dict[str, FeatureType] = {}
     fields = [field for field in rows.schema if field.name.casefold() not in left_out]
     if {field.name for field in fields if isinstance(field.dataType, T.ArrayType)} == {"indices", "values"}:
         for other in (field.name for field in fields if field.name not in {"indices", "values"}):
@@ -221,7 +223,7 @@ def _frame(
         selected.append(draw.alias(DRAW))
     chosen = rows.select(*selected)
     chosen = chosen.where("customer IS NOT NULL") if "customer" in keys else chosen
-    return Frame(chosen, tuple(keys), features, tuple(rows.columns), where)
+    return FeatureFrame(chosen, tuple(keys), features, tuple(rows.columns), where)
 
 
 def _feature_values(field: T.StructField, where: str) -> Column:

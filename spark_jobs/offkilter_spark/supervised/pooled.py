@@ -7,14 +7,14 @@ from pyspark.sql import SparkSession
 from offkilter.plurals import counted
 from offkilter.run.attempt import Workspace
 from offkilter.supervised.config import SupervisedPipeline
-from offkilter.supervised.encoding import Profile
-from offkilter.supervised.examples import Rows
-from offkilter.supervised.fitted import Fitted
-from offkilter.supervised.learner import Learner, is_settled, search_round
-from offkilter.supervised.one_node import OneNodeLearner, memory_needed
-from offkilter.supervised.params import Params, candidates, check_names, known_names, untranslated
-from offkilter.supervised.recipe import Recipe
-from offkilter.supervised.split import Selection
+from offkilter.supervised.evaluation.split import SplitSide
+from offkilter.supervised.features.profiling import FeatureStatistics
+from offkilter.supervised.features.table import FeatureFiles
+from offkilter.supervised.models.fitted import FittedModel
+from offkilter.supervised.models.model_set import ModelSpec
+from offkilter.supervised.models.one_node import OneNodeLearner, memory_needed
+from offkilter.supervised.models.params import Params, candidates, check_names, known_names, untranslated
+from offkilter.supervised.models.search import Learner, is_settled, search_round
 from offkilter.tuning import Trial
 from offkilter_spark.fanout import fan_out
 from offkilter_spark.supervised.resources import barrier_slots, node_cores, node_memory
@@ -23,7 +23,7 @@ ROWS_PER_WORKER = 50_000  # with fewer, XGBoost's workers spend longer agreeing 
 
 
 @dataclass(frozen=True)
-class Method:
+class TrainingMethod:
     library: str
     fits_one_node: bool
     workers: int
@@ -31,7 +31,9 @@ class Method:
     reason: str
 
 
-def choose_method(spark: SparkSession, pipeline: SupervisedPipeline, recipe: Recipe, profile: Profile) -> Method:
+def choose_method(
+    spark: SparkSession, pipeline: SupervisedPipeline, recipe: ModelSpec, profile: FeatureStatistics
+) -> TrainingMethod:
     model, slots = pipeline.model, barrier_slots(spark)
     needed, available = memory_needed(profile, recipe), int(model.memory or node_memory(spark))
     fits = needed <= available
@@ -53,7 +55,7 @@ def choose_method(spark: SparkSession, pipeline: SupervisedPipeline, recipe: Rec
         reason = f"Trained {names[model.type]}, as model.type asks."
         if library == "lightgbm" and not fits:
             reason += f" It may run out of memory: {size}, and one node has {_size(available)}."
-    return Method(library, fits, workers, profile.rows, reason)
+    return TrainingMethod(library, fits, workers, profile.rows, reason)
 
 
 def _size(size: int) -> str:
@@ -77,8 +79,13 @@ def check_parameter_names(pipeline: SupervisedPipeline, task: str | None) -> Non
 
 
 def fit_rounds(
-    spark: SparkSession, workspace: Workspace, pipeline: SupervisedPipeline, recipe: Recipe, rows: Rows, method: Method
-) -> tuple[list[Fitted], list[Trial]]:
+    spark: SparkSession,
+    workspace: Workspace,
+    pipeline: SupervisedPipeline,
+    recipe: ModelSpec,
+    rows: FeatureFiles,
+    method: TrainingMethod,
+) -> tuple[list[FittedModel], list[Trial]]:
     """A model for each of `recipe.fitted_rounds`, each tuned on its own training rows, and the last one's trials."""
     check_parameter_names(pipeline, recipe.target.task)
     library, threads, rounds = method.library, node_cores(spark), recipe.fitted_rounds
@@ -87,10 +94,10 @@ def fit_rounds(
     def tune(learner: Learner) -> list[list[Trial]]:
         return [search_round(learner, grid, round, recipe.split.folds) for round in rounds]
 
-    def fit(learner: Learner, best: list[Params]) -> list[Fitted]:
-        return [learner.fit(params, Selection("train", round)) for round, params in zip(rounds, best, strict=True)]
+    def fit(learner: Learner, best: list[Params]) -> list[FittedModel]:
+        return [learner.fit(params, SplitSide("train", round)) for round, params in zip(rounds, best, strict=True)]
 
-    def on_one_node(also_fit: bool) -> tuple[list[list[Trial]], list[Fitted]]:
+    def on_one_node(also_fit: bool) -> tuple[list[list[Trial]], list[FittedModel]]:
         learner = OneNodeLearner.load(library, recipe, rows, threads)
         trials = tune(learner)
         return trials, fit(learner, [each[0].candidate for each in trials]) if also_fit else []

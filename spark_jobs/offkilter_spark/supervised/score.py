@@ -10,12 +10,11 @@ from pyspark.sql import SparkSession
 from offkilter.errors import OffkilterError
 from offkilter.run.attempt import Attempt
 from offkilter.store.manifest import ModelVersion, Output, Part
-from offkilter.supervised.drift import add_to_samples
-from offkilter.supervised.examples import Rows
-from offkilter.supervised.feature_table import Built
+from offkilter.supervised.evaluation.drift import add_to_samples
+from offkilter.supervised.features.table import BuiltFeatures, FeatureFiles
 from offkilter.supervised.inputs import horizons, is_in_the_past
-from offkilter.supervised.model_set import ModelSet
-from offkilter.supervised.scorer import Scorer
+from offkilter.supervised.models.model_set import ModelSet
+from offkilter.supervised.models.scorer import Scorer
 from offkilter_spark.supervised.scoring import drift_from, with_scorer
 
 
@@ -24,7 +23,7 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
     assert model_version is not None  # the plan was refused otherwise, or `evaluate` has just made one
     if for_this_run := attempt.earlier["evaluate"].facts:
         model_version = ModelVersion.model_validate(for_this_run)
-    built = Built.model_validate(attempt.earlier["features"].facts["built"])
+    built = BuiltFeatures.model_validate(attempt.earlier["features"].facts["built"])
     models, layout = ModelSet.load(workspace.store, model_version.tables), built.layout
     if misfit := models.recipe.misfit(layout):
         raise OffkilterError(
@@ -46,7 +45,7 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
             add_to_samples(samples, rows)
         return parts, unscored, samples
 
-    rows = replace(Rows.of(workspace.store, built, labelled_only=False), validation=())
+    rows = replace(FeatureFiles.of(workspace.store, built, labelled_only=False), validation=())
     results = with_scorer(spark, rows, models, work)
     unscored = sum(count for _, count, _ in results)
     notices = []

@@ -10,13 +10,12 @@ from pyspark.sql import SparkSession
 
 from offkilter.run.attempt import Attempt, base_manifest
 from offkilter.store.manifest import Part
-from offkilter.supervised.drift import Drift, add_to_samples, find_drift, usual_values
-from offkilter.supervised.examples import Rows, read_part
+from offkilter.supervised.evaluation.drift import DriftReport, add_to_samples, find_drift, reference_distributions
+from offkilter.supervised.features.schema import GIVEN, FeatureSchema
+from offkilter.supervised.features.table import FeatureFiles, read_part
 from offkilter.supervised.inputs import pipeline_of
-from offkilter.supervised.layout import Layout
-from offkilter.supervised.model_set import ModelSet
-from offkilter.supervised.scorer import Scorer
-from offkilter.supervised.split import GIVEN
+from offkilter.supervised.models.model_set import ModelSet
+from offkilter.supervised.models.scorer import Scorer
 from offkilter_spark.fanout import fan_out, task_slots
 from offkilter_spark.supervised.exchange import Exchange, Named, whole_waves
 
@@ -26,7 +25,7 @@ _LEAST_STAND_INS = 100
 
 
 def with_scorer(
-    spark: SparkSession, rows: Rows, models: ModelSet, work: Callable[[Iterable[pa.Table], Scorer], Result]
+    spark: SparkSession, rows: FeatureFiles, models: ModelSet, work: Callable[[Iterable[pa.Table], Scorer], Result]
 ) -> list[Result]:
     if not models.recipe.per_customer:
         return fan_out(spark, lambda share: work(share, Scorer(models)), rows.divided(task_slots(spark)))
@@ -43,26 +42,28 @@ def with_scorer(
     return exchange.receive([sent, exchange.send(spark, models.parts, own_models)], score)
 
 
-def drift_from(attempt: Attempt, models: ModelSet, of_tasks: list[dict[str, pa.Table]], layout: Layout) -> Drift:
+def drift_from(
+    attempt: Attempt, models: ModelSet, of_tasks: list[dict[str, pa.Table]], layout: FeatureSchema
+) -> DriftReport:
     """How the rows that the tasks have sampled differ from those that the models learnt from."""
     plan, encoding, usual = attempt.plan, models.recipe.encoding, models.recipe.usual
     if encoding.columns and not usual and (published := base_manifest(plan).tables.get("features")):
         # Given coefficients, and a model of format 1, have no record of their rows. Those last scored stand in.
         rows = read_part(plan.store, max(published, key=lambda part: part.size))
         if rows.num_rows >= _LEAST_STAND_INS and {each.name for each in encoding.columns} <= set(rows.column_names):
-            usual = usual_values(encoding, rows)
+            usual = reference_distributions(encoding, rows)
     samples: dict[str, pa.Table] = {}
     for each in of_tasks:
         add_to_samples(samples, each)
     findings = find_drift(encoding, usual, samples, layout.unit)
     importance = models.importance(plan.store) or {each.name: 1 / encoding.width for each in encoding.columns}
-    return Drift.of(findings, importance, pipeline_of(plan).features.allow_drift)
+    return DriftReport.of(findings, importance, pipeline_of(plan).features.allow_drift)
 
 
-def send_by_customer(spark: SparkSession, rows: Rows, at_least: float) -> tuple[Exchange, RDD]:
+def send_by_customer(spark: SparkSession, rows: FeatureFiles, at_least: float) -> tuple[Exchange, RDD]:
     """They arrive as `features` and `validation`."""
 
-    def named(share: Rows) -> Named:
+    def named(share: FeatureFiles) -> Named:
         return (("validation" if GIVEN in table.column_names else "features", table) for table in share)
 
     slots = task_slots(spark)

@@ -16,9 +16,16 @@ from offkilter.sources.files.parsing.rows import RowParser
 from offkilter.sources.files.schema.layout import Layout
 from offkilter.store.manifest import Output, SourceFile, forgotten_name
 from offkilter.supervised.config import SupervisedPipeline
-from offkilter.supervised.examples import even_runs
-from offkilter.supervised.layout import LABEL
-from offkilter.supervised.readings import PACK_ROWS, SeriesReader, Share, needs_no_sql, packed, plan_shares
+from offkilter.supervised.features.schema import LABEL
+from offkilter.supervised.features.series.readings import (
+    PACK_ROWS,
+    SeriesReader,
+    SizedPiece,
+    needs_no_sql,
+    packed,
+    plan_pieces,
+)
+from offkilter.supervised.features.table import even_runs
 from offkilter_spark.fanout import task_slots
 from offkilter_spark.sources import column, read_source
 from offkilter_spark.supervised.exchange import Exchange, whole_waves
@@ -85,8 +92,8 @@ class SourceRows:
         return as_view(rows, self._pipeline)
 
     @cached_property
-    def _shares(self) -> list[Share]:
-        return plan_shares(self._files, task_slots(self._spark))
+    def _shares(self) -> list[SizedPiece]:
+        return plan_pieces(self._files, task_slots(self._spark))
 
     @property
     def rows(self) -> float:
@@ -109,7 +116,7 @@ class SourceRows:
         numbers = [column(name).cast("double").alias(str(place)) for place, name in enumerate(values)]
         return exchange.send_frame(self.view.select("_customer", F.unix_micros("_time"), *numbers, *labels), packed)
 
-    def _tasks(self) -> list[tuple[Share, ...]]:
+    def _tasks(self) -> list[tuple[SizedPiece, ...]]:
         """Neighbours stay together: they tend to hold the same customers, whose readings then pack into one row."""
         count = whole_waves(self.rows / _TASK_ROWS, task_slots(self._spark))
         return even_runs(self._shares, [share.rows for share in self._shares], count)

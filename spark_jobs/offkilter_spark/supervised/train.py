@@ -12,15 +12,13 @@ from offkilter.buckets import local_day
 from offkilter.errors import OffkilterError
 from offkilter.run.attempt import Attempt
 from offkilter.store.manifest import Output, Part, forgotten_name
-from offkilter.supervised.coefficients import given_model
-from offkilter.supervised.drift import usual_values
-from offkilter.supervised.examples import Rows
-from offkilter.supervised.feature_table import Built
-from offkilter.supervised.fitted import Fitted
+from offkilter.supervised.evaluation.drift import reference_distributions
+from offkilter.supervised.evaluation.split import HOLD_OUT_ALL, SplitSide, plan_split
+from offkilter.supervised.features.profiling import TrainingSample
+from offkilter.supervised.features.table import BuiltFeatures, FeatureFiles
+from offkilter.supervised.features.target import Target, choose_target
 from offkilter.supervised.inputs import horizons, inputs_digest, pipeline_of, why_not_train
-from offkilter.supervised.labels import Target, choose_target
-from offkilter.supervised.model_set import ModelSet, Trained, model_row, model_table, write_model_files
-from offkilter.supervised.preflight import (
+from offkilter.supervised.models.checks import (
     describe_blanks,
     describe_remarks,
     describe_split,
@@ -29,12 +27,18 @@ from offkilter.supervised.preflight import (
     require_labels,
     require_usable_split,
 )
-from offkilter.supervised.recipe import Recipe
-from offkilter.supervised.split import HOLD_OUT_ALL, Selection, plan_split
-from offkilter.supervised.survey import Survey
+from offkilter.supervised.models.fitted import FittedModel, given_model
+from offkilter.supervised.models.model_set import (
+    ModelSet,
+    ModelSpec,
+    TrainFacts,
+    model_row,
+    model_table,
+    write_model_files,
+)
 from offkilter.tuning import Trial
 from offkilter_spark.fanout import fan_out, task_slots
-from offkilter_spark.supervised.own_models import train_own_models
+from offkilter_spark.supervised.per_customer import train_own_models
 from offkilter_spark.supervised.pooled import choose_method, fit_rounds
 
 
@@ -42,22 +46,22 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
     plan, base, pipeline = attempt.plan, attempt.view, pipeline_of(attempt.plan)
     if reason := why_not_train(plan, base):
         return Output(summary=(reason,))
-    built = Built.model_validate(attempt.earlier["features"].facts["examples"])
+    built = BuiltFeatures.model_validate(attempt.earlier["features"].facts["examples"])
     earlier = ModelSet.load(plan.store, base.current.tables).recipe.target if base.current else None
     if pipeline.model.coefficients:
         return _take_coefficients(attempt, built, earlier)
 
     require_labels(pipeline, built)
     target = choose_target(pipeline, Counter(dict(built.features.labels)), earlier)
-    examples = Rows.of(plan.store, built)
+    examples = FeatureFiles.of(plan.store, built)
     rows = replace(examples, validation=())
-    surveys = fan_out(spark, lambda share: Survey.of(share, built, target), rows.divided(task_slots(spark)))
-    survey = Survey.total([each for found in surveys for each in found])
+    surveys = fan_out(spark, lambda share: TrainingSample.of(share, built, target), rows.divided(task_slots(spark)))
+    survey = TrainingSample.total([each for found in surveys for each in found])
     even = survey.keys["even"].to_numpy(zero_copy_only=False)
     quantities = survey.profile.quantities(pipeline.features.categorical, built.inferred_texts)
     encoding = survey.profile.encoding(built.layout, pipeline.features.exclude, quantities)
     blanks = describe_blanks(built.layout, encoding)
-    recipe = Recipe(
+    recipe = ModelSpec(
         target=target,
         encoding=encoding.hashing(lambda category: forgotten_name(category) in plan.forgotten),
         split=plan_split(pipeline, survey.keys, even, stratify=target.task != "regression"),
@@ -74,8 +78,8 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         *describe_remarks(quantities),
         *describe_strays(built, target),
     ]
-    learnt = recipe.split.select(recipe.split.places(survey.plain), Selection("train", recipe.fitted_rounds[-1]))
-    recipe = recipe.model_copy(update={"usual": usual_values(recipe.encoding, survey.plain.filter(learnt))})
+    learnt = recipe.split.select(recipe.split.places(survey.plain), SplitSide("train", recipe.fitted_rounds[-1]))
+    recipe = recipe.model_copy(update={"usual": reference_distributions(recipe.encoding, survey.plain.filter(learnt))})
 
     method = choose_method(spark, pipeline, recipe, survey.profile)
     fitted, trials = fit_rounds(spark, attempt.workspace, pipeline, recipe, rows, method)
@@ -99,11 +103,11 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
             tables[name] += parts
         summary, notices = [*summary, *own.summary], [*notices, *own.notices]
     independent = recipe.split.by != "customer" or len(survey.keys["customer"].unique()) == survey.keys.num_rows
-    facts = Trained(tables=tables, independent=independent).model_dump(mode="json")
+    facts = TrainFacts(tables=tables, independent=independent).model_dump(mode="json")
     return Output(summary=tuple(summary), notices=tuple(notices), facts=facts)
 
 
-def _take_coefficients(attempt: Attempt, built: Built, earlier: Target | None) -> Output:
+def _take_coefficients(attempt: Attempt, built: BuiltFeatures, earlier: Target | None) -> Output:
     pipeline = pipeline_of(attempt.plan)
     fitted, encoding = given_model(pipeline.model, built.layout)
     counts = Counter(dict(built.features.labels))
@@ -112,16 +116,16 @@ def _take_coefficients(attempt: Attempt, built: Built, earlier: Target | None) -
     target = Target(name="label", task="binary", classes=(0, 1))
     if len(counts) == 2:
         target = choose_target(pipeline, counts, earlier)
-    recipe = Recipe(
+    recipe = ModelSpec(
         target=target, encoding=encoding, split=HOLD_OUT_ALL, kinds=built.kinds, inputs=inputs_digest(attempt.plan)
     )
     reason = "Took the logistic coefficients from the pipeline file."
     tables = _write_pooled(attempt, recipe, [fitted], None, reason)
-    return Output(summary=(reason,), facts=Trained(tables=tables).model_dump(mode="json"))
+    return Output(summary=(reason,), facts=TrainFacts(tables=tables).model_dump(mode="json"))
 
 
 def _write_pooled(
-    attempt: Attempt, recipe: Recipe, fitted: list[Fitted], through: date | None, reason: str
+    attempt: Attempt, recipe: ModelSpec, fitted: list[FittedModel], through: date | None, reason: str
 ) -> dict[str, tuple[Part, ...]]:
     workspace, described = attempt.workspace, recipe.model_dump(mode="json")
     rows = [
@@ -136,7 +140,7 @@ def _write_pooled(
     }
 
 
-def _describe_problem(built: Built, target: Target) -> str:
+def _describe_problem(built: BuiltFeatures, target: Target) -> str:
     labelled = f"{built.features.labelled:,} labelled {built.layout.unit}"
     if target.task == "regression":
         return f'"{target.name}" is an amount, known for {labelled}.'
@@ -155,7 +159,7 @@ def _trials_table(trials: list[Trial], target: Target) -> pa.Table:
     return pa.table(columns | {"auc": pa.array([each.merit for each in trials], from_pandas=True), "log_loss": losses})
 
 
-def _last_seen(recipe: Recipe, keys: pa.Table) -> datetime | None:
+def _last_seen(recipe: ModelSpec, keys: pa.Table) -> datetime | None:
     """The time of the latest row that the model in use has learnt from."""
     if "time" not in keys.column_names or keys["time"].null_count:
         return None

@@ -11,12 +11,11 @@ from offkilter.sources.files.listing import list_files
 from offkilter.sources.files.schema.layout import Layout
 from offkilter.store.manifest import Manifest, SourceFile
 from offkilter.supervised.config import SupervisedPipeline
-from offkilter.supervised.failures import judge_failures
-from offkilter.supervised.label_file import label_key, read_labels
-from offkilter.supervised.labels import one_label_each
-from offkilter.supervised.params import TREES, check_names, known_names
-from offkilter.supervised.series import BUILT_INS
-from offkilter.supervised.user_code import module_files, user_functions
+from offkilter.supervised.failures import check_failures
+from offkilter.supervised.features.labels import label_key, one_label_each, read_labels
+from offkilter.supervised.features.series.built_ins import BUILT_INS
+from offkilter.supervised.features.series.user_code import module_files, user_functions
+from offkilter.supervised.models.params import TREES, check_names, known_names
 
 _QUICK_LABEL_BYTES = 2 << 20  # larger files are checked on the cluster
 
@@ -74,7 +73,7 @@ def _check_side_files(pipeline: SupervisedPipeline) -> None:
             )
             key = label_key(pipeline, listed[0].uri, keys)
             _, conflicts = one_label_each(read_labels(pipeline, [file.uri for file in listed], key), key)
-            judge_failures([conflicts], pipeline.model.max_failed)
+            check_failures([conflicts], pipeline.model.max_failed)
 
 
 def _listed(key: str, path: str) -> list[SourceFile]:

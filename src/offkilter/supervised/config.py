@@ -13,7 +13,7 @@ from offkilter.config.source import FILE
 from offkilter.hashing import digest
 
 ModelType = Literal["auto", "lightgbm", "xgboost", "spark_gbt", "logistic"]
-Task = Literal["binary", "multiclass", "regression"]
+TaskType = Literal["binary", "multiclass", "regression"]
 DEFAULT_HOLDOUT = 0.3
 
 
@@ -66,7 +66,7 @@ class Label(Section):
 
 class SupervisedModel(Section):
     type: ModelType = "auto"
-    task: Task | None = None
+    task: TaskType | None = None
     params: dict[str, Any] = Field(default_factory=dict)
     grid: dict[str, Annotated[list[Any], BeforeValidator(as_list), Field(min_length=1)]] = Field(default_factory=dict)
     folds: int = Field(3, ge=2, le=20)  # of the search, inside the training rows
@@ -137,7 +137,7 @@ class SupervisedPipeline(Pipeline):
     def side_files(self) -> list[str]:
         """What a run reads beside the source: the user's modules, the labels and the validation files."""
         from offkilter.sources.files.listing import list_files
-        from offkilter.supervised.user_code import module_files
+        from offkilter.supervised.features.series.user_code import module_files
 
         paths = [path for path in (self.label and self.label.path, self.validation.path) if path]
         return [*module_files(self).values(), *(file.uri for path in paths for file in list_files(path))]

@@ -7,7 +7,7 @@ from offkilter.errors import OffkilterError
 from offkilter.store.manifest import Record
 
 
-class Failures(Record):
+class FailureCount(Record):
     """One task's count for one step."""
 
     step: str
@@ -18,9 +18,9 @@ class Failures(Record):
     unit: str = "customer"
 
 
-def judge_failures(counts: Iterable[Failures], max_failed: float) -> list[str]:
+def check_failures(counts: Iterable[FailureCount], max_failed: float) -> list[str]:
     """A notice for each step that failed for some. One failure among several is allowed, unless the limit is 0."""
-    by_step: dict[str, list[Failures]] = defaultdict(list)
+    by_step: dict[str, list[FailureCount]] = defaultdict(list)
     for each in counts:
         by_step[each.step].append(each)
     notices = []

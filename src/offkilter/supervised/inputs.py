@@ -11,7 +11,7 @@ from offkilter.run.plan import Plan
 from offkilter.sources.files.listing import list_files
 from offkilter.store.manifest import Manifest, SourceFile
 from offkilter.supervised.config import SupervisedPipeline
-from offkilter.supervised.model_set import ModelSet
+from offkilter.supervised.models.model_set import ModelSet
 
 
 def pipeline_of(plan: Plan) -> SupervisedPipeline:

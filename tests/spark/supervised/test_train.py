@@ -16,7 +16,7 @@ from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 from examples.invoices.make_data import invoices
 from offkilter.errors import OffkilterError
-from offkilter.supervised.recipe import Recipe
+from offkilter.supervised.models.model_set import ModelSpec
 from tests.supervised.cases import events
 
 LABELS = {"binary": "y", "multiclass": "kind", "regression": "size"}
@@ -38,7 +38,7 @@ def write_events(project, label="y", rows=None, **keys):
 
 def own_scores(project, library, task, rows):
     """What the saved model says, loaded by its library alone."""
-    encoding = Recipe.model_validate_json(Path(project.model_file("recipe.json")).read_text()).encoding
+    encoding = ModelSpec.model_validate_json(Path(project.model_file("recipe.json")).read_text()).encoding
     if library == "lightgbm":
         return lightgbm.Booster(model_file=project.model_file("model/model.txt")).predict(encoding.matrix(rows))
     if library == "xgboost":

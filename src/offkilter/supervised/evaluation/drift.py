@@ -1,0 +1,235 @@
+"""Finds features whose values are no longer of the sort that a model learnt from: blank, rescaled or respelt.
+
+The tests are for broken data and not for a changing world, so they ignore any shift of ordinary size.
+"""
+
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy import special
+
+from offkilter.sources.files.parsing.dates import DAY
+from offkilter.store.manifest import Record
+from offkilter.supervised.features.encoding import ColumnEncoding, Encoding, as_text
+from offkilter.supervised.features.schema import LABEL, row_hashes, uniform
+
+_SAMPLE_ROWS = 2_000  # gives a share to within 2.5%
+_SAMPLE_VALUES = 400_000  # each task sends its samples to the driver
+_SAMPLE_SALT = 3
+_MOST_SPARSE_FEATURES = 1_000  # they are checked as a dense table
+# Of the values that used to be usable, the share that is lost when a feature has collapsed, and when it is suspect.
+COLLAPSED_SHARE, SUSPECT_SHARE = 0.5, 0.2
+_REPLACED_SHARE = 0.03  # new categories with this share are suspect already if a known one has vanished
+# The same for the ratio of typical sizes. A slipped decimal point is 10, and cents for dollars are 100.
+COLLAPSED_RATIO, SUSPECT_RATIO = 8, 3
+_CHANCE = 1e-6  # a finding must be less likely than this by chance, since every run tests every feature
+_LEAST_USUAL_SHARE = 0.05  # rows are not independent, so a few odd ones never count, even where there was none before
+_MANY_VALUES = 60  # with more, a feature is a measure, and not a flag or a field of the calendar
+# Shares of a model's importance: features with this much decide its predictions, and with this little hardly matter.
+DECISIVE, NEGLIGIBLE = 0.1, 0.01
+
+
+class ReferenceDistribution(Record):
+    """One feature in the rows that a model learnt from. It holds no text."""
+
+    blank: float
+    shares: tuple[float, ...] = ()  # of each code of a category, among the values that are not blank
+    zero: float = 0
+    log_size: tuple[float, float] | None = None  # the mean and deviation of log |x|, where x is not 0
+    span: tuple[float, float] | None = None
+    commonest: float = 1  # the share of the commonest value
+    is_measure: bool = False
+    follows_clock: bool = False  # like a date, a month or the day's weather: rows of one time share their value
+
+
+@dataclass(frozen=True)
+class FeatureDrift:
+    feature: str
+    what: str
+    collapsed: bool
+
+    def __str__(self) -> str:
+        return f'"{self.feature}" {self.what}'
+
+
+def reference_distributions(encoding: Encoding, rows: pa.Table) -> dict[str, ReferenceDistribution]:
+    if "time" in rows.column_names:  # rows of one time are shuffled, since an export may be sorted by any feature
+        rows = rows.take(np.argsort(row_hashes(rows), kind="stable")).sort_by("time")
+    columns = encoding.columns
+    if encoding.sparse_width and rows.num_rows:
+        # An index that most rows lack is one value of a category, which may come and go.
+        filled = np.flatnonzero(encoding.matrix(rows).getnnz(axis=0) > rows.num_rows / 2)
+        columns = tuple(ColumnEncoding(name=str(index)) for index in filled[:_MOST_SPARSE_FEATURES])
+        rows = _dense(encoding, rows, columns)
+    return {column.name: _usual(column, rows) for column in columns}
+
+
+def _dense(encoding: Encoding, rows: pa.Table, columns: Sequence[ColumnEncoding]) -> pa.Table:
+    """Sparse rows with a column for each of these indices, which is blank where a row lacks it."""
+    matrix = encoding.matrix(rows)[:, [int(column.name) for column in columns]].toarray()
+    values = {column.name: pa.array(each, mask=each == 0) for column, each in zip(columns, matrix.T, strict=True)}
+    return pa.table({key: rows[key] for key in ("customer", "time") if key in rows.column_names} | values)
+
+
+def _usual(column: ColumnEncoding, rows: pa.Table) -> ReferenceDistribution:
+    values = column.numbers(rows)
+    known = values[~np.isnan(values)]
+    if not len(known):
+        return ReferenceDistribution(blank=1)
+    shares = np.unique(known, return_counts=True)[1] / len(known)
+    # In time order it repeats, or rises, far more often than it would in any order.
+    changes = min((np.diff(known) != 0).mean(), 2 * (np.diff(known) < 0).mean()) if len(known) > 1 else 1
+    in_step = "time" in rows.column_names and changes < (1 - shares @ shares) / 2
+    usual = ReferenceDistribution(
+        blank=1 - len(known) / len(values),
+        commonest=shares.max(),
+        follows_clock=in_step or pa.types.is_temporal(rows[column.name].type),
+    )
+    if column.categories is not None:
+        codes = np.bincount(known.astype(int), minlength=column.codes)
+        return usual.model_copy(update={"shares": tuple((codes / len(known)).round(5).tolist())})
+    logs = np.log(np.abs(known[known != 0]))
+    numbers = {
+        "zero": 1 - len(logs) / len(known),
+        "log_size": (float(logs.mean()), float(logs.std())) if len(logs) else None,
+        "span": (float(known.min()), float(known.max())),
+        "is_measure": len(shares) > _MANY_VALUES,
+    }
+    return usual.model_copy(update=numbers)
+
+
+def add_to_samples(samples: dict[str, pa.Table], more: pa.Table | dict[str, pa.Table]) -> None:
+    """They are of all rows, and of those that a broken delivery shows in first. `more` is rows, or other samples."""
+    for group, rows in (more if isinstance(more, dict) else dict.fromkeys(_GROUPS, more)).items():
+        rows = _GROUPS[group](pa.concat_tables([samples[group], rows]) if group in samples else rows)
+        size = min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // rows.num_columns, 200))
+        if rows.num_rows > size:
+            rows = rows.take(np.argpartition(uniform(row_hashes(rows), _SAMPLE_SALT), size)[:size])
+        if rows.num_rows:
+            samples[group] = rows
+
+
+def _latest(rows: pa.Table) -> pa.Table:
+    if "time" not in rows.column_names or rows["time"].null_count:
+        return rows[:0]
+    times = rows["time"].cast(pa.int64()).to_numpy()
+    return rows.filter(times > times.max() - DAY)
+
+
+_GROUPS = {
+    "all {}": lambda rows: rows,
+    "the {} without a label": lambda rows: rows.filter(pc.is_null(rows[LABEL])),
+    "the latest day's {}": _latest,
+}
+
+
+def find_drift(
+    encoding: Encoding, usual: Mapping[str, ReferenceDistribution], samples: dict[str, pa.Table], unit: str
+) -> list[FeatureDrift]:
+    """The gravest finding for each feature that has one."""
+    groups = {group.format(unit): samples[group] for group in _GROUPS if group in samples}
+    columns = encoding.columns
+    if encoding.sparse_width:
+        columns = tuple(ColumnEncoding(name=name) for name in usual)
+        groups = {group: _dense(encoding, rows, columns) for group, rows in groups.items()}
+    is_fleet = any("customer" in rows.column_names and len(rows["customer"].unique()) > 1 for rows in groups.values())
+    others = {group: _without_largest_customer(rows) if is_fleet else rows for group, rows in groups.items()}
+    findings = []
+    for column in (column for column in columns if column.name in usual):
+        found = []
+        for group, rows in groups.items():
+            for what, collapsed in _changes(column, usual[column.name], rows, group):
+                # What only one customer shows must not stop the others.
+                collapsed = collapsed and any(
+                    each for _, each in _changes(column, usual[column.name], others[group], "")
+                )
+                found.append(FeatureDrift(column.name, what, collapsed))
+        findings += [max(found, key=lambda each: each.collapsed)] if found else []
+    return findings
+
+
+def _without_largest_customer(rows: pa.Table) -> pa.Table:
+    largest = pc.value_counts(rows["customer"]).sort("descending", by="counts")[0]["values"]
+    return rows.filter(pc.not_equal(rows["customer"], largest))
+
+
+def _changes(
+    column: ColumnEncoding, usual: ReferenceDistribution, rows: pa.Table, group: str
+) -> Iterator[tuple[str, bool]]:
+    """What has changed, and whether that is a collapse."""
+    values = column.numbers(rows)
+    if (lost := _excess(blank := np.isnan(values), usual.blank)) >= SUSPECT_SHARE:
+        yield f"has no usable value for {_against(blank, usual.blank, group)}", lost >= COLLAPSED_SHARE
+    known = values[~blank]
+    if not len(known) or usual.blank == 1 or usual.follows_clock:
+        return
+    if column.categories is not None:
+        # A category that only the held-out rows had is listed, but the model has not learnt it.
+        unlearnt = [*np.flatnonzero(np.array(usual.shares) == 0), column.codes - 1]
+        unseen = np.isin(known, unlearnt)
+        vanished = np.bincount(known.astype(int), minlength=column.codes) == 0
+        replaced = (vanished & ((1 - np.array(usual.shares)) ** len(known) < _CHANCE)).any()
+        if (lost := _excess(unseen, usual.shares[-1])) >= (_REPLACED_SHARE if replaced else SUSPECT_SHARE):
+            example = pc.value_counts(as_text(rows[column.name]).filter(np.isin(values, unlearnt)))
+            example = example.sort("descending", by="counts")[0]["values"].as_py()[:60]
+            what = f'has values that the model does not know, such as "{example}", for '
+            yield (
+                what + _against(unseen, usual.shares[-1], group),
+                lost >= (SUSPECT_SHARE if replaced else COLLAPSED_SHARE),
+            )
+    else:
+        yield from _changed_numbers(known, usual, group)
+    if not np.ptp(known) and usual.commonest ** (len(known) - 1) < _CHANCE and usual.commonest < 1 - SUSPECT_SHARE:
+        yield f"has one and the same value for {group}", usual.is_measure and len(known) > _MANY_VALUES
+
+
+def _changed_numbers(known: np.ndarray, usual: ReferenceDistribution, group: str) -> Iterator[tuple[str, bool]]:
+    if usual.is_measure and _excess(known == 0, usual.zero) >= COLLAPSED_SHARE:
+        yield f"is 0 for {_against(known == 0, usual.zero, group)}", False
+    if usual.log_size and len(logs := np.log(np.abs(known[known != 0]))) > 1:
+        shift = logs.mean() - usual.log_size[0]
+        error = max(usual.log_size[1], logs.std()) / math.sqrt(len(logs))
+        if abs(shift) >= max(math.log(SUSPECT_RATIO), -special.ndtri(_CHANCE) * error):
+            size = f"{math.exp(abs(shift)):,.0f} times {'larger' if shift > 0 else 'smaller'}"
+            yield f"is about {size} for {group} than it was in training", abs(shift) >= math.log(COLLAPSED_RATIO)
+    if usual.span and _excess(outside := (known < usual.span[0]) | (known > usual.span[1]), 0) >= COLLAPSED_SHARE:
+        yield f"lies outside its range in training for {outside.mean():.0%} of {group}", False
+
+
+def _excess(hits: np.ndarray, usual: float) -> float:
+    """Of the rows that would not have been hits, the share that is. It is 0 where chance could explain it."""
+    if usual >= 1 or not hits.any():
+        return 0
+    is_chance = special.bdtrc(hits.sum() - 1, len(hits), max(usual, min(_LEAST_USUAL_SHARE, hits.mean() / 4))) > _CHANCE
+    return 0 if is_chance else (hits.mean() - usual) / (1 - usual)
+
+
+def _against(hits: np.ndarray, usual: float, group: str) -> str:
+    return f"{hits.mean():.0%} of {group}, against {usual:.0%} in training"
+
+
+@dataclass(frozen=True)
+class DriftReport:
+    """The findings that bear on a model's predictions."""
+
+    findings: tuple[FeatureDrift, ...]
+    is_fatal: bool
+
+    @classmethod
+    def of(
+        cls, findings: list[FeatureDrift], importance: Mapping[str, float], allowed: Collection[str]
+    ) -> "DriftReport":
+        def weight(finding: FeatureDrift) -> float:
+            return 0 if finding.feature.casefold() in map(str.casefold, allowed) else importance.get(finding.feature, 0)
+
+        kept = (each for each in findings if weight(each) > (0 if each.collapsed else NEGLIGIBLE))
+        ranked = tuple(sorted(kept, key=lambda each: (not each.collapsed, -weight(each))))
+        return cls(ranked, sum(weight(each) for each in ranked if each.collapsed) >= DECISIVE)
+
+    def __str__(self) -> str:
+        more = f"; and {len(self.findings) - 5:,} more features have changed" if len(self.findings) > 5 else ""
+        return "; ".join(map(str, self.findings[:5])) + more

@@ -1,0 +1,179 @@
+"""Evaluation. A tally adds up across tasks, so no process has to hold every prediction."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from statistics import fmean
+
+import numpy as np
+import pyarrow as pa
+from scipy import optimize, special
+
+from offkilter.supervised.features.target import Target, likeliest
+
+EXACT_ROWS = 200_000  # above this, scores are rounded, so that a tally's size has a limit
+_STEPS_PER_LOG_ODDS = 512
+_SMALLEST_CHANCE = 1e-15
+_CURVE_POINTS = 300
+_Z_95 = 1.96
+
+
+@dataclass(frozen=True)
+class ScoreHistogram:
+    """How many rows in and out of one class got each score, highest score first."""
+
+    scores: np.ndarray
+    hits: np.ndarray
+    misses: np.ndarray
+
+    @classmethod
+    def of(cls, scores: np.ndarray, hits: np.ndarray, misses: np.ndarray) -> "ScoreHistogram":
+        distinct, places = np.unique(-scores, return_inverse=True)
+        return cls(-distinct, np.bincount(places, hits), np.bincount(places, misses))
+
+    def merged(self, other: "ScoreHistogram") -> "ScoreHistogram":
+        pairs = (self.scores, other.scores), (self.hits, other.hits), (self.misses, other.misses)
+        return ScoreHistogram.of(*(np.concatenate(pair) for pair in pairs))
+
+    @property
+    def has_both(self) -> bool:
+        return bool(self.hits.any() and self.misses.any())
+
+    @property
+    def auc(self) -> float:
+        above = np.cumsum(self.hits) - self.hits / 2
+        return float(self.misses @ above / (self.hits.sum() * self.misses.sum()))
+
+    @property
+    def precision(self) -> np.ndarray:
+        return np.cumsum(self.hits) / np.cumsum(self.hits + self.misses)
+
+    @property
+    def average_precision(self) -> float:
+        return float(self.precision @ self.hits / self.hits.sum())
+
+
+@dataclass
+class MetricTotals:
+    target: Target
+    rows: int = 0
+    sums: np.ndarray = field(default_factory=lambda: np.zeros(4))  # loss, absolute error, label, label squared
+    confusion: np.ndarray | int = 0  # by actual class, then by predicted
+    rankings: list[ScoreHistogram] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, target: Target, labels: np.ndarray, scores: np.ndarray, *, exact: bool = True) -> "MetricTotals":
+        known = ~np.isnan(labels) & ~np.isnan(scores[:, 0])
+        labels, scores = labels[known], scores[known].astype(np.float64)
+        if not len(labels):
+            return cls(target)
+        if target.task == "regression":
+            errors = labels - scores[:, 0]
+            return cls(
+                target, len(labels), np.array([errors @ errors, abs(errors).sum(), labels.sum(), labels @ labels])
+            )
+        actual, classes = labels.astype(int), len(target.classes)
+        confusion = np.bincount(actual * classes + likeliest(scores), minlength=classes**2).reshape(classes, classes)
+        chances = np.hstack([1 - scores, scores]) if target.task == "binary" else scores
+        loss = -np.log(chances[np.arange(len(actual)), actual].clip(_SMALLEST_CHANCE)).sum()
+        if not exact:
+            chances = np.round(special.logit(chances.clip(_SMALLEST_CHANCE, 1)) * _STEPS_PER_LOG_ODDS)
+        ranked = [1] if target.task == "binary" else range(classes)
+        rankings = [ScoreHistogram.of(chances[:, each], actual == each, actual != each) for each in ranked]
+        return cls(target, len(labels), np.array([loss, 0, 0, 0]), confusion, rankings)
+
+    def add(self, other: "MetricTotals") -> "MetricTotals":
+        if not self.rows or not other.rows:
+            return self if self.rows else other
+        rankings = [mine.merged(theirs) for mine, theirs in zip(self.rankings, other.rankings, strict=True)]
+        return MetricTotals(
+            self.target, self.rows + other.rows, self.sums + other.sums, self.confusion + other.confusion, rankings
+        )
+
+    @property
+    def loss(self) -> float:
+        """Log loss, or for amounts the root mean squared error."""
+        mean = float(self.sums[0] / self.rows) if self.rows else math.nan
+        return math.sqrt(mean) if self.target.task == "regression" else mean
+
+    @property
+    def baseline_loss(self) -> float:
+        """The loss of the best guess that ignores every feature."""
+        if self.target.task == "regression":
+            return math.sqrt(max(self.sums[3] / self.rows - (self.sums[2] / self.rows) ** 2, 0))
+        return float(special.entr(np.sum(self.confusion, axis=1) / self.rows).sum())
+
+    @property
+    def auc(self) -> float:
+        """For several classes, the mean of each against the rest. NaN unless two classes are present."""
+        each = [ranking.auc for ranking in self.rankings if ranking.has_both]
+        return sum(each) / len(each) if each else math.nan
+
+    @property
+    def merit(self) -> float:
+        """What models are compared by. Higher is better."""
+        return -self.loss if self.target.task == "regression" else self.auc
+
+    @property
+    def headline(self) -> str:
+        return f"RMSE {self.loss:.5g}" if self.target.task == "regression" else f"AUC {self.auc:.4f}"
+
+    def figures(self, *, independent: bool) -> dict[str, float]:
+        """`independent`: each row is a separate example, as the interval for the AUC assumes."""
+        found: dict[str, float] = {"rows": self.rows}
+        if self.target.task == "regression":
+            r2 = 1 - (self.loss / self.baseline_loss) ** 2 if self.baseline_loss else math.nan
+            found |= {"rmse": self.loss, "mae": self.sums[1] / self.rows, "r2": r2}
+            return {name: float(value) for name, value in found.items() if not math.isnan(value)}
+        confusion = np.asarray(self.confusion)
+        if usable := [ranking for ranking in self.rankings if ranking.has_both]:
+            found |= {"auc": self.auc, "average_precision": fmean(each.average_precision for each in usable)}
+        error = (self.rows - confusion.trace()) / self.rows
+        found |= {"error": error, "accuracy": 1 - error, "log_loss": self.loss}
+        if self.target.task == "binary":
+            (tn, fp), (fn, tp) = confusion
+            found |= {"tp": tp, "fp": fp, "fn": fn, "tn": tn}
+            found |= {name: tp / whole for name, whole in (("precision", tp + fp), ("recall", tp + fn)) if whole}
+            if usable and independent:
+                found["auc_low"], found["auc_high"] = auc_interval(self.auc, tp + fn, tn + fp)
+        return {name: float(value) for name, value in found.items()}
+
+    def confusion_table(self) -> pa.Table:
+        names = [str(each) for each in self.target.classes]
+        cells = [(actual, predicted) for actual in names for predicted in names]
+        counts = np.ravel(self.confusion)[: len(cells)]
+        return pa.table({"actual": [a for a, _ in cells], "predicted": [p for _, p in cells], "count": counts})
+
+    def curves(self) -> pa.Table:
+        if self.target.task != "binary" or math.isnan(self.auc):
+            return pa.table({})
+        ranking = self.rankings[0]
+        recall, fallout = (np.cumsum(each) / each.sum() for each in (ranking.hits, ranking.misses))
+        shown = np.searchsorted(recall + fallout, np.linspace(0, 2, _CURVE_POINTS))
+        shown = np.unique(shown.clip(max=len(recall) - 1))
+        return pa.table(
+            {
+                "curve": ["roc"] * (len(shown) + 1) + ["pr"] * len(shown),
+                "x": np.concatenate([[0], fallout[shown], recall[shown]]),
+                "y": np.concatenate([[0], recall[shown], ranking.precision[shown]]),
+            }
+        )
+
+
+def sum_totals(tallies: Sequence[MetricTotals]) -> MetricTotals:
+    return reduce(MetricTotals.add, tallies)
+
+
+def auc_interval(auc: float, positives: int, negatives: int) -> tuple[float, float]:
+    """A 95% score interval on Hanley and McNeil's variance, which keeps its width when the AUC is near 1."""
+    typical = (positives + negatives) / 2
+
+    def excess(true: float) -> float:
+        spread = 1 + (typical - 1) * ((1 - true) / (2 - true) + true / (1 + true))
+        return abs(true - auc) - _Z_95 * math.sqrt(true * (1 - true) * spread / positives / negatives)
+
+    inside = min(max(auc, 1e-12), 1 - 1e-12)
+    low = optimize.brentq(excess, 0, inside) if auc > 0 and excess(inside) < 0 else auc
+    high = optimize.brentq(excess, inside, 1) if auc < 1 and excess(inside) < 0 else auc
+    return low, high

@@ -1,0 +1,77 @@
+"""The source's columns are read as they were for the model, whatever the new files' values look like."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from offkilter.sources.files.content import StoredFile
+from offkilter.sources.files.parsing.numbers import MISSING
+from offkilter.sources.files.schema import layout
+from offkilter.sources.files.schema.inference import InferredSchema, infer_schema
+from offkilter.sources.files.schema.merge import merge_schemas
+from offkilter.sources.names import fold
+from offkilter.sources.needs import needs_of
+from offkilter.store.manifest import SourceFile
+from offkilter.supervised.config import SupervisedPipeline
+from offkilter.supervised.models.model_set import ModelSpec
+
+# Only Parquet can promise whole numbers or dates, so other files get the nearest kind.
+_GENERAL = {layout.WHOLE: layout.NUMBER, layout.DATE: layout.TIME, layout.NUMERAL: layout.CODE}
+
+
+def inferred_kinds(pipeline: SupervisedPipeline, files: Sequence[SourceFile]) -> dict[str, str]:
+    """The kind of each column but the label, where its values decided and the pipeline file did not."""
+    layouts, needs = [layout.Layout.of(file.layout) for file in files], needs_of(pipeline)
+    filled = {name for each in layouts for table in each.tables for name, field in table.fields.items() if field.seen}
+    label = pipeline.label and fold(pipeline.label.column)
+    return {
+        name: kind
+        for name, kind in layouts[0].kinds.items()
+        if name in filled and fold(name) != label and not needs.uses(name) & {"typed", "time", "clock"}
+    }
+
+
+def inferred_texts(files: Sequence[SourceFile], names: Collection[str]) -> tuple[str, ...]:
+    """Those of these columns that are read as text, although no file stores them as such."""
+    layouts = [layout.Layout.of(file.layout) for file in files]
+    fields = (field for each in layouts for table in each.tables for field in table.fields.items())
+    stored = {name for name, field in fields if field.stored == "string"}
+    texts = {name for name, kind in layouts[0].kinds.items() if kind in {layout.TEXT, layout.CODE}}
+    return tuple(sorted(texts.intersection(names) - stored))
+
+
+def binding_kinds(pipeline: SupervisedPipeline, recipe: ModelSpec) -> dict[str, str]:
+    """The kinds that new rows must be read as, for this model to understand them.
+
+    A feature that is a number is read from anything, so it binds only where SQL calculates with it first.
+    """
+    sql = fold(" ".join([*pipeline.features.sql, *pipeline.expressions().values()]))
+    kinds = {name: kind for name, kind in recipe.kinds.items() if fold(name) in sql}
+    for column in recipe.encoding.columns:
+        kind = recipe.kinds.get(column.name)
+        if column.categories and not recipe.kinds and fold(column.name) not in sql:  # format 1 stored no kinds
+            kind = layout.TEXT if any(each.lower() in MISSING for each in column.categories) else layout.CODE
+        if kind and (column.categories or kind == layout.TIME):
+            kinds[column.name] = kind
+    return kinds
+
+
+def with_kinds(pipeline: SupervisedPipeline, files: Sequence[SourceFile], kinds: Mapping[str, str]) -> list[SourceFile]:
+    """The inspected files, with layouts that read these columns as these kinds."""
+    layouts, needs = [layout.Layout.of(file.layout) for file in files], needs_of(pipeline)
+    wanted = {fold(name): _GENERAL.get(kind, kind) for name, kind in kinds.items()}
+    known = {
+        name: wanted[fold(name)]
+        for name, found in layouts[0].kinds.items()
+        if fold(name) in wanted and wanted[fold(name)] != _GENERAL.get(found, found)
+    }
+    if not known:
+        return list(files)
+
+    def resurvey(file: int, table: int) -> InferredSchema:
+        return infer_schema(StoredFile(files[file].uri, files[file].size), pipeline.source, needs)[table]
+
+    settled = merge_schemas([each.tables for each in layouts], needs, resurvey, known)
+    updates = ({"tables": each.tables, "kinds": each.kinds} for each in settled)
+    return [
+        file.model_copy(update={"layout": old.model_copy(update=update).stored()})
+        for file, old, update in zip(files, layouts, updates, strict=True)
+    ]

@@ -1,0 +1,1 @@
+"""`features.series`: a row of features for each customer, from its readings."""

@@ -1,0 +1,153 @@
+"""The `features` table: how tasks write it, what they report, and how later stages read it."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from operator import itemgetter
+from typing import Self, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from offkilter import files
+from offkilter.errors import OffkilterError
+from offkilter.run.attempt import Workspace
+from offkilter.store import Store
+from offkilter.store.manifest import Part, Record, forgotten_name
+from offkilter.store.tables import INSTANT
+from offkilter.supervised.failures import FailureCount
+from offkilter.supervised.features.labels import MAX_CLASSES, ClassLabel, cleaned_labels, count_labels
+from offkilter.supervised.features.schema import DRAW, GIVEN, LABEL, FeatureSchema, with_distinct_draws
+
+PART_ROWS = 250_000
+Item = TypeVar("Item")
+
+
+class WrittenFeatures(Record):
+    parts: tuple[Part, ...] = ()
+    rows: int = 0
+    labelled: int = 0
+    labels: tuple[tuple[ClassLabel, int], ...] = ()  # complete only where there are few enough to be classes
+    unmatched: int = 0  # labels that belong to no row
+    failures: tuple[FailureCount, ...] = ()
+
+    @classmethod
+    def total(cls, each: Iterable[Self]) -> Self:
+        parts: list[Part] = []
+        failures: list[FailureCount] = []
+        sums: Counter[str] = Counter()
+        labels: Counter[ClassLabel] = Counter()
+        for written in each:
+            parts += written.parts
+            failures += written.failures
+            sums.update(written.model_dump(exclude={"parts", "labels", "failures"}))
+            labels.update(dict(written.labels))
+        counts = tuple(sorted(labels.items())[: MAX_CLASSES + 1])
+        return cls(parts=tuple(parts), labels=counts, failures=tuple(failures), **sums)
+
+    def without_labels(self, blank: Collection[ClassLabel]) -> Self:
+        kept = tuple((label, rows) for label, rows in self.labels if label not in blank)
+        lost = sum(rows for label, rows in self.labels if label in blank)
+        return self.model_copy(update={"labels": kept, "labelled": self.labelled - lost})
+
+
+class BuiltFeatures(Record):
+    """What `features` tells the later stages."""
+
+    layout: FeatureSchema
+    features: WrittenFeatures
+    validation: WrittenFeatures = WrittenFeatures()
+    blank_labels: tuple[str, ...] = ()  # the files hold these, but they count as no label
+    stray_labels: tuple[tuple[ClassLabel, int], ...] = ()  # so do these, each with its number of rows
+    inferred_texts: tuple[str, ...] = ()  # columns that are text only because of some of their values
+    kinds: dict[str, str] = {}  # noqa: RUF012  # how the source's columns were read
+
+
+@dataclass(frozen=True)
+class FeatureWriter:
+    workspace: Workspace
+    table: str
+    layout: FeatureSchema
+
+    def write(self, rows: pa.Table) -> WrittenFeatures:
+        labels = cleaned_labels(rows[LABEL]) if LABEL in rows.column_names else pa.chunked_array([pa.nulls(len(rows))])
+        if "time" in self.layout.keys:
+            rows = rows.set_column(rows.column_names.index("time"), "time", rows["time"].cast(INSTANT))
+        draws = [DRAW] if DRAW in rows.column_names else []
+        if draws and "id" not in self.layout.keys:
+            rows = with_distinct_draws(rows)
+        if self.layout.sparse and pc.min(pc.list_flatten(rows["indices"])).as_py() in range(-(2**31), 0):
+            raise OffkilterError("features: a sparse row has a negative index.")
+        # Labels are stored as text: a task that has none could not know their type, and all files need the same.
+        features = self.layout.features or ("indices", "values")
+        rows = rows.select([*self.layout.keys, *features, *draws]).append_column(LABEL, labels.cast(pa.string()))
+        slices = (rows.slice(start, PART_ROWS) for start in range(0, rows.num_rows, PART_ROWS))
+        return WrittenFeatures(
+            parts=tuple(part for each in slices for part in self.workspace.write(self.table, each)),
+            rows=rows.num_rows,
+            labelled=rows.num_rows - labels.null_count,
+            labels=tuple(count_labels(labels).items()),
+        )
+
+
+def without_forgotten(rows: pa.Table, forgotten: frozenset[str]) -> pa.Table:
+    if not forgotten or "customer" not in rows.column_names:
+        return rows
+    names = pc.unique(rows["customer"]).to_pylist()
+    erased = [name for name in names if forgotten_name(name) in forgotten]
+    return rows.filter(pc.invert(pc.is_in(rows["customer"], pa.array(erased, pa.string())))) if erased else rows
+
+
+@dataclass(frozen=True)
+class FeatureFiles:
+    """Some files of `features`, and of `validation`, whose rows are never trained on."""
+
+    store: Store
+    features: tuple[Part, ...]
+    validation: tuple[Part, ...] = ()
+    labelled_only: bool = True
+    blank_labels: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, store: Store, built: BuiltFeatures, *, labelled_only: bool = True) -> "FeatureFiles":
+        strays = pa.array([label for label, _ in built.stray_labels]).cast(pa.string()).to_pylist()
+        return cls(store, built.features.parts, built.validation.parts, labelled_only, (*built.blank_labels, *strays))
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        """A file at a time, and never an empty table."""
+        for part in (*self.features, *self.validation):
+            rows = read_part(self.store, part)
+            if self.blank_labels:
+                blank = pc.is_in(rows[LABEL], pa.array(self.blank_labels))
+                rows = rows.set_column(rows.column_names.index(LABEL), LABEL, pc.if_else(blank, None, rows[LABEL]))
+            if self.labelled_only and rows[LABEL].null_count:
+                rows = rows.filter(pc.is_valid(rows[LABEL]))
+            if rows.num_rows:
+                yield rows.append_column(GIVEN, pa.nulls(rows.num_rows)) if part in self.validation else rows
+
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in (*self.features, *self.validation))
+
+    def divided(self, count: int) -> list["FeatureFiles"]:
+        """At most `count` shares of about the same size."""
+
+        def of(parts: tuple[Part, ...]) -> list[tuple[Part, ...]]:
+            return even_runs(parts, [part.size for part in parts], count)
+
+        shares = [replace(self, features=parts, validation=()) for parts in of(self.features)]
+        return shares + [replace(self, features=(), validation=parts) for parts in of(self.validation)]
+
+
+def even_runs(items: Sequence[Item], weights: Sequence[float], count: int) -> list[tuple[Item, ...]]:
+    """At most `count` runs of neighbouring items, of about the same weight."""
+    runs = (np.cumsum(weights) - np.divide(weights, 2)) * count // max(sum(weights), 1)
+    return [tuple(item for _, item in run) for _, run in groupby(zip(runs, items, strict=True), key=itemgetter(0))]
+
+
+def read_part(store: Store, part: Part) -> pa.Table:
+    """Not through a dataset, which takes a dot in a column's name for a path into a struct."""
+    return pq.ParquetFile(pa.BufferReader(files.read(store.uri(part.path)))).read()

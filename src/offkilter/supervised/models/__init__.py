@@ -1,0 +1,1 @@
+"""Tuning, fitting, storing and applying models."""

@@ -1,0 +1,49 @@
+"""A forgotten customer leaves no trace in a stored model."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from offkilter.store.parts import read_parts
+from offkilter.supervised.models.model_set import ModelSet
+from offkilter.supervised.models.scorer import Scorer
+from offkilter.supervised.upkeep import without_customer
+from tests.supervised.cases import events
+
+GONE = "Müller-77"
+
+
+def texts_of(store, model_version):
+    paths = [Path(store.uri(part.path)) for parts in model_version.tables.values() for part in parts]
+    return " ".join(
+        str(pq.read_table(path).to_pylist()) if path.suffix == ".parquet" else path.read_text() for path in paths
+    )
+
+
+def test_the_id_leaves_every_file_of_the_model_and_no_other_prediction_changes(project):
+    rows = events().drop(columns=["kind", "size"]).assign(account=np.resize([GONE, "b", "c"], 900))
+    rows["referrer"] = rows.pop("x[0].colour").replace({"a,b": GONE, "red": f"{GONE.upper()}@example.com"})
+    project.save(rows)
+    source = {"customer": "account", "time": "at", "id": "key"}
+    project.write(source, label="y", model={"per_customer": True, "refit": True})
+    project.run()
+    store, before = project.store, project.store.latest().current
+    assert "ller-77" in texts_of(store, before)
+    assert without_customer(store, "data/x", before, "ller") == before
+
+    after = without_customer(store, "data/x", before, GONE)
+    assert "ller-77" not in texts_of(store, after).lower()
+    assert without_customer(store, "data/y", after, GONE) == after
+    assert [part.path.removeprefix(f"data/x/{after.id}/") for part in after.tables["model_files"]] == [
+        "model/model.txt",
+        "recipe.json",
+    ]
+    models, others = ModelSet.load(store, after.tables), rows.account != GONE
+    features = pa.Table.from_pandas(project.read("features")).sort_by("id").filter(others.to_numpy())
+    scores, is_own = Scorer(models, read_parts(store, models.parts)).scores(features, models.round_in_use)
+    assert is_own.all()
+    np.testing.assert_array_equal(
+        scores[:, 0], project.read("predictions").sort_values("id").probability.to_numpy()[others]
+    )
