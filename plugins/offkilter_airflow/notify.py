@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from offkilter.config import Pipeline
 from offkilter_airflow.aws import use_connection
 from offkilter_airflow.operators.base import RunOperator
-from offkilter_airflow.review import ReviewLink
+from offkilter_airflow.review.link import ReviewLink
 
 if TYPE_CHECKING:
     from airflow.sdk import Context

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from offkilter.anomaly.incidents.verdicts import standing_verdicts, verdict_log
+from offkilter.anomaly.incidents.verdicts import current_verdicts, verdict_log
 from offkilter.config import load_pipeline
 from offkilter.sample import PLANTED, account_name
 from offkilter.store import Store
@@ -105,8 +105,8 @@ def test_a_bad_verdict_is_answered_in_words(client_of, body, words, nothing_writ
     assert reply.status_code == 400 and words in reply.text
 
 
-def standing(pipeline):
-    rows = standing_verdicts(Store.of(pipeline)).to_pylist()
+def current(pipeline):
+    rows = current_verdicts(Store.of(pipeline)).to_pylist()
     return {row["customer"]: (row["verdict"], row["until"], row["user"]) for row in rows}
 
 
@@ -145,7 +145,7 @@ def test_a_morning_from_the_trigger_button_to_a_verdict(site, page):
     expect(review.locator(".lead .sentence")).to_have_text(posted["incidents"][0]["description"])
     page.keyboard.press("r")
     expect(review.locator(".verdict")).to_contain_text("by admin")
-    assert standing(load_pipeline(site.folder / "payments.yaml")) == {silent: ("real", None, "admin")}
+    assert current(load_pipeline(site.folder / "payments.yaml")) == {silent: ("real", None, "admin")}
 
     page.goto(posted["incidents"][0]["url"])
     expect(page.locator(".verdict .tag")).to_have_text("Real")
@@ -190,7 +190,7 @@ def test_keys_judge_one_incident_after_another(site, page):
     page.get_by_role("heading", level=1).click()
     page.keyboard.type("rfjnm")
     expect(page.locator("[data-open]")).to_have_text("6")
-    assert standing(site.orders) == {
+    assert current(site.orders) == {
         "000123": ("real", None, "admin"),
         "123": ("false_alarm", None, "admin"),
         "../x": ("new_normal", None, "admin"),
@@ -198,7 +198,7 @@ def test_keys_judge_one_incident_after_another(site, page):
     }
     page.keyboard.press("z")
     expect(page.locator("[data-open]")).to_have_text("7")
-    assert "O'Neil" not in standing(site.orders)
+    assert "O'Neil" not in current(site.orders)
 
     page.get_by_role("searchbox").fill("")
     page.get_by_role("combobox", name="Verdict").select_option("new_normal")

@@ -6,7 +6,7 @@ import subprocess
 import httpx
 import pytest
 
-from offkilter.anomaly.incidents.verdicts import standing_verdicts
+from offkilter.anomaly.incidents.verdicts import current_verdicts
 from offkilter.store import Store
 from offkilter_airflow.home import AIRFLOW, environment
 from tests.airflow.server import eventually, free_port
@@ -79,5 +79,5 @@ def test_a_right_to_one_dag_reaches_that_pipeline_alone(team, user, judging):
     assert client.get("/refunds/", params={"dag_id": "orders"}).status_code == 403
     answers = [client.post(f"/{name}/incidents/i0/verdict", json=verdict) for name in ("orders", "refunds")]
     assert [each.status_code for each in answers] == [judging, 403]
-    judges = [standing_verdicts(store)["user"].to_pylist() for store in team.stores]
+    judges = [current_verdicts(store)["user"].to_pylist() for store in team.stores]
     assert (user in judges[0], judges[1]) == (judging == 200, [])

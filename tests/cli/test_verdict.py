@@ -1,7 +1,7 @@
 import pytest
 from typer.testing import CliRunner
 
-from offkilter.anomaly.incidents.verdicts import standing_verdicts
+from offkilter.anomaly.incidents.verdicts import current_verdicts
 from offkilter.cli import build_app
 from offkilter.store import Store
 from tests.review.stores import LAST_DAY, incident, orders_pipeline, publish
@@ -16,7 +16,7 @@ def pipeline(tmp_path):
 
 def verdict(pipeline, *arguments):
     result = CliRunner().invoke(build_app(), ["verdict", pipeline.file, *arguments])
-    rows = standing_verdicts(Store.of(pipeline)).to_pylist()
+    rows = current_verdicts(Store.of(pipeline)).to_pylist()
     return result, [(row["verdict"], row["until"], row["user"]) for row in rows]
 
 
@@ -28,5 +28,5 @@ def test_verdicts_are_recorded_and_undone(pipeline, monkeypatch):
 
 
 def test_a_mute_without_a_date_names_the_option(pipeline):
-    result, standing = verdict(pipeline, "a", "mute")
-    assert "--until" in str(result.exception) and standing == []
+    result, current = verdict(pipeline, "a", "mute")
+    assert "--until" in str(result.exception) and current == []

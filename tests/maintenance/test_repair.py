@@ -7,7 +7,7 @@ import pytest
 
 import offkilter
 from offkilter import OffkilterError, files
-from offkilter.anomaly.incidents.verdicts import record_verdict, standing_verdicts
+from offkilter.anomaly.incidents.verdicts import current_verdicts, record_verdict
 from offkilter.cli.checkup import check_up
 from offkilter.config import load_pipeline
 from offkilter.maintenance.damage import find_damage
@@ -151,12 +151,12 @@ def test_the_readable_verdicts_of_a_damaged_file_are_kept(old, repair, harm):
     store = Store.of(load_pipeline(file))
     [entry] = files.walk(store.uri("verdicts"))
     record_verdict(store, offkilter.read(file, "incidents")["id"][0].as_py(), "false_alarm", "ana")
-    before = standing_verdicts(store)
+    before = current_verdicts(store)
     files.write(entry.uri, files.read(entry.uri) + harm)
     with pytest.raises(OffkilterError, match="--yes"):
         repair(file)
     assert "keep its 1 readable verdict" in repair(file, "--yes")
-    assert standing_verdicts(store) == before
+    assert current_verdicts(store) == before
 
 
 def test_a_supervised_model_and_its_predictions_are_made_again(old, repair):

@@ -11,7 +11,7 @@ import uvicorn
 from fastapi import FastAPI, Request
 from fastapi.responses import HTMLResponse
 
-from offkilter.anomaly.incidents.verdicts import standing_verdicts
+from offkilter.anomaly.incidents.verdicts import current_verdicts
 from offkilter.config import Pipeline
 from offkilter.review.results import Results
 from offkilter.store import Store
@@ -31,8 +31,8 @@ class Site:
         return Store.of(self.pipeline)
 
     @property
-    def standing(self):
-        return {row["incident"]: row["verdict"] for row in standing_verdicts(self.store).to_pylist()}
+    def current(self):
+        return {row["incident"]: row["verdict"] for row in current_verdicts(self.store).to_pylist()}
 
     @contextmanager
     def slow(self):

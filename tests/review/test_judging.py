@@ -7,7 +7,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from offkilter.anomaly.incidents.verdicts import record_verdict, standing_verdicts, verdict_log
+from offkilter.anomaly.incidents.verdicts import current_verdicts, record_verdict, verdict_log
 from offkilter.review.links import Links
 from offkilter.store import Store
 from tests.review.browser import LAPTOP, PHONE
@@ -55,7 +55,7 @@ def test_a_double_click_is_one_verdict_and_moves_nothing(listed, page, window, n
     page.mouse.dblclick(*spot)
     saved(page)
     assert card(page, 2).bounding_box()["y"] == top
-    assert (verdict_log(listed.store)["verdict"].to_pylist(), listed.standing) == ([verdict], {"i2": verdict})
+    assert (verdict_log(listed.store)["verdict"].to_pylist(), listed.current) == ([verdict], {"i2": verdict})
 
 
 def test_the_second_click_does_not_press_the_button_that_the_first_put_there(listed, page):
@@ -66,14 +66,14 @@ def test_the_second_click_does_not_press_the_button_that_the_first_put_there(lis
     page.mouse.move(*middle_of(card(page, 0).get_by_role("button", name="Mute until")))
     page.mouse.down(click_count=2), page.mouse.up(click_count=2)
     saved(page)
-    assert listed.standing == {}
+    assert listed.current == {}
 
 
 def test_enter_pressed_twice_on_a_button_is_one_verdict(listed, page):
     card(listed.open(page), 1).get_by_role("button", name="Real").focus()
     page.keyboard.press("Enter"), page.keyboard.press("Enter")
     saved(page)
-    assert listed.standing == {"i1": "real"}
+    assert listed.current == {"i1": "real"}
 
 
 @pytest.mark.parametrize("key", ["m", "Enter"])
@@ -83,7 +83,7 @@ def test_a_typed_date_mutes_the_customer_that_it_is_beside(listed, page, key):
     page.keyboard.type("frn01152026")  # in a field, letters are no verdicts
     page.keyboard.press(key)
     expect(card(page, 2).locator(".verdict .tag")).to_have_text("Muted until 15 Jan 2026")
-    [row] = standing_verdicts(listed.store).to_pylist()
+    [row] = current_verdicts(listed.store).to_pylist()
     assert (row["customer"], row["until"]) == ("c2", date(2026, 1, 15))
 
 
@@ -94,7 +94,7 @@ def test_j_and_k_move_the_focus(listed, page):
     page.keyboard.press("Enter")
     page.keyboard.press("Tab")
     expect(page.get_by_role("link", name="c1")).to_be_focused()
-    assert listed.standing == {}
+    assert listed.current == {}
 
 
 def test_a_key_shows_an_incident_that_is_out_of_sight_before_it_judges(listed, page):
@@ -103,7 +103,7 @@ def test_a_key_shows_an_incident_that_is_out_of_sight_before_it_judges(listed, p
     expect(card(page, 0)).to_be_in_viewport()
     page.keyboard.press("r")
     saved(page)
-    assert listed.standing == {"i0": "real"}
+    assert listed.current == {"i0": "real"}
 
 
 @pytest.mark.parametrize(
@@ -118,18 +118,18 @@ def test_keys_meant_for_a_filter_are_no_verdicts_on_the_next_page(listed, page, 
     with listed.slow():
         page.keyboard.type("mrf")
         assert page.locator("[aria-busy]").count() == 0
-    assert listed.standing == {}
+    assert listed.current == {}
 
 
 def test_escape_leads_from_a_filter_back_to_the_list(listed, page):
     listed.open(page).get_by_label("Kind").focus()
     page.keyboard.press("Escape"), page.keyboard.press("r")
     saved(page)
-    assert listed.standing == {"i0": "real"}
+    assert listed.current == {"i0": "real"}
 
 
 @pytest.mark.parametrize(
-    ("keys", "standing"),
+    ("keys", "current"),
     [
         ("fz", {"i0": "real"}),
         ("fku", {"i0": "real"}),
@@ -139,15 +139,15 @@ def test_escape_leads_from_a_filter_back_to_the_list(listed, page):
         ("fkn", {"i0": "real", "i1": "false_alarm"}),
     ],
 )
-def test_a_slow_server_does_not_change_what_keys_mean(listed, page, keys, standing):
+def test_a_slow_server_does_not_change_what_keys_mean(listed, page, keys, current):
     listed.open(page).keyboard.press("r")
     saved(page)
     with listed.slow():
         page.keyboard.type(keys)
         expect(card(page, 1)).to_contain_text("Saving…")
     saved(page)
-    assert (listed.standing, page.problems) == (standing, [])
-    expect(page.locator("[data-open]")).to_have_text(str(6 - len(standing)))
+    assert (listed.current, page.problems) == (current, [])
+    expect(page.locator("[data-open]")).to_have_text(str(6 - len(current)))
 
 
 def test_a_failed_save_stays_on_its_incident_and_says_so(listed, page):
@@ -162,7 +162,7 @@ def test_a_failed_save_stays_on_its_incident_and_says_so(listed, page):
     listed.broken = set()
     page.keyboard.press("n")
     saved(page)
-    assert listed.standing == {"i0": "real", "i1": "new_normal"}
+    assert listed.current == {"i0": "real", "i1": "new_normal"}
     expect(card(page, 1)).not_to_contain_text("Not saved")
 
 
@@ -193,7 +193,7 @@ def test_a_verdict_is_refused_if_another_user_was_first(listed, page, other_page
     expect_current(other_page, "c0")
     other_page.keyboard.press("z")
     saved(other_page)
-    assert listed.standing == {"i0": "real"}
+    assert listed.current == {"i0": "real"}
 
 
 @pytest.mark.parametrize("key", ["u", "z"])
@@ -204,7 +204,7 @@ def test_an_undo_does_not_remove_a_verdict_that_its_user_has_not_seen(listed, pa
     saved(other_page)
     page.keyboard.press(key)
     expect(card(page, 0)).to_contain_text('it is now "False alarm" by bob')
-    assert listed.standing == {"i0": "false_alarm"}
+    assert listed.current == {"i0": "false_alarm"}
 
 
 def test_of_two_users_who_judge_at_once_one_is_refused(listed, page, other_page):
@@ -227,7 +227,7 @@ def test_a_member_keeps_its_own_mute_when_the_fleet_is_judged(site, page):
     page.keyboard.press("f")
     expect(page.locator("td .tag:not(.kind):visible")).to_have_text(["Muted until 7 Apr 2025", "False alarm"])
     expect(page.get_by_text("Every verdict and undo")).to_be_visible()
-    assert site.standing == {"fleet": "false_alarm", "m0": "mute", "m1": "false_alarm"}
+    assert site.current == {"fleet": "false_alarm", "m0": "mute", "m1": "false_alarm"}
 
 
 def test_a_fleet_verdict_shows_on_the_members_listed_beside_it(site, page):
@@ -261,7 +261,7 @@ def test_a_script_need_not_name_what_it_replaces_but_may(listed):
         assert client.delete(address, params={"replaces": first}).status_code == 409
         assert client.delete(address).status_code == 200
         assert client.delete(address, params={"replaces": first}).status_code == 200
-    assert listed.standing == {}
+    assert listed.current == {}
 
 
 def test_two_users_judge_on_an_s3_store(site, page, other_page, aws, tmp_path):
@@ -272,9 +272,9 @@ def test_two_users_judge_on_an_s3_store(site, page, other_page, aws, tmp_path):
     saved(page)
     other_page.keyboard.press("f")
     expect(card(other_page, 0)).to_contain_text('it is now "Real" by ann')
-    assert site.standing == {"fleet": "real", "m0": "real", "m1": "real", "own": "mute"}
+    assert site.current == {"fleet": "real", "m0": "real", "m1": "real", "own": "mute"}
     other_page.keyboard.press("u")
     saved(other_page)
     page.reload()
     expect(page.locator(".verdict .tag")).to_have_text(["Muted until 7 Apr 2025"])
-    assert standing_verdicts(Store(f"{aws}/orders"))["customer"].to_pylist() == ["c2"]
+    assert current_verdicts(Store(f"{aws}/orders"))["customer"].to_pylist() == ["c2"]

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import offkilter
-from offkilter.anomaly.incidents.verdicts import record_verdict, standing_verdicts, undo_verdict
+from offkilter.anomaly.incidents.verdicts import current_verdicts, record_verdict, undo_verdict
 from offkilter.config import load_pipeline
 from offkilter.maintenance.forget import forget_customer
 from offkilter.maintenance.rollback import roll_back
@@ -85,6 +85,6 @@ def test_a_verdict_changes_which_later_days_are_flagged(runs, customer, judged, 
 def test_verdicts_outlive_runs_and_a_rollback_but_not_their_customer(runs, tmp_path):
     pipeline = load_pipeline(shutil.copytree(runs[0].parent, tmp_path / "copy") / runs[0].name)
     store = Store.of(pipeline)
-    assert standing_verdicts(store)["customer"].to_pylist() == ["false_alarm", "new_normal", "real", "mute"]
+    assert current_verdicts(store)["customer"].to_pylist() == ["false_alarm", "new_normal", "real", "mute"]
     forget_customer(pipeline, "real")
-    assert standing_verdicts(store)["customer"].to_pylist() == ["false_alarm", "new_normal", "mute"]
+    assert current_verdicts(store)["customer"].to_pylist() == ["false_alarm", "new_normal", "mute"]

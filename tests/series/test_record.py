@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from offkilter import OffkilterError
-from offkilter.anomaly.incidents.verdicts import record_verdict, standing_verdicts
+from offkilter.anomaly.incidents.verdicts import current_verdicts, record_verdict
 from offkilter.maintenance.rollback import roll_back
 from offkilter.run.publish import Overtaken, publish
 from offkilter.series.withdraw import withdraw_range
@@ -44,7 +44,7 @@ def test_results_and_verdicts_outlive_their_files_until_they_are_withdrawn(judge
 
     assert command("withdraw", shop.file, "--from", day(1), "--to", day(1), "--yes").exit_code == 0
     assert (shop.scored_days(), shop.incidents(), rows_on(shop, "history", 1)) == ([0, 2], set(), 0)
-    assert standing_verdicts(shop.store)["verdict"].to_pylist() == ["real"]
+    assert current_verdicts(shop.store)["verdict"].to_pylist() == ["real"]
 
     shop.deliver(1, orders(1, silent="cog"))
     shop.run(2)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import offkilter
-from offkilter.anomaly.incidents.verdicts import standing_verdicts
+from offkilter.anomaly.incidents.verdicts import current_verdicts
 from offkilter.config import load_pipeline
 from offkilter.run.plan import load_plan
 from offkilter.run.report import run_report
@@ -28,7 +28,7 @@ def test_every_table_and_verdict_reads_as_it_did(folder):
             rows = offkilter.read(folder / file, name).to_pandas()
             assert len(rows) == expected["rows"], name
             assert rows[list(expected["sums"])].sum().to_dict() == pytest.approx(expected["sums"], abs=1e-5), name
-    assert standing_verdicts(Store.of(load_pipeline(folder / "orders.yaml")))["verdict"].to_pylist() == ["real"]
+    assert current_verdicts(Store.of(load_pipeline(folder / "orders.yaml")))["verdict"].to_pylist() == ["real"]
 
 
 def test_a_stored_run_still_tells_which_days_it_scored(folder):

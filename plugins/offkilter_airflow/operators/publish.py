@@ -8,7 +8,7 @@ from airflow.sdk import Asset
 
 from offkilter.config import Pipeline
 from offkilter_airflow.operators.base import RunOperator
-from offkilter_airflow.review import ReviewLink
+from offkilter_airflow.review.link import ReviewLink
 
 if TYPE_CHECKING:
     from airflow.sdk import Context

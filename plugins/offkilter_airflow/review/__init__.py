@@ -1,5 +1,1 @@
-"""The review page inside Airflow. Only its link is imported here, since DAG files import this."""
-
-from offkilter_airflow.review.link import ReviewLink
-
-__all__ = ["ReviewLink"]
+"""The review pages inside Airflow. DAG files import `link`, so nothing else is imported here."""

@@ -16,7 +16,7 @@ import pyarrow.dataset as ds
 from offkilter.anomaly.batch import BREAKDOWN_DAYS, HISTORY_DAYS, INCIDENT_DAYS, Batch, Customer
 from offkilter.anomaly.config import AnomalyPipeline
 from offkilter.anomaly.engine import Fleet
-from offkilter.anomaly.incidents.verdicts import standing_verdicts
+from offkilter.anomaly.incidents.verdicts import current_verdicts
 from offkilter.anomaly.scoring_plan import ScoringPlan
 from offkilter.anomaly.tables import TABLES
 from offkilter.buckets import days_between
@@ -46,7 +46,7 @@ class Loader:
         pipeline, store = attempt.plan.pipeline, attempt.plan.store
         assert isinstance(pipeline, AnomalyPipeline)
         scoring_plan = ScoringPlan.model_validate(attempt.earlier["features"].facts["agenda"])
-        return cls(pipeline, store, attempt.view.tables, scoring_plan, standing_verdicts(store))
+        return cls(pipeline, store, attempt.view.tables, scoring_plan, current_verdicts(store))
 
     def read(self, name: str, days: Collection[date], where: pc.Expression) -> pa.Table:
         return read_parts(self.store, self.tables.get(name, ()), TABLES[name].schema, days=days, where=where)

@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offkilter.anomaly.incidents.verdicts import standing_in
+from offkilter.anomaly.incidents.verdicts import current_lines
 from offkilter.review.results import Profile, Results, among, look_up
 
 KINDS = {
@@ -87,8 +87,8 @@ def matching(results: Results, wanted: Filter) -> pa.Table:
     if wanted.verdict:
         verdicts = rows["verdict"]
         if wanted.as_of:
-            standing = standing_in(results.verdict_log.filter(pc.field("at") <= wanted.as_of))
-            verdicts = look_up(rows["id"], standing, "incident", "verdict")
+            current = current_lines(results.verdict_log.filter(pc.field("at") <= wanted.as_of))
+            verdicts = look_up(rows["id"], current, "incident", "verdict")
         rows = rows.filter(pc.equal(verdicts.fill_null(OPEN), wanted.verdict))
     if wanted.customer:
         rows = rows.filter(results.matching(wanted.customer))

@@ -12,7 +12,7 @@ from functools import cached_property, lru_cache, reduce
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offkilter.anomaly.incidents.verdicts import standing_in, verdict_log
+from offkilter.anomaly.incidents.verdicts import current_lines, verdict_log
 from offkilter.anomaly.tables import TABLES
 from offkilter.config import Pipeline
 from offkilter.review.search import has_text
@@ -100,7 +100,7 @@ class Results:
 
     @cached_property
     def verdicts(self) -> pa.Table:
-        return standing_in(self.verdict_log)
+        return current_lines(self.verdict_log)
 
     @property
     def last_judged(self) -> datetime:

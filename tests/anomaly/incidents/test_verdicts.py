@@ -13,9 +13,9 @@ from offkilter import files
 from offkilter.anomaly.incidents import verdicts
 from offkilter.anomaly.incidents.verdicts import (
     VerdictChanged,
+    current_verdicts,
     erase_verdicts,
     record_verdict,
-    standing_verdicts,
     undo_verdict,
     verdict_log,
 )
@@ -46,8 +46,8 @@ def store(tmp_path):
     return store_in(tmp_path)
 
 
-def standing(store):
-    return {row["incident"]: row["verdict"] for row in standing_verdicts(store).to_pylist()}
+def current(store):
+    return {row["incident"]: row["verdict"] for row in current_verdicts(store).to_pylist()}
 
 
 def stored(store):
@@ -55,13 +55,13 @@ def stored(store):
 
 
 def test_no_verdicts_is_an_empty_table(store):
-    assert standing_verdicts(store) == VERDICTS.empty_table()
+    assert current_verdicts(store) == VERDICTS.empty_table()
 
 
 def test_a_verdict_keeps_its_user_its_time_and_all_days_of_the_incident(store):
     before = datetime.now(UTC)
     record_verdict(store, "a", "mute", "O'Neil\n東京", until=LAST_DAY)
-    [row] = standing_verdicts(store).to_pylist()
+    [row] = current_verdicts(store).to_pylist()
     assert before <= row.pop("at") <= datetime.now(UTC)
     assert row == {
         "incident": "a",
@@ -79,24 +79,24 @@ def test_an_undo_brings_back_the_verdict_before_and_stays_in_the_log(store):
     record_verdict(store, "a", "real", "one")
     record_verdict(store, "a", "false_alarm", "two")
     undo_verdict(store, "a", "three")
-    assert standing(store) == {"a": "real"}
+    assert current(store) == {"a": "real"}
     assert verdict_log(store)["user"].to_pylist() == ["one", "two", "three"]
 
 
 def test_a_fleet_verdict_reaches_its_members_and_so_does_its_undo(store):
     assert record_verdict(store, "fleet", "real", "user") == 3
     assert record_verdict(store, "fleet", "false_alarm", "user") == 3
-    assert standing(store) == dict.fromkeys(["fleet", "m1", "m2"], "false_alarm")
+    assert current(store) == dict.fromkeys(["fleet", "m1", "m2"], "false_alarm")
     undo_verdict(store, "fleet", "user")
-    assert standing(store) == dict.fromkeys(["fleet", "m1", "m2"], "real")
+    assert current(store) == dict.fromkeys(["fleet", "m1", "m2"], "real")
 
 
 def test_a_members_own_verdict_stands_over_its_fleets_until_it_is_undone(store):
     record_verdict(store, "m1", "mute", "user", until=LAST_DAY)
     assert record_verdict(store, "fleet", "false_alarm", "user") == 2
-    assert standing(store) == {"fleet": "false_alarm", "m1": "mute", "m2": "false_alarm"}
+    assert current(store) == {"fleet": "false_alarm", "m1": "mute", "m2": "false_alarm"}
     undo_verdict(store, "m1", "user")
-    assert standing(store) == dict.fromkeys(["fleet", "m1", "m2"], "false_alarm")
+    assert current(store) == dict.fromkeys(["fleet", "m1", "m2"], "false_alarm")
 
 
 def test_a_fleet_verdict_stored_without_the_fleet_column_still_replaces_its_members_own(store):
@@ -110,12 +110,12 @@ def test_a_fleet_verdict_stored_without_the_fleet_column_still_replaces_its_memb
         for id, who, verdict, action, day in lines
     )
     files.write(store.uri("verdicts/earlier.jsonl"), text.encode())
-    assert standing(store) == dict.fromkeys(["fleet", "m1", "m2"], "false_alarm")
+    assert current(store) == dict.fromkeys(["fleet", "m1", "m2"], "false_alarm")
     record_verdict(store, "fleet", "new_normal", "user")
-    assert standing(store) == dict.fromkeys(["fleet", "m1", "m2"], "new_normal")
+    assert current(store) == dict.fromkeys(["fleet", "m1", "m2"], "new_normal")
     undo_verdict(store, "fleet", "user")
     undo_verdict(store, "fleet", "user")
-    assert standing(store) == {"m1": "real"}
+    assert current(store) == {"m1": "real"}
 
 
 @given(
@@ -131,7 +131,7 @@ def test_a_member_has_its_own_last_verdict_or_else_its_fleets(steps):
             elif stacks[id]:
                 undo_verdict(store, id, "user")
                 stacks[id].pop()
-        assert standing(store).get("m1") == [None, *stacks["fleet"], *stacks["m1"]][-1]
+        assert current(store).get("m1") == [None, *stacks["fleet"], *stacks["m1"]][-1]
 
 
 def test_ones_own_verdict_on_a_fleet_does_not_refuse_one_on_its_member(store):
@@ -165,13 +165,13 @@ def test_a_writer_that_died_holds_up_the_next_only_for_a_while(store, monkeypatc
     monkeypatch.setattr(verdicts, "_LOCK_SECONDS", 0.2)
     files.write(store.uri("verdicts/lock"), b"left behind")
     record_verdict(store, "a", "real", "user")
-    assert standing(store) == {"a": "real"}
+    assert current(store) == {"a": "real"}
 
 
 def test_one_member_can_be_taken_out_of_a_fleet_verdict(store):
     record_verdict(store, "fleet", "real", "user")
     undo_verdict(store, "m1", "user")
-    assert standing(store) == {"fleet": "real", "m2": "real"}
+    assert current(store) == {"fleet": "real", "m2": "real"}
 
 
 @pytest.mark.parametrize(
@@ -200,7 +200,7 @@ def test_a_later_verdict_stands_even_if_its_clock_is_behind(store, monkeypatch):
     record_verdict(store, "a", "real", "user")
     monkeypatch.setattr(verdicts, "datetime", Behind)
     record_verdict(store, "a", "false_alarm", "user")
-    assert standing(store) == {"a": "false_alarm"}
+    assert current(store) == {"a": "false_alarm"}
 
 
 @given(st.lists(st.tuples(st.sampled_from("ab"), st.sampled_from(["real", "false_alarm", "undo"])), max_size=10))
@@ -218,7 +218,7 @@ def test_verdicts_behave_as_a_stack_for_each_incident_however_the_files_are_fold
             else:
                 with pytest.raises(OffkilterError, match="no verdict to undo"):
                     undo_verdict(store, id, "user")
-        assert standing(store) == {id: stack[-1] for id, stack in stacks.items() if stack}
+        assert current(store) == {id: stack[-1] for id, stack in stacks.items() if stack}
 
 
 @pytest.mark.parametrize("where", ["folder", "s3"])
@@ -231,14 +231,14 @@ def test_writers_that_race_each_other_and_a_publishing_run_lose_nothing(tmp_path
 
     def judge(id):
         record_verdict(store, id, "real", "user")
-        assert id in standing(store)
+        assert id in current(store)
 
     with ThreadPoolExecutor(4) as pool:
         judged = pool.map(judge, ids)
         for _ in range(5):
             publish(pipeline, incidents=rows)
         list(judged)
-    assert standing(store) == dict.fromkeys(ids, "real")
+    assert current(store) == dict.fromkeys(ids, "real")
     record_verdict(store, "i0", "real", "user")
     assert len(stored(store)) <= 4
 
@@ -250,7 +250,7 @@ def test_erasing_a_customer_leaves_the_others(tmp_path, customer):
     record_verdict(store, "fleet", "real", "user")
     record_verdict(store, f"m{ODD_IDS.index(customer)}", "false_alarm", "user")
     erase_verdicts(store, customer)
-    assert set(standing_verdicts(store)["customer"].to_pylist()) == {None, *ODD_IDS} - {customer}
+    assert set(current_verdicts(store)["customer"].to_pylist()) == {None, *ODD_IDS} - {customer}
     assert not any(f'"{customer}"'.encode() in content for content in stored(store))
 
 
@@ -260,10 +260,10 @@ def test_a_fold_that_began_before_an_erasure_does_not_bring_the_customer_back(st
     read_earlier = verdicts._snapshot(store)
     erase_verdicts(store, "acme")
     verdicts._replace(store, read_earlier, verdicts._merged(read_earlier.values()))
-    assert standing(store) == {"b": "real"}
+    assert current(store) == {"b": "real"}
 
 
 def test_a_damaged_file_is_named(store):
     files.write(store.uri("verdicts/broken.jsonl"), b'{"incident": ')
     with pytest.raises(OffkilterError, match=r"broken\.jsonl: is damaged"):
-        standing_verdicts(store)
+        current_verdicts(store)

@@ -70,13 +70,13 @@ def record_verdict(
     stamp = {"verdict": verdict, "until": until, "action": uuid.uuid4().hex}
     with _locked(store):
         earlier = _snapshot(store)
-        standing = standing_in(_merged(earlier.values()))
-        last = verdict_on(standing, incident)
+        current = current_lines(_merged(earlier.values()))
+        last = verdict_on(current, incident)
         # A member's verdict removes nothing of its fleet's, which this user may have given a moment ago.
         if not (last and not last["own"] and last["user"] == user):
             _check_unchanged(last, replaces)
         _append(store, earlier, [line | stamp for line in judged.values()], user)
-    keep_their_own = set(standing.filter(standing["own"])["incident"].to_pylist()) - {incident}
+    keep_their_own = set(current.filter(current["own"])["incident"].to_pylist()) - {incident}
     return len(judged.keys() - keep_their_own)
 
 
@@ -85,7 +85,7 @@ def undo_verdict(store: Store, incident: str, user: str, *, replaces: str | None
     with _locked(store):
         earlier = _snapshot(store)
         log = _merged(earlier.values())
-        last = verdict_on(standing_in(log), incident)
+        last = verdict_on(current_lines(log), incident)
         _check_unchanged(last, replaces)
         if last is None:
             raise OffkilterError(f'The incident "{incident}" has no verdict to undo.')
@@ -95,12 +95,12 @@ def undo_verdict(store: Store, incident: str, user: str, *, replaces: str | None
         _append(store, earlier, [line | {"verdict": UNDO} for line in lines.to_pylist()], user)
 
 
-def standing_verdicts(store: Store) -> pa.Table:
+def current_verdicts(store: Store) -> pa.Table:
     """The latest verdict on each incident that has not been undone, oldest first. A fleet incident has no customer."""
-    return standing_in(verdict_log(store)).select(VERDICTS.names)
+    return current_lines(verdict_log(store)).select(VERDICTS.names)
 
 
-def standing_in(log: pa.Table) -> pa.Table:
+def current_lines(log: pa.Table) -> pa.Table:
     """The line that stands for each incident, and whether it is the incident's `own` or came with a fleet's."""
     of_fleets = log.filter(pc.field("customer").is_null())["action"].combine_chunks()
     lines = _not_undone(log)
@@ -111,8 +111,8 @@ def standing_in(log: pa.Table) -> pa.Table:
     return _last_of_each(lines.filter(pc.field("fleet").is_null() | ~pc.field("incident").isin(have_own)), ["incident"])
 
 
-def verdict_on(standing: pa.Table, incident: str) -> dict[str, Any] | None:
-    return next(iter(standing.filter(pc.field("incident") == incident).to_pylist()), None)
+def verdict_on(current: pa.Table, incident: str) -> dict[str, Any] | None:
+    return next(iter(current.filter(pc.field("incident") == incident).to_pylist()), None)
 
 
 def verdict_in_words(line: dict[str, Any]) -> str:
@@ -132,9 +132,9 @@ def erase_verdicts(store: Store, customer: str) -> None:
         _replace(store, holding, _merged(holding.values()).filter(~theirs))
 
 
-def _check_unchanged(standing: dict[str, Any] | None, replaces: str | None) -> None:
-    if replaces not in (None, standing["action"] if standing else ""):
-        now = f"it is now {verdict_in_words(standing)}" if standing else "it has been undone"
+def _check_unchanged(current: dict[str, Any] | None, replaces: str | None) -> None:
+    if replaces not in (None, current["action"] if current else ""):
+        now = f"it is now {verdict_in_words(current)}" if current else "it has been undone"
         raise VerdictChanged(f"The verdict has changed since you saw it: {now}.")
 
 

@@ -18,8 +18,8 @@ def verdict(
     """Record what you make of an incident, or undo that. The next run acts on it."""
     from offkilter.anomaly.incidents.verdicts import (
         UNDO,
+        current_lines,
         record_verdict,
-        standing_in,
         undo_verdict,
         verdict_in_words,
         verdict_log,
@@ -32,7 +32,7 @@ def verdict(
     verdict = verdict.lower().replace("-", "_").replace(" ", "_")
     if verdict == "mute" and until is None:
         raise OffkilterError("mute needs --until DATE, the last day that it lasts.")
-    before = verdict_on(standing_in(verdict_log(store)), incident)
+    before = verdict_on(current_lines(verdict_log(store)), incident)
     replaces, replaced = (before["action"], verdict_in_words(before)) if before else ("", "")
     if verdict == UNDO:
         undo_verdict(store, incident, user, replaces=replaces)
