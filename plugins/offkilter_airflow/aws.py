@@ -8,7 +8,7 @@ from typing import Any
 
 from offkilter import files
 from offkilter.config import Pipeline
-from offkilter.config.cluster import Cluster, EmrCluster
+from offkilter.config.cluster import Cluster, EmrConfig
 from offkilter.errors import OffkilterError
 
 _KEEP_SECONDS = 300  # a long-lived process sees an edited connection after this long
@@ -38,7 +38,7 @@ def aws_client(service: str, connection: str, region: str | None, **config: Any)
 def use_connection(pipeline: Pipeline) -> None:
     """From now on this process reaches S3 through the pipeline's connection. For a task, which has its own process."""
     cluster = pipeline.cluster
-    if isinstance(cluster, EmrCluster):
+    if isinstance(cluster, EmrConfig):
         files.use_s3_client(partial(aws_client, "s3", cluster.connection, cluster.region))
     else:
         files.use_s3_client(None)
@@ -46,7 +46,7 @@ def use_connection(pipeline: Pipeline) -> None:
 
 def s3_client(cluster: Cluster) -> Any:
     """None for a local cluster, whose Spark job has only the machine's own credentials."""
-    if not isinstance(cluster, EmrCluster):
+    if not isinstance(cluster, EmrConfig):
         return None
     return _kept_s3_client(cluster.connection, cluster.region, time.monotonic() // _KEEP_SECONDS)
 

@@ -13,7 +13,6 @@ from offkilter.config import Pipeline, load_pipeline
 from offkilter.errors import OffkilterError
 from offkilter.run.plan import SPARK_STAGES
 from offkilter_airflow.clusters import require_reachable_data
-from offkilter_airflow.names import claim_name
 from offkilter_airflow.notify import NotifyOperator, failure_notice
 from offkilter_airflow.operators.check_source import CheckSourceOperator
 from offkilter_airflow.operators.cluster import (
@@ -24,6 +23,7 @@ from offkilter_airflow.operators.cluster import (
 from offkilter_airflow.operators.publish import PublishOperator
 from offkilter_airflow.operators.stage import StageOperator
 from offkilter_airflow.schedule import timetable
+from offkilter_airflow.standalone.names import claim_name
 
 _TEARDOWN_RETRIES = 5
 _ACTIVE_RUNS = 16  # one that waits for data must block no other; they take turns in check_source

@@ -14,7 +14,7 @@ from offkilter_airflow.review.link import ReviewLink
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from offkilter_airflow.triggers import Event
+    from offkilter_airflow.triggers import TriggerPayload
 
 
 class NotifyOperator(RunOperator):
@@ -26,7 +26,7 @@ class NotifyOperator(RunOperator):
         super().__init__(**kwargs)
         self.attended = attended
 
-    def work(self, context: Context, event: Event | None = None) -> None:
+    def work(self, context: Context, event: TriggerPayload | None = None) -> None:
         from offkilter.run.report import run_report
 
         plan = self.plan(context)

@@ -12,7 +12,7 @@ from airflow.sdk import DAG, BaseOperator, CronTriggerTimetable
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from offkilter_airflow.clusters.emr.deployment import Account
+    from offkilter_airflow.clusters.emr.deployment import AwsAccount
 
 log = logging.getLogger(__name__)
 
@@ -60,17 +60,17 @@ class ReapOperator(BaseOperator):
             raise RuntimeError(" ".join(problems))
 
 
-def reap(account: Account, deployments: set[str], is_active: Callable[[str, str], bool]) -> list[str]:
+def reap(account: AwsAccount, deployments: set[str], is_active: Callable[[str, str], bool]) -> list[str]:
     """Returns what went wrong with single clusters."""
     from offkilter import files
     from offkilter.store import Store
     from offkilter_airflow.aws import aws_client
+    from offkilter_airflow.clusters.base import record_cluster_time
     from offkilter_airflow.clusters.emr import requests
-    from offkilter_airflow.clusters.emr.api import Api, seconds_lived, tags_of
+    from offkilter_airflow.clusters.emr.api import EmrApi, seconds_lived, tags_of
     from offkilter_airflow.clusters.emr.deployment import this_airflow
-    from offkilter_airflow.clusters.interface import record_cluster_time
 
-    api, problems = Api(*account), []
+    api, problems = EmrApi(*account), []
     for cluster in api.live_clusters(lambda name: name.startswith(requests.NAME_PREFIX)):
         tags, lived = tags_of(cluster), seconds_lived(cluster)
         if tags.get(requests.DEPLOYMENT) not in deployments:

@@ -14,7 +14,7 @@ from offkilter.store import Store
 from offkilter.store.manifest import Record
 
 
-class _Ticket(Record):
+class _QueueEntry(Record):
     run: str
     backfill: bool
     due: datetime
@@ -30,8 +30,8 @@ def _uri(store: Store, run: str) -> str:
     return store.uri(f"queue/{run_key(run)}.json")
 
 
-def join_queue(store: Store, request: Request, *, serving: bool = False) -> _Ticket:
-    ticket = _Ticket(run=request.run, backfill=request.backfill, due=request.now, serving=serving)
+def join_queue(store: Store, request: Request, *, serving: bool = False) -> _QueueEntry:
+    ticket = _QueueEntry(run=request.run, backfill=request.backfill, due=request.now, serving=serving)
     files.write(_uri(store, request.run), ticket.model_dump_json().encode())
     return ticket
 
@@ -52,11 +52,11 @@ def run_ahead(store: Store, request: Request, is_running: Callable[[str], bool])
     return min(ahead, key=lambda each: (not each.serving, each.place)).run if ahead else None
 
 
-def _others(store: Store, mine: _Ticket, is_running: Callable[[str], bool]) -> list[_Ticket]:
+def _others(store: Store, mine: _QueueEntry, is_running: Callable[[str], bool]) -> list[_QueueEntry]:
     tickets = []
     for entry in list(files.walk(store.uri("queue"))):
         with suppress(FileNotFoundError, ValueError):  # a run that is still waiting writes its damaged ticket again
-            ticket = _Ticket.model_validate_json(files.read(entry.uri)) if entry.uri.endswith(".json") else mine
+            ticket = _QueueEntry.model_validate_json(files.read(entry.uri)) if entry.uri.endswith(".json") else mine
             if ticket.run == mine.run:
                 continue
             if is_running(ticket.run):

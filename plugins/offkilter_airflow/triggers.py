@@ -14,18 +14,18 @@ from offkilter import files
 from offkilter.errors import OffkilterError
 from offkilter_airflow.aws import s3_client
 from offkilter_airflow.clusters import open_cluster
-from offkilter_airflow.clusters.interface import Cluster, ClusterRun, Job, Status
+from offkilter_airflow.clusters.base import Cluster, ClusterRun, PollResult, SparkJob
 from offkilter_airflow.clusters.jobs import cancel_job
 
 T = TypeVar("T")
-Event = dict[str, Any]  # its "cause" is the store, the cluster (with a "status") or the deadline
+TriggerPayload = dict[str, Any]  # its "cause" is the store, the cluster (with a "status") or the deadline
 
 TICK_SECONDS = 1.0
 _REPORT_SECONDS = 2
 _PATIENCE_SECONDS = 900  # with errors, before the task is left to try again
 
 
-class _Pace:
+class _RateLimiter:
     """Hands out moments at which to ask, so that any number of tasks together stay under a rate limit."""
 
     def __init__(self) -> None:
@@ -38,7 +38,7 @@ class _Pace:
         return self._last
 
 
-_PACE = _Pace()
+_RATE_LIMITER = _RateLimiter()
 
 
 class TaskTrigger(BaseTrigger):
@@ -65,7 +65,7 @@ class TaskTrigger(BaseTrigger):
             await asyncio.sleep(settled - time.monotonic())
         yield TriggerEvent(event | self._given["kept"])
 
-    async def _wait(self) -> Event:
+    async def _wait(self) -> TriggerPayload:
         await asyncio.sleep(self.deadline - time.time())
         return {"cause": "deadline"}
 
@@ -76,7 +76,7 @@ class ClusterTrigger(TaskTrigger):
     def __init__(self, run: str, job: str, deadline: float, kept: dict[str, float] | None = None) -> None:
         super().__init__(deadline, kept)
         self._given |= {"run": run, "job": job}
-        self.dag_run, self.job = ClusterRun.model_validate_json(run), Job.model_validate_json(job)
+        self.dag_run, self.job = ClusterRun.model_validate_json(run), SparkJob.model_validate_json(job)
 
     @cached_property
     def cluster(self) -> Cluster:
@@ -86,7 +86,7 @@ class ClusterTrigger(TaskTrigger):
     def _s3(self) -> Any:
         return s3_client(self.dag_run.cluster)
 
-    def ask_cluster(self) -> Status:
+    def ask_cluster(self) -> PollResult:
         return self.cluster.readiness(self.job.cluster)
 
     def store_has_news(self) -> bool:
@@ -99,7 +99,7 @@ class ClusterTrigger(TaskTrigger):
 
         return await asyncio.to_thread(connected)
 
-    async def _wait(self) -> Event:
+    async def _wait(self) -> TriggerPayload:
         cluster = await asyncio.to_thread(lambda: self.cluster)
         due, booked, answered = time.monotonic() + cluster.poll_seconds, None, time.monotonic()
         while True:
@@ -109,7 +109,7 @@ class ClusterTrigger(TaskTrigger):
                 if time.time() > self.deadline:
                     return {"cause": "deadline"}
                 if booked is None and time.monotonic() >= due:
-                    booked = _PACE.book(cluster.spacing_seconds)
+                    booked = _RATE_LIMITER.book(cluster.spacing_seconds)
                 if booked is not None and time.monotonic() >= booked:
                     due, booked = time.monotonic() + cluster.poll_seconds, None
                     status = await self.in_thread(self.ask_cluster)
@@ -117,7 +117,7 @@ class ClusterTrigger(TaskTrigger):
                         return {"cause": "cluster", "status": asdict(status)}
                     answered = time.monotonic()
             except OffkilterError as error:
-                return {"cause": "cluster", "status": asdict(Status(False, str(error)))}
+                return {"cause": "cluster", "status": asdict(PollResult(False, str(error)))}
             except Exception as error:
                 if time.monotonic() - answered > _PATIENCE_SECONDS + cluster.poll_seconds:
                     raise
@@ -141,7 +141,7 @@ class StageTrigger(ClusterTrigger):
         self._given |= {"stage": stage, "seen": seen}
         self.stage, self.seen = stage, seen
 
-    def ask_cluster(self) -> Status:
+    def ask_cluster(self) -> PollResult:
         return self.cluster.status(self.job)
 
     def _has_new_marker(self) -> bool:

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from offkilter import files
 from offkilter.cache import cached
-from offkilter.config.cluster import Cluster, EmrCluster
+from offkilter.config.cluster import Cluster, EmrConfig
 from offkilter.errors import OffkilterError
 from offkilter.hashing import digest
 
@@ -61,7 +61,7 @@ class Archive:
     def of(cls, cluster: Cluster) -> "Archive | None":
         """None for a cluster that needs none."""
         extras = tuple(sorted(cluster.requirements))
-        if isinstance(cluster, EmrCluster):
+        if isinstance(cluster, EmrConfig):
             return cls(cluster.python, cluster.cpu, extras)
         if cluster.in_one_process:
             return None

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from offkilter_airflow.home import prepare_home
+from offkilter_airflow.standalone.home import prepare_home
 
 _DAG_FILE = """\
 from datetime import timedelta

@@ -8,7 +8,7 @@ import pytest
 
 from offkilter.anomaly.incidents.verdicts import current_verdicts
 from offkilter.store import Store
-from offkilter_airflow.home import AIRFLOW, environment
+from offkilter_airflow.standalone.home import AIRFLOW, environment
 from tests.airflow.server import eventually, free_port
 from tests.review.stores import incident, orders_pipeline, publish_fleet
 

@@ -10,7 +10,7 @@ import pytest
 import yaml
 from botocore.client import BaseClient
 
-from offkilter.cli.checkup import check_up
+from offkilter.cli.doctor import run_checks
 from offkilter.config import load_pipeline
 from offkilter_airflow import reaper
 from tests.airflow.runs import pipeline_dag, run
@@ -55,7 +55,7 @@ def test_the_policy_allows_exactly_the_calls_that_we_make(emr, aws, tmp_path, mo
     assert (reaper.reap(("aws_default", "us-east-1"), {"ours"}, lambda *_: False), emr.live()) == ([], [])
     assert used == allowed(lambda sid: not sid.startswith("DoctorOnly"))
 
-    list(check_up(load_pipeline(file)))
+    list(run_checks(load_pipeline(file)))
     assert used == allowed(lambda sid: True)
 
 

@@ -13,7 +13,7 @@ from offkilter.config import load_pipeline
 from offkilter.run.planner import make_plan
 from offkilter.run.publish import publish
 from offkilter.store import Store
-from offkilter_airflow.clusters.emr.cluster import Emr
+from offkilter_airflow.clusters.emr.cluster import EmrCluster
 from offkilter_airflow.operators.stage import StageOperator
 from tests.airflow.runs import pipeline_dag, run
 from tests.pipelines import request_for
@@ -89,14 +89,14 @@ def test_teardown_ends_a_second_cluster_that_was_hidden_for_too_long(emr, file):
 
 
 def test_a_crash_just_after_the_cluster_was_made_leaves_none(emr, file, monkeypatch):
-    save = Emr._save
+    save = EmrCluster._save
 
     def crash_before_noting_the_id(self, order):
         if order.id:
             raise ConnectionError("The worker lost its network.")
         save(self, order)
 
-    monkeypatch.setattr(Emr, "_save", crash_before_noting_the_id)
+    monkeypatch.setattr(EmrCluster, "_save", crash_before_noting_the_id)
     outcome = run_day(file)
     assert_red(outcome, file, "create_cluster", "lost its network")
     assert outcome.tries["create_cluster"] == 3
@@ -233,12 +233,12 @@ def test_a_job_that_died_without_a_word_gives_emrs_reason_and_goes_on_from_its_s
 
 def test_a_task_that_times_out_attaches_to_its_step_on_the_next_try(emr, file, monkeypatch):
     _, go = emr.runner.hold("train")
-    dag, links = pipeline_dag(file), Emr.links
+    dag, links = pipeline_dag(file), EmrCluster.links
     train = dag.get_task("train")
 
     def stall_the_first_try(context):
         first = context["ti"].try_number == 1
-        monkeypatch.setattr(Emr, "links", (lambda *_: threading.Event().wait(60)) if first else links)
+        monkeypatch.setattr(EmrCluster, "links", (lambda *_: threading.Event().wait(60)) if first else links)
         context["task"].execution_timeout = timedelta(seconds=2) if first else None
         if not first:
             threading.Timer(1.0, go.set).start()

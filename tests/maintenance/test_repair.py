@@ -8,7 +8,7 @@ import pytest
 import offkilter
 from offkilter import OffkilterError, files
 from offkilter.anomaly.incidents.verdicts import current_verdicts, record_verdict
-from offkilter.cli.checkup import check_up
+from offkilter.cli.doctor import run_checks
 from offkilter.config import load_pipeline
 from offkilter.maintenance.damage import find_damage
 from offkilter.maintenance.forget import forget_customer
@@ -57,7 +57,7 @@ def test_a_sound_store_is_left_as_it_is(shop, repair):
 def test_what_the_source_still_has_comes_back_as_it_was(shop, repair, tables):
     before = shop.results()
     uris = [spoil_table(shop.store, name) for name in tables]
-    [(verdict, _, detail)] = [each for each in check_up(load_pipeline(shop.file)) if each[1] == "store"]
+    [(verdict, _, detail)] = [each for each in run_checks(load_pipeline(shop.file)) if each[1] == "store"]
     assert verdict == "FAILED" and all(uri in detail for uri in uris)
     said = repair(shop.file)
     assert all(uri in said for uri in uris)

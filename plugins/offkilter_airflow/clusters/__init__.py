@@ -6,25 +6,25 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from offkilter.config import Pipeline
-from offkilter.config.cluster import EmrCluster
+from offkilter.config.cluster import EmrConfig
 from offkilter.errors import OffkilterError
 
 if TYPE_CHECKING:
-    from offkilter_airflow.clusters.interface import Cluster, ClusterRun
+    from offkilter_airflow.clusters.base import Cluster, ClusterRun
 
 
 def open_cluster(run: ClusterRun) -> Cluster:
-    if isinstance(run.cluster, EmrCluster):
-        from offkilter_airflow.clusters.emr.cluster import Emr
+    if isinstance(run.cluster, EmrConfig):
+        from offkilter_airflow.clusters.emr.cluster import EmrCluster
 
-        return Emr(run, run.cluster)
-    from offkilter_airflow.clusters.local import Local
+        return EmrCluster(run, run.cluster)
+    from offkilter_airflow.clusters.local.cluster import LocalCluster
 
-    return Local(run, run.cluster)
+    return LocalCluster(run, run.cluster)
 
 
 def require_reachable_data(pipeline: Pipeline) -> None:
-    if not isinstance(pipeline.cluster, EmrCluster):
+    if not isinstance(pipeline.cluster, EmrConfig):
         return
     # The pipeline's other files travel with the plan.
     for key, value in {"store": pipeline.store, "source.path": pipeline.source.path}.items():

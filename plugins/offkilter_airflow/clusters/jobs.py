@@ -7,12 +7,12 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from offkilter import files
-from offkilter.config.cluster import EmrCluster
+from offkilter.config.cluster import EmrConfig
 from offkilter.errors import OffkilterError
 from offkilter.run.attempt import clear_failure
 from offkilter.run.plan import Plan
 from offkilter_airflow.clusters import open_cluster
-from offkilter_airflow.clusters.interface import CLUSTER_NOTE, Cluster, ClusterRun, Job, record_cluster_time
+from offkilter_airflow.clusters.base import LAUNCH_RECORD, Cluster, ClusterRun, SparkJob, record_cluster_time
 
 log = logging.getLogger(__name__)
 
@@ -20,14 +20,14 @@ _EXIT_SECONDS = 30
 _EXIT_POLL_SECONDS = 5
 
 
-def current_job(run: ClusterRun) -> Job | None:
+def current_job(run: ClusterRun) -> SparkJob | None:
     try:
-        return Job.model_validate_json(files.read(run.uri("job.json")))
+        return SparkJob.model_validate_json(files.read(run.uri("job.json")))
     except FileNotFoundError:
         return None
 
 
-def ensure_job(run: ClusterRun, cluster: Cluster, plan: Plan, cluster_id: str | None = None) -> Job:
+def ensure_job(run: ClusterRun, cluster: Cluster, plan: Plan, cluster_id: str | None = None) -> SparkJob:
     """The job that an earlier task or try submitted for this plan, else a new one."""
     job = current_job(run)
     usable = job and job.plan == plan.id and cluster_id in {None, job.cluster} and not files.stat(job.stop_uri(run))
@@ -41,7 +41,7 @@ def ensure_job(run: ClusterRun, cluster: Cluster, plan: Plan, cluster_id: str | 
             cancel_job(run, cluster, job)
         cluster.prepare()
         clear_failure(plan)
-        job = Job(name=uuid.uuid4().hex[:8], plan=plan.id, cluster=cluster_id, asked=datetime.now(UTC))
+        job = SparkJob(name=uuid.uuid4().hex[:8], plan=plan.id, cluster=cluster_id, asked=datetime.now(UTC))
         # Written before the request, so that a crash between the two can't lead to a second job.
         _save(run, job)
     job = job.model_copy(update={"id": cluster.submit(job, again=again)})
@@ -50,19 +50,19 @@ def ensure_job(run: ClusterRun, cluster: Cluster, plan: Plan, cluster_id: str | 
     return job
 
 
-def _save(run: ClusterRun, job: Job) -> None:
+def _save(run: ClusterRun, job: SparkJob) -> None:
     files.write(run.uri("job.json"), job.model_dump_json().encode())
 
 
-def retire_job(run: ClusterRun, job: Job) -> None:
+def retire_job(run: ClusterRun, job: SparkJob) -> None:
     """For a job that has ended or is ending: the next try submits another."""
     files.write(job.stop_uri(run), b"")
-    if not (isinstance(run.cluster, EmrCluster) and run.cluster.id is None):
+    if not (isinstance(run.cluster, EmrConfig) and run.cluster.id is None):
         # The cluster is not ours, so what counts is how long the job had it.
         record_cluster_time(run.store, run.id, run.day, job.name, (datetime.now(UTC) - job.asked).total_seconds())
 
 
-def cancel_job(run: ClusterRun, cluster: Cluster, job: Job) -> None:
+def cancel_job(run: ClusterRun, cluster: Cluster, job: SparkJob) -> None:
     retire_job(run, job)
     cluster.cancel(job)
 
@@ -82,5 +82,5 @@ def release(run: ClusterRun, cluster: Cluster, *, finished: bool = False) -> Non
 
 def release_if_held(run: ClusterRun) -> None:
     """As `release`, with no call to the cluster's service for a run that has never asked it for anything."""
-    if files.stat(run.uri("job.json")) or files.stat(run.uri(CLUSTER_NOTE)):
+    if files.stat(run.uri("job.json")) or files.stat(run.uri(LAUNCH_RECORD)):
         release(run, open_cluster(run))

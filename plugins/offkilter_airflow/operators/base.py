@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from offkilter.run.plan import Plan
     from offkilter.store import Store
-    from offkilter_airflow.triggers import Event, TaskTrigger
+    from offkilter_airflow.triggers import TaskTrigger, TriggerPayload
 
 
 class RunOperator(BaseOperator):
@@ -35,14 +35,14 @@ class RunOperator(BaseOperator):
         self.days: list[date] = []  # that the run has published, for the Review link
         self.started = 0.0
 
-    def work(self, context: Context, event: Event | None = None) -> None:
+    def work(self, context: Context, event: TriggerPayload | None = None) -> None:
         """Called at the start of each try, and again after each deferral, with the trigger's event."""
         raise NotImplementedError
 
     def execute(self, context: Context) -> None:
         self._try(context, time.time(), lambda: self.work(context))
 
-    def resume(self, context: Context, event: Event) -> None:
+    def resume(self, context: Context, event: TriggerPayload) -> None:
         self._try(context, event["started"], lambda: self.work(context, event))
 
     def _try(self, context: Context, started: float, work: Callable[[], None]) -> None:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from airflow.sdk import Context
 
     from offkilter.run.plan import Request
-    from offkilter_airflow.triggers import Event
+    from offkilter_airflow.triggers import TriggerPayload
 
 _TURN_SECONDS = 20
 _SHORTEST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 5, 300
@@ -36,7 +36,7 @@ class CheckSourceOperator(RunOperator):
     def render_template_fields(self, context: Context, jinja_env: Any = None) -> None:
         """A path is not a template."""
 
-    def work(self, context: Context, event: Event | None = None) -> None:
+    def work(self, context: Context, event: TriggerPayload | None = None) -> None:
         from offkilter_airflow.request import request_of
 
         request = request_of(self.pipeline, context["dag_run"], context["params"], attended=self.attended)
@@ -51,7 +51,7 @@ class CheckSourceOperator(RunOperator):
             self._release_cluster(request)
             raise
 
-    def _take_turn(self, context: Context, request: Request, event: Event | None) -> None:
+    def _take_turn(self, context: Context, request: Request, event: TriggerPayload | None) -> None:
         from offkilter_airflow import run_queue
 
         def is_running(run: str) -> bool:
@@ -112,7 +112,7 @@ class CheckSourceOperator(RunOperator):
 
     def _release_cluster(self, request: Request) -> None:
         """A run that is cleared halfway has a cluster, and no teardown follows if this task then waits or fails."""
-        from offkilter_airflow.clusters.interface import ClusterRun
+        from offkilter_airflow.clusters.base import ClusterRun
         from offkilter_airflow.clusters.jobs import release_if_held
 
         try:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from airflow.sdk.exceptions import AirflowFailException
 
-from offkilter.config.cluster import EmrCluster
+from offkilter.config.cluster import EmrConfig
 from offkilter.errors import OffkilterError
 from offkilter_airflow.clusters import open_cluster
 from offkilter_airflow.links import ClusterLink, LogsLink
@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from airflow.sdk import Context
 
     from offkilter.run.plan import Plan
-    from offkilter_airflow.clusters.interface import Cluster, ClusterRun, Job
-    from offkilter_airflow.triggers import Event
+    from offkilter_airflow.clusters.base import Cluster, ClusterRun, SparkJob
+    from offkilter_airflow.triggers import TriggerPayload
 
 _START_SECONDS = 3600  # beyond the wait for spot capacity
 
@@ -29,7 +29,7 @@ class ClusterFailure(Exception):
     """A cluster or its job failed in a way that another try may get past."""
 
 
-class _Killed(BaseException):
+class _TaskKilled(BaseException):
     pass
 
 
@@ -41,12 +41,12 @@ class ClusterOperator(RunOperator):
 
     def open(self, plan: Plan) -> tuple[ClusterRun, Cluster]:
         """From the plan, so that editing the pipeline file does not change clusters under a run."""
-        from offkilter_airflow.clusters.interface import ClusterRun
+        from offkilter_airflow.clusters.base import ClusterRun
 
         run = ClusterRun.of(plan.pipeline, plan.request.run, plan.day)
         return run, open_cluster(run)
 
-    def show_links(self, cluster: Cluster, job: Job) -> None:
+    def show_links(self, cluster: Cluster, job: SparkJob) -> None:
         try:
             self.links = cluster.links(job.cluster)
         except Exception as error:
@@ -66,8 +66,8 @@ class ClusterOperator(RunOperator):
         try:
             yield
             if not self._submitting:  # Python drops what a signal handler raises inside a finalizer
-                raise _Killed
-        except _Killed:
+                raise _TaskKilled
+        except _TaskKilled:
             self._submitting = False
             if job := current_job(run):
                 cancel_job(run, cluster, job)
@@ -78,18 +78,18 @@ class ClusterOperator(RunOperator):
     def on_kill(self) -> None:
         if self._submitting:
             self._submitting = False
-            raise _Killed
+            raise _TaskKilled
 
 
 class LinkedOperator(ClusterOperator):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        if isinstance(self.pipeline.cluster, EmrCluster):
+        if isinstance(self.pipeline.cluster, EmrConfig):
             self.operator_extra_links = (ClusterLink(), LogsLink())
 
 
 class UploadDependenciesOperator(ClusterOperator):
-    def work(self, context: Context, event: Event | None = None) -> None:
+    def work(self, context: Context, event: TriggerPayload | None = None) -> None:
         _, cluster = self.open(self.plan(context))
         self.log.info("%s", cluster.prepare())
 
@@ -97,7 +97,7 @@ class UploadDependenciesOperator(ClusterOperator):
 class CreateClusterOperator(LinkedOperator):
     """Also queues the job, so that the cluster starts on it the moment it is up."""
 
-    def work(self, context: Context, event: Event | None = None) -> None:
+    def work(self, context: Context, event: TriggerPayload | None = None) -> None:
         from offkilter.run.attempt import finished_stages
         from offkilter.run.plan import SPARK_STAGES
         from offkilter_airflow.clusters.jobs import current_job, ensure_job, release, retire_job
@@ -113,7 +113,7 @@ class CreateClusterOperator(LinkedOperator):
             with self.cancelling_if_killed(run, cluster):
                 job = ensure_job(run, cluster, plan, cluster.start())
             self.show_links(cluster, job)
-            if isinstance(spec := run.cluster, EmrCluster):
+            if isinstance(spec := run.cluster, EmrConfig):
                 self._warn_without_reaper(context, spec)
                 deadline = time.time() + _START_SECONDS + (spec.task.spot_wait.total_seconds() if spec.task else 0)
                 self.wait_for(ClusterTrigger(run.model_dump_json(), job.model_dump_json(), deadline))
@@ -126,7 +126,7 @@ class CreateClusterOperator(LinkedOperator):
             retire_job(run, job)
             self.fail(event["status"]["problem"], final=event["status"]["final"])
 
-    def _warn_without_reaper(self, context: Context, spec: EmrCluster) -> None:
+    def _warn_without_reaper(self, context: Context, spec: EmrConfig) -> None:
         from offkilter_airflow.reaper import REAPER
 
         with suppress(Exception):  # Airflow answers with an error for a DAG that it does not have
@@ -136,10 +136,10 @@ class CreateClusterOperator(LinkedOperator):
 
 
 class TerminateClusterOperator(ClusterOperator):
-    def work(self, context: Context, event: Event | None = None) -> None:
+    def work(self, context: Context, event: TriggerPayload | None = None) -> None:
         from offkilter.run.attempt import finished_stages
         from offkilter.run.plan import SPARK_STAGES
-        from offkilter_airflow.clusters.interface import ClusterRun
+        from offkilter_airflow.clusters.base import ClusterRun
         from offkilter_airflow.clusters.jobs import release
 
         run, finished = ClusterRun.of(self.pipeline, context["run_id"]), False

@@ -13,7 +13,7 @@ from offkilter_airflow.review.link import ReviewLink
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from offkilter_airflow.triggers import Event
+    from offkilter_airflow.triggers import TriggerPayload
 
 
 class PublishOperator(RunOperator):
@@ -24,7 +24,7 @@ class PublishOperator(RunOperator):
         # A name, because an address with a scheme makes Airflow import its providers at every parse.
         super().__init__(pipeline=pipeline, outlets=[Asset(f"offkilter/{pipeline.name}")], **kwargs)
 
-    def work(self, context: Context, event: Event | None = None) -> None:
+    def work(self, context: Context, event: TriggerPayload | None = None) -> None:
         from offkilter import files
         from offkilter.run.plan import run_uri
         from offkilter.run.publish import publish, version_of

@@ -13,7 +13,7 @@ from offkilter_airflow.operators.cluster import LinkedOperator
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from offkilter_airflow.triggers import Event
+    from offkilter_airflow.triggers import TriggerPayload
 
 _GRACE_SECONDS = 120  # the job holds its own time limit, and gets to report that first
 _NOTHING_NEW = "This stage had nothing to do: no model was due for training, so the current ones stay."
@@ -26,7 +26,7 @@ class StageOperator(LinkedOperator):
     def failure_is_recorded(self) -> bool:
         return self._job_said_why
 
-    def work(self, context: Context, event: Event | None = None) -> None:
+    def work(self, context: Context, event: TriggerPayload | None = None) -> None:
         from offkilter.run.attempt import finished_stages, read_failure
         from offkilter_airflow.clusters.jobs import cancel_job, current_job, ensure_job, retire_job
         from offkilter_airflow.triggers import StageTrigger, marker_version

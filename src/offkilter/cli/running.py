@@ -15,7 +15,7 @@ from offkilter.cli.console import console
 from offkilter.cli.progress import StageProgress
 from offkilter.cli.results import print_summary
 from offkilter.config import Pipeline, load_pipeline
-from offkilter.config.cluster import LocalCluster
+from offkilter.config.cluster import LocalConfig
 from offkilter.errors import NothingToDo, OffkilterError
 from offkilter.plurals import counted
 from offkilter.run.plan import Plan, Request
@@ -38,8 +38,8 @@ def run_pipeline(
     request = Request(run=run, now=now, day=day, force=force, score_only=score_only)
     try:
         with run_log(pipeline) as log, StageProgress() as progress:
-            if airflow or not isinstance(pipeline.cluster, LocalCluster):
-                from offkilter_airflow.embedded import run_dag
+            if airflow or not isinstance(pipeline.cluster, LocalConfig):
+                from offkilter_airflow.standalone.embedded import run_dag
 
                 plan = run_dag(file, day=day, force=force, score_only=score_only, log=log, on_task=progress.report)
             else:
@@ -64,7 +64,7 @@ def run_pipeline(
 def _notify(pipeline: Pipeline, run: str, failure: str | None = None) -> None:
     if not pipeline.notify:
         return
-    from offkilter_airflow.embedded.messages import send_messages
+    from offkilter_airflow.standalone.messages import send_messages
 
     variables = {route.connection: f"AIRFLOW_CONN_{route.connection.upper()}" for route in pipeline.notify}
     undefined = {name: variable for name, variable in variables.items() if not os.environ.get(variable)}
@@ -96,7 +96,7 @@ def start_spark(pipeline: Pipeline, log: Path) -> "SparkSession":
     """A session on the pipeline's local cluster, or on this machine. It ends with this process."""
     from offkilter_spark.session import local_session
 
-    cluster = pipeline.cluster if isinstance(pipeline.cluster, LocalCluster) else LocalCluster()
+    cluster = pipeline.cluster if isinstance(pipeline.cluster, LocalConfig) else LocalConfig()
     return local_session(cluster.master, cluster.spark, log)
 
 

@@ -63,7 +63,7 @@ class _AnyCluster(Section):
     architecture: Architecture | None = None
 
 
-class LocalCluster(_AnyCluster):
+class LocalConfig(_AnyCluster):
     type: Literal["local"] = "local"
     master: str = "local[*]"
 
@@ -90,15 +90,15 @@ class LocalCluster(_AnyCluster):
         return defaults | self.spark
 
 
-class Primary(Section):
+class PrimaryNodes(Section):
     types: _Types = Field(default_factory=list)
 
 
-class Core(Primary):
+class CoreNodes(PrimaryNodes):
     count: int = Field(1, ge=1)
 
 
-class Task(Core):
+class TaskNodes(CoreNodes):
     spot: bool = True
     spot_wait: Annotated[Duration, Field(ge=timedelta(minutes=5), le=timedelta(days=1))] = timedelta(minutes=10)
 
@@ -110,16 +110,16 @@ class SecurityGroups(Section):
     additional: Names = Field(default_factory=list)
 
 
-class EmrCluster(_AnyCluster):
+class EmrConfig(_AnyCluster):
     type: Literal["emr"]
     connection: str = "aws_default"
     region: str | None = None
     id: str | None = Field(None, pattern=r"^j-[0-9A-Z]+$")  # an existing cluster
     release: str = "emr-spark-8.1.0"
     python: Literal["3.11", "3.12", "3.13"] = "3.11"
-    primary: Primary = Primary()
-    core: Core = Core()
-    task: Task | None = None
+    primary: PrimaryNodes = PrimaryNodes()
+    core: CoreNodes = CoreNodes()
+    task: TaskNodes | None = None
     max_nodes: int | None = None
     subnets: Names = Field(default_factory=list)
     security_groups: SecurityGroups = SecurityGroups()
@@ -197,10 +197,10 @@ class EmrCluster(_AnyCluster):
         return self
 
 
-def _by_type(given: Any) -> LocalCluster | EmrCluster:
-    if isinstance(given, LocalCluster | EmrCluster):
+def _by_type(given: Any) -> LocalConfig | EmrConfig:
+    if isinstance(given, LocalConfig | EmrConfig):
         return given
-    kinds: dict[str, type[LocalCluster | EmrCluster]] = {"local": LocalCluster, "emr": EmrCluster}
+    kinds: dict[str, type[LocalConfig | EmrConfig]] = {"local": LocalConfig, "emr": EmrConfig}
     keys = given if isinstance(given, dict) else {"type": given}
     kind = str(keys.get("type", "local"))
     if kind not in kinds:
@@ -208,4 +208,4 @@ def _by_type(given: Any) -> LocalCluster | EmrCluster:
     return kinds[kind].model_validate(keys)
 
 
-Cluster = Annotated[LocalCluster | EmrCluster, BeforeValidator(_by_type)]
+Cluster = Annotated[LocalConfig | EmrConfig, BeforeValidator(_by_type)]

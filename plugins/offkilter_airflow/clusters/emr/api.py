@@ -26,7 +26,7 @@ _WITHOUT_IDEMPOTENCY = {"run_job_flow", "add_job_flow_steps"}
 _THROTTLED = {"ThrottlingException", "Throttling", "RequestLimitExceeded", "TooManyRequestsException"}
 
 
-class Refused(OffkilterError):
+class EmrRefusal(OffkilterError):
     """EMR answered, and did nothing."""
 
 
@@ -41,7 +41,7 @@ def _unanswered(error: BaseException) -> bool:
     return isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError)
 
 
-class Api:
+class EmrApi:
     def __init__(self, connection: str, region: str | None, patience: float = _PATIENCE_SECONDS) -> None:
         self.patience = patience
         # botocore's own retries would make a second cluster when a reply is lost.
@@ -61,7 +61,7 @@ class Api:
         except (exceptions.ClientError, exceptions.ParamValidationError, exceptions.NoCredentialsError) as error:
             if _throttled(error) or _unanswered(error) or "ExpiredToken" in str(error):
                 raise
-            raise Refused(f"EMR: {' '.join(str(error).split())}") from None
+            raise EmrRefusal(f"EMR: {' '.join(str(error).split())}") from None
 
     def listing(self, operation: str, key: str, **parameters: Any) -> Iterator[dict[str, Any]]:
         marker: dict[str, str] = {}

@@ -7,12 +7,20 @@ from typing import Any
 
 from offkilter import files
 from offkilter.archive import Archive
-from offkilter.config.cluster import EmrCluster
+from offkilter.config.cluster import EmrConfig
 from offkilter.errors import OffkilterError
 from offkilter.store.manifest import Record
+from offkilter_airflow.clusters.base import LAUNCH_RECORD, ClusterRun, PollResult, SparkJob, record_cluster_time
 from offkilter_airflow.clusters.emr import deployment, requests
-from offkilter_airflow.clusters.emr.api import Api, Refused, find_settled, is_live, make_once, seconds_lived, tags_of
-from offkilter_airflow.clusters.interface import CLUSTER_NOTE, ClusterRun, Job, Status, record_cluster_time
+from offkilter_airflow.clusters.emr.api import (
+    EmrApi,
+    EmrRefusal,
+    find_settled,
+    is_live,
+    make_once,
+    seconds_lived,
+    tags_of,
+)
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +31,7 @@ _LIVE_STEP = ("PENDING", "RUNNING", "CANCEL_PENDING")
 _FINAL_REASONS = {"VALIDATION_ERROR", "BOOTSTRAP_FAILURE", "USER_REQUEST"}
 
 
-class _Order(Record):
+class _LaunchRecord(Record):
     """Written before a cluster is asked for, so that later tasks know to look for one."""
 
     deployment: str
@@ -31,20 +39,20 @@ class _Order(Record):
     id: str | None = None
 
 
-class Emr:
-    def __init__(self, run: ClusterRun, spec: EmrCluster) -> None:
+class EmrCluster:
+    def __init__(self, run: ClusterRun, spec: EmrConfig) -> None:
         self.run, self.spec = run, spec
         self.archive = Archive(spec.python, spec.cpu, tuple(sorted(spec.requirements)))
         self.poll_seconds = spec.poll.total_seconds()
         self.spacing_seconds = SPACING_SECONDS
 
     @cached_property
-    def api(self) -> Api:
-        return Api(self.spec.connection, self.spec.region)
+    def api(self) -> EmrApi:
+        return EmrApi(self.spec.connection, self.spec.region)
 
     def prepare(self) -> str:
         # A step that EMR would refuse must come to light before there is a cluster to pay for.
-        trial = Job(name="0" * 8, plan="", cluster="", asked=datetime.now(UTC))
+        trial = SparkJob(name="0" * 8, plan="", cluster="", asked=datetime.now(UTC))
         requests.step_request(self.run, self.spec, self.archive, trial)
         new = self.archive.upload(self.run.shared_store)
         return f"{'Uploaded' if new else 'The store already has'} {self.archive.uri(self.run.shared_store)}."
@@ -64,26 +72,26 @@ class Emr:
         owner = deployment.deployment_for((self.spec.connection, self.api.client.meta.region_name))
 
         def create() -> str:
-            self._save(_Order(deployment=owner, asked=datetime.now(UTC)))
+            self._save(_LaunchRecord(deployment=owner, asked=datetime.now(UTC)))
             try:
                 return self.api.call("run_job_flow", **requests.cluster_request(self.run, self.spec, owner))[
                     "JobFlowId"
                 ]
-            except Refused:
-                files.delete([self.run.uri(CLUSTER_NOTE)], below=self.run.store.root)
+            except EmrRefusal:
+                files.delete([self.run.uri(LAUNCH_RECORD)], below=self.run.store.root)
                 raise
 
         cluster_id = make_once(create, lambda: self._oldest(owner), order.asked if order else None)
-        self._save(_Order(deployment=owner, asked=datetime.now(UTC), id=cluster_id))
+        self._save(_LaunchRecord(deployment=owner, asked=datetime.now(UTC), id=cluster_id))
         return cluster_id
 
-    def readiness(self, cluster_id: str) -> Status:
+    def readiness(self, cluster_id: str) -> PollResult:
         cluster = self.api.describe(cluster_id)
         if not is_live(cluster):
             return _how_it_ended(cluster)
-        return Status(waiting=cluster["Status"]["State"] in {"STARTING", "BOOTSTRAPPING"})
+        return PollResult(waiting=cluster["Status"]["State"] in {"STARTING", "BOOTSTRAPPING"})
 
-    def submit(self, job: Job, *, again: bool) -> str:
+    def submit(self, job: SparkJob, *, again: bool) -> str:
         step = requests.step_request(self.run, self.spec, self.archive, job)
         try:
             return make_once(
@@ -91,33 +99,33 @@ class Emr:
                 lambda: next(iter(self._steps(job)), None),
                 job.asked if again else None,
             )
-        except Refused:
+        except EmrRefusal:
             if is_live(cluster := self.api.describe(job.cluster)):
                 raise
             ending = _how_it_ended(cluster)
             raise (OffkilterError if ending.final else RuntimeError)(ending.problem) from None
 
-    def status(self, job: Job) -> Status:
+    def status(self, job: SparkJob) -> PollResult:
         step = self.api.call("describe_step", ClusterId=job.cluster, StepId=job.id)["Step"]["Status"]
         if step["State"] == "COMPLETED":
-            return Status(waiting=False)
+            return PollResult(waiting=False)
         if not is_live(cluster := self.api.describe(job.cluster)):
             return _how_it_ended(cluster)
         if step["State"] in _LIVE_STEP:
-            return Status(waiting=True)
+            return PollResult(waiting=True)
         details = step.get("FailureDetails", {})
         said = [details.get("Reason"), details.get("Message"), step.get("StateChangeReason", {}).get("Message")]
         said.append(details.get("LogFile") and f"Log: {details['LogFile']}")
         problem = " ".join([f"EMR step {job.id} is {step['State']}.", *filter(None, said)])
-        return Status(False, problem, final=step["State"] == "CANCELLED")
+        return PollResult(False, problem, final=step["State"] == "CANCELLED")
 
-    def cancel(self, job: Job) -> None:
+    def cancel(self, job: SparkJob) -> None:
         # With no id, the request may be too recent to show, but such a step ends itself at its stop file.
         try:
             if live := self._steps(job, StepStates=["PENDING", "RUNNING"]):
                 self.api.call("cancel_steps", ClusterId=job.cluster, StepIds=live)
                 log.info("Cancelled %s.", ", ".join(live))
-        except Refused as refusal:  # as a rule, because the step or its cluster is gone
+        except EmrRefusal as refusal:  # as a rule, because the step or its cluster is gone
             log.warning("%s", refusal)
 
     def stop(self) -> None:
@@ -157,7 +165,7 @@ class Emr:
             return self.api.describe(cluster_id).get("LogUri")
         return requests.cluster_request(self.run, self.spec, "").get("LogUri")
 
-    def _steps(self, job: Job, **filters: Any) -> list[str]:
+    def _steps(self, job: SparkJob, **filters: Any) -> list[str]:
         steps = self.api.listing("list_steps", "Steps", ClusterId=job.cluster, **filters)
         return [step["Id"] for step in steps if step["Name"] == requests.step_name(self.run, job)]
 
@@ -170,32 +178,32 @@ class Emr:
     def _oldest(self, owner: str | None) -> str | None:
         return next((cluster["Id"] for cluster in self._live(owner)), None)
 
-    def _ordered(self, order: _Order) -> list[dict[str, Any]]:
+    def _ordered(self, order: _LaunchRecord) -> list[dict[str, Any]]:
         """Nothing where EMR does not know the cluster, as when the run is cleared after a change of region."""
         try:
             return [self.api.describe(order.id)] if order.id else []
-        except Refused as refusal:
+        except EmrRefusal as refusal:
             if "InvalidRequestException" not in str(refusal):
                 raise
             return []
 
-    def _order(self) -> _Order | None:
+    def _order(self) -> _LaunchRecord | None:
         try:
-            return _Order.model_validate_json(files.read(self.run.uri(CLUSTER_NOTE)))
+            return _LaunchRecord.model_validate_json(files.read(self.run.uri(LAUNCH_RECORD)))
         except FileNotFoundError:
             return None
 
-    def _save(self, order: _Order) -> None:
-        files.write(self.run.uri(CLUSTER_NOTE), order.model_dump_json().encode())
+    def _save(self, order: _LaunchRecord) -> None:
+        files.write(self.run.uri(LAUNCH_RECORD), order.model_dump_json().encode())
 
     def _count(self, cluster: dict[str, Any]) -> None:
         record_cluster_time(self.run.store, self.run.id, self.run.day, cluster["Id"], seconds_lived(cluster))
 
 
-def _how_it_ended(cluster: dict[str, Any]) -> Status:
+def _how_it_ended(cluster: dict[str, Any]) -> PollResult:
     status = cluster["Status"]
     reason = status.get("StateChangeReason", {})
     said = [reason.get("Message"), *(each.get("ErrorMessage") for each in status.get("ErrorDetails", []))]
     ended = f"EMR cluster {cluster['Id']} has ended ({reason.get('Code', status['State'])})."
     idle = "auto-termination" in reason.get("Message", "").lower()
-    return Status(False, " ".join([ended, *filter(None, said)]), reason.get("Code") in _FINAL_REASONS and not idle)
+    return PollResult(False, " ".join([ended, *filter(None, said)]), reason.get("Code") in _FINAL_REASONS and not idle)

@@ -11,7 +11,7 @@ from offkilter.hashing import digest
 
 _PREFIX = "offkilter_deployment_"
 
-Account = tuple[str, str]  # connection and region
+AwsAccount = tuple[str, str]  # connection and region
 
 
 def this_airflow() -> str:
@@ -19,12 +19,12 @@ def this_airflow() -> str:
     return digest(conf.get("api", "base_url", fallback=""))
 
 
-def known_deployments() -> dict[str, Account]:
+def known_deployments() -> dict[str, AwsAccount]:
     accounts = {key: Variable.get(key, deserialize_json=True) for key in Variable.keys(_PREFIX)}
     return {key.removeprefix(_PREFIX): (each["connection"], each["region"]) for key, each in accounts.items()}
 
 
-def deployment_for(account: Account) -> str:
+def deployment_for(account: AwsAccount) -> str:
     """The id is in the Variable's key, so two first runs at once make two ids, and neither is lost."""
     if ids := [name for name, known in known_deployments().items() if known == account]:
         return min(ids)

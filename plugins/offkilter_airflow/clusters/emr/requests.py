@@ -5,13 +5,13 @@ from typing import Any
 
 from offkilter import archive
 from offkilter.archive import Archive
-from offkilter.config.cluster import EmrCluster
+from offkilter.config.cluster import EmrConfig
 from offkilter.errors import OffkilterError
 from offkilter.hashing import digest
 from offkilter.run.plan import run_key
+from offkilter_airflow.clusters.base import ClusterRun, SparkJob, conf_arguments
 from offkilter_airflow.clusters.emr.deployment import this_airflow
 from offkilter_airflow.clusters.emr.sizing import sized_settings
-from offkilter_airflow.clusters.interface import ClusterRun, Job, conf_arguments
 
 NAME_PREFIX = "offkilter/"
 DEPLOYMENT, AIRFLOW, ASKED, DAG, RUN, STORE, MAX_LIFE = (
@@ -27,11 +27,11 @@ def cluster_name(run: ClusterRun) -> str:
     return f"{NAME_PREFIX}{run.dag}/{run_key(run.id)}/{digest(run.shared_store)[:8]}"
 
 
-def step_name(run: ClusterRun, job: Job) -> str:
+def step_name(run: ClusterRun, job: SparkJob) -> str:
     return f"{NAME_PREFIX}{run.dag}/{run_key(run.id)}/{job.name}"
 
 
-def cluster_request(run: ClusterRun, spec: EmrCluster, deployment: str) -> dict[str, Any]:
+def cluster_request(run: ClusterRun, spec: EmrConfig, deployment: str) -> dict[str, Any]:
     tags = {MANAGED_POLICIES_TAG: "true", **spec.tags, DEPLOYMENT: deployment, DAG: run.dag, RUN: run.id}
     tags |= {STORE: run.store.root[:TAG_CHARACTERS], MAX_LIFE: str(round(spec.life.total_seconds()))}
     tags |= {AIRFLOW: this_airflow(), ASKED: str(round(time.time()))}
@@ -80,7 +80,7 @@ def _with_driver_on_core(configurations: list[dict[str, Any]]) -> list[dict[str,
     return [_merged(_DRIVER_ON_CORE, theirs), *(each for each in configurations if each is not theirs)]
 
 
-def _fleets(spec: EmrCluster) -> list[dict[str, Any]]:
+def _fleets(spec: EmrConfig) -> list[dict[str, Any]]:
     fleets = [_fleet("MASTER", spec.primary_types, 1), _fleet("CORE", spec.core_types, spec.core.count)]
     if spec.task and not spec.task.spot:
         fleets.append(_fleet("TASK", spec.task_types, spec.task.count))
@@ -103,7 +103,7 @@ def _fleet(role: str, types: list[str], on_demand: int) -> dict[str, Any]:
     }
 
 
-def _scaling(spec: EmrCluster) -> dict[str, Any] | None:
+def _scaling(spec: EmrConfig) -> dict[str, Any] | None:
     if spec.max_nodes is None:
         return None
     limits = {
@@ -129,7 +129,7 @@ def _merged(ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in merged.items() if value is not None}
 
 
-def step_request(run: ClusterRun, spec: EmrCluster, shipped: Archive, job: Job) -> dict[str, Any]:
+def step_request(run: ClusterRun, spec: EmrConfig, shipped: Archive, job: SparkJob) -> dict[str, Any]:
     settings = {
         "spark.pyspark.python": archive.PYTHON,
         "spark.yarn.maxAppAttempts": "1",  # Airflow does the retrying, and knows when it is of no use

@@ -2,7 +2,7 @@
 
 import re
 
-from offkilter.config.cluster import EmrCluster
+from offkilter.config.cluster import EmrConfig
 
 _EXECUTOR_CORES = 4
 _GB_PER_CORE = {"d": 4, "g": 4, "i": 4, "m": 4, "r": 8, "x": 8, "z": 8}  # by a family's first letter
@@ -27,7 +27,7 @@ def _memory(role: str, gigabytes: float) -> dict[str, str]:
     return {f"spark.{role}.memory": f"{heap}m", f"spark.{role}.memoryOverhead": f"{int(gigabytes * 1024) - heap}m"}
 
 
-def sized_settings(spec: EmrCluster, *, barrier: bool = False) -> dict[str, str]:
+def sized_settings(spec: EmrConfig, *, barrier: bool = False) -> dict[str, str]:
     """Every type of node has room for an executor on each 4 of its cores, beside the driver."""
     shapes = [_shape(name) for name in (*spec.core_types, *spec.task_types)]
     if spec.id:  # its nodes are not known, and few are smaller than this

@@ -5,11 +5,11 @@ from offkilter.cli.console import PipelineFile, console
 
 def doctor(file: PipelineFile) -> None:
     """Check Java, the data, the store and the AWS set-up, without starting a cluster."""
-    from offkilter.cli.checkup import check_up
+    from offkilter.cli.doctor import run_checks
     from offkilter.config import load_pipeline
 
     styles, failed = {"ok": "green", "note": "yellow", "FAILED": "red"}, 0
-    for verdict, name, detail in check_up(load_pipeline(file)):
+    for verdict, name, detail in run_checks(load_pipeline(file)):
         console.print(f"{verdict:<7}", style=styles[verdict], end="")
         console.print(f"{name:<23} {detail}")
         failed += verdict == "FAILED"

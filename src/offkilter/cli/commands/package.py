@@ -19,11 +19,11 @@ def package(
     """Build the cluster's archive, and what MWAA needs, ahead of time. Uploads nothing."""
     from offkilter.archive import Archive, launch_script
     from offkilter.config import load_pipeline
-    from offkilter.config.cluster import EmrCluster
+    from offkilter.config.cluster import EmrConfig
     from offkilter_airflow.mwaa import write_dags, write_plugins_zip
 
     pipeline = load_pipeline(file)
-    archive, on_emr = Archive.of(pipeline.cluster), isinstance(pipeline.cluster, EmrCluster)
+    archive, on_emr = Archive.of(pipeline.cluster), isinstance(pipeline.cluster, EmrConfig)
     if archive is None:
         raise OffkilterError(f"{file.name}: cluster: it runs on this machine's own Python, and needs no archive.")
     try:

@@ -14,11 +14,11 @@ def up(
     port: Annotated[int, typer.Option(min=1, max=65535, help="The web server's port, on 127.0.0.1.")] = 8080,
 ) -> None:
     """Run Airflow for the pipeline files in a folder, until Ctrl-C."""
-    from offkilter_airflow.standalone import USER, Standalone
+    from offkilter_airflow.standalone.up import USER, StandaloneAirflow
 
     for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.default_int_handler)
-    airflow = Standalone(folder.resolve(), port)
+    airflow = StandaloneAirflow(folder.resolve(), port)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         with console.status("Starting Airflow"):
             stack.enter_context(airflow.running())

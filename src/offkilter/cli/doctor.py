@@ -13,12 +13,12 @@ from urllib.parse import urlsplit
 from offkilter import files
 from offkilter.cache import cache_folder
 from offkilter.config import Pipeline
-from offkilter.config.cluster import EmrCluster, LocalCluster
+from offkilter.config.cluster import EmrConfig, LocalConfig
 from offkilter.errors import OffkilterError
 from offkilter.java import require_java
 from offkilter.store import Store
 
-Finding = tuple[str, str, str]  # ok, note or FAILED; the check's name; what it found
+CheckResult = tuple[str, str, str]  # ok, note or FAILED; the check's name; what it found
 
 _MASTER_SECONDS = 5
 
@@ -37,12 +37,12 @@ def connect(pipeline: Pipeline) -> None:
     use_connection(pipeline)
 
 
-def check_up(pipeline: Pipeline) -> Iterator[Finding]:
+def run_checks(pipeline: Pipeline) -> Iterator[CheckResult]:
     spec = pipeline.cluster
     connect(pipeline)
     yield _finding("pipeline file", lambda: _pipeline_file(pipeline))
-    if isinstance(spec, EmrCluster):
-        from offkilter_airflow.doctor import credentials
+    if isinstance(spec, EmrConfig):
+        from offkilter_airflow.clusters.emr.doctor import credentials
 
         yield (signed_in := _finding("credentials", lambda: credentials(spec)))
         if signed_in[0] != "ok":
@@ -53,14 +53,14 @@ def check_up(pipeline: Pipeline) -> Iterator[Finding]:
         yield _finding("master", lambda: _master(spec))
     yield _finding("store", lambda: _store(pipeline))
     yield _finding("data", lambda: _data(pipeline))
-    if isinstance(spec, EmrCluster):
-        from offkilter_airflow.doctor import account_checks
+    if isinstance(spec, EmrConfig):
+        from offkilter_airflow.clusters.emr.doctor import account_checks
 
         yield from (_finding(*check) for check in account_checks(pipeline, spec))
 
 
-def _finding(name: str, check: Callable[[], str]) -> Finding:
-    from offkilter_airflow.doctor import Advice
+def _finding(name: str, check: Callable[[], str]) -> CheckResult:
+    from offkilter_airflow.clusters.emr.doctor import Advice
 
     try:
         return "ok", name, check()
@@ -86,7 +86,7 @@ def _libraries() -> str:
         raise OffkilterError(f"LightGBM does not load: {error}. Install libgomp1, or on macOS libomp.") from None
 
 
-def _master(spec: LocalCluster) -> str:
+def _master(spec: LocalConfig) -> str:
     if spec.master.startswith("spark://"):
         address = urlsplit(spec.master.partition(",")[0])
         try:

@@ -11,7 +11,7 @@ from typing import IO
 
 from offkilter.cache import cached
 from offkilter.errors import OffkilterError
-from offkilter_airflow.clusters.supervisor import OWNER
+from offkilter_airflow.clusters.local.supervisor import OWNER
 
 AIRFLOW = (sys.executable, "-P", "-m", "airflow")
 

@@ -10,12 +10,12 @@ from botocore.validate import validate_parameters
 
 from offkilter.archive import Archive
 from offkilter.config import Pipeline
-from offkilter.config.cluster import EmrCluster
+from offkilter.config.cluster import EmrConfig
 from offkilter.errors import OffkilterError, did_you_mean
 from offkilter_airflow.aws import aws_client
+from offkilter_airflow.clusters.base import ClusterRun, SparkJob
 from offkilter_airflow.clusters.emr import requests
-from offkilter_airflow.clusters.emr.api import Api, is_live
-from offkilter_airflow.clusters.interface import ClusterRun, Job
+from offkilter_airflow.clusters.emr.api import EmrApi, is_live
 
 Check = tuple[str, Callable[[], str]]  # a name, and what says that all is well or raises
 
@@ -27,14 +27,14 @@ class Advice(Exception):
     """Not certain to be a fault."""
 
 
-def credentials(spec: EmrCluster) -> str:
+def credentials(spec: EmrConfig) -> str:
     client = aws_client("sts", spec.connection, spec.region, retries={"total_max_attempts": 2}, connect_timeout=10)
-    region = Api(spec.connection, spec.region).client.meta.region_name
+    region = EmrApi(spec.connection, spec.region).client.meta.region_name
     return f"{client.get_caller_identity()['Arn']} in {region}"
 
 
-def account_checks(pipeline: Pipeline, spec: EmrCluster) -> Iterator[Check]:
-    run, api = ClusterRun.of(pipeline, "doctor"), Api(spec.connection, spec.region, PATIENCE_SECONDS)
+def account_checks(pipeline: Pipeline, spec: EmrConfig) -> Iterator[Check]:
+    run, api = ClusterRun.of(pipeline, "doctor"), EmrApi(spec.connection, spec.region, PATIENCE_SECONDS)
     client = cache(lambda service: aws_client(service, spec.connection, spec.region))
     yield "requests", lambda: _requests(api, run, spec)
     if spec.id:
@@ -53,22 +53,22 @@ def account_checks(pipeline: Pipeline, spec: EmrCluster) -> Iterator[Check]:
     yield "reaper", lambda: _reaper(Path(pipeline.file).parent)
 
 
-def _requests(api: Api, run: ClusterRun, spec: EmrCluster) -> str:
-    job = Job(name="0" * 8, plan="", cluster="", asked=datetime.now(UTC))
+def _requests(api: EmrApi, run: ClusterRun, spec: EmrConfig) -> str:
+    job = SparkJob(name="0" * 8, plan="", cluster="", asked=datetime.now(UTC))
     requests.step_request(run, spec, Archive(spec.python, spec.cpu), job)
     shape = api.client.meta.service_model.operation_model("RunJobFlow").input_shape
     validate_parameters(requests.cluster_request(run, spec, "doctor"), shape)
     return f"well formed, for Python {spec.python} on {spec.cpu}"
 
 
-def _existing(api: Api, cluster_id: str) -> str:
+def _existing(api: EmrApi, cluster_id: str) -> str:
     cluster = api.describe(cluster_id)
     if not is_live(cluster):
         raise OffkilterError(f"cluster.id: {cluster_id} is {cluster['Status']['State']}.")
     return f"{cluster_id} is {cluster['Status']['State']}"
 
 
-def _release(api: Api, release: str) -> str:
+def _release(api: EmrApi, release: str) -> str:
     applications = api.call("describe_release_label", ReleaseLabel=release)["Applications"]
     spark = next((each["Version"] for each in applications if each["Name"] == "Spark"), "0.0")
     if tuple(int(number) for number in spark.split(".")[:2]) < _OLDEST_SPARK:
@@ -76,7 +76,7 @@ def _release(api: Api, release: str) -> str:
     return f"{release}, with Spark {spark}"
 
 
-def _instance_types(api: Api, spec: EmrCluster) -> str:
+def _instance_types(api: EmrApi, spec: EmrConfig) -> str:
     listing = api.listing("list_supported_instance_types", "SupportedInstanceTypes", ReleaseLabel=spec.release)
     supported = [each["Type"] for each in listing]
     wanted = list(dict.fromkeys([*spec.primary_types, *spec.core_types, *spec.task_types]))
@@ -103,7 +103,7 @@ def _instance_profile(iam: Any, name: str) -> str:
     return _require_trust(roles[0], "ec2")
 
 
-def _subnets(ec2: Any, spec: EmrCluster) -> str:
+def _subnets(ec2: Any, spec: EmrConfig) -> str:
     if not spec.subnets:
         raise Advice("None is given, so EMR will use the default VPC. Most accounts need cluster.subnets.")
     subnets = ec2.describe_subnets(SubnetIds=spec.subnets)["Subnets"]

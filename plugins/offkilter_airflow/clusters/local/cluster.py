@@ -8,24 +8,24 @@ from pathlib import Path
 
 from offkilter import archive, files
 from offkilter.archive import Archive
-from offkilter.config.cluster import LocalCluster
+from offkilter.config.cluster import LocalConfig
 from offkilter.errors import OffkilterError
 from offkilter.java import require_java
-from offkilter_airflow.clusters import supervisor
-from offkilter_airflow.clusters.interface import ClusterRun, Job, Status, conf_arguments
+from offkilter_airflow.clusters.base import ClusterRun, PollResult, SparkJob, conf_arguments
+from offkilter_airflow.clusters.local import supervisor
 
-_SILENT_SECONDS = 12 * supervisor.BEAT_SECONDS
+_SILENT_SECONDS = 12 * supervisor.HEARTBEAT_SECONDS
 _CANCEL_SECONDS = 15
 _LOG_LINES = 40
 
 
-class Local:
+class LocalCluster:
     """The job outlives the task that submits it, and reports through the store, so any worker can follow it."""
 
     poll_seconds = 1.0
     spacing_seconds = 0.0
 
-    def __init__(self, run: ClusterRun, spec: LocalCluster) -> None:
+    def __init__(self, run: ClusterRun, spec: LocalConfig) -> None:
         self.run, self.spec, self.archive = run, spec, Archive.of(spec)
 
     def prepare(self) -> str:
@@ -37,10 +37,10 @@ class Local:
         require_java()
         return self.spec.master
 
-    def readiness(self, cluster_id: str) -> Status:
-        return Status(waiting=False)
+    def readiness(self, cluster_id: str) -> PollResult:
+        return PollResult(waiting=False)
 
-    def submit(self, job: Job, *, again: bool) -> str:
+    def submit(self, job: SparkJob, *, again: bool) -> str:
         home = Path(os.environ.get("SPARK_HOME") or archive.package_folder("pyspark"))
         if not (home / "bin/spark-submit").exists():
             raise OffkilterError(f"SPARK_HOME: {home} has no bin/spark-submit. Unset it to use the installed pyspark.")
@@ -67,21 +67,21 @@ class Local:
         )
         return job.name
 
-    def status(self, job: Job) -> Status:
-        report = supervisor.read_report(self._uri(job))
-        if report and report.code == 0:
-            return Status(waiting=False)
-        if report and report.code is not None:
-            tail = "\n".join(files.read(self._uri(job) + ".log").decode(errors="replace").splitlines()[-_LOG_LINES:])
-            return Status(False, f"spark-submit ended with code {report.code}. Its log is {self._uri(job)}.log\n{tail}")
-        if time.time() - (report.beat if report else job.asked.timestamp()) > _SILENT_SECONDS:
-            return Status(False, f"Nothing has been heard of the Spark job for {_SILENT_SECONDS} s. It was killed.")
-        return Status(waiting=True)
+    def status(self, job: SparkJob) -> PollResult:
+        last, log = supervisor.last_heartbeat(self._uri(job)), f"{self._uri(job)}.log"
+        if last and last.code == 0:
+            return PollResult(waiting=False)
+        if last and last.code is not None:
+            tail = "\n".join(files.read(log).decode(errors="replace").splitlines()[-_LOG_LINES:])
+            return PollResult(False, f"spark-submit ended with code {last.code}. Its log is {log}\n{tail}")
+        if time.time() - (last.beat if last else job.asked.timestamp()) > _SILENT_SECONDS:
+            return PollResult(False, f"Nothing has been heard of the Spark job for {_SILENT_SECONDS} s. It was killed.")
+        return PollResult(waiting=True)
 
-    def cancel(self, job: Job) -> None:
+    def cancel(self, job: SparkJob) -> None:
         """The keeper acts on the job's stop file, which is written by now."""
         deadline = time.monotonic() + _CANCEL_SECONDS
-        while supervisor.read_report(self._uri(job)) and self.status(job).waiting and time.monotonic() < deadline:
+        while supervisor.last_heartbeat(self._uri(job)) and self.status(job).waiting and time.monotonic() < deadline:
             time.sleep(0.2)
 
     def stop(self) -> None:
@@ -90,5 +90,5 @@ class Local:
     def links(self, cluster_id: str) -> dict[str, str]:
         return {}
 
-    def _uri(self, job: Job) -> str:
+    def _uri(self, job: SparkJob) -> str:
         return job.stop_uri(self.run).removesuffix(".stop")

@@ -11,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import offkilter
 from offkilter.sample import write_sample
-from offkilter_airflow.standalone import dag_files
+from offkilter_airflow.standalone.up import dag_files
 from tests.airflow.server import airflow_up, eventually
 
 _FOLLOWER = """\

@@ -19,8 +19,8 @@ import httpx
 
 from offkilter.dag_file import REAPER_FILE_TEXT
 from offkilter.errors import OffkilterError
-from offkilter_airflow.home import AIRFLOW, environment, prepare_home
-from offkilter_airflow.names import CLAIMS, require_distinct_names
+from offkilter_airflow.standalone.home import AIRFLOW, environment, prepare_home
+from offkilter_airflow.standalone.names import CLAIMS, require_distinct_names
 
 USER = "admin"
 _HOST = "127.0.0.1"
@@ -84,7 +84,7 @@ def _pipeline_files(folder: Path) -> list[Path]:
 
 
 @dataclass
-class Standalone:
+class StandaloneAirflow:
     folder: Path
     port: int
     services: dict[str, subprocess.Popen[bytes]] = field(default_factory=dict)

@@ -17,7 +17,7 @@ from typing import IO, Any
 
 from offkilter.config import load_pipeline
 from offkilter.errors import OffkilterError
-from offkilter_airflow.embedded import CLEAN_UP_FAILED
+from offkilter_airflow.standalone.embedded import CLEAN_UP_FAILED
 
 _DAG_FILE = """\
 from datetime import timedelta
@@ -28,7 +28,7 @@ dag = build_dag({file!r}, attended=True, default_args={{"retries": 1, "retry_del
 """
 
 
-class _Reporter:
+class _ParentChannel:
     def __init__(self, channel: IO[str]) -> None:
         self.channel, self.run = channel, ""
 
@@ -49,42 +49,42 @@ class _Reporter:
 
 
 def run(file: str, form: str) -> None:
-    reporter = _Reporter(os.fdopen(os.dup(1), "w"))
+    parent = _ParentChannel(os.fdopen(os.dup(1), "w"))
     os.dup2(2, 1)
-    threading.Thread(target=_clean_up_when_abandoned, args=(file, reporter), daemon=True).start()
+    threading.Thread(target=_clean_up_when_abandoned, args=(file, parent), daemon=True).start()
     dag_file = Path(os.environ["AIRFLOW__CORE__DAGS_FOLDER"], "pipeline.py")
     dag_file.write_text(_DAG_FILE.format(file=file), encoding="utf-8")
     try:
         dag = runpy.run_path(str(dag_file))["dag"]
     except OffkilterError as error:
-        reporter.say(error=str(error), user_error=True)
+        parent.say(error=str(error), user_error=True)
         return
     for task in dag.tasks:
         for event, state in {"execute": "running", "success": "success", "failure": "failed"}.items():
-            getattr(task, f"on_{event}_callback").append(partial(reporter.on_task, state))
-    dag.get_task("check_source").on_skipped_callback.append(partial(_on_nothing_to_do, reporter))
+            getattr(task, f"on_{event}_callback").append(partial(parent.on_task, state))
+    dag.get_task("check_source").on_skipped_callback.append(partial(_on_nothing_to_do, parent))
     dag_run = dag.test(run_conf=json.loads(form))
     if dag_run.state == "success" and dag_run.get_task_instance("publish").state == "success":
         plan = dag.get_task("publish").plan({"run_id": dag_run.run_id})
-        reporter.say(plan=plan.model_dump_json())
+        parent.say(plan=plan.model_dump_json())
 
 
-def _on_nothing_to_do(reporter: _Reporter, context: Any) -> None:
-    reporter.say(task="check_source", state="success")
-    reporter.say(nothing_to_do=context["task"].nothing_to_do)
+def _on_nothing_to_do(parent: _ParentChannel, context: Any) -> None:
+    parent.say(task="check_source", state="success")
+    parent.say(nothing_to_do=context["task"].nothing_to_do)
 
 
-def _clean_up_when_abandoned(file: str, reporter: _Reporter) -> None:
+def _clean_up_when_abandoned(file: str, parent: _ParentChannel) -> None:
     os.read(0, 1)
     # Replacing the process stops the run dead, so that it can't start a cluster behind the clean-up's back.
-    os.execv(sys.executable, [sys.executable, "-P", "-m", __spec__.name, "clean_up", file, reporter.run])
+    os.execv(sys.executable, [sys.executable, "-P", "-m", __spec__.name, "clean_up", file, parent.run])
 
 
 def clean_up(file: str, run_id: str) -> None:
     if not run_id:
         return
     from offkilter_airflow.aws import use_connection
-    from offkilter_airflow.clusters.interface import ClusterRun
+    from offkilter_airflow.clusters.base import ClusterRun
     from offkilter_airflow.clusters.jobs import release_if_held
 
     try:

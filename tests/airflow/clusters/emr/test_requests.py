@@ -10,14 +10,14 @@ from botocore.validate import validate_parameters
 from offkilter import OffkilterError
 from offkilter.archive import Archive
 from offkilter.config import load_pipeline
-from offkilter.config.cluster import EmrCluster
+from offkilter.config.cluster import EmrConfig
+from offkilter_airflow.clusters.base import ClusterRun, SparkJob
 from offkilter_airflow.clusters.emr.requests import cluster_name, cluster_request, step_request
 from offkilter_airflow.clusters.emr.sizing import sized_settings
-from offkilter_airflow.clusters.interface import ClusterRun, Job
 from tests.pipelines import write_pipeline
 
 EMR = botocore.session.get_session().get_service_model("emr")
-JOB = Job(name="job", plan="plan", cluster="j-1", asked=datetime(2025, 1, 1, tzinfo=UTC))
+JOB = SparkJob(name="job", plan="plan", cluster="j-1", asked=datetime(2025, 1, 1, tzinfo=UTC))
 
 
 def run_of(tmp_path, keys=None, run="scheduled__2025-03-03T06:00:00+00:00", **cluster):
@@ -110,7 +110,7 @@ def test_names_fit_emr_and_tell_runs_and_stores_apart(tmp_path):
     ],
 )
 def test_a_node_holds_the_driver_and_an_executor_for_all_its_cores(instance, cores, gigabytes):
-    settings = sized_settings(EmrCluster(type="emr", core={"types": instance}))
+    settings = sized_settings(EmrConfig(type="emr", core={"types": instance}))
 
     def megabytes(role):
         return [int(settings[f"spark.{role}.{part}"][:-1]) for part in ("memory", "memoryOverhead")]

@@ -1,6 +1,6 @@
 """Runs one spark-submit in the background, and keeps its state and its log in the store.
 
-python -m offkilter_airflow.clusters.supervisor JOB_URI COMMAND...
+python -m offkilter_airflow.clusters.local.supervisor JOB_URI COMMAND...
 """
 
 import json
@@ -17,38 +17,38 @@ import psutil
 
 from offkilter import files
 
-BEAT_SECONDS = 10
+HEARTBEAT_SECONDS = 10
 OWNER = "OFFKILTER_OWNER_PID"  # a command that started Airflow, and whose end is the job's end too
 _LOG_BYTES = 2**20
 
 
-class Report(NamedTuple):
+class Heartbeat(NamedTuple):
     beat: float
     code: int | None
 
 
-def read_report(job: str) -> Report | None:
+def last_heartbeat(job: str) -> Heartbeat | None:
     try:
-        return Report(**json.loads(files.read(f"{job}.json")))
+        return Heartbeat(**json.loads(files.read(f"{job}.json")))
     except FileNotFoundError:
         return None
 
 
-def _report(code: int | None) -> bytes:
-    return json.dumps(Report(time.time(), code)._asdict()).encode()
+def _heartbeat(code: int | None) -> bytes:
+    return json.dumps(Heartbeat(time.time(), code)._asdict()).encode()
 
 
 def _publish(job: str, log: IO[bytes], code: int | None) -> None:
     size = os.fstat(log.fileno()).st_size
     files.write(f"{job}.log", os.pread(log.fileno(), _LOG_BYTES, max(0, size - _LOG_BYTES)))
-    files.write(f"{job}.json", _report(code))
+    files.write(f"{job}.json", _heartbeat(code))
 
 
-def _unwanted(job: str) -> bool:
+def _should_stop(job: str) -> bool:
     return bool(files.stat(f"{job}.stop")) or not psutil.pid_exists(int(os.environ.get(OWNER, os.getpid())))
 
 
-def keep(job: str, command: list[str]) -> None:
+def supervise(job: str, command: list[str]) -> None:
     with tempfile.TemporaryFile() as log, tempfile.TemporaryDirectory(prefix="offkilter-") as folder:
         # Spark's scratch files go in the folder too, so that a killed job leaves none.
         scratch = {"SPARK_LOCAL_DIRS": folder, **os.environ}
@@ -58,9 +58,9 @@ def keep(job: str, command: list[str]) -> None:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(1)
             with suppress(Exception):  # the store may be out of reach for a moment
-                if _unwanted(job):
+                if _should_stop(job):
                     break
-                if time.monotonic() - beat > BEAT_SECONDS:
+                if time.monotonic() - beat > HEARTBEAT_SECONDS:
                     _publish(job, log, None)
                     beat = time.monotonic()
         # The driver's Python can outlive its JVM.
@@ -70,11 +70,11 @@ def keep(job: str, command: list[str]) -> None:
 
 
 def main(job: str, *command: str) -> None:
-    if not files.create(f"{job}.json", _report(None)):
+    if not files.create(f"{job}.json", _heartbeat(None)):
         return
     files.use_s3_client(None)  # a connection must not be shared across the fork
     if os.fork() == 0:
-        keep(job, list(command))
+        supervise(job, list(command))
 
 
 if __name__ == "__main__":

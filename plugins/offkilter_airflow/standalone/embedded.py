@@ -14,7 +14,7 @@ from offkilter.config import load_pipeline
 from offkilter.errors import NothingToDo, OffkilterError
 from offkilter.run.plan import Plan
 from offkilter_airflow.clusters import require_reachable_data
-from offkilter_airflow.home import environment, prepare_home
+from offkilter_airflow.standalone.home import environment, prepare_home
 
 CLEAN_UP_FAILED = 3  # the child's exit code
 
@@ -39,7 +39,7 @@ def run_dag(
         def start(action: str, detail: str) -> subprocess.Popen[bytes]:
             # In its own session, the child misses Ctrl-C. It cleans up when its input closes, even if we are killed.
             return subprocess.Popen(
-                [sys.executable, "-P", "-m", f"{__name__}.child", action, pipeline.file, detail],
+                [sys.executable, "-P", "-m", f"{__name__}_child", action, pipeline.file, detail],
                 env=environment(Path(folder)),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from offkilter import files
-from offkilter.cli.checkup import check_up
+from offkilter.cli.doctor import run_checks
 from offkilter.config import load_pipeline
 from offkilter.dag_file import REAPER_FILE_TEXT
 from tests.deploy.account import ready_account
@@ -13,7 +13,7 @@ from tests.rehearsal.account import DAY, emr_pipeline
 
 
 def problems(file):
-    return {name: detail for verdict, name, detail in check_up(load_pipeline(file)) if verdict != "ok"}
+    return {name: detail for verdict, name, detail in run_checks(load_pipeline(file)) if verdict != "ok"}
 
 
 def test_a_ready_account_passes_and_is_left_as_it_was(emr, aws, tmp_path):
@@ -47,7 +47,7 @@ def test_each_fault_is_named(emr, aws, tmp_path, wrong, check, message):
 
 
 def test_an_emr_that_does_not_answer_is_not_waited_for(emr, aws, tmp_path, monkeypatch):
-    monkeypatch.setattr("offkilter_airflow.doctor.PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("offkilter_airflow.clusters.emr.doctor.PATIENCE_SECONDS", 0)
     file = emr_pipeline(tmp_path, aws, **ready_account())
     emr.mishaps["DescribeReleaseLabel"].append("error")
     assert "DescribeReleaseLabel" in problems(file)["release"]

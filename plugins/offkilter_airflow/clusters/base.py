@@ -12,7 +12,7 @@ from offkilter.store import Store
 from offkilter.store.manifest import Record
 from offkilter.store.timings import record_timing
 
-CLUSTER_NOTE = "cluster.json"  # in the folder of a run that has asked for a cluster of its own
+LAUNCH_RECORD = "cluster.json"  # in the folder of a run that has asked for a cluster of its own
 
 
 class ClusterRun(Record):
@@ -41,7 +41,7 @@ class ClusterRun(Record):
         return run_uri(self.store, self.id, name)
 
 
-class Job(Record):
+class SparkJob(Record):
     """One Spark application, which runs every stage that is still to do."""
 
     name: str
@@ -62,7 +62,7 @@ class Job(Record):
 
 
 @dataclass(frozen=True)
-class Status:
+class PollResult:
     """Of a cluster that is starting, or of a job."""
 
     waiting: bool
@@ -80,14 +80,14 @@ class Cluster(Protocol):
     def start(self) -> str:
         """The id of the run's live cluster, which is started if there is none."""
 
-    def readiness(self, cluster_id: str) -> Status: ...
+    def readiness(self, cluster_id: str) -> PollResult: ...
 
-    def submit(self, job: Job, *, again: bool) -> str:
+    def submit(self, job: SparkJob, *, again: bool) -> str:
         """The job's id. With `again`, an earlier try may have submitted it already."""
 
-    def status(self, job: Job) -> Status: ...
+    def status(self, job: SparkJob) -> PollResult: ...
 
-    def cancel(self, job: Job) -> None: ...
+    def cancel(self, job: SparkJob) -> None: ...
 
     def stop(self) -> None:
         """End every cluster that was started for the run."""

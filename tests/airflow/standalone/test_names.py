@@ -8,7 +8,7 @@ import pytest
 
 from offkilter import OffkilterError
 from offkilter_airflow import build_dag
-from offkilter_airflow.names import CLAIMS
+from offkilter_airflow.standalone.names import CLAIMS
 from tests.pipelines import write_pipeline
 
 

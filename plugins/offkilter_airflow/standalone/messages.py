@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from offkilter.config import AnyPipeline, Pipeline
 from offkilter.errors import OffkilterError
 from offkilter.store.manifest import Record
-from offkilter_airflow.home import environment
+from offkilter_airflow.standalone.home import environment
 
 
 class _Order(Record):

@@ -1,0 +1,1 @@
+"""`type: local`: spark-submit from the Airflow worker, to any master."""

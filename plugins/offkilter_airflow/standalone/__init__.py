@@ -1,0 +1,1 @@
+"""Airflows that offkilter starts itself: one for `offkilter up`, and one for a single `offkilter run`."""
