@@ -44,7 +44,7 @@ def features(file, spark):
 
     plan = make_plan(load_pipeline(file), request_for())
     output = run_stage(plan, "features", spark)
-    owner = Owner(file=plan.pipeline.file, path=plan.pipeline.source.path)
+    owner = Owner(file=plan.pipeline.file, path=plan.pipeline.source.address)
     plan.store.commit(
         plan.store.latest().apply(output).model_copy(update={"owner": owner, "kind": plan.pipeline.kind}), "publish"
     )

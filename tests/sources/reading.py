@@ -7,10 +7,11 @@ import pyarrow.parquet as pq
 
 from offkilter.config import load_pipeline
 from offkilter.sources.files.listing import list_files
-from offkilter.sources.files.parsing.rows import RowParser, read_rows
 from offkilter.sources.files.pieces import split
+from offkilter.sources.files.rows import read_rows
 from offkilter.sources.files.schema.inspection import inspect_files
-from offkilter.sources.files.schema.layout import Layout
+from offkilter.sources.layout import Layout
+from offkilter.sources.needs import RowParser
 from tests.pipelines import write_pipeline
 
 
@@ -29,9 +30,9 @@ def rows_of(pipeline, files, piece_size=1 << 30):
     rows = []
     for file in files:
         layout = Layout.of(file.layout)
-        recipe = RowParser.of(pipeline, layout.kinds)
+        parser = RowParser.of(pipeline, layout.kinds)
         for piece in (piece for table in layout.tables for piece in split(file.uri, file.size, table, piece_size)):
-            rows += [row for batch in read_rows(piece, recipe) for row in batch.drop_columns("_excusable").to_pylist()]
+            rows += [row for batch in read_rows(piece, parser) for row in batch.drop_columns("_excusable").to_pylist()]
     return [
         {name: _shown(value) for name, value in row.items() if value or name not in {"_rejected", "_row"}}
         for row in rows

@@ -27,7 +27,7 @@ def require_reachable_data(pipeline: Pipeline) -> None:
     if not isinstance(pipeline.cluster, EmrConfig):
         return
     # The pipeline's other files travel with the plan.
-    for key, value in {"store": pipeline.store, "source.path": pipeline.source.path}.items():
+    for key, value in {"store": pipeline.store, "source.path": pipeline.source.address}.items():
         if not value.startswith("s3://"):
             name = Path(pipeline.file).name
             raise OffkilterError(f"{name}: {key}: an EMR cluster can not reach {value}. Give an s3:// address.")

@@ -19,7 +19,7 @@ from offkilter.series.history.past import Past
 from offkilter.series.history.spellings import published_among, stored_spellings
 from offkilter.series.profiles import own_zones
 from offkilter.series.tables import PROFILES
-from offkilter.sources.files.origins import file_key
+from offkilter.sources.origins import file_key
 from offkilter.store.manifest import Part, Snapshot, SourceFile
 from offkilter.store.mentions import mentioning
 from offkilter_spark.series.aggregation import aggregate

@@ -12,7 +12,7 @@ from offkilter.series.config import SeriesPipeline
 from offkilter.series.history.past import Past, StoredDays
 from offkilter.series.history.reconciliation import Hold
 from offkilter.series.tables import SERIES_TABLES
-from offkilter.sources.files.origins import file_key
+from offkilter.sources.origins import file_key
 from offkilter.store import Store
 from offkilter.store.manifest import SourceFile
 from offkilter.store.tables import INSTANT

@@ -12,8 +12,8 @@ from offkilter.errors import OffkilterError
 from offkilter.run.attempt import Workspace
 from offkilter.series.history.row_ids import IdMatch
 from offkilter.series.tables import IDS
-from offkilter.sources.files.copies import with_every_column
-from offkilter.sources.files.origins import file_key
+from offkilter.sources.connector import connector_of
+from offkilter.sources.origins import file_key
 from offkilter.store.manifest import Part, SourceFile
 from offkilter_spark.series.reading import USABLE, CustomerRows
 from offkilter_spark.sources.sql import number_by_index
@@ -57,7 +57,7 @@ class RowIds:
         suspects = [files[row[0]] for row in repeated(files, "count(*) > 1").select("_index").distinct().collect()]
         if not suspects:
             return
-        in_full = with_every_column(self._reader.pipeline, suspects)
+        in_full = connector_of(self._reader.pipeline, suspects).with_every_column(suspects)
         for index, customer, value, *_ in repeated(in_full, "min(_digest) != max(_digest)").take(1):
             raise OffkilterError(
                 f'source.id: {suspects[index].uri} has different rows with the id "{value}" for "{customer}". '

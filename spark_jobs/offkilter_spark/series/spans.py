@@ -15,12 +15,12 @@ from offkilter.run.attempt import Workspace
 from offkilter.series.history.conflicts import Overlaps
 from offkilter.series.history.spans import Overlap
 from offkilter.series.tables import SPANS
-from offkilter.sources.files.origins import export_key, feed_key, file_key, name_key
+from offkilter.sources.origins import export_key, feed_key, file_key, name_key
 from offkilter.store.manifest import Part, Record, SourceFile
 from offkilter.store.tables import INSTANT, REJECTED
 from offkilter_spark.fanout import use_task_cores
 from offkilter_spark.series.reading import USABLE, CustomerRows
-from offkilter_spark.sources.arrow_route import DAMAGED
+from offkilter_spark.sources.scan import DAMAGED
 from offkilter_spark.sources.sql import number_by_index
 from offkilter_spark.transfer import as_frame, chunks
 

@@ -7,8 +7,9 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from offkilter.config import Pipeline
-from offkilter.sources.files.copies import Comparison, Copies, Exports, decide, with_every_column, worth_a_closer_look
-from offkilter.sources.files.origins import export_key
+from offkilter.sources.connector import connector_of
+from offkilter.sources.copies import Comparison, Copies, Exports, decide, to_compare_in_full
+from offkilter.sources.origins import export_key
 from offkilter.store.manifest import SourceFile
 from offkilter_spark.sources.sql import number_by_index
 from offkilter_spark.transfer import as_frame
@@ -31,8 +32,8 @@ def find_copies(
     candidates = exports.may_overlap(timeless=timeless)
     candidates = candidates and _overlapping(rows(*exports.files(candidates)))
     in_use = _compare(rows(*exports.files(candidates))) if candidates else []
-    suspects, ranks = exports.files(worth_a_closer_look(exports, in_use))
-    widened = with_every_column(pipeline, suspects)
+    suspects, ranks = exports.files(to_compare_in_full(exports, in_use))
+    widened = connector_of(pipeline, files).with_every_column(suspects)
     return decide(exports, in_use, in_use if widened == suspects else _compare(rows(widened, ranks)))
 
 

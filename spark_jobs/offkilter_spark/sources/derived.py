@@ -6,27 +6,27 @@ from pyspark.sql.types import DateType, NumericType, StringType, TimestampNTZTyp
 
 from offkilter.config import Pipeline
 from offkilter.errors import OffkilterError
-from offkilter.sources.files.meters.use import Rule
-from offkilter.sources.files.parsing.rows import FIRST_DAY, LAST_DAY, RowParser
-from offkilter.sources.needs import columns_in, inputs_of
+from offkilter.sources.meters.use import Rule
+from offkilter.sources.needs import RowParser, columns_in, inputs_of
+from offkilter.sources.parsing.dates import FIRST_DAY, LAST_DAY
 from offkilter_spark.sources.failures import guard_column, guard_the_rest, guard_where, succeeds, with_derived
 from offkilter_spark.sources.meter_use import with_use
 from offkilter_spark.sources.sql import checked_sql, column, quoted
 
 
-def keyed(rows: DataFrame, pipeline: Pipeline, recipe: RowParser) -> DataFrame:
+def keyed(rows: DataFrame, pipeline: Pipeline, parser: RowParser) -> DataFrame:
     """What follows from each row alone, and says whose it is, when it happened and whether it is kept."""
-    source, first = pipeline.source, _derived_first(pipeline, recipe)
+    source, first = pipeline.source, _derived_first(pipeline, parser)
     for name in first:
-        rows = guard_column(rows, name, source.columns[name], recipe)
+        rows = guard_column(rows, name, source.columns[name], parser)
         rows = with_derived(rows, name, source.columns[name], F.col("_rejected").isNull())
-    rows = guard_where(_with_keys(rows, pipeline, recipe), source.where, recipe)
-    return guard_the_rest(_with_kept(rows, source.where), pipeline, recipe, first)
+    rows = guard_where(_with_keys(rows, pipeline, parser), source.where, parser)
+    return guard_the_rest(_with_kept(rows, source.where), pipeline, parser, first)
 
 
-def finished(rows: DataFrame, pipeline: Pipeline, recipe: RowParser, rule: Rule, size: int) -> DataFrame:
+def finished(rows: DataFrame, pipeline: Pipeline, parser: RowParser, rule: Rule, size: int) -> DataFrame:
     """Keyed rows with their meters' use, and the other derived columns."""
-    source, first = pipeline.source, _derived_first(pipeline, recipe)
+    source, first = pipeline.source, _derived_first(pipeline, parser)
     totals = source.cumulative.columns if source.cumulative else []
     if rule.bucket:
         rows = rows.withColumn("_copy", F.lit(False))
@@ -50,31 +50,31 @@ def _keys_and_totals(pipeline: Pipeline) -> set[str]:
     return {name for name in (source.customer, source.id, *source.time_columns, *totals) if name}
 
 
-def _derived_first(pipeline: Pipeline, recipe: RowParser) -> list[str]:
+def _derived_first(pipeline: Pipeline, parser: RowParser) -> list[str]:
     """The others are computed only for rows that are kept: `where: n > 0` protects `total / n`."""
     early = inputs_of(pipeline, _keys_and_totals(pipeline) | columns_in(pipeline.source.where))
     names = list(pipeline.source.columns)
     # One that replaces a file's column has to keep its place in the order.
-    replacing = [index for index, name in enumerate(names) if name.lower() in early & set(map(str.lower, recipe.kinds))]
+    replacing = [index for index, name in enumerate(names) if name.lower() in early & set(map(str.lower, parser.kinds))]
     return [name for index, name in enumerate(names) if name.lower() in early or index < max(replacing, default=0)]
 
 
-def _with_keys(rows: DataFrame, pipeline: Pipeline, recipe: RowParser) -> DataFrame:
+def _with_keys(rows: DataFrame, pipeline: Pipeline, parser: RowParser) -> DataFrame:
     source = pipeline.source
     added = {"_customer": F.lit(pipeline.name), "_time": F.lit(None).cast("timestamp")}
-    if recipe.customer:
-        added["_customer"] = column(recipe.customer)
+    if parser.customer:
+        added["_customer"] = column(parser.customer)
     elif source.customer:
         added["_customer"] = added[source.customer] = _as_id(rows, source.customer)
     if source.id:
         added["_id"] = _as_id(rows, source.id)
-    if recipe.time:
-        added["_time"] = column(recipe.time[0])
+    if parser.time:
+        added["_time"] = column(parser.time[0])
     elif source.time:
         time = _derived_time(rows, source.time_columns)
         time = F.when(F.unix_seconds(time).between(FIRST_DAY * 86_400, LAST_DAY * 86_400 - 1), time)
         timeless = time.isNull() & F.col("_rejected").isNull()
-        shown = F.concat_ws(",", *(F.coalesce(column(name).cast("string"), F.lit("")) for name in recipe.kinds))
+        shown = F.concat_ws(",", *(F.coalesce(column(name).cast("string"), F.lit("")) for name in parser.kinds))
         added["_time"] = added[source.time_columns[0]] = time
         added["_rejected"] = F.when(timeless, f"{source.time_columns[0]}: no time").otherwise(F.col("_rejected"))
         added["_row"] = F.when(timeless, shown).otherwise(F.col("_row"))

@@ -8,33 +8,32 @@ from pyspark.sql import functions as F
 
 from offkilter.config import Pipeline
 from offkilter.errors import OffkilterError
-from offkilter.sources.files.parsing.rows import RowParser
-from offkilter.sources.needs import columns_in
+from offkilter.sources.needs import RowParser, columns_in
 from offkilter.sql.aggregates import divides, row_expressions
 from offkilter_spark.sources.sql import checked_sql, column
 
 _VERDICT = {"_rejected", "_row", "_kept"}
 
 
-def guard_column(rows: DataFrame, name: str, sql: str, recipe: RowParser) -> DataFrame:
+def guard_column(rows: DataFrame, name: str, sql: str, parser: RowParser) -> DataFrame:
     """For a column that is derived before the filter. A plain filter may still leave the rejected row out."""
-    sound, excusable = F.col("_rejected").isNull(), recipe.filtered is not None
-    return _rejecting(rows, f"source.columns.{name}", sql, sound, recipe.kinds, excusable=excusable)
+    sound, excusable = F.col("_rejected").isNull(), parser.filtered is not None
+    return _rejecting(rows, f"source.columns.{name}", sql, sound, parser.kinds, excusable=excusable)
 
 
-def guard_where(rows: DataFrame, where: str | None, recipe: RowParser) -> DataFrame:
+def guard_where(rows: DataFrame, where: str | None, parser: RowParser) -> DataFrame:
     judged = F.col("_rejected").isNull() | F.col("_excusable")
-    return _rejecting(rows, "source.where", where, judged, recipe.kinds) if where else rows
+    return _rejecting(rows, "source.where", where, judged, parser.kinds) if where else rows
 
 
-def guard_the_rest(rows: DataFrame, pipeline: Pipeline, recipe: RowParser, derived: Collection[str]) -> DataFrame:
+def guard_the_rest(rows: DataFrame, pipeline: Pipeline, parser: RowParser, derived: Collection[str]) -> DataFrame:
     """Tries the metrics and the columns that are not yet `derived`, so that every rejection is known from the start."""
     source, kept, metrics = pipeline.source, F.col("_kept"), _of_metrics(pipeline)
     later = {name: sql for name, sql in source.columns.items() if name not in derived}
     if not later and not metrics:
         return rows
     saved = {name: f"_given_{index}" for index, name in enumerate(rows.columns) if name not in _VERDICT}
-    shown = [saved.get(name, name) for name in recipe.kinds]
+    shown = [saved.get(name, name) for name in parser.kinds]
     totals = source.cumulative.columns if source.cumulative else []
     tried = rows.withColumns({copy: column(name) for name, copy in saved.items()} | dict.fromkeys(totals, F.lit(0.0)))
     of_use = {name.lower() for name in totals}

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from offkilter.sources.files.meters.use import Rule, use_from_readings
+from offkilter.sources.meters.use import Rule, use_from_readings
 from offkilter_spark.sources.sql import column
 
 _BATCH_ROWS = 250_000

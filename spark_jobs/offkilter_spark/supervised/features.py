@@ -11,11 +11,12 @@ from pyspark.sql.pandas.types import to_arrow_type
 from offkilter.errors import OffkilterError, did_you_mean
 from offkilter.plurals import counted
 from offkilter.run.attempt import Attempt
+from offkilter.sources.connector import connector_of
 from offkilter.sources.files.schema.inspection import inspect_files
 from offkilter.store.manifest import Output, SourceFile
 from offkilter.supervised.config import SupervisedPipeline
 from offkilter.supervised.failures import FailureCount, check_failures
-from offkilter.supervised.features.column_types import binding_kinds, inferred_kinds, inferred_texts, with_kinds
+from offkilter.supervised.features.column_types import binding_kinds, inferred_kinds, inferred_texts
 from offkilter.supervised.features.joins import one_row_each, outer_join, with_labels
 from offkilter.supervised.features.labels import (
     MAX_CLASSES,
@@ -61,7 +62,7 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
     if trains:
         check_parameter_names(pipeline, pipeline.model.task)  # before the slow part
     binding = _kinds_of_current(attempt, due=due)
-    files = with_kinds(pipeline, plan.files, binding)
+    files = connector_of(pipeline, plan.files).with_kinds(plan.files, binding)
     start, end = horizons(plan)
     builder = _FeatureBuilder(attempt, spark, pipeline, "features", trains, end)
     built, said = builder.build(files)
@@ -112,7 +113,8 @@ def _build_validation(
     files, needed = side_files_at(builder.attempt.plan, path), examples.layout
     source = builder.pipeline.source.model_copy(update={"path": files[0].uri if len(files) == 1 else path})
     pipeline = builder.pipeline.model_copy(update={"source": source})
-    files = with_kinds(pipeline, inspect_files(pipeline, files), examples.kinds)
+    files = inspect_files(pipeline, files)
+    files = connector_of(pipeline, files).with_kinds(files, examples.kinds)
     built, said = replace(builder, pipeline=pipeline, table="validation").build(files, examples.blank_labels)
     if built.layout.sparse != needed.sparse:
         raise OffkilterError("must have the same format as the source.")

@@ -12,8 +12,8 @@ from pyspark.sql import functions as F
 from offkilter.errors import OffkilterError
 from offkilter.plurals import counted
 from offkilter.run.rejects import account_rows
-from offkilter.sources.files.parsing.rows import RowParser
-from offkilter.sources.files.schema.layout import Layout
+from offkilter.sources.layout import Layout
+from offkilter.sources.needs import RowParser
 from offkilter.store.manifest import Output, SourceFile, forgotten_name
 from offkilter.supervised.config import SupervisedPipeline
 from offkilter.supervised.features.schema import LABEL
@@ -51,7 +51,8 @@ class SourceRows:
         self._horizon = horizon
         self._spark, self._pipeline, self._files, self._forgotten = spark, pipeline, list(files), forgotten
         self._layouts = [Layout.of(file.layout) for file in files]
-        self._is_direct = direct and bool(pipeline.features.series) and needs_no_sql(pipeline)
+        are_files = any(each.tables for each in self._layouts)
+        self._is_direct = direct and are_files and bool(pipeline.features.series) and needs_no_sql(pipeline)
         self._counts: list[dict] | None = None
         self._persisted: DataFrame | None = None
         self._notices: list[str] = []

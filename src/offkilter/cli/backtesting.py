@@ -16,7 +16,7 @@ from offkilter.errors import NothingToDo, NotReady, OffkilterError
 from offkilter.kinds import KINDS
 from offkilter.plurals import counted
 from offkilter.run.plan import Request
-from offkilter.sources.files.listing import list_files
+from offkilter.sources.connector import connector_of
 from offkilter.store import Store
 
 
@@ -28,7 +28,7 @@ def run_backtest(file: Path, first: date, last: date, known_file: Path | None) -
     if first > last:
         raise OffkilterError(f"--from {first} is after --to {last}.")
     backtest = resolve_name(address)(pipeline, known_file)
-    list_files(pipeline.source.path)  # a wrong path must not cost the last backtest
+    connector_of(pipeline).list_files()  # a wrong path must not cost the last backtest
     store = Store.of(pipeline, backtest=True)
     files.delete([entry.uri for entry in files.walk(store.root)], below=store.root)
     with run_log(pipeline) as log, StageProgress() as progress:

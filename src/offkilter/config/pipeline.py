@@ -11,7 +11,7 @@ from offkilter.config.cluster import Cluster, LocalConfig
 from offkilter.config.notify import Route
 from offkilter.config.ready import Calendar
 from offkilter.config.section import Location, Section
-from offkilter.config.source import Source
+from offkilter.config.source import AnySource
 from offkilter.hashing import digest
 from offkilter.kinds import KINDS
 
@@ -22,7 +22,7 @@ class Pipeline(Section):
     name: str
     kind: str
     file: str = ""  # the pipeline file's absolute path; set by `load_pipeline`
-    source: Source
+    source: AnySource
     calendar: Calendar = Calendar()
     notify: list[Route] = Field(default_factory=list)
     schedule: str | None = "0 6 * * *"
@@ -40,7 +40,7 @@ class Pipeline(Section):
         # Defaults are left out, so that a release that adds a key outdates nothing.
         return digest(
             self.model_dump(
-                mode="json", include=keys, exclude={"source": {"path", "ready", "max_rejected"}}, exclude_defaults=True
+                mode="json", include=keys, exclude={"source": self.source.NOT_FINGERPRINTED}, exclude_defaults=True
             )
         )
 

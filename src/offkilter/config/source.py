@@ -1,16 +1,36 @@
 """`source`: where the rows are, and how to read them."""
 
-import codecs
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import Annotated, Any, Literal, Self
+from pkgutil import resolve_name
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
 from offkilter.config.ready import Ready
-from offkilter.config.section import Duration, Location, Names, Section, Share, Zone
+from offkilter.config.section import Duration, Names, Section, Share, Zone
 from offkilter.config.time_format import interpret
+from offkilter.registry import Registry
 
 FILE = "_file"  # as `source.customer`: each file is one customer
+
+
+@dataclass(frozen=True)
+class SourceType:
+    """Where each part of a type of source is. Parsing a DAG loads only the keys."""
+
+    keys: str  # a subclass of Source
+    connector: str  # a subclass of offkilter.sources.connector.Connector
+    rows: str  # like offkilter_spark.sources.files:read_files
+
+
+# The first that fits a pipeline is its source, so files stay last. docs/architecture.md shows how to add one.
+SOURCES = Registry[SourceType](
+    "source:",
+    {
+        "files": "offkilter.sources.files:SOURCE",
+    },
+)
 
 
 class Cumulative(Section):
@@ -27,7 +47,11 @@ class Wide(Section):
 
 
 class Source(Section):
-    path: Location
+    """The keys that every source has. Each type adds those that say where its rows are."""
+
+    # These change no row, so they are no part of a fingerprint.
+    NOT_FINGERPRINTED: ClassVar[set[str]] = {"ready", "max_rejected"}
+
     customer: str | None = None
     time: str | tuple[str, str] | None = None
     id: str | None = None
@@ -35,12 +59,8 @@ class Source(Section):
     view: str = "source"
     columns: dict[str, str] = Field(default_factory=dict)
     where: str | None = None
-    format: Literal["parquet", "csv", "jsonl", "xlsx", "libsvm"] | None = None
-    encoding: str | None = None
-    delimiter: str | None = None
     decimal: Literal[".", ","] | None = None
     time_format: str | None = None
-    sheet: Names = Field(default_factory=list)
     cumulative: Annotated[
         Cumulative | None, BeforeValidator(lambda given: {"columns": given} if isinstance(given, str | list) else given)
     ] = None
@@ -64,29 +84,12 @@ class Source(Section):
             return given[0]
         return given
 
-    @field_validator("encoding")
-    @classmethod
-    def _known_encoding(cls, name: str | None) -> str | None:
-        try:
-            "".encode(name or "utf-8")  # base64 is a codec too
-            return name and codecs.lookup(name).name
-        except (LookupError, ValueError):
-            raise ValueError(f'unknown encoding "{name}". Use a name such as utf-8 or windows-1252.') from None
-
     @field_validator("time_format")
     @classmethod
     def _is_a_date_pattern(cls, given: str | None) -> str | None:
         if given is not None:
             interpret(given)
         return given
-
-    @field_validator("delimiter")
-    @classmethod
-    def _one_character(cls, given: str | None) -> str | None:
-        mark = "\t" if given in {"tab", "\\t"} else given
-        if mark is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n'):
-            raise ValueError('must be one character, such as ";" or "|", or the word tab.')
-        return mark
 
     @model_validator(mode="after")
     def _meters_have_a_time(self) -> Self:
@@ -97,5 +100,25 @@ class Source(Section):
         return self
 
     @property
+    def address(self) -> str:
+        """Names the source in messages, and as the owner of a store: a local path, or scheme://name."""
+        raise NotImplementedError
+
+    @property
     def time_columns(self) -> tuple[str, ...]:
         return (self.time,) if isinstance(self.time, str) else self.time or ()
+
+
+def _by_type(given: Any, info: ValidationInfo) -> Any:
+    """Takes the first type whose required keys are all given. Failing that, the last says what is missing."""
+    if not isinstance(given, dict):
+        return given
+    for name in SOURCES.addresses:
+        keys = resolve_name(SOURCES[name].keys)
+        if all(key in given for key, field in keys.model_fields.items() if field.is_required()):
+            break
+    return keys.model_validate(given, context=info.context)
+
+
+# For a field that holds a source of any type, and keeps that type's keys through JSON.
+AnySource = Annotated[SerializeAsAny[Source], BeforeValidator(_by_type)]

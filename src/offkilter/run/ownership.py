@@ -6,8 +6,8 @@ from itertools import takewhile
 
 from offkilter.config import Pipeline, load_pipeline
 from offkilter.errors import OffkilterError
-from offkilter.sources.files.listing import list_files
-from offkilter.sources.files.origins import feed_key
+from offkilter.sources.connector import connector_of
+from offkilter.sources.origins import feed_key
 from offkilter.store import Store
 from offkilter.store.manifest import Manifest, Owner, SourceFile
 
@@ -18,11 +18,9 @@ def rival_owner(pipeline: Pipeline, base: Manifest, files: Sequence[SourceFile])
     A store without history has nothing to compare with, so there it is refused if the owner's file is still there.
     """
     owner = base.owner or _format_1_owner(base, files)
-    if owner is None or owner.path == pipeline.source.path:
+    if owner is None or owner.path == pipeline.source.address:
         return None
-    theirs = set()
-    with suppress(OffkilterError):
-        theirs = {file.uri for file in list_files(owner.path)}
+    theirs = connector_of(pipeline, files).uris_at(owner.path)
     if not theirs or not theirs.isdisjoint(file.uri for file in files):
         return None
     if base.sources is None and _still_claims(owner, pipeline):
@@ -42,14 +40,14 @@ def _format_1_owner(base: Manifest, files: Sequence[SourceFile]) -> Owner | None
 def _still_claims(owner: Owner, pipeline: Pipeline) -> bool:
     with suppress(OffkilterError):
         other = load_pipeline(owner.file)
-        return Store.of(other) == Store.of(pipeline) and other.source.path == owner.path
+        return Store.of(other) == Store.of(pipeline) and other.source.address == owner.path
     return False
 
 
 def refusal(pipeline: Pipeline, owner: Owner, cause: str = "") -> OffkilterError:
     theirs = f"{owner.file}, which reads {owner.path}" if owner.file else f"a pipeline that reads {owner.path}"
     return OffkilterError(
-        f"{pipeline.file} reads {pipeline.source.path}, but the store {Store.of(pipeline).root} belongs to {theirs}."
+        f"{pipeline.file} reads {pipeline.source.address}, but the store {Store.of(pipeline).root} belongs to {theirs}."
         f"{cause} Nothing was changed. For a new pipeline, choose another name or store. If the source has moved, "
         "move the old files away."
     )

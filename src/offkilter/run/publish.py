@@ -8,7 +8,7 @@ from offkilter.run.attempt import base_manifest, finished_stages, run_day
 from offkilter.run.lease import drop_lease
 from offkilter.run.plan import SPARK_STAGES, Plan
 from offkilter.run.retention import kept_model_versions, sweep
-from offkilter.sources.files.origins import file_key
+from offkilter.sources.origins import file_key
 from offkilter.store.compaction import compact
 from offkilter.store.manifest import Manifest, Output, Owner
 from offkilter.store.timings import record_timing
@@ -77,7 +77,7 @@ def _merged(plan: Plan, latest: Manifest) -> Manifest:
         merged = merged.apply(output)
     update = {
         "kind": plan.pipeline.kind,
-        "owner": Owner(file=plan.pipeline.file, path=plan.pipeline.source.path),
+        "owner": Owner(file=plan.pipeline.file, path=plan.pipeline.source.address),
         "plans": (*latest.plans, plan.id)[-_REMEMBERED_PLANS:],
         "held": start.held and merged.current == start.current,
         "generations": kept_model_versions(merged.generations),
@@ -92,7 +92,7 @@ def _rebased(plan: Plan, outputs: list[Output], latest: Manifest) -> list[Output
         raise Overtaken("the models were rolled back")
     if latest.withdrawals != base.withdrawals:
         raise Overtaken("days were withdrawn")
-    if latest.owner != base.owner and latest.owner and latest.owner.path != plan.pipeline.source.path:
+    if latest.owner != base.owner and latest.owner and latest.owner.path != plan.pipeline.source.address:
         raise Overtaken(f"{latest.owner.file} published to the same store")
     features, mine, theirs = outputs[0], outputs[0].sources, latest.sources
     if mine is None or theirs is None:

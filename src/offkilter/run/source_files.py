@@ -1,16 +1,13 @@
 """The files that a run reads."""
 
-import glob
 from collections.abc import Collection
 from urllib.parse import unquote
 
 from offkilter.config import Pipeline
 from offkilter.errors import DamagedFile, NoFiles
-from offkilter.sources.files.listing import list_files
-from offkilter.sources.files.origins import file_key
-from offkilter.sources.files.preview import first_customers
-from offkilter.sources.files.schema.inspection import inspect_files
-from offkilter.store import Store, stored_as
+from offkilter.sources.connector import connector_of
+from offkilter.sources.origins import file_key
+from offkilter.store import stored_as
 from offkilter.store.manifest import Manifest, SourceFile
 from offkilter.store.mentions import is_forgotten, mentions
 
@@ -22,7 +19,7 @@ def inspected_files(
 
     Given `unreadable`, a store that has history can do without any file. Empty and damaged ones are entered there.
     """
-    sources = base.sources
+    sources, connector = base.sources, connector_of(pipeline)
     is_same = sources is not None and stored_as(pipeline, base).data_fingerprint() == sources.fingerprint
     known = {file_key(file): file for file in sources.files} if sources and is_same and sources.has_spans else {}
     empty: list[str] = []
@@ -33,12 +30,12 @@ def inspected_files(
 
     is_tolerant = sources is not None and unreadable is not None
     try:
-        listing = list_files(pipeline.source.path, leave_out=_not_data(pipeline), empty=empty)
-        found = inspect_files(
-            pipeline, [known.get(file_key(file), file) for file in listing], leave_out if is_tolerant else None
+        listing = connector.list_files(list(known.values()), empty)
+        found = connector.inspect(
+            [known.get(file_key(file), file) for file in listing], leave_out if is_tolerant else None
         )
     except NoFiles:
-        if not (is_tolerant and is_same and base.owner and base.owner.path == pipeline.source.path):
+        if not (is_tolerant and is_same and base.owner and base.owner.path == pipeline.source.address):
             raise
         found = []
     if unreadable is not None:
@@ -46,24 +43,17 @@ def inspected_files(
         unreadable |= {uri: each for uri, each in problems.items() if not names_one_of(pipeline, uri, forgotten)}
     kept = [file for file in found if file.days or not _is_of_the_forgotten(pipeline, file, forgotten)]
     if found and not kept and not sources:
-        raise NoFiles(f"source.path: {pipeline.source.path} has only the files of forgotten customers.")
+        raise NoFiles(f"source.path: {pipeline.source.address} has only the files of forgotten customers.")
     return kept
 
 
-def _not_data(pipeline: Pipeline) -> list[str]:
-    patterns = [f"{glob.escape(Store.of(pipeline).root)}/*", *map(glob.escape, pipeline.not_data())]
-    if marker := pipeline.source.ready.marker:
-        patterns.append(glob.escape(marker).replace("{day}", "*"))
-    return patterns
-
-
 def names_one_of(pipeline: Pipeline, uri: str, forgotten: Collection[str]) -> bool:
-    return bool(forgotten) and mentions(unquote(uri.removeprefix(pipeline.source.path)), forgotten)
+    return bool(forgotten) and mentions(unquote(uri.removeprefix(pipeline.source.address)), forgotten)
 
 
 def _is_of_the_forgotten(pipeline: Pipeline, file: SourceFile, forgotten: Collection[str]) -> bool:
     """Its very name would be a trace of them in the store."""
     if not names_one_of(pipeline, file.uri, forgotten):
         return False
-    customers = first_customers(pipeline, file)
+    customers = connector_of(pipeline, [file]).first_customers(file)
     return bool(customers) and all(is_forgotten(customer, forgotten) for customer in customers)

@@ -13,9 +13,8 @@ from offkilter.run.plan import Request
 from offkilter.run.readiness import require_marker
 from offkilter.series.completeness import Completeness
 from offkilter.series.config import SeriesPipeline
-from offkilter.sources.files.peek import has_rows_between
-from offkilter.sources.files.preview import customers_and_times
-from offkilter.sources.files.schema.inspection import context_days
+from offkilter.sources.connector import connector_of
+from offkilter.sources.meters.use import context_days
 from offkilter.spellings import plain_id
 from offkilter.store.manifest import DayTotals, Manifest, SourceFile
 
@@ -101,7 +100,7 @@ def _with_fresh_rows(completeness: Completeness, fresh: list[SourceFile], day: d
         completeness.manifest.sources,
         completeness.pipeline.source.timezone,
     )
-    rows = customers_and_times(pipeline, fresh, day_start(day, zone), day_end(day, zone))
+    rows = connector_of(pipeline, fresh).customers_and_times(fresh, day_start(day, zone), day_end(day, zone))
     if rows is None or sources is None or not rows.num_rows:
         return None if rows is None else completeness
     customers = {plain_id(each) for each in rows["customer"].unique().to_pylist()}
@@ -124,7 +123,8 @@ def _may_hold(pipeline: SeriesPipeline, fresh: list[SourceFile], first: date, la
     # A meter's use is spread over the days between its readings, and customers' own zones shift their days.
     slack = _DAY * (context_days(pipeline, fresh) + (pipeline.customers is not None))
     zone = pipeline.source.timezone
-    return has_rows_between(pipeline, fresh, day_start(first, zone) - slack, day_end(last, zone) + slack) is not False
+    start, end = day_start(first, zone) - slack, day_end(last, zone) + slack
+    return connector_of(pipeline, fresh).has_rows_between(fresh, start, end) is not False
 
 
 def _has_days_to_catch_up(completeness: Completeness, day: date) -> bool:

@@ -16,7 +16,7 @@ from offkilter.series.config import SeriesPipeline
 from offkilter.series.profiles import read_profiles
 from offkilter.series.readiness import day_and_horizon, require_data
 from offkilter.series.tables import PROFILES
-from offkilter.sources.files.schema.inspection import dates_only
+from offkilter.sources.connector import connector_of
 from offkilter.store import stored_as
 from offkilter.store.manifest import Manifest, SourceFile
 from offkilter.store.mentions import is_forgotten
@@ -26,7 +26,7 @@ _HOUR, _DAY = timedelta(hours=1), timedelta(days=1)
 
 def ready_days(pipeline: SeriesPipeline, inputs: PlanInputs) -> Scope:
     base, request, source_files = inputs.base, inputs.request, inputs.files
-    clockless = dates_only(pipeline, source_files)
+    clockless = connector_of(pipeline, source_files).dates_only(source_files)
     pipeline = pipeline if pipeline.every else pipeline.with_bucket(_bucket(pipeline, base, source_files, clockless))
     day, until = day_and_horizon(pipeline, base, request, inputs.listed)
     if day is not None:
@@ -53,7 +53,7 @@ def _naming(unreadable: dict[str, str], source_files: list[SourceFile], pipeline
         yield
     except OffkilterError as error:
         causes = [f"{uri}: {problem or 'is empty.'}" for uri, problem in sorted(unreadable.items())[-1:]]
-        causes += [] if source_files or causes else [f"There are no data files at {pipeline.source.path}."]
+        causes += [] if source_files or causes else [f"There are no data files at {pipeline.source.address}."]
         error.args = (" ".join([str(error), *causes]),)
         raise
 

@@ -28,7 +28,7 @@ DROPPED = schema_of(customer=TEXT, day=DAY, time=INSTANT, unreadable=pa.bool_(),
 # Buckets that start from `start` to `end` are unknown, because the data is damaged or has not come. Null is open.
 UNKNOWN = schema_of(customer=TEXT, day=DAY, start=INSTANT, end=INSTANT, reason=TEXT)
 # What one source file held of one customer's day. It outlives the file, so that later files can be weighed against it.
-# `file`, `name` and `feed` are the keys of offkilter.sources.files.origins, and `digest` is of the rows' values.
+# `file`, `name` and `feed` are the keys of offkilter.sources.origins, and `digest` is of the rows' values.
 # A span that is not `counted` is not in `history`: it could not be told whether its rows replace others.
 SPANS = schema_of(
     customer=TEXT,

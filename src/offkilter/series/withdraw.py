@@ -11,8 +11,8 @@ from offkilter.errors import OffkilterError
 from offkilter.run.source_files import inspected_files
 from offkilter.series.history.supply import unsupplied
 from offkilter.series.tables import HISTORY_TABLES, SPANS, result_tables
-from offkilter.sources.files.origins import file_key
-from offkilter.sources.files.peek import has_rows_between
+from offkilter.sources.connector import connector_of
+from offkilter.sources.origins import file_key
 from offkilter.store import Store
 from offkilter.store.manifest import Manifest, Scored, Snapshot, SourceFile, without_days
 from offkilter.store.parts import read_parts
@@ -126,7 +126,9 @@ def unsupplied_days(pipeline: Pipeline, manifest: Manifest, days: Collection[dat
             supplied, ends = lost.empty, [(start, lost["first"].min() + _HOUR), (lost["last"].max() - _HOUR, end)]
         else:
             supplied, ends = day not in gone_days and any(_spans(file, day) for file in known), [(start, end)]
-        if not supplied and not (unread and all(has_rows_between(pipeline, unread, *each) for each in ends)):
+        if not supplied and not (
+            unread and all(connector_of(pipeline, unread).has_rows_between(unread, *each) for each in ends)
+        ):
             found.append(day)
     return found
 

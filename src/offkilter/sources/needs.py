@@ -1,11 +1,13 @@
 """Which columns a pipeline needs of its files, and for what."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Self
 
 from offkilter.config import Pipeline
 from offkilter.config.source import FILE
 from offkilter.errors import OffkilterError
-from offkilter.sql.columns import Mention, mentions
+from offkilter.sql.columns import Mention, can_not_raise, mentions
 
 # The reader adds these, so no file's column and no derived one can have their names.
 RESERVED = frozenset({"_index", "_rejected", "_row", "_kept", "_position", "_excusable", "_copy", "_digest", FILE})
@@ -34,6 +36,44 @@ class Needs:
     def uses(self, name: str) -> set[str]:
         need = self.get(name)
         return need.uses if need else set()
+
+
+@dataclass(frozen=True)
+class RowParser:
+    """What of a pipeline bears on reading its rows."""
+
+    kinds: Mapping[str, str]
+    zone: str
+    time_format: str | None
+    customer: str | None
+    time: tuple[str, ...]  # empty unless the files have the row's time themselves
+    row_times: frozenset[str]  # the columns that `time_format` is about
+    readings: bool
+    filtered: frozenset[str] | None  # the columns that `where` reads; None unless it is safe on spoilt rows
+    for_model: bool = False  # a failed calculation is a missing number, and true and false are the same as 1 and 0
+    ignored: frozenset[str] = frozenset()  # nothing uses these columns, so their values spoil no row
+
+    @classmethod
+    def of(cls, pipeline: Pipeline, kinds: Mapping[str, str]) -> Self:
+        source, needs = pipeline.source, needs_of(pipeline)
+        derived = {name.lower() for name in source.columns}
+        own = {name.lower(): name for name in kinds if name.lower() not in derived}
+        time = [own.get(name.lower(), "") for name in source.time_columns]
+        in_where = columns_in(source.where)
+        safe = source.where and can_not_raise(source.where) and not in_where & derived
+        ignores = getattr(pipeline, "ignores", None)
+        return cls(
+            kinds,
+            source.timezone,
+            source.time_format,
+            own.get((source.customer or "").lower()),
+            tuple(time) if all(time) else (),
+            frozenset(name for name in kinds if "time" in needs.uses(name)),
+            source.cumulative is not None,
+            frozenset(own[name] for name in in_where if name in own) if safe else None,
+            needs.everything,
+            frozenset(name for name in kinds if ignores and ignores(name) and not needs.get(name)),
+        )
 
 
 def needs_of(pipeline: Pipeline) -> Needs:

@@ -30,7 +30,7 @@ class SourceFile(Record):
     size: int
     version: str
     modified: float = 0  # seconds since the epoch
-    layout: dict[str, Any] = Field(default_factory=dict)  # how to read it; see offkilter.sources.files
+    layout: dict[str, Any] = Field(default_factory=dict)  # how to read it; see offkilter.sources.layout
     days: tuple[date, ...] = ()  # the days that its rows fall on
     first: datetime | None = None  # the times of its earliest and latest rows
     last: datetime | None = None

@@ -8,7 +8,7 @@ from offkilter.errors import OffkilterError, did_you_mean
 from offkilter.run.plan import Request
 from offkilter.run.planner import PlanInputs, Scope, whole_source
 from offkilter.sources.files.listing import list_files
-from offkilter.sources.files.schema.layout import Layout
+from offkilter.sources.layout import Layout
 from offkilter.store.manifest import Manifest, SourceFile
 from offkilter.supervised.config import SupervisedPipeline
 from offkilter.supervised.failures import check_failures
@@ -30,7 +30,7 @@ def check_plan(pipeline: SupervisedPipeline, files: Sequence[SourceFile], base: 
     if request.score_only and base.current is None and not model.coefficients:
         raise OffkilterError("There is no model to score with yet. Run once without --score-only.")
     layout = Layout.of(files[0].layout)
-    has_own_labels = all(table.format == "libsvm" for table in layout.tables)
+    has_own_labels = "indices" in layout.kinds and all(table.format == "libsvm" for table in layout.tables)
     if not (pipeline.label or has_own_labels or model.coefficients or request.score_only):
         raise OffkilterError(
             "label: is required. Name the column to predict, or give {column, path} for a file of labels."

@@ -12,7 +12,8 @@ from offkilter.errors import OffkilterError
 from offkilter.sources.files.listing import list_files
 from offkilter.sources.files.schema.inspection import inspect_files
 from offkilter_spark.session import configure
-from offkilter_spark.sources import arrow_route, meter_use, read_source, scan
+from offkilter_spark.sources import meter_use, read_source
+from offkilter_spark.sources.files import arrow_route
 from tests.pipelines import write_pipeline
 from tests.sources.reading import inspected, parquet, workbook
 
@@ -79,7 +80,7 @@ def test_both_routes_read_parquet_alike(spark, tmp_path, monkeypatch, zone, skip
     }
     arguments = (spark, tmp_path, files, {"timezone": zone}, True)
     native = frame(*arguments, kind="supervised", label="flag")
-    monkeypatch.setattr(scan, "scan_key", lambda *_: None)
+    monkeypatch.setattr("offkilter_spark.sources.files.scan_key", lambda *_: None)
     arrow = frame(*arguments, kind="supervised", label="flag")
     assert "MapInArrow" not in plan(native) and "FileScan" not in plan(arrow)
     shown = [*(name for name in native.columns if name not in {"_rejected", "_row"}), "isnull(_rejected)"]

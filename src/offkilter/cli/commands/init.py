@@ -33,7 +33,7 @@ def init(
 ) -> None:
     """Look at the data, and write a pipeline file that runs, with its DAG file."""
     from offkilter.files import is_s3
-    from offkilter.sources.files.content import plain_name
+    from offkilter.sources.origins import plain_name
 
     address = data if is_s3(data) else os.path.abspath(Path(data).expanduser())  # noqa: PTH100
     is_file = out.suffix in {".yaml", ".yml"}

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offkilter.series.tables import SPANS
-from offkilter.sources.files.origins import feed_key, file_key
+from offkilter.sources.origins import feed_key, file_key
 from offkilter.store import Store
 from offkilter.store.manifest import Part, SourceFile
 from offkilter.store.parts import read_parts

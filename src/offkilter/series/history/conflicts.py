@@ -17,7 +17,7 @@ from offkilter.series.config import SeriesPipeline
 from offkilter.series.history.reconciliation import DayContext, Hold, reconcile
 from offkilter.series.history.spans import Export, Overlap, spans_of, spans_table
 from offkilter.series.tables import SPANS
-from offkilter.sources.files.origins import export_key, feed_key, file_key, name_key
+from offkilter.sources.origins import export_key, feed_key, file_key, name_key
 from offkilter.store.manifest import Part, SourceFile, without_days
 from offkilter.store.parts import read_parts, scan_parts
 

@@ -12,7 +12,7 @@ from offkilter.buckets import last_bucket_end
 from offkilter.plurals import counted
 from offkilter.series.config import SeriesPipeline
 from offkilter.series.tables import SERIES_TABLES
-from offkilter.sources.files.origins import feed_key
+from offkilter.sources.origins import feed_key
 from offkilter.store import Store
 from offkilter.store.manifest import DayTotals, Part, SourceFile
 from offkilter.store.parts import read_parts

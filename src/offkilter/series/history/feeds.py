@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from offkilter.series.history.damage import WHOLE_DAY, DataFault, StoredHistory, named
 from offkilter.series.tables import SPANS
-from offkilter.sources.files.origins import feed_key, feed_pattern
+from offkilter.sources.origins import feed_key, feed_pattern
 from offkilter.store.manifest import SourceFile
 from offkilter.store.parts import scan_parts
 

@@ -7,7 +7,7 @@ from datetime import date
 from offkilter.plurals import counted
 from offkilter.series.history.conflicts import Decision
 from offkilter.series.history.row_ids import IdMatch
-from offkilter.sources.files.origins import feed_key, file_key
+from offkilter.sources.origins import feed_key, file_key
 from offkilter.store.manifest import SourceFile
 
 _WRITTEN_APART = 3600  # seconds. Files that were copied in together are in no telling order.

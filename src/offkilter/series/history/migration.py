@@ -14,7 +14,7 @@ from offkilter.buckets import by_month
 from offkilter.run.attempt import Workspace
 from offkilter.series.history.past import StoredDays
 from offkilter.series.tables import ACTIVITY, HISTORY, SPANS
-from offkilter.sources.files.origins import file_key, name_key
+from offkilter.sources.origins import file_key, name_key
 from offkilter.store.manifest import DayTotals, Part, SourceFile
 from offkilter.store.parts import read_parts
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offkilter.sources.files.schema.layout import Key
+from offkilter.sources.layout import Key
 
 _PADDING = " \t\r\n\x00\xa0\u202f\u200b\u3000\ufeff"
 _MAX_ROW_TEXT = 2000

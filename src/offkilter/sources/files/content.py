@@ -17,6 +17,7 @@ import pyarrow as pa
 
 from offkilter import files
 from offkilter.errors import DamagedFile, OffkilterError
+from offkilter.sources.origins import plain_name
 
 MB = 1 << 20
 MAX_LINE = 16 * MB
@@ -32,13 +33,7 @@ _UNPACKERS: dict[str, Callable[[Any], Any]] = {
     "zstd": lambda stream: io.BufferedReader(pa.CompressedInputStream(stream, "zstd")),
 }
 _NOT_DATA = re.compile(r"(?i)(^|/)(\.|__MACOSX/|~\$|(readme|licen[cs]e)(\.\w+)?$)|/$|\.(md|pdf|html?|docx?|png|jpg)$")
-_EXTENSIONS = r"csv|tsv|psv|tab|txt|dat|parquet|pq|jsonl?|ndjson|xls[xmb]?|ods|libsvm|svm|gz|bz2|xz|zstd?|zip|snappy"
 _CUT_CHARACTER = {"unexpected end of data", "truncated data", "incomplete multibyte sequence"}  # as codecs say it
-
-
-def plain_name(path: str) -> str:
-    """What `customer: _file` means: the name without folder and extensions."""
-    return re.sub(rf"(?i)(?<=.)(\.({_EXTENSIONS}))+$", "", path.rpartition("/")[2])
 
 
 @dataclass

@@ -9,12 +9,12 @@ from functools import partial
 import pyarrow as pa
 
 from offkilter.errors import DamagedFile
+from offkilter.sources.files import wide
 from offkilter.sources.files.cells import Cells
 from offkilter.sources.files.content import MB, Content, StoredFile, blocks
 from offkilter.sources.files.formats import delimited, json_records, libsvm, parquet, workbook
-from offkilter.sources.files.parsing import wide
-from offkilter.sources.files.schema.layout import IN_PATH, Key, TableLayout
 from offkilter.sources.files.text import as_text
+from offkilter.sources.layout import IN_PATH, Key, TableLayout
 
 BLOCK = 4 * MB
 MAX_JSON_DOCUMENT = 100 * MB  # parsed in memory

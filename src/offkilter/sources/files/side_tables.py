@@ -8,18 +8,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offkilter import files
-from offkilter.config.source import Source
 from offkilter.errors import OffkilterError
 from offkilter.sources.files.cells import as_typed, cleaned, composed
+from offkilter.sources.files.config import FileSource
 from offkilter.sources.files.content import MB, StoredFile, reading
-from offkilter.sources.files.parsing.dates import DAY
-from offkilter.sources.files.parsing.non_data import TOTAL_LABEL, Parsed, non_data
-from offkilter.sources.files.parsing.numbers import parse_numbers, without_missing
-from offkilter.sources.files.parsing.times import Moments, are_midnights, date_order, mask, parse_moments
+from offkilter.sources.files.non_data import TOTAL_LABEL, Parsed, non_data
 from offkilter.sources.files.pieces import Piece, read_cells
 from offkilter.sources.files.schema.discovery import Found, find_tables
-from offkilter.sources.files.schema.layout import AS_DATES, OPEN, Field
+from offkilter.sources.layout import AS_DATES, OPEN, Field
 from offkilter.sources.names import position, suggestion
+from offkilter.sources.parsing.dates import DAY
+from offkilter.sources.parsing.numbers import parse_numbers, without_missing
+from offkilter.sources.parsing.times import Moments, are_midnights, date_order, mask, parse_moments
 
 MAX_BYTES = 512 * MB  # it is held in memory
 
@@ -32,7 +32,7 @@ def read_small_table(uri: str, expected: Collection[str] = ()) -> pa.Table:
     if entry.size > MAX_BYTES:
         raise _too_large(uri)
     with reading(uri):
-        tables = [_texts(found) for found in find_tables(StoredFile(uri, entry.size), Source(path=uri), expected)]
+        tables = [_texts(found) for found in find_tables(StoredFile(uri, entry.size), FileSource(path=uri), expected)]
     if not tables:
         raise OffkilterError(f"{uri}: is empty.")
     return pa.concat_tables(tables, promote_options="default")

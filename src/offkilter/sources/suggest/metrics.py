@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow.compute as pc
 
 from offkilter.config.ready import Weekday
-from offkilter.sources.files.meters.restarts import falls_at_midnight
-from offkilter.sources.files.parsing.dates import DAY, SECOND
-from offkilter.sources.files.schema import layout
+from offkilter.sources import layout
+from offkilter.sources.meters.restarts import falls_at_midnight
+from offkilter.sources.parsing.dates import DAY, SECOND
 from offkilter.sources.suggest.roles import is_id, says, words
 from offkilter.sources.suggest.sample import ColumnSample
 from offkilter.sql.parsing import is_plain_name

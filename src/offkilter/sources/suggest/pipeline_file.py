@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import yaml
 
-from offkilter.config.source import FILE, Source
+from offkilter.config.source import FILE
 from offkilter.errors import OffkilterError
+from offkilter.sources.files.config import FileSource
 from offkilter.sources.suggest import roles
 from offkilter.sources.suggest.metrics import (
     SeriesShape,
@@ -28,7 +29,7 @@ _COMMENT_AT = 40
 _PASSED_ON = ("sheet", "encoding", "delimiter", "decimal", "time_format")
 
 
-def propose(name: str, path: str, given: Source, files: list[SourceFile]) -> str:
+def propose(name: str, path: str, given: FileSource, files: list[SourceFile]) -> str:
     """`path` is the data's, as the file is to name it. `given` has what the user said: "none" is no customer."""
     sample = sample_source(given, files)
     times, moments = roles.choose_time(sample)

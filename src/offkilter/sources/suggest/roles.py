@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 from offkilter.config.source import FILE
 from offkilter.config.time_format import DAY_FIRST, MONTH_FIRST
 from offkilter.errors import OffkilterError
-from offkilter.sources.files.parsing.dates import DAY
-from offkilter.sources.files.parsing.times import Moments, clock_style, date_order, parse_moments, with_clocks
-from offkilter.sources.files.schema import layout
+from offkilter.sources import layout
+from offkilter.sources.parsing.dates import DAY
+from offkilter.sources.parsing.times import Moments, clock_style, date_order, parse_moments, with_clocks
 from offkilter.sources.suggest.sample import ColumnSample, SourceSample
 
 # Best first.

@@ -8,19 +8,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offkilter.config.source import Source, Wide
+from offkilter.config.source import Wide
 from offkilter.errors import OffkilterError
+from offkilter.sources import layout
+from offkilter.sources.files import wide
 from offkilter.sources.files.cells import as_typed
+from offkilter.sources.files.config import FileSource
 from offkilter.sources.files.content import StoredFile, reading
-from offkilter.sources.files.parsing import wide
-from offkilter.sources.files.parsing.numbers import parse_numbers
-from offkilter.sources.files.schema import layout
 from offkilter.sources.files.schema.discovery import find_tables
 from offkilter.sources.files.schema.inference import InferredSchema, infer_schema
-from offkilter.sources.files.schema.layout import OPEN, WIDE_TIME
 from offkilter.sources.files.schema.sampling import column_of
+from offkilter.sources.layout import OPEN, WIDE_TIME
 from offkilter.sources.names import fold, position, suggestion
 from offkilter.sources.needs import Need, Needs
+from offkilter.sources.parsing.numbers import parse_numbers
 from offkilter.store.manifest import SourceFile
 
 _SPREAD_FILES, _LAST_FILES = 16, 64  # the last ones are in a row, so that daily files show which weekdays are closed
@@ -59,7 +60,7 @@ class ColumnSample:
 
 @dataclass(frozen=True)
 class SourceSample:
-    source: Source  # with `wide` and its time filled in, if the table is wide
+    source: FileSource  # with `wide` and its time filled in, if the table is wide
     columns: list[ColumnSample]
     files: np.ndarray  # which file, or member of an archive, each row is from
     wide: str | None
@@ -72,20 +73,20 @@ class SourceSample:
         return self.columns[index]
 
 
-def sample_source(source: Source, files: list[SourceFile]) -> SourceSample:
+def sample_source(source: FileSource, files: list[SourceFile]) -> SourceSample:
     spread = np.linspace(0, len(files) - 1, _SPREAD_FILES).astype(int)
     chosen = np.union1d(spread, np.arange(len(files))[-_LAST_FILES:])
     source, given = _with_shape(source, files[0])
     needs = Needs(tuple(Need(name, {"any"}) for name in given), everything=True)
     stored = (StoredFile(files[index].uri, files[index].size) for index in chosen)
-    surveys = [survey for each in stored for survey in infer_schema(each, source, needs, sample_all=True)]
-    parts = [_values(survey) for survey in surveys]
+    schemas = [schema for each in stored for schema in infer_schema(each, source, needs, sample_all=True)]
+    parts = [_values(schema) for schema in schemas]
     lengths = [len(next(iter(part.values()), ())) for part in parts]
     if not sum(lengths):
         raise OffkilterError(f"{source.path}: has no rows.")
     fields = defaultdict(list)
-    for survey in surveys:
-        for name, field in survey.table.fields.items():
+    for schema in schemas:
+        for name, field in schema.table.fields.items():
             fields[fold(name)].append((name, field))
     columns = []
     for key, found in fields.items():
@@ -94,13 +95,13 @@ def sample_source(source: Source, files: list[SourceFile]) -> SourceSample:
         texts = [part.get(key, pa.nulls(count, pa.string())) for part, count in zip(parts, lengths, strict=True)]
         commonest = (max(counts, key=counts.__getitem__, default=None) for counts in (kinds, shown))
         column = ColumnSample(
-            found[0][0], next(commonest), len(found) >= len(surveys), next(commonest), pa.concat_arrays(texts)
+            found[0][0], next(commonest), len(found) >= len(schemas), next(commonest), pa.concat_arrays(texts)
         )
         columns.append(replace(column, kind=layout.TIME) if found[0][1].at == WIDE_TIME else column)
-    return SourceSample(source, columns, np.repeat(np.arange(len(parts)), lengths), surveys[0].table.wide)
+    return SourceSample(source, columns, np.repeat(np.arange(len(parts)), lengths), schemas[0].table.wide)
 
 
-def _with_shape(source: Source, file: SourceFile) -> tuple[Source, list[str]]:
+def _with_shape(source: FileSource, file: SourceFile) -> tuple[FileSource, list[str]]:
     """Also gives the names of columns that are to be read although they may have no heading."""
     given = [name for name in (source.customer, *source.time_columns) if name]
     with reading(file.uri):
@@ -113,5 +114,5 @@ def _with_shape(source: Source, file: SourceFile) -> tuple[Source, list[str]]:
     return source.model_copy(update={"wide": Wide(), "time": source.time or "time"}), [*given, "column1"]
 
 
-def _values(survey: InferredSchema) -> dict[str, pa.Array]:
-    return {fold(name): as_typed(column_of(survey.sample, field.at)) for name, field in survey.table.fields.items()}
+def _values(schema: InferredSchema) -> dict[str, pa.Array]:
+    return {fold(name): as_typed(column_of(schema.sample, field.at)) for name, field in schema.table.fields.items()}

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import special
 
-from offkilter.sources.files.parsing.dates import DAY
+from offkilter.sources.parsing.dates import DAY
 from offkilter.store.manifest import Record
 from offkilter.supervised.features.encoding import ColumnEncoding, Encoding, as_text
 from offkilter.supervised.features.schema import LABEL, row_hashes, uniform

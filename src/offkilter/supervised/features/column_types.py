@@ -1,20 +1,14 @@
 """The source's columns are read as they were for the model, whatever the new files' values look like."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
-from offkilter.sources.files.content import StoredFile
-from offkilter.sources.files.parsing.numbers import MISSING
-from offkilter.sources.files.schema import layout
-from offkilter.sources.files.schema.inference import InferredSchema, infer_schema
-from offkilter.sources.files.schema.merge import merge_schemas
+from offkilter.sources import layout
 from offkilter.sources.names import fold
 from offkilter.sources.needs import needs_of
+from offkilter.sources.parsing.numbers import MISSING
 from offkilter.store.manifest import SourceFile
 from offkilter.supervised.config import SupervisedPipeline
 from offkilter.supervised.models.model_set import ModelSpec
-
-# Only Parquet can promise whole numbers or dates, so other files get the nearest kind.
-_GENERAL = {layout.WHOLE: layout.NUMBER, layout.DATE: layout.TIME, layout.NUMERAL: layout.CODE}
 
 
 def inferred_kinds(pipeline: SupervisedPipeline, files: Sequence[SourceFile]) -> dict[str, str]:
@@ -52,26 +46,3 @@ def binding_kinds(pipeline: SupervisedPipeline, recipe: ModelSpec) -> dict[str, 
         if kind and (column.categories or kind == layout.TIME):
             kinds[column.name] = kind
     return kinds
-
-
-def with_kinds(pipeline: SupervisedPipeline, files: Sequence[SourceFile], kinds: Mapping[str, str]) -> list[SourceFile]:
-    """The inspected files, with layouts that read these columns as these kinds."""
-    layouts, needs = [layout.Layout.of(file.layout) for file in files], needs_of(pipeline)
-    wanted = {fold(name): _GENERAL.get(kind, kind) for name, kind in kinds.items()}
-    known = {
-        name: wanted[fold(name)]
-        for name, found in layouts[0].kinds.items()
-        if fold(name) in wanted and wanted[fold(name)] != _GENERAL.get(found, found)
-    }
-    if not known:
-        return list(files)
-
-    def resurvey(file: int, table: int) -> InferredSchema:
-        return infer_schema(StoredFile(files[file].uri, files[file].size), pipeline.source, needs)[table]
-
-    settled = merge_schemas([each.tables for each in layouts], needs, resurvey, known)
-    updates = ({"tables": each.tables, "kinds": each.kinds} for each in settled)
-    return [
-        file.model_copy(update={"layout": old.model_copy(update=update).stored()})
-        for file, old, update in zip(files, layouts, updates, strict=True)
-    ]

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from offkilter.errors import did_you_mean
-from offkilter.sources.files.parsing.numbers import parse_numbers
+from offkilter.sources.parsing.numbers import parse_numbers
 from offkilter.store.manifest import Record, forgotten_name
 from offkilter.supervised.features.schema import FeatureSchema
 from offkilter.supervised.features.spellings import places_in, plain_flags

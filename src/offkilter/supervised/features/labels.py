@@ -8,15 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offkilter.errors import OffkilterError
-from offkilter.sources.files.parsing.numbers import (
+from offkilter.sources.files.side_tables import read_small_table, small_column
+from offkilter.sources.layout import OPEN
+from offkilter.sources.parsing.numbers import (
     MISSING,
     has_no_result,
     parse_numbers,
     read_either_way,
     without_missing,
 )
-from offkilter.sources.files.schema.layout import OPEN
-from offkilter.sources.files.side_tables import read_small_table, small_column
 from offkilter.supervised.config import SupervisedPipeline
 from offkilter.supervised.failures import FailureCount
 from offkilter.supervised.features.schema import LABEL

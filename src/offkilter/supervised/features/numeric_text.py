@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offkilter.sources.files.parsing.numbers import has_no_result, parse_numbers, read_either_way, without_missing
+from offkilter.sources.parsing.numbers import has_no_result, parse_numbers, read_either_way, without_missing
 
 _MANY_NUMBERS = 50  # different ones. Fewer can be learnt as categories.
 _LEAST_SHARE = 0.8  # of the different values

@@ -10,7 +10,7 @@ from pyarrow import csv as arrow_csv
 
 from offkilter.sources.files.cells import Cells, heading
 from offkilter.sources.files.schema.header import LOOKED_AT, find_header
-from offkilter.sources.files.schema.layout import TableLayout
+from offkilter.sources.layout import TableLayout
 
 _DELIMITERS = ",;\t|"
 _ENOUGH_CELLS = 50_000  # to find a header by, in a table with very many columns

@@ -9,7 +9,7 @@ import pyarrow as pa
 from offkilter.errors import OffkilterError
 from offkilter.sources.files.cells import Cells
 from offkilter.sources.files.content import Content, damaged
-from offkilter.sources.files.schema.layout import Key
+from offkilter.sources.layout import Key
 from offkilter.sources.names import fold
 
 

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from offkilter.sources.files.cells import Cells
 from offkilter.sources.files.content import MB, Content
-from offkilter.sources.files.schema.layout import Key
+from offkilter.sources.layout import Key
 
 MAX_PACKED = 500 * MB  # inside gzip or zip it can only be read in memory
 OTHER = "other"  # a type that only Arrow reads

@@ -16,7 +16,7 @@ from offkilter.errors import OffkilterError
 from offkilter.sources.files.cells import Cells, cell_text, heading
 from offkilter.sources.files.content import MB, Content, damaged
 from offkilter.sources.files.schema.header import LOOKED_AT
-from offkilter.sources.files.schema.layout import Key
+from offkilter.sources.layout import Key
 
 MAX_BYTES = 50 * MB  # a sheet is read in memory, where it takes some 20 times its size
 _MAX_UNPACKED = 20 * MAX_BYTES

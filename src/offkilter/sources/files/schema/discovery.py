@@ -4,14 +4,14 @@ import io
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from offkilter.config.source import Source
 from offkilter.errors import OffkilterError
+from offkilter.sources.files.config import FileSource
 from offkilter.sources.files.content import MB, Content, StoredFile, next_line
 from offkilter.sources.files.formats import delimited, json_records, libsvm, parquet, workbook
 from offkilter.sources.files.pieces import can_split, header_of
 from offkilter.sources.files.schema.header import LOOKED_AT, find_header
-from offkilter.sources.files.schema.layout import Key, TableLayout
 from offkilter.sources.files.text import as_text, encoding_of
+from offkilter.sources.layout import Key, TableLayout
 from offkilter.sources.names import fold, suggestion
 
 MAX_UNSPLIT = 2048 * MB  # one task has to read all of it
@@ -28,7 +28,7 @@ class Found:
     types: dict[str, str]  # where the format has them
 
 
-def find_tables(stored: StoredFile, source: Source, wanted: Collection[str]) -> list[Found]:
+def find_tables(stored: StoredFile, source: FileSource, wanted: Collection[str]) -> list[Found]:
     """`wanted` are names that the header is expected to have. A file with nothing in it has no table."""
     found = [each for content in stored.contents for each in _in_content(content, source, wanted)]
     if stored.size > MAX_UNSPLIT and not all(can_split(each.table) for each in found):
@@ -39,7 +39,7 @@ def find_tables(stored: StoredFile, source: Source, wanted: Collection[str]) -> 
     return found
 
 
-def _in_content(content: Content, source: Source, wanted: Collection[str]) -> list[Found]:
+def _in_content(content: Content, source: FileSource, wanted: Collection[str]) -> list[Found]:
     head = content.head(_HEAD)
     if content.packing and len(head) == _HEAD and content.stored.size <= _CHECKED:
         with content.open() as stream:  # a copy that was cut short should not get as far as the cluster

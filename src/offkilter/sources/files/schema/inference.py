@@ -7,22 +7,29 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offkilter.config.source import Source
 from offkilter.config.time_format import DAY_FIRST, MONTH_FIRST
 from offkilter.errors import OffkilterError
+from offkilter.sources import layout
+from offkilter.sources.files import wide
 from offkilter.sources.files.cells import Cells, as_typed
+from offkilter.sources.files.config import FileSource
 from offkilter.sources.files.content import MB, StoredFile, reading
 from offkilter.sources.files.formats.parquet import partitions
 from offkilter.sources.files.own_output import is_published_table
-from offkilter.sources.files.parsing import wide
-from offkilter.sources.files.parsing.dates import DAY
-from offkilter.sources.files.parsing.rows import RowParser, row_moments
-from offkilter.sources.files.schema import layout, sampling
+from offkilter.sources.files.rows import row_moments
+from offkilter.sources.files.schema import sampling
 from offkilter.sources.files.schema.discovery import Found, find_tables
-from offkilter.sources.files.schema.layout import IN_PATH, OPEN, WIDE_TIME, WIDE_VALUE, Field, Key, Rhythm, TableLayout
-from offkilter.sources.files.schema.type_inference import TypeEvidence, needs_values, proven_mark, stored_kind, weigh
+from offkilter.sources.files.schema.type_inference import (
+    InferredType,
+    infer_type,
+    needs_values,
+    proven_mark,
+    stored_kind,
+)
+from offkilter.sources.layout import IN_PATH, OPEN, WIDE_TIME, WIDE_VALUE, Field, Key, Rhythm, TableLayout
 from offkilter.sources.names import position
-from offkilter.sources.needs import RESERVED, Needs
+from offkilter.sources.needs import RESERVED, Needs, RowParser
+from offkilter.sources.parsing.dates import DAY
 
 
 @dataclass(frozen=True)
@@ -36,7 +43,9 @@ class InferredSchema:
     sample: list[Cells]
 
 
-def infer_schema(stored: StoredFile, source: Source, needs: Needs, *, sample_all: bool = False) -> list[InferredSchema]:
+def infer_schema(
+    stored: StoredFile, source: FileSource, needs: Needs, *, sample_all: bool = False
+) -> list[InferredSchema]:
     """Unless asked to `sample_all`, it fetches of a Parquet file only the columns that leave something to find out."""
     with reading(stored.uri):
         wanted = [need.name for need in needs.columns]
@@ -44,38 +53,38 @@ def infer_schema(stored: StoredFile, source: Source, needs: Needs, *, sample_all
         if stored.uri != source.path:
             required = [need.name for need in needs.columns if not all(each.stand_ins for _, each in need.asked)]
             tables = [found for found in tables if not is_published_table(found.header.values(), required)]
-        return [_survey(found, source, needs, sample_all) for found in tables]
+        return [_inferred(found, source, needs, sample_all) for found in tables]
 
 
-def _survey(found: Found, source: Source, needs: Needs, sample_all: bool) -> InferredSchema:
+def _inferred(found: Found, source: FileSource, needs: Needs, sample_all: bool) -> InferredSchema:
     columns, shape = _columns(found, source)
     fields = _fields(found, columns, source, needs)
     uses = {name: needs.uses(name) | ({"any"} if needs.everything else set()) for name in fields}
     typed = {name: stored_kind(field.stored) or layout.TEXT for name, field in fields.items()}
-    to_weigh = [name for name, field in fields.items() if needs_values(field, uses[name])]
-    evidence = {name: TypeEvidence(field.model_copy(update={"seen": typed[name]})) for name, field in fields.items()}
+    to_infer = [name for name, field in fields.items() if needs_values(field, uses[name])]
+    types = {name: InferredType(field.model_copy(update={"seen": typed[name]})) for name, field in fields.items()}
     pruned = found.table.format == "parquet" and not sample_all
-    sampled = {name: fields[name] for name in to_weigh} if pruned and not source.cumulative else fields
+    sampled = {name: fields[name] for name in to_infer} if pruned and not source.cumulative else fields
     table = found.table.model_copy(update={"fields": sampled, "wide": shape})
     readings = source.cumulative is not None
-    runs, whole = sampling.first_rows(found.content, table, readings) if to_weigh or sample_all else ([], True)
-    values = {name: sampling.column_of(runs, fields[name].at) for name in to_weigh}
-    evidence |= {name: weigh(fields[name], values[name], uses[name], source) for name in to_weigh}
-    if not whole and (unsure := [name for name in to_weigh if evidence[name].unsure]):
+    runs, whole = sampling.first_rows(found.content, table, readings) if to_infer or sample_all else ([], True)
+    values = {name: sampling.column_of(runs, fields[name].at) for name in to_infer}
+    types |= {name: infer_type(fields[name], values[name], uses[name], source) for name in to_infer}
+    if not whole and (unsure := [name for name in to_infer if types[name].unsure]):
         more = sampling.further_values(found.content, table, readings, {fields[name].at for name in unsure})
         for name in unsure:
             together = pa.concat_arrays([values[name], *more[fields[name].at]])
-            evidence[name] = weigh(fields[name], together, uses[name], source)
-    dotted = any(each.field.seen == layout.TIME and "." in each.example for each in evidence.values())
+            types[name] = infer_type(fields[name], together, uses[name], source)
+    dotted = any(each.field.seen == layout.TIME and "." in each.example for each in types.values())
     table = table.model_copy(update={"continental": dotted or table.delimiter == ";"})
-    table = table.model_copy(update={"fields": _with_neighbours(evidence, runs, table)})
+    table = table.model_copy(update={"fields": _with_neighbours(types, runs, table)})
     if source.cumulative:
         table = _with_rhythm(runs, table, source)
-    examples = {name: each.example for name, each in evidence.items()}
+    examples = {name: each.example for name, each in types.items()}
     return InferredSchema(str(found.content), table, [name for name, _ in columns], examples, runs)
 
 
-def _columns(found: Found, source: Source) -> tuple[list[tuple[str, Field]], str | None]:
+def _columns(found: Found, source: FileSource) -> tuple[list[tuple[str, Field]], str | None]:
     """Every column that the table offers, with its heading, and the table's `wide`."""
     columns = [(name, Field(at=key, stored=found.types.get(name))) for key, name in found.header.items()]
     # A column with no heading can be asked for by its number.
@@ -98,7 +107,7 @@ def _columns(found: Found, source: Source) -> tuple[list[tuple[str, Field]], str
     return columns + [(name, Field(at=name, stored=IN_PATH)) for name in in_path], shape
 
 
-def _fields(found: Found, columns: list[tuple[str, Field]], source: Source, needs: Needs) -> dict[str, Field]:
+def _fields(found: Found, columns: list[tuple[str, Field]], source: FileSource, needs: Needs) -> dict[str, Field]:
     """The columns to read, by the name that they get."""
     header = [name for name, _ in columns]
     places = {need.name: position(need.name, header, f"{need.key}: {found.content}") for need in needs.columns}
@@ -121,21 +130,21 @@ def _fields(found: Found, columns: list[tuple[str, Field]], source: Source, need
     return ordered | fields
 
 
-def _with_neighbours(evidence: dict[str, TypeEvidence], runs: list[Cells], table: TableLayout) -> dict[str, Field]:
+def _with_neighbours(types: dict[str, InferredType], runs: list[Cells], table: TableLayout) -> dict[str, Field]:
     """What one column leaves open, the others in its table may settle."""
-    fields = {name: each.field for name, each in evidence.items()}
+    fields = {name: each.field for name, each in types.items()}
     for name, field in list(fields.items()):
         if field.shows != OPEN:
             continue
         if field.seen == layout.TIME:
-            proven = {each.field.shows for each in evidence.values() if each.field.seen == layout.TIME}
+            proven = {each.field.shows for each in types.values() if each.field.seen == layout.TIME}
         else:
             others: list[Key] = [key for key in runs[0].columns if pa.types.is_string(runs[0].columns[key].type)]
             proven = {proven_mark(sampling.column_of(runs[:1], key)) for key in others}
         proven -= {None, OPEN}
         if len(proven) == 1:
             fields[name] = field.model_copy(update={"shows": proven.pop()})
-        elif field.seen != layout.TIME and "," not in evidence[name].example and not table.continental:
+        elif field.seen != layout.TIME and "," not in types[name].example and not table.continental:
             doubtful = _may_group_thousands(as_typed(sampling.column_of(runs, field.at)).unique())
             fields[name] = field if doubtful else field.model_copy(update={"shows": None})  # 1.234 is ordinary here
     return fields
@@ -147,7 +156,7 @@ def _may_group_thousands(texts: pa.Array) -> bool:
     return bare > 2 and padded > 0
 
 
-def _with_rhythm(runs: list[Cells], table: TableLayout, source: Source) -> TableLayout:
+def _with_rhythm(runs: list[Cells], table: TableLayout, source: FileSource) -> TableLayout:
     """How often the table's meters are read, if it has two readings of any, and else when they were."""
     times = source.time_columns
     if not runs or not all(name in table.fields and name not in source.columns for name in times):
@@ -155,11 +164,11 @@ def _with_rhythm(runs: list[Cells], table: TableLayout, source: Source) -> Table
     cells, spacings = runs[0], []
     customer = table.fields.get(source.customer or "")
     meters = as_typed(cells.values(customer.at)).fill_null("") if customer else pa.repeat("", cells.length)
-    recipe = RowParser({}, source.timezone, source.time_format, None, times, frozenset(times), True, None)
+    parser = RowParser({}, source.timezone, source.time_format, None, times, frozenset(times), True, None)
     day = table.fields[times[0]]
     for order in (DAY_FIRST, MONTH_FIRST) if day.shows == OPEN else (day.shows,):
         tried = table.model_copy(update={"fields": table.fields | {times[0]: day.model_copy(update={"mark": order})}})
-        moments = row_moments(cells, tried, recipe)
+        moments = row_moments(cells, tried, parser)
         meter, time = meters.dictionary_encode().indices.to_numpy()[moments.valid], moments.micros[moments.valid]
         order_of = np.lexsort((time, meter))
         apart = np.diff(time[order_of])[np.diff(meter[order_of]) == 0]

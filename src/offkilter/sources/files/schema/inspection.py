@@ -1,39 +1,36 @@
 """Works out how to read each file of a source, and refuses what is missing or ambiguous. Needs no Java."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from offkilter.config import Pipeline
 from offkilter.errors import DamagedFile, NoFiles, OffkilterError, did_you_mean
 from offkilter.files import is_s3
+from offkilter.sources.connector import OnDamaged
+from offkilter.sources.files.config import as_files
 from offkilter.sources.files.content import MB, StoredFile, damaged, reading
-from offkilter.sources.files.meters import use
 from offkilter.sources.files.schema.inference import InferredSchema, infer_schema, rhythm_across
-from offkilter.sources.files.schema.layout import AS_DATES, Layout, TableLayout
 from offkilter.sources.files.schema.merge import merge_schemas
 from offkilter.sources.files.schema.midnights import with_dates
+from offkilter.sources.layout import Layout, TableLayout
 from offkilter.sources.names import suggestion
 from offkilter.sources.needs import Need, Needs, needs_of
-from offkilter.sql.columns import Mention, gives_date
+from offkilter.sql.columns import Mention
 from offkilter.store.manifest import SourceFile
 
 _S3_THREADS = 8  # the time goes to waiting for S3
 
 
-def inspect_files(
-    pipeline: Pipeline,
-    files: list[SourceFile],
-    on_damaged: Callable[[SourceFile, DamagedFile], object] | None = None,
-) -> list[SourceFile]:
+def inspect_files(pipeline: Pipeline, files: list[SourceFile], on_damaged: OnDamaged | None = None) -> list[SourceFile]:
     """The files with their layouts. Only those without one are opened, but what they show may change the others'.
 
     A damaged file is an error, unless there is `on_damaged` to hand it to. Then it is left out.
     """
-    needs = needs_of(pipeline)
+    source, needs = as_files(pipeline.source), needs_of(pipeline)
 
-    def survey(file: SourceFile) -> list[InferredSchema]:
-        return infer_schema(StoredFile(file.uri, file.size), pipeline.source, needs)
+    def infer(file: SourceFile) -> list[InferredSchema]:
+        return infer_schema(StoredFile(file.uri, file.size), source, needs)
 
     def own_layout(file: SourceFile) -> Layout | DamagedFile:
         try:
@@ -45,25 +42,25 @@ def inspect_files(
 
     def new_layout(file: SourceFile) -> Layout:
         stored = StoredFile(file.uri, file.size)
-        surveys = infer_schema(stored, pipeline.source, needs)
-        by_line = any(each.table.format in {"csv", "jsonl"} and not each.table.packing for each in surveys)
+        schemas = infer_schema(stored, source, needs)
+        by_line = any(each.table.format in {"csv", "jsonl"} and not each.table.packing for each in schemas)
         with reading(file.uri):
             unterminated = by_line and not stored.ends_a_line()
-        for each in surveys:
+        for each in schemas:
             for need, key, mention in _lacking(pipeline, needs, each):
                 others = (other for other in (files[-1], files[len(files) // 2], files[0]) if other is not file)
                 elsewhere = any(need.name in table.fields for other in others for table in known_tables(other))
                 if elsewhere and unterminated and not _has_rows(stored):
                     raise damaged(file.uri, "it ends inside its header")
                 raise _missing(pipeline, key, mention, each, elsewhere=elsewhere)
-        return Layout(tables=tuple(each.table for each in surveys), kinds={}, unterminated=unterminated)
+        return Layout(tables=tuple(each.table for each in schemas), kinds={}, unterminated=unterminated)
 
     def known_tables(file: SourceFile) -> Sequence[TableLayout]:
         with suppress(OffkilterError):
-            return Layout.of(file.layout).tables if file.layout else [each.table for each in survey(file)]
+            return Layout.of(file.layout).tables if file.layout else [each.table for each in infer(file)]
         return ()
 
-    pool = ThreadPoolExecutor(_S3_THREADS if is_s3(pipeline.source.path) else 1)
+    pool = ThreadPoolExecutor(_S3_THREADS if is_s3(source.path) else 1)
     try:
         outcomes = list(zip(files, pool.map(own_layout, files), strict=True))
     finally:
@@ -76,47 +73,23 @@ def inspect_files(
     first = next((file for file, found in zip(files, tables, strict=True) if found), None)
     if first is None:
         state = "empty" if len(sound) == len(outcomes) else "empty or damaged"
-        raise NoFiles(f"source.path: {pipeline.source.path} has only {state} files, or offkilter's own exports.")
+        raise NoFiles(f"source.path: {source.path} has only {state} files, or offkilter's own exports.")
     anywhere = {name for found in tables for table in found for name in table.fields}
     if doubtful := [need for need in needs.columns if need.name not in anywhere and _is_certain(need)]:
-        _require_somewhere(pipeline, needs, doubtful, survey(first)[0])
+        _require_somewhere(pipeline, needs, doubtful, infer(first)[0])
     for need in needs.columns:  # a word such as `day` is a column after all, if some file has it
         if need.name in anywhere and not _is_certain(need):
             lacking = (file for file, found in zip(files, tables, strict=True) if _lacks(need, found))
             if without := next(lacking, None):
-                raise _missing(pipeline, need.key, need.asked[0][1], survey(without)[0], elsewhere=True)
-    layouts = merge_schemas(tables, needs, lambda file, table: survey(files[file])[table])
-    layouts = with_dates(layouts, lambda file: [each.table for each in survey(files[file])])
+                raise _missing(pipeline, need.key, need.asked[0][1], infer(without)[0], elsewhere=True)
+    layouts = merge_schemas(tables, needs, lambda at: infer(files[at]))
+    layouts = with_dates(layouts, lambda at: infer(files[at]))
     if rhythm := rhythm_across([table for found in tables for table in found]):
         layouts = [each.model_copy(update={"rhythm": rhythm}) for each in layouts]
     return [
         file.model_copy(update={"layout": each.model_copy(update={"unterminated": own.unterminated}).stored()})
         for (file, own), each in zip(sound, layouts, strict=True)
     ]
-
-
-def dates_only(pipeline: Pipeline, files: list[SourceFile]) -> bool:
-    """Whether buckets shorter than a day would make no sense."""
-    source, needs = pipeline.source, needs_of(pipeline)
-    tables = [table for file in files for table in Layout.of(file.layout).tables]
-    rhythms = {table.rhythm for table in tables if table.rhythm}
-    if rhythms and "frequent" not in rhythms:
-        return True
-    if len(source.time_columns) != 1 or any(table.wide == "clock" for table in tables):
-        return False
-    names = [need.name for need in needs.columns if "time" in need.uses]
-    if not names:
-        derived = source.columns.get(source.time_columns[0])
-        return derived is not None and gives_date(derived)
-    fields = (table.fields[name] for table in tables for name in names if name in table.fields)
-    return not any(field.clock and field.style != AS_DATES for field in fields)
-
-
-def context_days(pipeline: Pipeline, files: Sequence[SourceFile] = ()) -> int:
-    """How many days away a row can affect other rows, or depend on them. `files` are any of the inspected ones."""
-    if not pipeline.source.cumulative:
-        return 0
-    return use.Rule.of(pipeline, Layout.of(files[0].layout).rhythm if files else "daily").reach
 
 
 def _has_rows(stored: StoredFile) -> bool:
@@ -138,35 +111,35 @@ def _lacks(need: Need, tables: Sequence[TableLayout]) -> bool:
     return any(not _is_covered(mention, table.fields) for table in without for _, mention in need.asked)
 
 
-def _lacking(pipeline: Pipeline, needs: Needs, survey: InferredSchema) -> Iterator[tuple[Need, str, Mention]]:
+def _lacking(pipeline: Pipeline, needs: Needs, schema: InferredSchema) -> Iterator[tuple[Need, str, Mention]]:
     for need in needs.columns:
-        for key, mention in need.asked if need.name not in survey.table.fields else ():
-            if mention.certain and not _is_covered(mention, survey.table.fields, pipeline.source.columns):
+        for key, mention in need.asked if need.name not in schema.table.fields else ():
+            if mention.certain and not _is_covered(mention, schema.table.fields, pipeline.source.columns):
                 yield need, key, mention
 
 
-def _require_somewhere(pipeline: Pipeline, needs: Needs, doubtful: list[Need], survey: InferredSchema) -> None:
+def _require_somewhere(pipeline: Pipeline, needs: Needs, doubtful: list[Need], schema: InferredSchema) -> None:
     """coalesce must not hide a typing error."""
-    unused = [name for name in survey.header if not needs.get(name)]
+    unused = [name for name in schema.header if not needs.get(name)]
     for need in doubtful:
         key, mention = need.asked[0]
         if len(mention.stand_ins) == 1 or did_you_mean(need.name, unused):
-            raise _missing(pipeline, key, mention, survey)
+            raise _missing(pipeline, key, mention, schema)
 
 
 def _missing(
-    pipeline: Pipeline, key: str, mention: Mention, survey: InferredSchema, *, elsewhere: bool = False
+    pipeline: Pipeline, key: str, mention: Mention, schema: InferredSchema, *, elsewhere: bool = False
 ) -> OffkilterError:
-    start, dotted = f'{key}: no column "{mention.name}" in {survey.where}.', f"{mention.name}.{mention.member}"
+    start, dotted = f'{key}: no column "{mention.name}" in {schema.where}.', f"{mention.name}.{mention.member}"
     in_sql = key in pipeline.expressions()
     sql = pipeline.expressions().get(key, "").lower()
-    odd = [name for name in survey.header if name.lower() in sql and f"`{name.lower()}`" not in sql]
+    odd = [name for name in schema.header if name.lower() in sql and f"`{name.lower()}`" not in sql]
     odd = [name for name in odd if not name.isidentifier() and mention.name.lower() in name.lower()]
-    if in_sql and (odd or dotted in survey.header):
+    if in_sql and (odd or dotted in schema.header):
         return OffkilterError(f"{start} In SQL, write such a name in backticks: `{odd[0] if odd else dotted}`.")
     if mention.name.lower() in map(str.lower, pipeline.source.columns) and key != f"source.columns.{mention.name}":
         return OffkilterError(f"{start} A derived column can only use those that are listed before it.")
-    hint = suggestion(mention.name, [*survey.header, *pipeline.source.columns])
+    hint = suggestion(mention.name, [*schema.header, *pipeline.source.columns])
     if elsewhere:
         hint += f" Other files have it. Say in source.columns what stands in for it: coalesce(`{mention.name}`, ...)."
     return OffkilterError(start + hint)

@@ -1,4 +1,4 @@
-"""Settles over all of a source's files what no one of them can: each column's kind, and its conventions.
+"""Schema merge. Decides over all of a source's files what no one of them can: each column's kind and conventions.
 
 The outcome depends only on what each file shows, not on the order in which they came. So daily runs equal a rebuild.
 """
@@ -7,21 +7,23 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 from offkilter.errors import OffkilterError
-from offkilter.sources.files.schema import layout
+from offkilter.sources import layout
 from offkilter.sources.files.schema.inference import InferredSchema
-from offkilter.sources.files.schema.layout import OPEN, Field, Layout, Rhythm, TableLayout
+from offkilter.sources.layout import OPEN, Field, Layout, Rhythm, TableLayout
 from offkilter.sources.names import fold
 from offkilter.sources.needs import Needs
 
-# Surveys a file again, by its position and that of its table, for the sake of a message.
-Resurvey = Callable[[int, int], InferredSchema]
+InferAgain = Callable[[int], list[InferredSchema]]  # samples a file once more, by its position
 _NUMERIC = {layout.NUMBER, layout.WHOLE}
 _TEMPORAL = {layout.TIME, layout.DATE}
 _RHYTHMS: tuple[Rhythm, ...] = ("occasional", "daily", "frequent")
 
 
 def merge_schemas(
-    files: Sequence[Sequence[TableLayout]], needs: Needs, resurvey: Resurvey, known: Mapping[str, str] | None = None
+    files: Sequence[Sequence[TableLayout]],
+    needs: Needs,
+    infer_again: InferAgain,
+    known: Mapping[str, str] | None = None,
 ) -> list[Layout]:
     """`known` has the kinds of some columns, which then count in place of what their values look like."""
     known = known or {}
@@ -44,16 +46,16 @@ def merge_schemas(
     rhythm = max(_RHYTHMS, key=lambda each: rhythms[each]) if rhythms else "daily"
     layouts = []
     for file_index, file in enumerate(files):
-        settled = []
+        merged = []
         for table_index, table in enumerate(file):
             fields = {}
             for name, field in table.fields.items():
                 mark = _mark(field, kinds[name], table, proven[_family(table, name)])
                 if mark == OPEN or (name not in known and _holds_other(field, kinds[name], by_name[name])):
-                    raise _refusal(name, kinds[name], needs, resurvey(file_index, table_index), mark == OPEN)
+                    raise _refusal(name, kinds[name], needs, infer_again(file_index)[table_index], mark == OPEN)
                 fields[name] = field if mark == field.mark else field.model_copy(update={"mark": mark})
-            settled.append(table.model_copy(update={"fields": fields}))
-        layouts.append(Layout(tables=tuple(settled), kinds=kinds, rhythm=rhythm))
+            merged.append(table.model_copy(update={"fields": fields}))
+        layouts.append(Layout(tables=tuple(merged), kinds=kinds, rhythm=rhythm))
     return layouts
 
 
@@ -129,9 +131,9 @@ def _holds_other(field: Field, kind: str, fields: list[Field]) -> bool:
     return needed and field.seen == layout.TEXT and all(each.seen in {None, layout.TEXT} for each in fields)
 
 
-def _refusal(name: str, kind: str, needs: Needs, survey: InferredSchema, ambiguous: bool) -> OffkilterError:
-    example = next((text for each, text in survey.examples.items() if fold(each) == fold(name)), "")[:60]
-    column, need = f'column "{name}" of {survey.where}', needs.get(name)
+def _refusal(name: str, kind: str, needs: Needs, schema: InferredSchema, ambiguous: bool) -> OffkilterError:
+    example = next((text for each, text in schema.examples.items() if fold(each) == fold(name)), "")[:60]
+    column, need = f'column "{name}" of {schema.where}', needs.get(name)
     if ambiguous and kind == layout.TIME:
         return OffkilterError(
             f'source.time_format: {column} has dates such as "{example}" that can be read in more than one order.'

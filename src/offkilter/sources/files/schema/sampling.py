@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 
 from offkilter.sources.files.cells import Cells
 from offkilter.sources.files.content import MB, Content
-from offkilter.sources.files.parsing.non_data import TOTAL_LABEL
-from offkilter.sources.files.parsing.times import mask
+from offkilter.sources.files.non_data import TOTAL_LABEL
 from offkilter.sources.files.pieces import Piece, can_split, read_cells
-from offkilter.sources.files.schema.layout import Key, TableLayout
+from offkilter.sources.layout import Key, TableLayout
+from offkilter.sources.parsing.times import mask
 
 _RUN, _RUNS = MB // 2, 2
 _WINDOWS, _WINDOW = 24, MB // 8  # spread over a file that can be entered anywhere

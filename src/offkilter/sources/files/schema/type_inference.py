@@ -8,11 +8,13 @@ import pyarrow.compute as pc
 
 from offkilter.config.source import Source
 from offkilter.config.time_format import DAY_FIRST, MONTH_FIRST, YEAR_FIRST, interpret
+from offkilter.sources import layout
 from offkilter.sources.files.cells import as_typed
 from offkilter.sources.files.formats.parquet import OTHER
-from offkilter.sources.files.parsing.dates import DAY
-from offkilter.sources.files.parsing.numbers import has_no_result, read_either_way, two_way_example, without_missing
-from offkilter.sources.files.parsing.times import (
+from offkilter.sources.layout import IN_PATH, OPEN, Field
+from offkilter.sources.parsing.dates import DAY
+from offkilter.sources.parsing.numbers import has_no_result, read_either_way, two_way_example, without_missing
+from offkilter.sources.parsing.times import (
     are_midnights,
     clock_style,
     date_order,
@@ -20,8 +22,6 @@ from offkilter.sources.files.parsing.times import (
     parse_moments,
     time_style,
 )
-from offkilter.sources.files.schema import layout
-from offkilter.sources.files.schema.layout import IN_PATH, OPEN, Field
 
 _STRAY_SHARE = 0.01  # up to this share of other values are errors in a column of numbers
 _FEW_NUMBERS = 20  # with no more than this, "0, 1, 2, 3+" are categories
@@ -29,7 +29,7 @@ _TRIED = 50  # values, to rule out cheaply that a column holds times
 
 
 @dataclass(frozen=True)
-class TypeEvidence:
+class InferredType:
     field: Field
     example: str = ""  # for a message: a value that is ambiguous, or else any
     unsure: bool = False  # more of the file could change the answer
@@ -54,13 +54,13 @@ def needs_values(field: Field, uses: set[str]) -> bool:
     return "number" in uses or not uses & {"typed", "text"}
 
 
-def weigh(field: Field, values: pa.Array, uses: set[str], source: Source) -> TypeEvidence:
+def infer_type(field: Field, values: pa.Array, uses: set[str], source: Source) -> InferredType:
     """`values` are a sample of the column."""
     if pa.types.is_date(values.type) or pa.types.is_timestamp(values.type):
         wall = parse_moments(values.drop_null(), source.timezone).wall(source.timezone)
         clock = bool((wall % DAY).any())
         midnights = are_midnights(values.unique(), source.timezone) if clock else None
-        return TypeEvidence(
+        return InferredType(
             field.model_copy(update={"seen": layout.TIME, "clock": clock, "midnights": midnights}),
             unsure=(not clock or bool(midnights)) and pa.types.is_timestamp(values.type),
         )
@@ -68,10 +68,10 @@ def weigh(field: Field, values: pa.Array, uses: set[str], source: Source) -> Typ
     distinct = without_missing(tally.field("values"))
     distinct, counts = distinct.drop_null(), tally.field("counts").filter(distinct.is_valid()).to_numpy()
     if not len(distinct):
-        return TypeEvidence(field, unsure=True)
+        return InferredType(field, unsure=True)
     commonest = distinct[int(counts.argmax())].as_py()
     if "clock" in uses:
-        return TypeEvidence(
+        return InferredType(
             field.model_copy(update={"seen": layout.TEXT, "style": clock_style(distinct), "clock": True})
         )
     if "time" in uses:
@@ -79,14 +79,14 @@ def weigh(field: Field, values: pa.Array, uses: set[str], source: Source) -> Typ
     # A failed calculation says nothing against a column of numbers, however often it occurs.
     results = ~mask(has_no_result(distinct))
     if not results.any():
-        return TypeEvidence(field, unsure=True)
+        return InferredType(field, unsure=True)
     distinct, counts = distinct.filter(results), counts[results]
     numeric, shows = read_either_way(distinct)
     readable = mask(numeric)
     share = counts[readable].sum() / counts.sum()
     if share < 0.5:
         if pc.all(pc.is_in(pc.utf8_lower(distinct), pa.array(["true", "false"]))).as_py():
-            return TypeEvidence(field.model_copy(update={"seen": layout.BOOLEAN}))
+            return InferredType(field.model_copy(update={"seen": layout.BOOLEAN}))
         if times := _as_times(field, distinct, counts, source, of_row=False):
             return times
         if "number" not in uses or not share:
@@ -99,16 +99,16 @@ def weigh(field: Field, values: pa.Array, uses: set[str], source: Source) -> Typ
     if source.decimal and (example or shows in {None, OPEN}):
         shows = source.decimal
     seen = layout.CODE if coded or (mixed and "number" not in uses) else layout.NUMBER
-    return TypeEvidence(field.model_copy(update={"seen": seen, "shows": shows}), example, unsure=shows == OPEN)
+    return InferredType(field.model_copy(update={"seen": seen, "shows": shows}), example, unsure=shows == OPEN)
 
 
-def _as_text(field: Field, example: str) -> TypeEvidence:
-    return TypeEvidence(field.model_copy(update={"seen": layout.TEXT}), example)
+def _as_text(field: Field, example: str) -> InferredType:
+    return InferredType(field.model_copy(update={"seen": layout.TEXT}), example)
 
 
 def _as_times(
     field: Field, distinct: pa.Array, counts: np.ndarray, source: Source, *, of_row: bool
-) -> TypeEvidence | None:
+) -> InferredType | None:
     given, zone = source.time_format if of_row else None, source.timezone
     if not of_row and not _any_time(distinct[:_TRIED], zone):
         return None
@@ -127,7 +127,7 @@ def _as_times(
         known = known.model_copy(update={"midnights": midnights})
     # A large file in order of time may begin with nothing but midnight, or with 01/01.
     at_midnight = of_row and not clock and pc.any(pc.match_substring_regex(distinct, r":|^\d{9}")).as_py()
-    return TypeEvidence(
+    return InferredType(
         known, example, unsure=order == OPEN or bool(example and not order) or at_midnight or bool(known.midnights)
     )
 

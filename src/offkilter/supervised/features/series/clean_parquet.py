@@ -10,13 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from offkilter.sources import layout
 from offkilter.sources.files.cells import cleaned
 from offkilter.sources.files.content import reading
-from offkilter.sources.files.parsing.dates import DAY
-from offkilter.sources.files.parsing.rows import FIRST_DAY, LAST_DAY, RowParser, typed
-from offkilter.sources.files.parsing.zones import to_utc
 from offkilter.sources.files.pieces import Piece
-from offkilter.sources.files.schema import layout
+from offkilter.sources.files.rows import typed
+from offkilter.sources.needs import RowParser
+from offkilter.sources.parsing.dates import DAY, FIRST_DAY, LAST_DAY
+from offkilter.sources.parsing.zones import to_utc
 
 _TIMES = {"timestamp", "timestamp_ntz", "nanos", "nanos_ntz"}
 _NUMBERS = {"float", "double", "tinyint", "smallint", "int", "bigint"}

@@ -10,11 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offkilter.config.source import FILE
+from offkilter.sources import layout
 from offkilter.sources.files.content import reading
 from offkilter.sources.files.formats import parquet
-from offkilter.sources.files.parsing.rows import RowParser, read_rows
 from offkilter.sources.files.pieces import Piece, split
-from offkilter.sources.files.schema import layout
+from offkilter.sources.files.rows import read_rows
+from offkilter.sources.needs import RowParser
 from offkilter.store.manifest import SourceFile
 from offkilter.supervised.config import SupervisedPipeline
 from offkilter.supervised.features.schema import LABEL

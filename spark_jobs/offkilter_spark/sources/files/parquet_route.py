@@ -6,18 +6,20 @@ from datetime import date, timedelta
 
 import pyarrow as pa
 from py4j.protocol import Py4JError
+from pyspark.errors import PySparkException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
 from offkilter.files import is_s3
+from offkilter.sources import layout
 from offkilter.sources.files.cells import cleaned
 from offkilter.sources.files.formats.parquet import partitions
-from offkilter.sources.files.parsing.dates import DAY
-from offkilter.sources.files.parsing.rows import FIRST_DAY, LAST_DAY, RowParser, typed
-from offkilter.sources.files.schema import layout
-from offkilter.sources.files.schema.layout import IN_PATH, Field, TableLayout
+from offkilter.sources.files.rows import typed
 from offkilter.sources.files.schema.type_inference import stored_kind
+from offkilter.sources.layout import IN_PATH, Field, TableLayout
+from offkilter.sources.needs import RowParser
+from offkilter.sources.parsing.dates import DAY, FIRST_DAY, LAST_DAY
 from offkilter.store.manifest import SourceFile
 from offkilter_spark.sources.sql import by_index, column, literal, quoted
 
@@ -31,36 +33,35 @@ _SETTINGS = {
 }
 
 
-def spark_reads_s3(spark: SparkSession) -> bool:
-    """EMR's Spark does. The one that pip installs has no connector."""
-    context = spark.sparkContext
+def spark_reaches(spark: SparkSession, uri: str) -> bool:
+    """EMR's Spark reads S3. The one that pip installs has no connector."""
     try:
-        context._jvm.org.apache.hadoop.fs.FileSystem.getFileSystemClass("s3", context._jsc.hadoopConfiguration())  # type: ignore[union-attr]
-    except Py4JError:
+        spark.read.schema("_none int").parquet(uri)
+    except (Py4JError, PySparkException):
         return False
     return True
 
 
-def scan_key(file: SourceFile, table: TableLayout, recipe: RowParser) -> str | None:
+def scan_key(file: SourceFile, table: TableLayout, parser: RowParser) -> str | None:
     """Files with the same key share one scan. None if Spark can't read this one."""
-    if table.format != "parquet" or table.packing or table.wide or len(recipe.time) > 1:
+    if table.format != "parquet" or table.packing or table.wide or len(parser.time) > 1:
         return None
     if not _PLAIN_ADDRESS.fullmatch(file.uri):
         return None
     for name, field in table.fields.items():
         if field.stored == IN_PATH:
-            if _from_path(file.uri, name, table, recipe) is False:
+            if _from_path(file.uri, name, table, parser) is False:
                 return None
         elif (
             field.style == layout.AS_DATES
-            or _conversion("", str(field.stored), recipe.kinds[name], recipe.zone) is None
+            or _conversion("", str(field.stored), parser.kinds[name], parser.zone) is None
         ):
             return None
     return repr([(name, field.at, field.stored) for name, field in table.fields.items()])
 
 
 def read_with_spark(
-    spark: SparkSession, tables: Sequence[tuple[int, SourceFile, TableLayout]], recipe: RowParser, schema: StructType
+    spark: SparkSession, tables: Sequence[tuple[int, SourceFile, TableLayout]], parser: RowParser, schema: StructType
 ) -> DataFrame:
     """`tables` have one `scan_key`, and come with their file and its index."""
     fields, uris = tables[0][2].fields, [file.uri for _, file, _ in tables]
@@ -70,30 +71,30 @@ def read_with_spark(
         spark.conf.set("spark.sql.sources.parallelPartitionDiscovery.threshold", "1000000")
     stored = {str(field.at): str(field.stored) for field in fields.values() if field.stored != IN_PATH}
     # Stating the schema saves the job that would read it.
-    stated = ",".join(f"{quoted(name)} {_read_as(kind, recipe.zone)}" for name, kind in stored.items())
+    stated = ",".join(f"{quoted(name)} {_read_as(kind, parser.zone)}" for name, kind in stored.items())
     rows = spark.read.schema(stated or "_none int").option("recursiveFileLookup", "true").parquet(*uris)
     position = ["_metadata.row_index + 1 AS _position"] if "_position" in schema.names else []
     rows = rows.selectExpr("*", *position, *["_metadata.file_path AS _file"] * (len(tables) > 1))
     rows = _with_index(spark, rows, [(index, file.uri) for index, file, _ in tables])
 
     columns: dict[str, Column] = {}
-    for name, kind in recipe.kinds.items():
+    for name, kind in parser.kinds.items():
         field, target = fields.get(name), schema[name].dataType
         if field is None:
             columns[name] = F.lit(None).cast(target)
         elif field.stored == IN_PATH:
-            texts = {index: str(_from_path(file.uri, name, table, recipe) or "") for index, file, table in tables}
+            texts = {index: str(_from_path(file.uri, name, table, parser) or "") for index, file, table in tables}
             text = F.nullif(by_index([texts.get(index, "") for index in range(max(texts) + 1)]), F.lit(""))
             columns[name] = text.cast(target)
         else:
-            columns[name] = F.expr(str(_conversion(quoted(str(field.at)), str(field.stored), kind, recipe.zone)))
-    faults = _faults(tables[0][2], recipe, columns)
+            columns[name] = F.expr(str(_conversion(quoted(str(field.at)), str(field.stored), kind, parser.zone)))
+    faults = _faults(tables[0][2], parser, columns)
     rejected = F.coalesce(*(F.when(spoilt, reason) for _, spoilt, reason in faults), F.lit(None).cast("string"))
-    excusable = F.lit(recipe.filtered is not None)
+    excusable = F.lit(parser.filtered is not None)
     for name, spoilt, _ in faults:
-        excusable = excusable & ~spoilt if name in (recipe.filtered or ()) else excusable
-    if recipe.time:
-        columns[recipe.time[0]] = F.when(~faults[0][1], columns[recipe.time[0]])
+        excusable = excusable & ~spoilt if name in (parser.filtered or ()) else excusable
+    if parser.time:
+        columns[parser.time[0]] = F.when(~faults[0][1], columns[parser.time[0]])
     shown = F.expr("concat_ws(','" + "".join(f", ifnull(string({quoted(name)}), '')" for name in stored) + ")")
     columns |= {"_rejected": rejected, "_row": F.when(rejected.isNotNull(), shown), "_excusable": excusable}
     columns["_file"] = F.lit(None).cast("string")
@@ -116,16 +117,16 @@ def _is_likely(field: Field, time: Column, zone: str) -> Column:
     return (value >= F.lit(str(first)).cast(kind)) & (value < F.lit(str(end)).cast(kind))
 
 
-def _faults(table: TableLayout, recipe: RowParser, columns: dict[str, Column]) -> list[tuple[str, Column, Column]]:
+def _faults(table: TableLayout, parser: RowParser, columns: dict[str, Column]) -> list[tuple[str, Column, Column]]:
     """The column, the test and the reason for each way in which a row can be unreadable. The time's is first."""
     faults = []
-    for name in recipe.time:
+    for name in parser.time:
         time = columns[name]
-        likely = F.coalesce(_is_likely(table.fields[name], time, recipe.zone), F.lit(False))
+        likely = F.coalesce(_is_likely(table.fields[name], time, parser.zone), F.lit(False))
         odd = F.concat(F.lit(f'{name}: "'), time.cast("string"), F.lit('" is not a likely time'))
         faults.append((name, ~likely, F.coalesce(odd, F.lit(f"{name}: no time"))))
     for name, field in table.fields.items():
-        if field.stored in {"float", "double"} and recipe.kinds[name] == layout.NUMBER and not recipe.for_model:
+        if field.stored in {"float", "double"} and parser.kinds[name] == layout.NUMBER and not parser.for_model:
             infinite = F.expr(f"abs({quoted(str(field.at))}) <=> double('inf')")
             faults.append((name, infinite, F.lit(f'{name}: "inf" is not a number')))
     return faults
@@ -146,10 +147,10 @@ def _with_index(spark: SparkSession, rows: DataFrame, files: list[tuple[int, str
     return rows.join(F.broadcast(known), "_file", "left").withColumn("_index", F.expr(f"nvl(_index, {unknown})"))
 
 
-def _from_path(uri: str, name: str, table: TableLayout, recipe: RowParser) -> str | bool | None:
+def _from_path(uri: str, name: str, table: TableLayout, parser: RowParser) -> str | bool | None:
     """A partition's value, as text that Spark casts to it. False if it is unreadable."""
     field = table.fields[name]
-    value, spoilt = typed(cleaned(pa.array([partitions(uri)[str(field.at)]], pa.string())), name, field, recipe)
+    value, spoilt = typed(cleaned(pa.array([partitions(uri)[str(field.at)]], pa.string())), name, field, parser)
     return False if spoilt is not None and spoilt.any() else value.cast(pa.string())[0].as_py()
 
 

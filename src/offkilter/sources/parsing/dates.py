@@ -10,6 +10,8 @@ from offkilter.config.time_format import DAY_FIRST, MONTH_FIRST, YEAR_FIRST
 
 SECOND = 1_000_000
 DAY = 86_400 * SECOND
+# A row's time lies between these days (2 January 1900 and 2200). Beyond them are placeholders and typing errors.
+FIRST_DAY, LAST_DAY = -25_566, 84_006
 _EPOCH = date(1970, 1, 1).toordinal()
 _LAST_SHORT_YEAR = 68  # as in POSIX: 69 is 1969
 

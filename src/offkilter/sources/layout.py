@@ -1,4 +1,4 @@
-"""How to read a file. Every manifest stores a layout for each file, so it is small and holds no data values."""
+"""How to read a `SourceFile`. Every manifest stores a layout for each, so it is small and holds no data values."""
 
 from typing import Any, Literal, Self
 
@@ -62,8 +62,11 @@ class TableLayout(Record):
 
 
 class Layout(Record):
+    """A source that is not files needs only `source` and `kinds`."""
+
+    source: str = "files"  # the name in SOURCES of the type that reads it
     tables: tuple[TableLayout, ...] = ()
-    # These two are settled over all files of the source, so that any subset of them reads alike.
+    # These two are merged over all files of the source, so that any subset of them reads alike.
     kinds: dict[str, str]
     rhythm: Rhythm = "daily"
     unterminated: bool = False  # plain CSV or JSON Lines with no last line end, so its last row may be cut short

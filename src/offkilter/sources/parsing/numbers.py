@@ -5,7 +5,7 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offkilter.sources.files.schema.layout import OPEN
+from offkilter.sources.layout import OPEN
 
 # What exports write for "no value". Where numbers or times are expected, these are blank and not unreadable.
 MISSING = ("na", "n/a", "n.a.", "#n/a", "nan", "null", "none", "nat", "<na>", "\\n", "-", "--", "–", "—", "?")

@@ -12,6 +12,7 @@ _DATE = r"(?:19|20)\d\d(?:[-_./T :]?\d\d?)*Z?|\d\d?[-_.]\d\d?[-_.](?:19|20)?\d\d
 _CALENDAR_FOLDER = r"(?i:year|month|day|hour)=\d+"
 # What differs between the files of one feed: dates, the ids of jobs, long serial numbers, and the marks of a copy.
 _VARYING = re.compile(rf"{_UUID}|[0-9a-f]{{16,}}|{_CALENDAR_FOLDER}|(?<!\d)(?:{_DATE})(?!\d)|\d{{5,}}| ?\(\d+\)")
+_EXTENSIONS = r"csv|tsv|psv|tab|txt|dat|parquet|pq|jsonl?|ndjson|xls[xmb]?|ods|libsvm|svm|gz|bz2|xz|zstd?|zip|snappy"
 
 
 def _key(*values: object) -> int:
@@ -52,3 +53,8 @@ def export_key(uri: str) -> int:
 def is_load_date(key: str, value: str | None) -> bool:
     """Whether a `key=value` folder tells when, rather than what."""
     return bool(re.fullmatch(_CALENDAR_FOLDER, f"{key}={value}") or re.fullmatch(_DATE, value or ""))
+
+
+def plain_name(path: str) -> str:
+    """What `customer: _file` means: the name without folder and extensions."""
+    return re.sub(rf"(?i)(?<=.)(\.({_EXTENSIONS}))+$", "", path.rpartition("/")[2])

@@ -7,9 +7,9 @@ import pytest
 from offkilter.errors import DamagedFile, NoFiles
 from offkilter.sources.files.listing import list_files
 from offkilter.sources.files.schema.inspection import inspect_files
-from offkilter.sources.files.schema.layout import Layout
+from offkilter.sources.layout import Layout
+from tests.sources.files.test_rows import CLEAN, FORMS, ROWS
 from tests.sources.reading import inspected, rows_of
-from tests.sources.test_rows import CLEAN, FORMS, ROWS
 
 
 def cut(form):

@@ -8,8 +8,9 @@ from offkilter.errors import OffkilterError
 from offkilter.sources.files.formats import workbook as workbook_format
 from offkilter.sources.files.listing import list_files
 from offkilter.sources.files.schema import discovery
-from offkilter.sources.files.schema.inspection import context_days, dates_only, inspect_files
-from offkilter.sources.files.schema.layout import Layout
+from offkilter.sources.files.schema.inspection import dates_only, inspect_files
+from offkilter.sources.layout import Layout
+from offkilter.sources.meters.use import context_days
 from tests.sources.reading import inspected, parquet, read, rows_of, workbook
 
 HEADER = "account,at,amount\n"

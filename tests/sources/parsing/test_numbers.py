@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from offkilter.sources.files.parsing.numbers import parse_numbers, read_either_way
+from offkilter.sources.parsing.numbers import parse_numbers, read_either_way
 
 
 def parsed(text, decimal):

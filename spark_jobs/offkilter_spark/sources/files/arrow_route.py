@@ -13,12 +13,13 @@ from pyspark.sql.types import StructType
 
 from offkilter.errors import DamagedFile
 from offkilter.sources.files.content import MB
-from offkilter.sources.files.parsing.rows import RowParser, read_rows
 from offkilter.sources.files.pieces import Piece, split
-from offkilter.sources.files.schema.layout import TableLayout
+from offkilter.sources.files.rows import read_rows
+from offkilter.sources.layout import TableLayout
+from offkilter.sources.needs import RowParser
 from offkilter.store.manifest import SourceFile
+from offkilter_spark.sources.scan import DAMAGED
 
-DAMAGED = "damaged file: "  # starts the `_rejected` of the row that stands for the rest of such a file
 _LARGEST_TASK, _SMALLEST_TASK = 128 * MB, 4 * MB  # of text; below the smallest, a task costs more than it saves
 _PACKED = 6  # about how many times larger a compressed file is as text
 _OPENING = MB // 8  # opening a file takes about as long as reading this much
@@ -35,7 +36,7 @@ class _Work:
 def read_with_arrow(
     spark: SparkSession,
     tables: Sequence[tuple[int, SourceFile, TableLayout]],
-    recipe: RowParser,
+    parser: RowParser,
     schema: StructType,
     mark_damage: bool = False,
 ) -> DataFrame:
@@ -48,9 +49,9 @@ def read_with_arrow(
         for piece in split(file.uri, file.size, table, size)
     ]
     if "_position" in schema.names:
-        work = _with_rows_before(spark, work, recipe)
+        work = _with_rows_before(spark, work, parser)
     tasks = _shared_out(work, max(1, min(len(work), -(-total // size))))
-    read = partial(_read_tasks, tasks, recipe, to_arrow_schema(schema), mark_damage)
+    read = partial(_read_tasks, tasks, parser, to_arrow_schema(schema), mark_damage)
     return spark.range(len(tasks), numPartitions=len(tasks)).mapInArrow(read, schema)
 
 
@@ -69,25 +70,25 @@ def _shared_out(work: list[_Work], count: int) -> list[list[_Work]]:
     return tasks
 
 
-def _with_rows_before(spark: SparkSession, work: list[_Work], recipe: RowParser) -> list[_Work]:
+def _with_rows_before(spark: SparkSession, work: list[_Work], parser: RowParser) -> list[_Work]:
     followed = [number for number in range(len(work) - 1) if work[number].index == work[number + 1].index]
     if followed:
         pieces = spark.sparkContext.parallelize([work[number].piece for number in followed], len(followed))
-        for number, count in zip(followed, pieces.map(partial(_count, recipe)).collect(), strict=True):
+        for number, count in zip(followed, pieces.map(partial(_count, parser)).collect(), strict=True):
             work[number + 1] = replace(work[number + 1], rows_before=work[number].rows_before + count)
     return work
 
 
-def _count(recipe: RowParser, piece: Piece) -> int:
-    return sum(batch.num_rows for batch in read_rows(piece, recipe))
+def _count(parser: RowParser, piece: Piece) -> int:
+    return sum(batch.num_rows for batch in read_rows(piece, parser))
 
 
 def _read_tasks(
-    tasks: list[list[_Work]], recipe: RowParser, schema: pa.Schema, mark_damage: bool, numbers: Iterator[pa.RecordBatch]
+    tasks: list[list[_Work]], parser: RowParser, schema: pa.Schema, mark_damage: bool, numbers: Iterator[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     for work in (each for batch in numbers for task in batch["id"].to_pylist() for each in tasks[task]):
         try:
-            yield from _read_work(work, recipe, schema)
+            yield from _read_work(work, parser, schema)
         except DamagedFile as error:
             if not mark_damage:
                 raise
@@ -95,10 +96,10 @@ def _read_tasks(
             yield pa.RecordBatch.from_pylist([mark], schema)
 
 
-def _read_work(work: _Work, recipe: RowParser, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+def _read_work(work: _Work, parser: RowParser, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     name = pa.scalar(work.piece.content().name if work.shared else None, pa.string())
     done = work.rows_before
-    for rows in read_rows(work.piece, recipe):
+    for rows in read_rows(work.piece, parser):
         count = rows.num_rows
         added = {
             "_index": pa.array(np.full(count, work.index, np.int32)),

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offkilter.sources.files.cells import Cells
-from offkilter.sources.files.parsing.times import mask
-from offkilter.sources.files.schema.layout import Key
+from offkilter.sources.layout import Key
 from offkilter.sources.names import fold
+from offkilter.sources.parsing.times import mask
 
 _SUBTOTAL = r"sub[- ]?tota+l[es]?|grand[- ]total|zwischensumme|gesamtsumme|sous[- ]total|total general|total général"
 _TOTAL = rf"{_SUBTOTAL}|tota+l[esi]?|totaux|sum|summe|gesamt|gesamtergebnis|ergebnis|somme|suma|合計|合计|小計|小计"

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from offkilter.sources.files.parsing.dates import DAY
+from offkilter.sources.parsing.dates import DAY
 
 
 def falls_at_midnight(wall: np.ndarray, readings: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pyarrow as pa
 
-from offkilter.sources.files.parsing.dates import DAY, SECOND
+from offkilter.sources.parsing.dates import DAY, SECOND
 
 _QUARTER = 900 * SECOND  # clocks change on a quarter of an hour
 _EPOCH = datetime(1970, 1, 1)

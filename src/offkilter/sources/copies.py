@@ -2,18 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
-from offkilter.config import Pipeline
 from offkilter.plurals import counted
-from offkilter.sources.files.content import StoredFile
-from offkilter.sources.files.formats.parquet import partitions
-from offkilter.sources.files.origins import export_key, feed_key, is_load_date, is_part
-from offkilter.sources.files.schema import layout
-from offkilter.sources.files.schema.inference import infer_schema
-from offkilter.sources.files.schema.layout import IN_PATH, Layout
-from offkilter.sources.names import fold
-from offkilter.sources.needs import needs_of
+from offkilter.sources.origins import export_key, feed_key, is_part
 from offkilter.store.manifest import SourceFile
 
 Pair = tuple[int, int]  # two exports, by rank. The first has the rows that stay.
@@ -93,7 +85,7 @@ class Exports:
         return len(feeds) if all(self._feeds[feed] >= _REGULAR_FILES for feed in feeds) else 0
 
 
-def worth_a_closer_look(exports: Exports, comparisons: Sequence[Comparison]) -> set[int]:
+def to_compare_in_full(exports: Exports, comparisons: Sequence[Comparison]) -> set[int]:
     """Of comparisons on the columns in use. Two regular feeds have some look-alikes every day."""
     return {
         rank
@@ -115,9 +107,9 @@ def decide(exports: Exports, in_use: Sequence[Comparison], in_full: Sequence[Com
             continue
         if copied:
             copied_rows[pair] = sum(each.alike for each in copied)
-        settled = {each.customer for each in copied}
-        rest = [each for each in found if each.customer not in settled]
-        rest_in_use = [each for each in used.get(pair, ()) if each.customer not in settled]
+        resolved = {each.customer for each in copied}
+        rest = [each for each in found if each.customer not in resolved]
+        rest_in_use = [each for each in used.get(pair, ()) if each.customer not in resolved]
         is_suspect = any(each.alike for each in rest) or _mostly_alike(rest_in_use)
         if _mostly_alike(rest) or (is_suspect and exports.regular_feeds(pair) < 2):
             doubted.append((*pair, max(rest + rest_in_use, key=lambda each: each.alike).customer))
@@ -179,29 +171,3 @@ def _dropped(exports: Exports, each: Comparison) -> list[tuple[str, int, int, in
 def _first_few(notices: list[str]) -> list[str]:
     more = [f"The same goes for {counted(len(notices) - _NAMED, 'more pair')} of files."] * (len(notices) > _NAMED)
     return notices[:_NAMED] + more
-
-
-def with_every_column(pipeline: Pipeline, files: Sequence[SourceFile]) -> list[SourceFile]:
-    """The files, laid out so that the columns that the pipeline does not use are read too, as text."""
-    needs = needs_of(pipeline)
-    if needs.everything:
-        return list(files)
-    layouts = [Layout.of(file.layout) for file in files]
-    kinds: dict[str, str] = {}
-    for index, (file, own) in enumerate(zip(files, layouts, strict=True)):
-        surveys = infer_schema(StoredFile(file.uri, file.size), pipeline.source, replace(needs, everything=True))
-        tables = []
-        for table, survey in zip(own.tables, surveys, strict=True):
-            others = {
-                f"_other_{fold(name)}": each
-                for name, each in survey.table.fields.items()
-                if name not in table.fields
-                and not (each.stored == IN_PATH and is_load_date(name, partitions(file.uri)[name]))
-            }
-            kinds |= dict.fromkeys(others, layout.TEXT)
-            tables.append(table.model_copy(update={"fields": table.fields | others}))
-        layouts[index] = own.model_copy(update={"tables": tuple(tables)})
-    return [
-        file.model_copy(update={"layout": own.model_copy(update={"kinds": own.kinds | kinds}).stored()})
-        for file, own in zip(files, layouts, strict=True)
-    ]

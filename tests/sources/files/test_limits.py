@@ -14,8 +14,8 @@ from offkilter import OffkilterError
 from offkilter.config import load_pipeline
 from offkilter.sources.files import content
 from tests.pipelines import write_pipeline
+from tests.sources.files.test_rows import CLEAN, JSON, ROWS, TYPED, zipped
 from tests.sources.reading import read
-from tests.sources.test_rows import CLEAN, JSON, ROWS, TYPED, zipped
 
 MB = content.MB
 PACKERS = {

@@ -14,12 +14,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offkilter.config import Pipeline
-from offkilter.sources.files.meters.glitches import is_suspect, true_steps
-from offkilter.sources.files.meters.restarts import without_restarts
-from offkilter.sources.files.parsing.dates import DAY, SECOND
-from offkilter.sources.files.parsing.times import mask
-from offkilter.sources.files.parsing.zones import to_utc, to_wall
-from offkilter.sources.files.schema.layout import Rhythm
+from offkilter.sources.layout import Layout, Rhythm
+from offkilter.sources.meters.glitches import is_suspect, true_steps
+from offkilter.sources.meters.restarts import without_restarts
+from offkilter.sources.parsing.dates import DAY, SECOND
+from offkilter.sources.parsing.times import mask
+from offkilter.sources.parsing.zones import to_utc, to_wall
+from offkilter.store.manifest import SourceFile
 
 _DAYS_AROUND = {"frequent": 1, "daily": 3, "occasional": 731}
 _LATE = 1.5  # times the meter's rhythm: nearer to two intervals than to one, so a reading is missing
@@ -164,3 +165,10 @@ def _in_partial_bucket(
     lost = np.where(unknown, before, 0) + np.where(breaks_off, np.maximum(bucket - offset - rhythm, 0), 0)
     number = np.cumsum(~same_bucket)
     return (np.bincount(number, lost)[number] > _NEGLIGIBLE * bucket) & (_LATE * rhythm < bucket)
+
+
+def context_days(pipeline: Pipeline, files: Sequence[SourceFile] = ()) -> int:
+    """How many days away a row can affect other rows, or depend on them. `files` are any of the inspected ones."""
+    if not pipeline.source.cumulative:
+        return 0
+    return Rule.of(pipeline, Layout.of(files[0].layout).rhythm if files else "daily").reach

@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offkilter.config.time_format import DAY_FIRST, MONTH_FIRST, PROBE, YEAR_FIRST, interpret
-from offkilter.sources.files.parsing import dates
-from offkilter.sources.files.parsing.dates import DAY, SECOND
-from offkilter.sources.files.parsing.zones import to_utc, to_wall
-from offkilter.sources.files.schema.layout import AS_DATES, OPEN
+from offkilter.sources.layout import AS_DATES, OPEN
+from offkilter.sources.parsing import dates
+from offkilter.sources.parsing.dates import DAY, SECOND
+from offkilter.sources.parsing.zones import to_utc, to_wall
 
 INSTANT = pa.timestamp("us", "UTC")
 _SPLIT = (

@@ -7,8 +7,8 @@ import pytest
 
 from offkilter.sources.files.listing import list_files
 from offkilter.sources.files.schema.inspection import dates_only, inspect_files
-from offkilter.sources.files.schema.layout import Layout
 from offkilter.sources.files.side_tables import parse_dates
+from offkilter.sources.layout import Layout
 from tests.sources.reading import inspected, parquet, read, rows_of
 
 CHICAGO = {"timezone": "America/Chicago"}

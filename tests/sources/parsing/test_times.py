@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from offkilter.config.time_format import interpret
-from offkilter.sources.files.parsing.times import clock_style, date_order, parse_moments, time_style, with_clocks
+from offkilter.sources.parsing.times import clock_style, date_order, parse_moments, time_style, with_clocks
 
 
 def utc(text, order=None, zone="UTC", time_format=None, style=None):

@@ -3,8 +3,7 @@ from datetime import UTC, date, datetime
 import pyarrow as pa
 import pytest
 
-from offkilter.sources.files import peek
-from offkilter.sources.files.peek import has_rows_between
+from offkilter.sources.files import connector
 from tests.sources.reading import inspected, parquet
 
 TIMES = [datetime(2025, 3, day, 8) for day in (14, 16, 18)]
@@ -19,7 +18,8 @@ FORMS = {
 
 
 def on_day(pipeline, files, day):
-    return has_rows_between(pipeline, files, *(datetime(2025, 3, each, tzinfo=UTC) for each in (day, day + 1)))
+    start, end = (datetime(2025, 3, each, tzinfo=UTC) for each in (day, day + 1))
+    return connector.FileConnector(pipeline).has_rows_between(files, start, end)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -30,5 +30,5 @@ def test_which_days_have_rows(tmp_path, form):
 
 def test_it_does_not_guess(tmp_path, monkeypatch):
     assert on_day(*inspected(tmp_path, {"a": CSV}, {"columns": {"at": "at + INTERVAL 1 DAY"}}), 15) is None
-    monkeypatch.setattr(peek, "_BUDGET", 10)
+    monkeypatch.setattr(connector, "_MAX_TIME_BYTES", 10)
     assert on_day(*inspected(tmp_path, {"a": CSV}), 15) is None

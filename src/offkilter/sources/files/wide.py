@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 
 from offkilter.config.time_format import DAY_FIRST, MONTH_FIRST
 from offkilter.sources.files.cells import Cells
-from offkilter.sources.files.parsing.dates import DAY, SECOND, clock_time
-from offkilter.sources.files.parsing.numbers import without_missing
-from offkilter.sources.files.parsing.times import parse_moments
-from offkilter.sources.files.schema.layout import WIDE_TIME, WIDE_VALUE
+from offkilter.sources.layout import WIDE_TIME, WIDE_VALUE
+from offkilter.sources.parsing.dates import DAY, SECOND, clock_time
+from offkilter.sources.parsing.numbers import without_missing
+from offkilter.sources.parsing.times import parse_moments
 
 _NUMBERED = re.compile(r"(\D*?)[ _]?(\d{1,3})")
 _INTERVALS_A_DAY = (24, 48, 96, 144, 288)

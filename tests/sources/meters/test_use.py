@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from offkilter.sources.files.meters.use import Rule, use_from_readings
+from offkilter.sources.meters.use import Rule, use_from_readings
 
 HOUR = 3_600_000_000
 START = 20_000 * 24  # a midnight, in hours since 1970
