@@ -16,18 +16,19 @@ from pathlib import Path
 
 from offkilter.archive import launch_script, package_folder
 from offkilter.config import load_pipeline
-from offkilter.config.cluster import LocalConfig
+from offkilter.config.cluster import client_settings
 from offkilter.run.attempt import finished_stages
 from offkilter.run.plan import SPARK_STAGES, Request
 from offkilter.run.planner import make_plan
 from offkilter.sample import write_sample
+from offkilter_airflow.clusters.base import conf_arguments
 
 
 def seconds_for(file: Path, stages: tuple[str, ...]) -> float:
     plan = make_plan(load_pipeline(file), Request(run=f"{len(stages)} jobs", now=datetime.now(UTC)))
     home = package_folder("pyspark")
     env = os.environ | {"SPARK_HOME": str(home), "PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
-    settings = [word for key, value in LocalConfig().settings().items() for word in ("--conf", f"{key}={value}")]
+    settings = conf_arguments(client_settings("local[*]"))
     started = time.perf_counter()
     for stage in stages:
         job = [str(launch_script()), plan.uri, stage, "--stop", f"{file}.stop", "--seconds", "3600"]

@@ -7,10 +7,10 @@ import pytest
 
 from offkilter import OffkilterError, archive, files
 from offkilter.archive import Archive
-from offkilter.config.cluster import LocalConfig
+from offkilter_airflow.clusters.local.config import LocalConfig
 from tests.rehearsal.yarn import bare_path
 
-HERE = Archive.of(LocalConfig(master="spark://127.0.0.1:7077"))
+HERE = LocalConfig(type="local", master="spark://127.0.0.1:7077").archive()
 _ELF_MACHINES = {"x86_64": 62, "aarch64": 183}
 
 
@@ -62,7 +62,9 @@ def test_it_is_uploaded_once_and_then_not_even_built(aws, tmp_path, monkeypatch)
 
 
 def test_this_machines_own_spark_needs_none():
-    assert [Archive.of(LocalConfig(master=master)) for master in ("local", "local[*]", "local[2,3]")] == [None] * 3
+    assert [LocalConfig(type="local", master=master).archive() for master in ("local", "local[*]", "local[2,3]")] == [
+        None
+    ] * 3
 
 
 def test_without_the_index_it_says_what_to_do(tmp_path, monkeypatch):

@@ -10,9 +10,10 @@ from airflow.sdk import DAG, Param, chain, conf
 
 from offkilter import files
 from offkilter.config import Pipeline, load_pipeline
+from offkilter.config.section import as_list
 from offkilter.errors import OffkilterError
 from offkilter.run.plan import SPARK_STAGES
-from offkilter_airflow.clusters import require_reachable_data
+from offkilter_airflow.clusters.base import cluster_config
 from offkilter_airflow.notify import NotifyOperator, failure_notice
 from offkilter_airflow.operators.check_source import CheckSourceOperator
 from offkilter_airflow.operators.cluster import (
@@ -26,7 +27,7 @@ from offkilter_airflow.schedule import timetable
 from offkilter_airflow.standalone.names import claim_name
 
 _TEARDOWN_RETRIES = 5
-_ACTIVE_RUNS = 16  # one that waits for data must block no other; they take turns in check_source
+_ACTIVE_RUNS = 16  # one that waits for data must block no other; they queue in check_source
 _ON_CALL = """\
 Trains and scores this pipeline's models. A failed run changes nothing that is published.
 
@@ -63,12 +64,12 @@ def build_dag(file: str | Path, *, attended: bool = False, **options: Any) -> DA
     messages.
     """
     pipeline = load_pipeline(file)
-    require_reachable_data(pipeline)
+    cluster_config(pipeline).require_reachable_data(pipeline)
     _require_lasting_store(pipeline)
     claim_name(pipeline)
     notice = [] if attended else [failure_notice(pipeline)]
     default_args = {"retries": 2, "retry_delay": timedelta(seconds=30), **options.pop("default_args", {})}
-    default_args["on_failure_callback"] = notice + _as_list(default_args.get("on_failure_callback"))
+    default_args["on_failure_callback"] = [*notice, *as_list(default_args.get("on_failure_callback") or [])]
     settings: dict[str, Any] = {
         "description": f"offkilter {pipeline.kind} pipeline, from {Path(pipeline.file).name}",
         "doc_md": _ON_CALL,
@@ -78,7 +79,7 @@ def build_dag(file: str | Path, *, attended: bool = False, **options: Any) -> DA
         "params": _form(),
         "default_args": default_args,
         "tags": {"offkilter", *options.pop("tags", ())},
-        "on_failure_callback": notice + _as_list(options.pop("on_failure_callback", None)) or None,
+        "on_failure_callback": [*notice, *as_list(options.pop("on_failure_callback", None) or [])] or None,
     }
     with DAG(pipeline.name, **settings | options) as dag:
         setups = [
@@ -107,7 +108,3 @@ def _require_lasting_store(pipeline: Pipeline) -> None:
             f"{Path(pipeline.file).name}: store: {store} would be lost when the DAG files are next synchronised. "
             "Give an s3:// address, or a folder elsewhere that all of Airflow's services share."
         )
-
-
-def _as_list(callbacks: Any) -> list[Any]:
-    return callbacks if isinstance(callbacks, list) else [callbacks] if callbacks else []

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from offkilter.config import Pipeline
-from offkilter_airflow.aws import use_connection
+from offkilter_airflow.clusters.base import use_connection
 from offkilter_airflow.operators.base import RunOperator
 from offkilter_airflow.review.link import ReviewLink
 

@@ -1,4 +1,4 @@
-"""A pipeline's runs take turns, each building on what the one before published.
+"""The run queue: a pipeline's runs go one at a time, each building on what the one before published.
 
 `max_active_runs` would let a run that waits for data block the others, and does not hold for a backfill.
 This is about cost and order alone: `publish` is safe without it.
@@ -18,10 +18,10 @@ class _QueueEntry(Record):
     run: str
     backfill: bool
     due: datetime
-    serving: bool = False
+    serving: bool = False  # it holds the queue
 
     @property
-    def place(self) -> tuple[bool, datetime, str]:
+    def priority(self) -> tuple[bool, datetime, str]:
         """Today's run does not wait for the whole of a backfill."""
         return self.backfill, self.due, self.run
 
@@ -31,9 +31,9 @@ def _uri(store: Store, run: str) -> str:
 
 
 def join_queue(store: Store, request: Request, *, serving: bool = False) -> _QueueEntry:
-    ticket = _QueueEntry(run=request.run, backfill=request.backfill, due=request.now, serving=serving)
-    files.write(_uri(store, request.run), ticket.model_dump_json().encode())
-    return ticket
+    entry = _QueueEntry(run=request.run, backfill=request.backfill, due=request.now, serving=serving)
+    files.write(_uri(store, request.run), entry.model_dump_json().encode())
+    return entry
 
 
 def leave_queue(store: Store, run: str) -> None:
@@ -41,26 +41,26 @@ def leave_queue(store: Store, run: str) -> None:
 
 
 def run_ahead(store: Store, request: Request, is_running: Callable[[str], bool]) -> str | None:
-    """The run to wait for. None when it is this run's turn, which then lasts until the run is over."""
+    """The run to wait for. None when this run may go, which then holds the queue until it is over."""
     mine = join_queue(store, request)
-    ahead = [each for each in _others(store, mine, is_running) if each.serving or each.place < mine.place]
+    ahead = [each for each in _others(store, mine, is_running) if each.serving or each.priority < mine.priority]
     if not ahead:
         join_queue(store, request, serving=True)
         # Of two that step forward at once, at least one sees the other.
         if ahead := [each for each in _others(store, mine, is_running) if each.serving]:
             join_queue(store, request)
-    return min(ahead, key=lambda each: (not each.serving, each.place)).run if ahead else None
+    return min(ahead, key=lambda each: (not each.serving, each.priority)).run if ahead else None
 
 
 def _others(store: Store, mine: _QueueEntry, is_running: Callable[[str], bool]) -> list[_QueueEntry]:
-    tickets = []
-    for entry in list(files.walk(store.uri("queue"))):
-        with suppress(FileNotFoundError, ValueError):  # a run that is still waiting writes its damaged ticket again
-            ticket = _QueueEntry.model_validate_json(files.read(entry.uri)) if entry.uri.endswith(".json") else mine
-            if ticket.run == mine.run:
+    entries = []
+    for file in list(files.walk(store.uri("queue"))):
+        with suppress(FileNotFoundError, ValueError):  # a run that is still waiting writes its damaged entry again
+            entry = _QueueEntry.model_validate_json(files.read(file.uri)) if file.uri.endswith(".json") else mine
+            if entry.run == mine.run:
                 continue
-            if is_running(ticket.run):
-                tickets.append(ticket)
+            if is_running(entry.run):
+                entries.append(entry)
             else:
-                leave_queue(store, ticket.run)
-    return tickets
+                leave_queue(store, entry.run)
+    return entries

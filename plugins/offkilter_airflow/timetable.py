@@ -11,27 +11,31 @@ _DAY, _SECOND = timedelta(days=1), timedelta(seconds=1)
 
 
 class DayBeforeTimetable(CronTriggerTimetable):
-    """A run's data interval goes from its logical date to the time that it is due."""
+    """A run's data interval goes from its logical date to the time that it is due. Airflow stores this class's path."""
+
+    @property
+    def zone(self) -> str:
+        return self.serialize()["timezone"]
 
     def next_dagrun_info(
         self, *, last_automated_data_interval: DataInterval | None, restriction: TimeRestriction
     ) -> DagRunInfo | None:
         earliest = restriction.earliest and self._midnight(self._first_day_from(restriction.earliest) + _DAY)
         if last := last_automated_data_interval:  # a day has one run, even if the schedule moves to a later hour
-            tomorrow = last.end.in_timezone(self._timezone).date() + _DAY
+            tomorrow = last.end.in_timezone(self.zone).date() + _DAY
             last = DataInterval.exact(self._midnight(tomorrow) - _SECOND)
         due = super().next_dagrun_info(
             last_automated_data_interval=last,
             restriction=TimeRestriction(earliest, None, restriction.catchup),
         )
         assert due is not None  # there is no latest
-        day = due.run_after.in_timezone(self._timezone).date() - _DAY
+        day = due.run_after.in_timezone(self.zone).date() - _DAY
         if restriction.latest and not self._reaches(restriction.latest, day):
             return None
         return DagRunInfo.interval(self._logical_date(day), due.run_after)
 
     def _midnight(self, day: date) -> DateTime:
-        return pendulum.datetime(day.year, day.month, day.day, tz=self._timezone).in_timezone("UTC")
+        return pendulum.datetime(day.year, day.month, day.day, tz=self.zone).in_timezone("UTC")
 
     def _start(self, day: date) -> DateTime:
         """The first instant that has this date both in the source's zone and in UTC, which gives Airflow's `ds`."""
@@ -40,7 +44,9 @@ class DayBeforeTimetable(CronTriggerTimetable):
     def _logical_date(self, day: date) -> DateTime:
         # Airflow makes no run whose logical date is taken, as it is by a run that was dated by when it was due.
         start = self._start(day)
-        return start + _SECOND if self._align_to_next(start) == start else start
+        onwards = TimeRestriction(earliest=start, latest=None, catchup=True)
+        due = super().next_dagrun_info(last_automated_data_interval=None, restriction=onwards)
+        return start + _SECOND if due and due.run_after == start else start
 
     def _first_day_from(self, earliest: DateTime) -> date:
         day = earliest.in_timezone("UTC").date()
@@ -48,5 +54,5 @@ class DayBeforeTimetable(CronTriggerTimetable):
 
     def _reaches(self, latest: DateTime, day: date) -> bool:
         """A date without a time names its whole day, in whichever of the two zones it was given."""
-        readings = (latest.in_timezone(zone) for zone in (self._timezone, "UTC"))
+        readings = (latest.in_timezone(zone) for zone in (self.zone, "UTC"))
         return self._start(day) <= latest or any((each.date(), each.time()) == (day, time()) for each in readings)

@@ -1,4 +1,7 @@
-"""Waiting for data, a cluster or a stage, in the triggerer, where it holds no worker."""
+"""Waiting for data, a cluster or a stage, in the triggerer, where it holds no worker.
+
+Airflow stores a deferred task's trigger by class path and arguments, so both must stay valid across an upgrade.
+"""
 
 import asyncio
 import time
@@ -12,8 +15,6 @@ from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from offkilter import files
 from offkilter.errors import OffkilterError
-from offkilter_airflow.aws import s3_client
-from offkilter_airflow.clusters import open_cluster
 from offkilter_airflow.clusters.base import Cluster, ClusterRun, PollResult, SparkJob
 from offkilter_airflow.clusters.jobs import cancel_job
 
@@ -22,16 +23,16 @@ TriggerPayload = dict[str, Any]  # its "cause" is the store, the cluster (with a
 
 TICK_SECONDS = 1.0
 _REPORT_SECONDS = 2
-_PATIENCE_SECONDS = 900  # with errors, before the task is left to try again
+_RETRY_SECONDS = 900  # with errors, before the task is left to try again
 
 
 class _RateLimiter:
-    """Hands out moments at which to ask, so that any number of tasks together stay under a rate limit."""
+    """Hands out moments at which to poll, so that any number of tasks together stay under a rate limit."""
 
     def __init__(self) -> None:
         self._last = float("-inf")
 
-    def book(self, spacing: float) -> float:
+    def reserve(self, spacing: float) -> float:
         if not spacing:
             return time.monotonic()
         self._last = max(time.monotonic(), self._last + spacing)
@@ -47,14 +48,14 @@ class TaskTrigger(BaseTrigger):
     def __init__(self, deadline: float, kept: dict[str, float] | None = None) -> None:
         super().__init__()
         self.deadline = deadline
-        self._given: dict[str, Any] = {"deadline": deadline, "kept": kept or {}}
+        self._arguments: dict[str, Any] = {"deadline": deadline, "kept": kept or {}}
 
     def keeping(self, **kept: float) -> Self:
-        self._given["kept"] = kept
+        self._arguments["kept"] = kept
         return self
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
-        return f"{type(self).__module__}.{type(self).__name__}", self._given
+        return f"{type(self).__module__}.{type(self).__name__}", self._arguments
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         # A worker can take one heartbeat to report that the task has deferred. If the task is running again by then,
@@ -63,7 +64,7 @@ class TaskTrigger(BaseTrigger):
         event = await self._wait()
         if self.trigger_id is not None:
             await asyncio.sleep(settled - time.monotonic())
-        yield TriggerEvent(event | self._given["kept"])
+        yield TriggerEvent(event | self._arguments["kept"])
 
     async def _wait(self) -> TriggerPayload:
         await asyncio.sleep(self.deadline - time.time())
@@ -75,21 +76,22 @@ class ClusterTrigger(TaskTrigger):
 
     def __init__(self, run: str, job: str, deadline: float, kept: dict[str, float] | None = None) -> None:
         super().__init__(deadline, kept)
-        self._given |= {"run": run, "job": job}
+        self._arguments |= {"run": run, "job": job}
         self.dag_run, self.job = ClusterRun.model_validate_json(run), SparkJob.model_validate_json(job)
 
     @cached_property
     def cluster(self) -> Cluster:
-        return open_cluster(self.dag_run)
+        return self.dag_run.open()
 
     @cached_property
     def _s3(self) -> Any:
-        return s3_client(self.dag_run.cluster)
+        make_client = self.dag_run.cluster.s3_client_factory()
+        return make_client and make_client()
 
-    def ask_cluster(self) -> PollResult:
+    def poll_cluster(self) -> PollResult:
         return self.cluster.readiness(self.job.cluster)
 
-    def store_has_news(self) -> bool:
+    def store_has_changed(self) -> bool:
         return False
 
     async def in_thread(self, work: Callable[[], T]) -> T:
@@ -101,53 +103,53 @@ class ClusterTrigger(TaskTrigger):
 
     async def _wait(self) -> TriggerPayload:
         cluster = await asyncio.to_thread(lambda: self.cluster)
-        due, booked, answered = time.monotonic() + cluster.poll_seconds, None, time.monotonic()
+        due, reserved, answered = time.monotonic() + cluster.poll_seconds, None, time.monotonic()
         while True:
             try:
-                if await self.in_thread(self.store_has_news):
+                if await self.in_thread(self.store_has_changed):
                     return {"cause": "store"}
                 if time.time() > self.deadline:
                     return {"cause": "deadline"}
-                if booked is None and time.monotonic() >= due:
-                    booked = _RATE_LIMITER.book(cluster.spacing_seconds)
-                if booked is not None and time.monotonic() >= booked:
-                    due, booked = time.monotonic() + cluster.poll_seconds, None
-                    status = await self.in_thread(self.ask_cluster)
+                if reserved is None and time.monotonic() >= due:
+                    reserved = _RATE_LIMITER.reserve(cluster.spacing_seconds)
+                if reserved is not None and time.monotonic() >= reserved:
+                    due, reserved = time.monotonic() + cluster.poll_seconds, None
+                    status = await self.in_thread(self.poll_cluster)
                     if not status.waiting:
                         return {"cause": "cluster", "status": asdict(status)}
                     answered = time.monotonic()
             except OffkilterError as error:
                 return {"cause": "cluster", "status": asdict(PollResult(False, str(error)))}
             except Exception as error:
-                if time.monotonic() - answered > _PATIENCE_SECONDS + cluster.poll_seconds:
+                if time.monotonic() - answered > _RETRY_SECONDS + cluster.poll_seconds:
                     raise
                 self.log.warning("Could not check on the job, and will try again: %s", error)
-            await asyncio.sleep(TICK_SECONDS if booked is None else min(TICK_SECONDS, booked - time.monotonic()))
+            await asyncio.sleep(TICK_SECONDS if reserved is None else min(TICK_SECONDS, reserved - time.monotonic()))
 
     async def on_kill(self) -> None:
-        await self.in_thread(lambda: cancel_job(self.dag_run, self.cluster, self.job))
+        await self.in_thread(lambda: cancel_job(self.cluster, self.job))
 
 
 class StageTrigger(ClusterTrigger):
     """Fires when the stage leaves a new marker, when the job leaves its error or ends, or at `deadline`.
 
-    The store is watched closely, since that is cheap. The cluster is asked now and then, in case the job has died.
+    The store is watched closely, since that is cheap. The cluster is polled now and then, in case the job has died.
     """
 
     def __init__(
         self, run: str, job: str, deadline: float, stage: str, seen: str | None, kept: dict[str, float] | None = None
     ) -> None:
         super().__init__(run, job, deadline, kept)
-        self._given |= {"stage": stage, "seen": seen}
+        self._arguments |= {"stage": stage, "seen": seen}
         self.stage, self.seen = stage, seen
 
-    def ask_cluster(self) -> PollResult:
+    def poll_cluster(self) -> PollResult:
         return self.cluster.status(self.job)
 
     def _has_new_marker(self) -> bool:
         return marker_version(self.dag_run, self.stage) != self.seen
 
-    def store_has_news(self) -> bool:
+    def store_has_changed(self) -> bool:
         return self._has_new_marker() or files.stat(self.dag_run.uri("failure.json")) is not None
 
     async def on_kill(self) -> None:

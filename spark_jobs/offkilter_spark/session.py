@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pyspark.sql import SparkSession
 
-from offkilter.config.cluster import LocalConfig
+from offkilter.config.cluster import client_settings
 from offkilter.java import require_java
 from offkilter_spark.failures import plain_errors
 
@@ -32,7 +32,7 @@ def local_session(master: str, settings: dict[str, str], log: Path) -> SparkSess
     if master.startswith("local"):
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
         builder = builder.config("spark.python.daemon.module", "offkilter_spark.local_daemon")
-    for key, value in (SQL_SETTINGS | LocalConfig(master=master, spark=settings).settings()).items():
+    for key, value in (SQL_SETTINGS | client_settings(master) | settings).items():
         builder = builder.config(key, value)
     log.parent.mkdir(parents=True, exist_ok=True)
     # The JVM inherits these descriptors when it starts, and keeps them after ours are restored.

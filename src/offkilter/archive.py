@@ -3,7 +3,6 @@
 import gzip
 import hashlib
 import io
-import platform
 import re
 import shutil
 import subprocess
@@ -18,15 +17,14 @@ from pathlib import Path
 
 from offkilter import files
 from offkilter.cache import cached
-from offkilter.config.cluster import Cluster, EmrConfig
 from offkilter.errors import OffkilterError
 from offkilter.hashing import digest
 
 FOLDER = "deps"  # where Spark unpacks it, in the working folder of the driver and of each executor
 PYTHON = f"./{FOLDER}/python"
+THIS_PYTHON = "{}.{}".format(*sys.version_info)
 
 _PINS = Path(__file__).with_name("cluster-requirements.txt")
-_THIS_PYTHON = "{}.{}".format(*sys.version_info)
 _UNUSED_SECONDS = 3600  # an archive takes seconds to put together again from its cached wheels
 # Spark starts this in place of Python, so nothing depends on how a cluster passes environment variables on.
 # Without the right Python any other will do, since the preflight then says what is wrong.
@@ -56,16 +54,6 @@ class Archive:
     python: str
     architecture: str
     requirements: tuple[str, ...] = ()
-
-    @classmethod
-    def of(cls, cluster: Cluster) -> "Archive | None":
-        """None for a cluster that needs none."""
-        extras = tuple(sorted(cluster.requirements))
-        if isinstance(cluster, EmrConfig):
-            return cls(cluster.python, cluster.cpu, extras)
-        if cluster.in_one_process:
-            return None
-        return cls(_THIS_PYTHON, cluster.architecture or platform.machine().replace("arm64", "aarch64"), extras)
 
     @cached_property
     def name(self) -> str:
@@ -138,7 +126,7 @@ class Archive:
             # LightGBM's wheel expects the system to have OpenMP. scikit-learn's brings a copy along.
             (folder / "native").mkdir()
             shutil.copyfile(next(folder.glob("scikit_learn.libs/libgomp*")), folder / "native/libgomp.so.1")
-            if self.python == _THIS_PYTHON:
+            if self.python == THIS_PYTHON:
                 # YARN unpacks to a read-only folder, where every Python worker would compile its imports anew.
                 compiler = [sys.executable, "-m", "compileall", "-qq", "-j2", "--invalidation-mode=unchecked-hash"]
                 subprocess.run([*compiler, "-s", scratch, str(folder)], check=False, capture_output=True)

@@ -12,7 +12,7 @@ from botocore.client import BaseClient
 
 from offkilter.cli.doctor import run_checks
 from offkilter.config import load_pipeline
-from offkilter_airflow import reaper
+from offkilter_airflow.clusters.emr.reaper import reap_account
 from tests.airflow.runs import pipeline_dag, run
 from tests.deploy.account import ready_account
 from tests.rehearsal.account import DAY, emr_pipeline
@@ -52,7 +52,7 @@ def test_the_policy_allows_exactly_the_calls_that_we_make(emr, aws, tmp_path, mo
     emr.mishaps["DescribeStep"].append("deny")
     assert run(dag, date=str(DAY)).state == "success"
     emr.add_cluster("offkilter/stray", next(iter(emr.clusters.values())).tags | {"offkilter:deployment": "ours"})
-    assert (reaper.reap(("aws_default", "us-east-1"), {"ours"}, lambda *_: False), emr.live()) == ([], [])
+    assert (reap_account(("aws_default", "us-east-1"), {"ours"}, lambda *_: False), emr.live()) == ([], [])
     assert used == allowed(lambda sid: not sid.startswith("DoctorOnly"))
 
     list(run_checks(load_pipeline(file)))

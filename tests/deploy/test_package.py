@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from offkilter import files
-from offkilter.archive import Archive
 from offkilter.config import load_pipeline
+from offkilter_airflow.clusters.base import cluster_config
 from tests.pipelines import write_pipeline
 from tests.rehearsal.account import DAY, assert_tidy, emr_pipeline, published_days
 
@@ -38,7 +38,7 @@ def test_an_airflow_without_offkilter_or_an_index_runs_the_dag(emr, aws, tmp_pat
     assert done.returncode == 0, done.stderr
     for path in (out / "store").rglob("*.*"):
         files.write(f"{aws}/{path.relative_to(out)}", path.read_bytes())
-    assert files.stat(Archive.of(load_pipeline(file).cluster).uri(f"{aws}/store"))
+    assert files.stat(cluster_config(load_pipeline(file)).archive().uri(f"{aws}/store"))
     shutil.unpack_archive(out / "plugins.zip", home / "plugins")
     shutil.copytree(out / "dags", home / "dags")
 

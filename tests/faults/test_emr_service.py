@@ -13,6 +13,7 @@ from offkilter.config import load_pipeline
 from offkilter.run.planner import make_plan
 from offkilter.run.publish import publish
 from offkilter.store import Store
+from offkilter_airflow.clusters.base import LAUNCH_RECORD, ClusterRun
 from offkilter_airflow.clusters.emr.cluster import EmrCluster
 from offkilter_airflow.operators.stage import StageOperator
 from tests.airflow.runs import pipeline_dag, run
@@ -89,14 +90,14 @@ def test_teardown_ends_a_second_cluster_that_was_hidden_for_too_long(emr, file):
 
 
 def test_a_crash_just_after_the_cluster_was_made_leaves_none(emr, file, monkeypatch):
-    save = EmrCluster._save
+    save = ClusterRun.save
 
-    def crash_before_noting_the_id(self, order):
-        if order.id:
+    def crash_before_recording_the_id(self, name, record):
+        if name == LAUNCH_RECORD and record.id:
             raise ConnectionError("The worker lost its network.")
-        save(self, order)
+        save(self, name, record)
 
-    monkeypatch.setattr(EmrCluster, "_save", crash_before_noting_the_id)
+    monkeypatch.setattr(ClusterRun, "save", crash_before_recording_the_id)
     outcome = run_day(file)
     assert_red(outcome, file, "create_cluster", "lost its network")
     assert outcome.tries["create_cluster"] == 3

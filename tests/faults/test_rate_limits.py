@@ -7,9 +7,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from offkilter.config.cluster import EmrConfig
-from offkilter_airflow.clusters import open_cluster
 from offkilter_airflow.clusters.base import ClusterRun, SparkJob
+from offkilter_airflow.clusters.emr.config import EmrConfig
 from offkilter_airflow.triggers import StageTrigger
 from tests.rehearsal.account import assert_tidy
 
@@ -20,7 +19,7 @@ def test_twenty_pipelines_start_through_throttling_and_wait_without_any(emr, aws
     monkeypatch.setattr("offkilter_airflow.clusters.emr.deployment.deployment_for", lambda account: "ours")
     spec = EmrConfig(type="emr", poll="1s")
     runs = [ClusterRun(dag=f"p{number}", id="run", day=None, shared_store=aws, cluster=spec) for number in range(20)]
-    clusters = [open_cluster(run) for run in runs]
+    clusters = [run.open() for run in runs]
     assert all(cluster.api for cluster in clusters)
     emr.runner, emr.rate_limited = lambda step: step.killed.wait() and None, True
 

@@ -9,10 +9,10 @@ import yaml
 
 import offkilter
 from offkilter import files
-from offkilter.archive import Archive
 from offkilter.config import load_pipeline
 from offkilter.sample import write_sample
 from offkilter.store import Store
+from offkilter_airflow.clusters.base import cluster_config
 from tests.pipelines import day_of_orders, write_pipeline
 from tests.rehearsal.script import TABLE_OF
 
@@ -29,7 +29,7 @@ def emr_pipeline(folder, bucket, name="orders", *, days=_DAYS, keys=None, source
     keys = {"name": name, "store": f"{bucket}/store", "schedule": None} | (keys or {})
     source = {"path": f"{bucket}/data"} | (source or {})
     file = write_pipeline(folder, source, cluster={"type": "emr", "poll": "1s"} | cluster, **keys)
-    archive = Archive.of(load_pipeline(file).cluster)
+    archive = cluster_config(load_pipeline(file)).archive()
     for uri in (archive.uri(keys["store"]), archive.script_uri(keys["store"])):
         files.write(uri, b"")
     return file

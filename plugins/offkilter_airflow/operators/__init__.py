@@ -1,1 +1,1 @@
-"""The DAG's tasks. Every DAG file imports these, so each loads what it works with only when it runs."""
+"""The DAG's tasks. Every DAG file imports these, so what needs pyarrow or Jinja is imported only when a task runs."""

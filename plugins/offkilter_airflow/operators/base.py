@@ -1,26 +1,23 @@
 """What every task of a pipeline shares."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import date
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
-from airflow.sdk import BaseOperator
-from airflow.sdk.exceptions import AirflowFailException
+from airflow.sdk import BaseOperator, Context
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+from airflow.sdk.log import redact
 
 from offkilter.config import Pipeline
 from offkilter.errors import OffkilterError
-from offkilter_airflow.aws import use_connection
-
-if TYPE_CHECKING:
-    from airflow.sdk import Context
-
-    from offkilter.run.plan import Plan
-    from offkilter.store import Store
-    from offkilter_airflow.triggers import TaskTrigger, TriggerPayload
+from offkilter.run.plan import Plan, load_plan, plan_uri
+from offkilter.run.remarks import leave_remark
+from offkilter.store import Store
+from offkilter.store.timings import record_timing
+from offkilter_airflow.clusters.base import use_connection
+from offkilter_airflow.triggers import TaskTrigger, TriggerPayload
 
 
 class RunOperator(BaseOperator):
@@ -61,15 +58,9 @@ class RunOperator(BaseOperator):
 
     @property
     def store(self) -> Store:
-        from offkilter.store import Store
-
         return Store.of(self.pipeline)
 
     def remark(self, run: str, text: str) -> None:
-        from airflow.sdk.log import redact
-
-        from offkilter.run.remarks import leave_remark
-
         leave_remark(self.store, run, str(redact(text)))
 
     def wait_for(self, trigger: TaskTrigger, **kept: float) -> NoReturn:
@@ -77,8 +68,6 @@ class RunOperator(BaseOperator):
         self.defer(trigger=trigger.keeping(started=self.started, **kept), method_name="resume")
 
     def plan(self, context: Context) -> Plan:
-        from offkilter.run.plan import load_plan, plan_uri
-
         try:
             plan = load_plan(plan_uri(self.store, context["run_id"]))
         except FileNotFoundError:
@@ -87,15 +76,11 @@ class RunOperator(BaseOperator):
         return plan
 
     def record(self, context: Context, status: str) -> None:
-        from offkilter.store.timings import record_timing
-
         seconds = time.time() - self.started
         record_timing(self.store, context["run_id"], self.day, self.task_id, status, seconds)
 
     @contextmanager
     def _timing(self, context: Context) -> Iterator[None]:
-        from airflow.sdk.exceptions import AirflowSkipException
-
         try:
             yield
         except AirflowSkipException:

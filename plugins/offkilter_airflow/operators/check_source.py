@@ -1,23 +1,21 @@
-"""check_source: wait for the run's turn and its data, and fix its plan."""
-
-from __future__ import annotations
+"""check_source: wait in the run queue and for the day's data, and write the run's plan."""
 
 import time
 from datetime import date, timedelta
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
+from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowSkipException
 
 from offkilter.errors import Incomplete, NothingToDo, NotReady
+from offkilter.run.plan import Request
+from offkilter_airflow.clusters.base import ClusterRun
+from offkilter_airflow.clusters.jobs import release_if_held
 from offkilter_airflow.operators.base import RunOperator
+from offkilter_airflow.run_queue import join_queue, leave_queue, run_ahead
+from offkilter_airflow.triggers import TaskTrigger, TriggerPayload
 
-if TYPE_CHECKING:
-    from airflow.sdk import Context
-
-    from offkilter.run.plan import Request
-    from offkilter_airflow.triggers import TriggerPayload
-
-_TURN_SECONDS = 20
+_QUEUE_POLL_SECONDS = 20
 _SHORTEST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 5, 300
 
 
@@ -43,7 +41,7 @@ class CheckSourceOperator(RunOperator):
         self._waiting_since = (event or {}).get("waiting_since", 0)
         try:
             if not self.attended:
-                self._take_turn(context, request, event)
+                self._wait_in_queue(context, request, event)
             if self._waiting_since:
                 self._end_if_published(request)
             self._make_plan(request)
@@ -51,18 +49,16 @@ class CheckSourceOperator(RunOperator):
             self._release_cluster(request)
             raise
 
-    def _take_turn(self, context: Context, request: Request, event: TriggerPayload | None) -> None:
-        from offkilter_airflow import run_queue
-
+    def _wait_in_queue(self, context: Context, request: Request, event: TriggerPayload | None) -> None:
         def is_running(run: str) -> bool:
             return context["ti"].get_dr_count(self.dag_id, run_ids=[run], states=["running"]) > 0
 
         if request.backfill and event is None:
             # A backfill starts its runs together. They go in order of date once all of them are in the queue.
-            run_queue.join_queue(self.store, request)
-            self._wait(request, _TURN_SECONDS, "Waiting for the backfill's other runs to start.")
-        if ahead := run_queue.run_ahead(self.store, request, is_running):
-            self._wait(request, _TURN_SECONDS, f"Waiting for the run {ahead} to end.")
+            join_queue(self.store, request)
+            self._wait(request, _QUEUE_POLL_SECONDS, "Waiting for the backfill's other runs to start.")
+        if ahead := run_ahead(self.store, request, is_running):
+            self._wait(request, _QUEUE_POLL_SECONDS, f"Waiting for the run {ahead} to end.")
 
     def _end_if_published(self, request: Request) -> None:
         """That other run may have been one that sends nothing, so this one sends what has not been sent."""
@@ -77,7 +73,6 @@ class CheckSourceOperator(RunOperator):
 
     def _make_plan(self, request: Request) -> None:
         from offkilter.run.planner import make_plan
-        from offkilter_airflow.run_queue import leave_queue
 
         try:
             plan = make_plan(self.pipeline, request)
@@ -104,17 +99,12 @@ class CheckSourceOperator(RunOperator):
         raise AirflowSkipException(reason) from None
 
     def _wait(self, request: Request, seconds: float, reason: str) -> NoReturn:
-        from offkilter_airflow.triggers import TaskTrigger
-
         self.log.info("%s", reason)
         self.remark(request.run, reason)
         self.wait_for(TaskTrigger(time.time() + seconds), waiting_since=self._waiting_since)
 
     def _release_cluster(self, request: Request) -> None:
         """A run that is cleared halfway has a cluster, and no teardown follows if this task then waits or fails."""
-        from offkilter_airflow.clusters.base import ClusterRun
-        from offkilter_airflow.clusters.jobs import release_if_held
-
         try:
             release_if_held(ClusterRun.of(self.pipeline, request.run))
         except Exception as error:

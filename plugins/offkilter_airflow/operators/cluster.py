@@ -1,28 +1,22 @@
 """The tasks that set up and tear down the cluster, and what they share with the stages."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any, NoReturn
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
+from airflow.sdk import BaseOperatorLink, Context
 from airflow.sdk.exceptions import AirflowFailException
 
-from offkilter.config.cluster import EmrConfig
 from offkilter.errors import OffkilterError
-from offkilter_airflow.clusters import open_cluster
-from offkilter_airflow.links import ClusterLink, LogsLink
+from offkilter.run.attempt import finished_stages
+from offkilter.run.plan import SPARK_STAGES, Plan
+from offkilter_airflow.clusters.base import Cluster, ClusterRun, SparkJob, cluster_config
+from offkilter_airflow.clusters.jobs import cancel_job, current_job, ensure_job, release, retire_job
 from offkilter_airflow.operators.base import RunOperator
-
-if TYPE_CHECKING:
-    from airflow.sdk import Context
-
-    from offkilter.run.plan import Plan
-    from offkilter_airflow.clusters.base import Cluster, ClusterRun, SparkJob
-    from offkilter_airflow.triggers import TriggerPayload
-
-_START_SECONDS = 3600  # beyond the wait for spot capacity
+from offkilter_airflow.reaper import REAPER
+from offkilter_airflow.triggers import ClusterTrigger, TriggerPayload
 
 
 class ClusterFailure(Exception):
@@ -33,18 +27,26 @@ class _TaskKilled(BaseException):
     pass
 
 
+@dataclass
+class ClusterLink(BaseOperatorLink):
+    """A button that leads to one of `Cluster.links`. A provider's own link class would slow every parse."""
+
+    name: str = ""
+    xcom_key: str = ""
+
+    def get_link(self, operator: Any, *, ti_key: Any) -> str:
+        return operator.links.get(self.name, "")
+
+
 class ClusterOperator(RunOperator):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.links: dict[str, str] = {}
         self._submitting = False
 
-    def open(self, plan: Plan) -> tuple[ClusterRun, Cluster]:
+    def open(self, plan: Plan) -> Cluster:
         """From the plan, so that editing the pipeline file does not change clusters under a run."""
-        from offkilter_airflow.clusters.base import ClusterRun
-
-        run = ClusterRun.of(plan.pipeline, plan.request.run, plan.day)
-        return run, open_cluster(run)
+        return ClusterRun.of(plan.pipeline, plan.request.run, plan.day).open()
 
     def show_links(self, cluster: Cluster, job: SparkJob) -> None:
         try:
@@ -58,10 +60,8 @@ class ClusterOperator(RunOperator):
         raise (OffkilterError if final else ClusterFailure)(problem)
 
     @contextmanager
-    def cancelling_if_killed(self, run: ClusterRun, cluster: Cluster) -> Iterator[None]:
+    def cancelling_if_killed(self, cluster: Cluster) -> Iterator[None]:
         """Airflow calls `on_kill` after a timeout too. That has left this block by then, so the next try attaches."""
-        from offkilter_airflow.clusters.jobs import cancel_job, current_job
-
         self._submitting = True
         try:
             yield
@@ -69,8 +69,8 @@ class ClusterOperator(RunOperator):
                 raise _TaskKilled
         except _TaskKilled:
             self._submitting = False
-            if job := current_job(run):
-                cancel_job(run, cluster, job)
+            if job := current_job(cluster.run):
+                cancel_job(cluster, job)
             raise ClusterFailure("The task was killed, and has cancelled its job.") from None
         finally:
             self._submitting = False
@@ -84,71 +84,59 @@ class ClusterOperator(RunOperator):
 class LinkedOperator(ClusterOperator):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        if isinstance(self.pipeline.cluster, EmrConfig):
-            self.operator_extra_links = (ClusterLink(), LogsLink())
+        keys = cluster_config(self.pipeline).link_keys
+        self.operator_extra_links = tuple(ClusterLink(label, key) for label, key in keys.items())
 
 
 class UploadDependenciesOperator(ClusterOperator):
     def work(self, context: Context, event: TriggerPayload | None = None) -> None:
-        _, cluster = self.open(self.plan(context))
-        self.log.info("%s", cluster.prepare())
+        self.log.info("%s", self.open(self.plan(context)).prepare())
 
 
 class CreateClusterOperator(LinkedOperator):
     """Also queues the job, so that the cluster starts on it the moment it is up."""
 
     def work(self, context: Context, event: TriggerPayload | None = None) -> None:
-        from offkilter.run.attempt import finished_stages
-        from offkilter.run.plan import SPARK_STAGES
-        from offkilter_airflow.clusters.jobs import current_job, ensure_job, release, retire_job
-        from offkilter_airflow.triggers import ClusterTrigger
-
         plan = self.plan(context)
-        run, cluster = self.open(plan)
+        cluster = self.open(plan)
         if len(finished_stages(plan)) == len(SPARK_STAGES):
             self.log.info("Every stage has run on these inputs, so no cluster is needed.")
             return
-        job = current_job(run) if event else None
+        job = current_job(cluster.run) if event else None
         if job is None or event is None:
-            with self.cancelling_if_killed(run, cluster):
-                job = ensure_job(run, cluster, plan, cluster.start())
+            with self.cancelling_if_killed(cluster):
+                job = ensure_job(cluster, plan, cluster.start())
             self.show_links(cluster, job)
-            if isinstance(spec := run.cluster, EmrConfig):
-                self._warn_without_reaper(context, spec)
-                deadline = time.time() + _START_SECONDS + (spec.task.spot_wait.total_seconds() if spec.task else 0)
-                self.wait_for(ClusterTrigger(run.model_dump_json(), job.model_dump_json(), deadline))
+            if cluster.dedicated:
+                self._warn_without_reaper(context)
+            if cluster.start_seconds:
+                deadline = time.time() + cluster.start_seconds
+                self.wait_for(ClusterTrigger(cluster.run.model_dump_json(), job.model_dump_json(), deadline))
             return
         self.show_links(cluster, job)
         if event["cause"] == "deadline":
-            release(run, cluster)
+            release(cluster)
             self.fail(f"{job.cluster} has not started in time.", final=False)
         if event["status"]["problem"]:
-            retire_job(run, job)
+            retire_job(cluster, job)
             self.fail(event["status"]["problem"], final=event["status"]["final"])
 
-    def _warn_without_reaper(self, context: Context, spec: EmrConfig) -> None:
-        from offkilter_airflow.reaper import REAPER
-
+    def _warn_without_reaper(self, context: Context) -> None:
         with suppress(Exception):  # Airflow answers with an error for a DAG that it does not have
-            if spec.id or not context["ti"].get_dag(REAPER).is_paused:
+            if not context["ti"].get_dag(REAPER).is_paused:
                 return
         self.log.warning("The DAG %s is missing or paused. A stray cluster would last until its idle timeout.", REAPER)
 
 
 class TerminateClusterOperator(ClusterOperator):
     def work(self, context: Context, event: TriggerPayload | None = None) -> None:
-        from offkilter.run.attempt import finished_stages
-        from offkilter.run.plan import SPARK_STAGES
-        from offkilter_airflow.clusters.base import ClusterRun
-        from offkilter_airflow.clusters.jobs import release
-
         run, finished = ClusterRun.of(self.pipeline, context["run_id"]), False
         try:
             plan = self.plan(context)
-            run, finished = self.open(plan)[0], len(finished_stages(plan)) == len(SPARK_STAGES)
+            run, finished = self.open(plan).run, len(finished_stages(plan)) == len(SPARK_STAGES)
         except Exception as error:
             self.log.warning("The plan can not be read (%s). Going by the pipeline file.", error)
-        release(run, open_cluster(run), finished=finished)
+        release(run.open(), finished=finished)
         self.log.info("The run has no Spark job and no cluster of its own left.")
 
     def post_execute(self, context: Any, result: Any = None) -> None:

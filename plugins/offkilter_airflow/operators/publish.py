@@ -1,19 +1,15 @@
 """publish: make the run's results current, and tell the DAGs that follow them."""
 
-from __future__ import annotations
+from typing import Any
 
-from typing import TYPE_CHECKING, Any
+from airflow.sdk import Asset, Context
 
-from airflow.sdk import Asset
-
+from offkilter import files
 from offkilter.config import Pipeline
+from offkilter.run.plan import run_uri
 from offkilter_airflow.operators.base import RunOperator
 from offkilter_airflow.review.link import ReviewLink
-
-if TYPE_CHECKING:
-    from airflow.sdk import Context
-
-    from offkilter_airflow.triggers import TriggerPayload
+from offkilter_airflow.triggers import TriggerPayload
 
 
 class PublishOperator(RunOperator):
@@ -25,8 +21,6 @@ class PublishOperator(RunOperator):
         super().__init__(pipeline=pipeline, outlets=[Asset(f"offkilter/{pipeline.name}")], **kwargs)
 
     def work(self, context: Context, event: TriggerPayload | None = None) -> None:
-        from offkilter import files
-        from offkilter.run.plan import run_uri
         from offkilter.run.publish import publish, version_of
         from offkilter.run.report import run_report
 
@@ -35,8 +29,9 @@ class PublishOperator(RunOperator):
         version, report = version_of(plan), run_report(plan)
         self.days = report.days
         # A try that Airflow did not hear the end of is announced again. A task that is cleared has nothing new.
-        note, life = run_uri(plan.store, plan.request.run, f"announced-{plan.id}"), str(context["dag_run"].clear_number)
-        if version is None or (not files.create(note, life.encode()) and files.read(note) != life.encode()):
+        marker = run_uri(plan.store, plan.request.run, f"announced-{plan.id}")
+        clears = str(context["dag_run"].clear_number).encode()
+        if version is None or (not files.create(marker, clears) and files.read(marker) != clears):
             self.log.info("This run's results were published before. There is no new version to announce.")
             self.outlets = []
             return

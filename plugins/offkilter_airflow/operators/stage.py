@@ -4,16 +4,12 @@ One Spark job runs all four, which saves three starts of Spark and the cluster's
 Each task follows that job through its own stage, and submits another if there is none to follow.
 """
 
-from __future__ import annotations
+from airflow.sdk import Context
 
-from typing import TYPE_CHECKING
-
+from offkilter.run.attempt import finished_stages, read_failure
+from offkilter_airflow.clusters.jobs import cancel_job, current_job, ensure_job, retire_job
 from offkilter_airflow.operators.cluster import LinkedOperator
-
-if TYPE_CHECKING:
-    from airflow.sdk import Context
-
-    from offkilter_airflow.triggers import TriggerPayload
+from offkilter_airflow.triggers import StageTrigger, TriggerPayload, marker_version
 
 _GRACE_SECONDS = 120  # the job holds its own time limit, and gets to report that first
 _NOTHING_NEW = "This stage had nothing to do: no model was due for training, so the current ones stay."
@@ -21,24 +17,20 @@ _NOTHING_NEW = "This stage had nothing to do: no model was due for training, so 
 
 class StageOperator(LinkedOperator):
     timed = False
-    _job_said_why = False
+    _job_recorded_failure = False
 
     def failure_is_recorded(self) -> bool:
-        return self._job_said_why
+        return self._job_recorded_failure
 
     def work(self, context: Context, event: TriggerPayload | None = None) -> None:
-        from offkilter.run.attempt import finished_stages, read_failure
-        from offkilter_airflow.clusters.jobs import cancel_job, current_job, ensure_job, retire_job
-        from offkilter_airflow.triggers import StageTrigger, marker_version
-
         plan = self.plan(context)
-        run, cluster = self.open(plan)
+        cluster = self.open(plan)
         # In this order: an error that is read before the markers can only be this stage's or an earlier one's.
-        seen, failure, job = marker_version(run, self.task_id), read_failure(plan), current_job(run)
+        seen, failure, job = marker_version(cluster.run, self.task_id), read_failure(plan), current_job(cluster.run)
         marker = finished_stages(plan).get(self.task_id)
         if marker is None and (event is None or job is None):
-            with self.cancelling_if_killed(run, cluster):
-                job, failure, event = ensure_job(run, cluster, plan), None, None
+            with self.cancelling_if_killed(cluster):
+                job, failure, event = ensure_job(cluster, plan), None, None
         if job:
             self.show_links(cluster, job)
         if marker:
@@ -47,19 +39,19 @@ class StageOperator(LinkedOperator):
             return
         assert job is not None
         if failure:
-            retire_job(run, job)
-            self._job_said_why = bool(failure.traceback)
+            retire_job(cluster, job)
+            self._job_recorded_failure = bool(failure.traceback)
             if not failure.user_error:
                 self.log.error("The Spark job failed:\n%s", failure.traceback)
             last_line = failure.traceback.strip().rpartition("\n")[2]
             short = failure.user_error or "\n" in failure.message
             self.fail(failure.message if short else last_line, final=failure.user_error)
         if event and event["cause"] == "deadline":
-            cancel_job(run, cluster, job)
+            cancel_job(cluster, job)
             self.fail(f"{self.task_id} passed its time limit. Raise cluster.step_timeout.", final=True)
         if event and event["cause"] == "cluster":
-            cancel_job(run, cluster, job)
+            cancel_job(cluster, job)
             problem = event["status"]["problem"] or f"The job {job.id} ended without running {self.task_id}."
             self.fail(problem, final=event["status"]["final"])
-        deadline = self.started + run.cluster.step_timeout.total_seconds() + _GRACE_SECONDS
-        self.wait_for(StageTrigger(run.model_dump_json(), job.model_dump_json(), deadline, self.task_id, seen))
+        deadline = self.started + cluster.config.step_timeout.total_seconds() + _GRACE_SECONDS
+        self.wait_for(StageTrigger(cluster.run.model_dump_json(), job.model_dump_json(), deadline, self.task_id, seen))

@@ -20,7 +20,7 @@ from offkilter.config import AnyPipeline, Pipeline, load_pipeline
 from offkilter.errors import OffkilterError
 from offkilter.review.pages import NotFound
 from offkilter.review.results import Results
-from offkilter_airflow.aws import connected
+from offkilter_airflow.clusters.base import connected
 from offkilter_airflow.review.link import airflow_url
 
 _TAG, _FIRST_TASK = "offkilter", "check_source"
@@ -56,7 +56,7 @@ def results_of(dag_id: str) -> Iterator[Results]:
     # A file that has been given another name describes another DAG's results, which this user may have no right to.
     if pipeline is None or pipeline.name != dag_id:
         raise NotFound(f'Airflow has no offkilter pipeline called "{dag_id}".')
-    with connected(pipeline.cluster):
+    with connected(pipeline):
         yield replace(Results.latest(pipeline), file_error=problem)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from offkilter.config import load_pipeline
 from offkilter.errors import NothingToDo, OffkilterError
 from offkilter.run.plan import Plan
-from offkilter_airflow.clusters import require_reachable_data
+from offkilter_airflow.clusters.base import cluster_config
 from offkilter_airflow.standalone.home import environment, prepare_home
 
 CLEAN_UP_FAILED = 3  # the child's exit code
@@ -28,9 +28,9 @@ def run_dag(
     log: Path,
     on_task: Callable[[str, str], None],
 ) -> Plan:
-    """Raises NothingToDo where no data is due. `on_task` hears each task's id and new state."""
+    """Raises NothingToDo where no data is due. `on_task` is called with each task's id and new state."""
     pipeline = load_pipeline(pipeline_file)
-    require_reachable_data(pipeline)
+    cluster_config(pipeline).require_reachable_data(pipeline)
     form = {"date": day and day.isoformat(), "force": force, "score_only": score_only}
     on_task("check_source", "running")
     with TemporaryDirectory(prefix="offkilter-airflow-") as folder, log.open("ab") as sink:
@@ -49,35 +49,35 @@ def run_dag(
 
         child = start("run", json.dumps(form))
         try:
-            heard = _listen(child, on_task)
+            outcome = _read_messages(child, on_task)
         except BaseException:
             on_task("terminate_cluster", "running")
             _wait_for_clean_up(child, log)
             on_task("terminate_cluster", "success")
             raise
         crashed = child.wait() != 0
-        _wait_for_clean_up(start("clean_up", heard.get("run", "")) if crashed else child, log)
-    if "error" in heard:
-        hint = "" if heard["user_error"] else f"\nThe details are in {log}."
-        leak = "\nThe cluster could not be terminated, and may still be running." if "leak" in heard else ""
-        raise OffkilterError(heard["error"] + leak + hint)
-    if "nothing_to_do" in heard:
-        raise NothingToDo(heard["nothing_to_do"])
-    if "plan" not in heard:
+        _wait_for_clean_up(start("clean_up", outcome.get("run", "")) if crashed else child, log)
+    if "error" in outcome:
+        hint = "" if outcome["user_error"] else f"\nThe details are in {log}."
+        leak = "\nThe cluster could not be terminated, and may still be running." if "leak" in outcome else ""
+        raise OffkilterError(outcome["error"] + leak + hint)
+    if "nothing_to_do" in outcome:
+        raise NothingToDo(outcome["nothing_to_do"])
+    if "plan" not in outcome:
         raise OffkilterError(f"Airflow stopped before the run had ended. The details are in {log}.")
-    return Plan.model_validate_json(heard["plan"])
+    return Plan.model_validate_json(outcome["plan"])
 
 
-def _listen(child: subprocess.Popen[bytes], on_task: Callable[[str, str], None]) -> dict[str, Any]:
-    heard: dict[str, Any] = {}
+def _read_messages(child: subprocess.Popen[bytes], on_task: Callable[[str, str], None]) -> dict[str, Any]:
+    outcome: dict[str, Any] = {}
     for line in child.stdout or ():
-        news = json.loads(line)
-        heard = news | heard  # the first error is the cause of the rest
-        if "task" in news:
-            on_task(news["task"], news["state"])
-            if (news["task"], news["state"]) == ("terminate_cluster", "failed"):
-                heard["leak"] = True
-    return heard
+        message = json.loads(line)
+        outcome = message | outcome  # the first error is the cause of the rest
+        if "task" in message:
+            on_task(message["task"], message["state"])
+            if (message["task"], message["state"]) == ("terminate_cluster", "failed"):
+                outcome["leak"] = True
+    return outcome
 
 
 def _wait_for_clean_up(child: subprocess.Popen[bytes], log: Path) -> None:

@@ -1,7 +1,7 @@
 """The process behind `run_dag`. It reports on standard output, a JSON object a line.
 
-child run PIPELINE_FILE FORM
-child clean_up PIPELINE_FILE RUN_ID
+embedded_child run PIPELINE_FILE FORM
+embedded_child clean_up PIPELINE_FILE RUN_ID
 """
 
 import json
@@ -17,6 +17,8 @@ from typing import IO, Any
 
 from offkilter.config import load_pipeline
 from offkilter.errors import OffkilterError
+from offkilter_airflow.clusters.base import ClusterRun, use_connection
+from offkilter_airflow.clusters.jobs import release_if_held
 from offkilter_airflow.standalone.embedded import CLEAN_UP_FAILED
 
 _DAG_FILE = """\
@@ -32,20 +34,20 @@ class _ParentChannel:
     def __init__(self, channel: IO[str]) -> None:
         self.channel, self.run = channel, ""
 
-    def say(self, **news: Any) -> None:
+    def send(self, **message: Any) -> None:
         with suppress(BrokenPipeError):
-            print(json.dumps(news), file=self.channel, flush=True)
+            print(json.dumps(message), file=self.channel, flush=True)
 
     def on_task(self, state: str, context: Any) -> None:
         from airflow.sdk.exceptions import AirflowFailException
 
         self.run, task = context["run_id"], context["ti"].task_id
-        self.say(run=self.run, task=task, state=state)
+        self.send(run=self.run, task=task, state=state)
         if state == "failed":
             error = context.get("exception")
             user_error = isinstance(error, AirflowFailException)
             first_line = str(error).strip().partition("\n")[0] or type(error).__name__
-            self.say(error=str(error) if user_error else f"{task}: {first_line}", user_error=user_error)
+            self.send(error=str(error) if user_error else f"{task}: {first_line}", user_error=user_error)
 
 
 def run(file: str, form: str) -> None:
@@ -57,7 +59,7 @@ def run(file: str, form: str) -> None:
     try:
         dag = runpy.run_path(str(dag_file))["dag"]
     except OffkilterError as error:
-        parent.say(error=str(error), user_error=True)
+        parent.send(error=str(error), user_error=True)
         return
     for task in dag.tasks:
         for event, state in {"execute": "running", "success": "success", "failure": "failed"}.items():
@@ -66,12 +68,12 @@ def run(file: str, form: str) -> None:
     dag_run = dag.test(run_conf=json.loads(form))
     if dag_run.state == "success" and dag_run.get_task_instance("publish").state == "success":
         plan = dag.get_task("publish").plan({"run_id": dag_run.run_id})
-        parent.say(plan=plan.model_dump_json())
+        parent.send(plan=plan.model_dump_json())
 
 
 def _on_nothing_to_do(parent: _ParentChannel, context: Any) -> None:
-    parent.say(task="check_source", state="success")
-    parent.say(nothing_to_do=context["task"].nothing_to_do)
+    parent.send(task="check_source", state="success")
+    parent.send(nothing_to_do=context["task"].nothing_to_do)
 
 
 def _clean_up_when_abandoned(file: str, parent: _ParentChannel) -> None:
@@ -83,10 +85,6 @@ def _clean_up_when_abandoned(file: str, parent: _ParentChannel) -> None:
 def clean_up(file: str, run_id: str) -> None:
     if not run_id:
         return
-    from offkilter_airflow.aws import use_connection
-    from offkilter_airflow.clusters.base import ClusterRun
-    from offkilter_airflow.clusters.jobs import release_if_held
-
     try:
         pipeline = load_pipeline(file)
         use_connection(pipeline)

@@ -2,8 +2,10 @@
 
 import os
 import shutil
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -48,9 +50,6 @@ def prepare_home(home: Path, log: IO[bytes]) -> None:
 
 
 def _empty_database(target: Path, log: IO[bytes]) -> None:
-    import sqlite3
-    from contextlib import closing
-
     with TemporaryDirectory() as folder:
         _migrate(Path(folder), log)
         with closing(sqlite3.connect(Path(folder, "airflow.db"))) as made, closing(sqlite3.connect(target)) as copy:

@@ -1,4 +1,4 @@
-"""Under `offkilter up`, a name belongs to one pipeline file. Airflow would let two files take turns at one DAG."""
+"""Under `offkilter up`, a name belongs to one pipeline file. Airflow would let two files overwrite one DAG in turn."""
 
 import os
 from collections.abc import Iterable

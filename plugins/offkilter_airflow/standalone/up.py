@@ -31,14 +31,14 @@ _SERVICES = {
     "triggerer": ("--skip-serve-logs",),
     "dag-processor": (),
 }
-_TUNING = {
+_DEFAULTS = {
     "AIRFLOW__CORE__PARALLELISM": "4",  # waiting tasks are deferred, and each slot is a process
     "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "false",
     "AIRFLOW__DAG_PROCESSOR__REFRESH_INTERVAL": "10",
     "AIRFLOW__DAG_PROCESSOR__PARSING_PROCESSES": "1",
 }
 # Runs the user's file where it lies. It keeps its own `__file__`: Airflow drops a DAG whose file is outside its folder.
-_STAND_IN = """\
+_WRAPPER = """\
 # Airflow runs the DAG file {path!r} through this one.
 import pathlib
 import sys
@@ -56,14 +56,14 @@ def dag_files(folder: Path) -> dict[str, str]:
     """What goes in the DAGs folder, by name. That is not `folder` itself, below which Airflow would run every file."""
     own = {path: path.read_text(errors="replace") for path in sorted(folder.glob("*.py"))}
     own = {path: text for path, text in own.items() if re.search(r"^(from|import) (offkilter_)?airflow\b", text, re.M)}
-    texts = {path.name: _shown(path) + _STAND_IN.format(path=str(path), folder=str(folder)) for path in own}
+    texts = {path.name: _as_comments(path) + _WRAPPER.format(path=str(path), folder=str(folder)) for path in own}
     for path in _pipeline_files(folder):
         builders = [each for each, text in own.items() if re.search(rf"[\"'/]{re.escape(path.name)}[\"']", text)]
         for each in builders:
-            texts[each.name] = _shown(path) + texts[each.name]
+            texts[each.name] = _as_comments(path) + texts[each.name]
         if not builders:
             built = f"from offkilter_airflow import build_dag\n\ndag = build_dag({str(path)!r})\n"
-            texts[f"{path.name}.py"] = _shown(path) + built
+            texts[f"{path.name}.py"] = _as_comments(path) + built
     if not any("build_dag" in text for text in (*texts.values(), *own.values())):
         raise OffkilterError(f"{folder} has no pipeline files. `offkilter init DATA` writes one.")
     if not any("build_reaper" in text for text in own.values()):
@@ -71,7 +71,7 @@ def dag_files(folder: Path) -> dict[str, str]:
     return texts
 
 
-def _shown(path: Path) -> str:
+def _as_comments(path: Path) -> str:
     """A file as comments, for Airflow's Code tab. Python would obey a `coding:` in the first two lines."""
     lines = [path.name, "", *path.read_text("utf-8-sig", errors="replace").replace("\0", "").splitlines()]
     return "\n\n" + "".join(f"# {line}".rstrip() + "\n" for line in "\n".join(lines).splitlines()) + "\n"
@@ -186,7 +186,7 @@ class StandaloneAirflow:
             "AIRFLOW__SCHEDULER__ENABLE_HEALTH_CHECK": "false",
             CLAIMS: str(self.home / "names"),
         }
-        return _TUNING | environment(self.home) | _secret_file(self.home / "keys.json", fresh) | fixed
+        return _DEFAULTS | environment(self.home) | _secret_file(self.home / "keys.json", fresh) | fixed
 
     def _is_healthy(self) -> bool:
         try:

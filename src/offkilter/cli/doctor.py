@@ -1,99 +1,64 @@
-"""What `doctor` checks, and the AWS connection for commands that run outside Airflow."""
+"""What `offkilter doctor` checks."""
 
 import logging
 import os
-import platform
-import socket
 import uuid
 from collections.abc import Callable, Iterator
-from importlib import import_module
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from offkilter import files
 from offkilter.cache import cache_folder
 from offkilter.config import Pipeline
-from offkilter.config.cluster import EmrConfig, LocalConfig
 from offkilter.errors import OffkilterError
-from offkilter.java import require_java
 from offkilter.store import Store
+from offkilter_airflow.clusters.base import DoctorCheck, DoctorWarning, cluster_config, use_connection
 
 CheckResult = tuple[str, str, str]  # ok, note or FAILED; the check's name; what it found
 
-_MASTER_SECONDS = 5
 
-
-def connect(pipeline: Pipeline) -> None:
+def _connect(pipeline: Pipeline) -> None:
     """Use the pipeline's Airflow connection: from the environment, or from this machine's Airflow if it has one."""
     home = Path(os.environ.get("AIRFLOW_HOME", "~/airflow")).expanduser()
     if (home / "airflow.cfg").exists() or "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN" in os.environ:
-        os.environ.setdefault("_AIRFLOW_PROCESS_CONTEXT", "server")  # lets the lookup read Airflow's database
+        # Lets a hook read Airflow's database, as `airflow connections` does. There is no public setting for that.
+        os.environ.setdefault("_AIRFLOW_PROCESS_CONTEXT", "server")
     else:
         os.environ.setdefault("AIRFLOW_HOME", str(cache_folder() / "airflow"))
     os.environ.setdefault("AIRFLOW__LOGGING__LOGGING_LEVEL", "CRITICAL")
     logging.captureWarnings(True)
-    from offkilter_airflow.aws import use_connection
-
     use_connection(pipeline)
 
 
 def run_checks(pipeline: Pipeline) -> Iterator[CheckResult]:
-    spec = pipeline.cluster
-    connect(pipeline)
-    yield _finding("pipeline file", lambda: _pipeline_file(pipeline))
-    if isinstance(spec, EmrConfig):
-        from offkilter_airflow.clusters.emr.doctor import credentials
-
-        yield (signed_in := _finding("credentials", lambda: credentials(spec)))
-        if signed_in[0] != "ok":
+    _connect(pipeline)
+    for name, check in _checks(pipeline):
+        yield (result := _result(name, check))
+        if result[:2] == ("FAILED", "credentials"):  # every later check would fail for the same reason
             return
-    else:
-        yield _finding("java", require_java)
-        yield _finding("libraries", _libraries)
-        yield _finding("master", lambda: _master(spec))
-    yield _finding("store", lambda: _store(pipeline))
-    yield _finding("data", lambda: _data(pipeline))
-    if isinstance(spec, EmrConfig):
-        from offkilter_airflow.clusters.emr.doctor import account_checks
-
-        yield from (_finding(*check) for check in account_checks(pipeline, spec))
 
 
-def _finding(name: str, check: Callable[[], str]) -> CheckResult:
-    from offkilter_airflow.clusters.emr.doctor import Advice
+def _checks(pipeline: Pipeline) -> Iterator[DoctorCheck]:
+    yield "pipeline file", lambda: _pipeline_file(pipeline)
+    yield from cluster_config(pipeline).checks(pipeline)
+    yield "store", lambda: _store(pipeline)
+    yield "data", lambda: _data(pipeline)
 
+
+def _result(name: str, check: Callable[[], str]) -> CheckResult:
     try:
         return "ok", name, check()
-    except Advice as advice:
-        return "note", name, str(advice)
+    except DoctorWarning as warning:
+        return "note", name, str(warning)
     except Exception as error:  # whatever stops one check, the others still have something to tell
         return "FAILED", name, " ".join(str(error).split())
 
 
 def _pipeline_file(pipeline: Pipeline) -> str:
-    from offkilter_airflow.clusters import require_reachable_data
     from offkilter_airflow.schedule import timetable
 
-    require_reachable_data(pipeline)
+    cluster_config(pipeline).require_reachable_data(pipeline)
     when = f"at {pipeline.schedule} in {pipeline.source.timezone}" if timetable(pipeline) else "by hand"
     return f"{pipeline.name} runs {when}"
-
-
-def _libraries() -> str:
-    try:
-        return f"LightGBM {import_module('lightgbm').__version__} on Python {platform.python_version()}"
-    except OSError as error:
-        raise OffkilterError(f"LightGBM does not load: {error}. Install libgomp1, or on macOS libomp.") from None
-
-
-def _master(spec: LocalConfig) -> str:
-    if spec.master.startswith("spark://"):
-        address = urlsplit(spec.master.partition(",")[0])
-        try:
-            socket.create_connection((address.hostname, address.port or 7077), _MASTER_SECONDS).close()
-        except OSError as error:
-            raise OffkilterError(f"cluster.master: {spec.master} does not answer: {error}.") from None
-    return spec.master
 
 
 def _store(pipeline: Pipeline) -> str:

@@ -15,11 +15,11 @@ from offkilter.cli.console import console
 from offkilter.cli.progress import StageProgress
 from offkilter.cli.results import print_summary
 from offkilter.config import Pipeline, load_pipeline
-from offkilter.config.cluster import LocalConfig
 from offkilter.errors import NothingToDo, OffkilterError
 from offkilter.plurals import counted
 from offkilter.run.plan import Plan, Request
 from offkilter.store import Store
+from offkilter_airflow.clusters.base import cluster_config
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -38,7 +38,7 @@ def run_pipeline(
     request = Request(run=run, now=now, day=day, force=force, score_only=score_only)
     try:
         with run_log(pipeline) as log, StageProgress() as progress:
-            if airflow or not isinstance(pipeline.cluster, LocalConfig):
+            if airflow or not cluster_config(pipeline).in_process_master():
                 from offkilter_airflow.standalone.embedded import run_dag
 
                 plan = run_dag(file, day=day, force=force, score_only=score_only, log=log, on_task=progress.report)
@@ -93,11 +93,12 @@ def _run_here(pipeline: Pipeline, request: Request, log: Path, progress: StagePr
 
 
 def start_spark(pipeline: Pipeline, log: Path) -> "SparkSession":
-    """A session on the pipeline's local cluster, or on this machine. It ends with this process."""
+    """A session on the pipeline's cluster if that allows one, else on this machine. It ends with this process."""
     from offkilter_spark.session import local_session
 
-    cluster = pipeline.cluster if isinstance(pipeline.cluster, LocalConfig) else LocalConfig()
-    return local_session(cluster.master, cluster.spark, log)
+    config = cluster_config(pipeline)
+    master = config.in_process_master()
+    return local_session(master, config.spark, log) if master else local_session("local[*]", {}, log)
 
 
 def _spark_tasks(spark: "SparkSession") -> str:

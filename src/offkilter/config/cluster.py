@@ -1,211 +1,48 @@
-"""`cluster`: where the Spark stages run. docs/emr.md describes each key."""
+"""`cluster`: the types of cluster. docs/architecture.md shows how to add one."""
 
 import os
-import re
-from datetime import timedelta
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, ValidationInfo
 
-from offkilter.config.section import Duration, Names, Section, as_list
-from offkilter.errors import did_you_mean
+from offkilter.config.section import Section
+from offkilter.registry import Registry
 
-Architecture = Literal["x86_64", "aarch64"]
-
-_WORKER_TYPES = {"aarch64": ["m7g.2xlarge", "m6g.2xlarge"], "x86_64": ["m6i.2xlarge", "m5.2xlarge"]}
-_PRIMARY_TYPES = {"aarch64": ["m7g.xlarge", "m6g.xlarge"], "x86_64": ["m6i.xlarge", "m5.xlarge"]}
-# Each of these would let a cluster outlive its run.
-_GUARDED = {
-    "Name": "clusters are found by their name",
-    "Tags": "use cluster.tags",
-    "Steps": "offkilter submits the steps",
-    "AutoTerminationPolicy": "use cluster.idle_timeout",
-    "Instances.TerminationProtected": "the cluster could not be terminated",
-    "Instances.KeepJobFlowAliveWhenNoSteps": "the cluster would end before its step arrives",
-}
-_KEYS_OF_EXISTING = {"type", "id", "connection", "region", "architecture", "python"}
-_KEYS_OF_EXISTING |= {"spark", "requirements", "step_timeout", "poll"}
+# Each is a subclass of offkilter_airflow.clusters.base.ClusterConfig.
+CLUSTERS = Registry[Any](
+    "type",
+    {
+        "local": "offkilter_airflow.clusters.local.config:LocalConfig",
+        "emr": "offkilter_airflow.clusters.emr.config:EmrConfig",
+    },
+)
 
 
-def _pinned(requirement: str) -> str:
-    # The archive's name has to follow from the pipeline file, or two machines would mean different archives by it.
-    if not re.fullmatch(r"[A-Za-z0-9][\w.-]*(\[[\w,.-]+\])?==[\w.!+]+", requirement):
-        raise ValueError(f'"{requirement}" is not pinned. Write it like statsmodels==0.14.4.')
-    return requirement
-
-
-def _instance_type(name: str) -> str:
-    if not re.fullmatch(r"[a-z]+\d[a-z0-9-]*\.(\d*xlarge|metal(-\d+xl)?)", name):
-        raise ValueError(f'"{name}" is not an instance type of size xlarge or more, like m7g.2xlarge.')
-    return name
-
-
-def _on_s3(uri: str) -> str:
-    if not uri.startswith("s3://"):
-        raise ValueError(f'"{uri}" is not an s3:// address.')
-    return uri
-
-
-def architecture_of(instance_type: str) -> Architecture:
-    """Graviton families have a "g" after their generation: m7g, c6gn, im4gn."""
-    return "aarch64" if re.match(r"a1\.|[a-z]+\dg", instance_type) else "x86_64"
-
-
-# YAML reads `true` as a boolean, and Spark and AWS want the word.
-_Text = Annotated[str, BeforeValidator(lambda given: str(given).lower() if isinstance(given, bool) else given)]
-_Types = Annotated[list[Annotated[str, AfterValidator(_instance_type)]], BeforeValidator(as_list)]
-
-
-class _AnyCluster(Section):
-    spark: dict[str, _Text] = Field(default_factory=dict)
-    requirements: Annotated[list[Annotated[str, AfterValidator(_pinned)]], BeforeValidator(as_list)] = []  # noqa: RUF012
-    step_timeout: Annotated[Duration, Field(gt=timedelta(0))] = timedelta(hours=4)
-    architecture: Architecture | None = None
-
-
-class LocalConfig(_AnyCluster):
-    type: Literal["local"] = "local"
-    master: str = "local[*]"
-
-    @property
-    def in_one_process(self) -> bool:
-        """The executors then run this very Python, and need no archive."""
-        return re.fullmatch(r"local(\[.*\])?", self.master) is not None
-
-    @model_validator(mode="after")
-    def _can_ship_requirements(self) -> Self:
-        if self.requirements and self.in_one_process:
-            raise ValueError(f"requirements are not shipped to {self.master}. Install them beside offkilter.")
-        return self
-
-    def settings(self) -> dict[str, str]:
-        defaults = {
-            "spark.driver.memory": "4g",
-            "spark.ui.enabled": "false",
-            "spark.ui.showConsoleProgress": "false",
-            "spark.python.sql.dataFrameDebugging.enabled": "false",
-        }
-        if self.master.startswith("local"):
-            defaults["spark.sql.shuffle.partitions"] = str(2 * (os.cpu_count() or 1))
-        return defaults | self.spark
-
-
-class PrimaryNodes(Section):
-    types: _Types = Field(default_factory=list)
-
-
-class CoreNodes(PrimaryNodes):
-    count: int = Field(1, ge=1)
-
-
-class TaskNodes(CoreNodes):
-    spot: bool = True
-    spot_wait: Annotated[Duration, Field(ge=timedelta(minutes=5), le=timedelta(days=1))] = timedelta(minutes=10)
-
-
-class SecurityGroups(Section):
-    primary: str | None = None
-    workers: str | None = None
-    service: str | None = None
-    additional: Names = Field(default_factory=list)
-
-
-class EmrConfig(_AnyCluster):
-    type: Literal["emr"]
-    connection: str = "aws_default"
-    region: str | None = None
-    id: str | None = Field(None, pattern=r"^j-[0-9A-Z]+$")  # an existing cluster
-    release: str = "emr-spark-8.1.0"
-    python: Literal["3.11", "3.12", "3.13"] = "3.11"
-    primary: PrimaryNodes = PrimaryNodes()
-    core: CoreNodes = CoreNodes()
-    task: TaskNodes | None = None
-    max_nodes: int | None = None
-    subnets: Names = Field(default_factory=list)
-    security_groups: SecurityGroups = SecurityGroups()
-    security_configuration: str | None = None
-    service_role: str = "EMR_DefaultRole_V2"
-    instance_profile: str = "EMR_EC2_DefaultRole"
-    tags: dict[str, _Text] = Field(default_factory=dict)
-    logs: Annotated[str, AfterValidator(_on_s3)] | bool = True
-    idle_timeout: Annotated[Duration, Field(ge=timedelta(minutes=1), le=timedelta(days=7))] = timedelta(minutes=10)
-    max_life: Duration | None = None
-    poll: Duration = timedelta(seconds=15)
-    overrides: dict[str, Any] = Field(default_factory=dict)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _python_as_text(cls, given: Any) -> Any:
-        return given | {"python": str(given["python"])} if isinstance(given, dict) and "python" in given else given
-
-    @property
-    def _named_types(self) -> list[str]:
-        return [*self.core.types, *(self.task.types if self.task else []), *self.primary.types]
-
-    @property
-    def cpu(self) -> Architecture:
-        if self._named_types:
-            return architecture_of(self._named_types[0])
-        return self.architecture or ("x86_64" if self.id else "aarch64")
-
-    @property
-    def primary_types(self) -> list[str]:
-        return self.primary.types or _PRIMARY_TYPES[self.cpu]
-
-    @property
-    def core_types(self) -> list[str]:
-        return self.core.types or _WORKER_TYPES[self.cpu]
-
-    @property
-    def task_types(self) -> list[str]:
-        return (self.task.types or self.core_types) if self.task else []
-
-    @property
-    def nodes(self) -> int:
-        return self.core.count + (self.task.count if self.task else 0)
-
-    @property
-    def life(self) -> timedelta:
-        """By default long enough to start, and to try a failed step again."""
-        return self.max_life or self.step_timeout + timedelta(hours=2)
-
-    @model_validator(mode="after")
-    def _keys_agree(self) -> Self:
-        for name in self._named_types:
-            if architecture_of(name) != (self.architecture or self.cpu):
-                raise ValueError(f"{name} is not {self.architecture or self.cpu}. All nodes need the same kind of CPU.")
-        if self.id:
-            for key in self.model_dump(exclude=_KEYS_OF_EXISTING, exclude_defaults=True):
-                raise ValueError(f"{key} describes a new cluster, but id names an existing one. Remove one of them.")
-        if self.max_nodes is not None and self.max_nodes <= self.nodes:
-            raise ValueError(f"max_nodes must be more than the {self.nodes} that the cluster starts with.")
-        if bool(self.security_groups.primary) != bool(self.security_groups.workers):
-            raise ValueError("security_groups needs both primary and workers, or neither.")
-        for key in self.tags:
-            if key.startswith(("offkilter:", "aws:")):
-                raise ValueError(f'tags: "{key}" is reserved.')
-        return self
-
-    @model_validator(mode="after")
-    def _overrides_keep_the_guards(self) -> Self:
-        instances = self.overrides.get("Instances", {})
-        if not isinstance(instances, dict):
-            raise ValueError("overrides: Instances must be a mapping.")
-        for key in (*self.overrides, *(f"Instances.{name}" for name in instances)):
-            if key in _GUARDED:
-                raise ValueError(f"overrides: {key} can not be set: {_GUARDED[key]}.")
-        return self
-
-
-def _by_type(given: Any) -> LocalConfig | EmrConfig:
-    if isinstance(given, LocalConfig | EmrConfig):
+def parse_cluster(given: Any, context: Any = None) -> Any:
+    """The keys as their type's class. `cluster: emr` is short for `cluster: {type: emr}`."""
+    if isinstance(given, Section):
         return given
-    kinds: dict[str, type[LocalConfig | EmrConfig]] = {"local": LocalConfig, "emr": EmrConfig}
-    keys = given if isinstance(given, dict) else {"type": given}
-    kind = str(keys.get("type", "local"))
-    if kind not in kinds:
-        raise ValueError(f"type must be local or emr.{did_you_mean(kind, kinds)}")
-    return kinds[kind].model_validate(keys)
+    keys = {"type": "local"} | (given if isinstance(given, dict) else {"type": given})
+    return CLUSTERS[str(keys["type"])].model_validate(keys, context=context)
 
 
-Cluster = Annotated[LocalConfig | EmrConfig, BeforeValidator(_by_type)]
+def _checked_in_a_file(given: Any, info: ValidationInfo) -> Any:
+    """Only `load_pipeline` gives a context. A plan's keys have been checked already."""
+    return parse_cluster(given, info.context).model_dump(mode="json") if info.context else given
+
+
+# A pipeline holds plain values, since Spark's nodes load and unpickle it without having any cluster type's code.
+ClusterKeys = Annotated[dict[str, Any], BeforeValidator(_checked_in_a_file)]
+
+
+def client_settings(master: str) -> dict[str, str]:
+    """Spark's settings for a driver on this machine."""
+    settings = {
+        "spark.driver.memory": "4g",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.python.sql.dataFrameDebugging.enabled": "false",
+    }
+    if master.startswith("local"):
+        settings["spark.sql.shuffle.partitions"] = str(2 * (os.cpu_count() or 1))
+    return settings

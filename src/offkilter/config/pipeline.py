@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator
 
-from offkilter.config.cluster import Cluster, LocalConfig
+from offkilter.config.cluster import ClusterKeys
 from offkilter.config.notify import Route
 from offkilter.config.ready import Calendar
 from offkilter.config.section import Location, Section
@@ -27,7 +27,7 @@ class Pipeline(Section):
     notify: list[Route] = Field(default_factory=list)
     schedule: str | None = "0 6 * * *"
     store: Location = Field("store", validate_default=True)
-    cluster: Cluster = LocalConfig()
+    cluster: ClusterKeys = Field(default_factory=dict, validate_default=True)
 
     @field_validator("name")
     @classmethod

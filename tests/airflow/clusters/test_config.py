@@ -2,6 +2,7 @@ import pytest
 
 from offkilter import OffkilterError
 from offkilter.config import load_pipeline
+from offkilter_airflow.clusters.base import cluster_config
 from tests.pipelines import write_pipeline
 
 
@@ -41,5 +42,5 @@ def test_a_wrong_cluster_says_what_is_wrong(tmp_path, cluster, message):
 )
 def test_the_cpu_follows_from_the_instance_types_and_survives_a_plan(tmp_path, cluster, cpu):
     pipeline = load_pipeline(write_pipeline(tmp_path, cluster={"type": "emr", "python": 3.13} | cluster))
-    assert pipeline.cluster.cpu == cpu
+    assert cluster_config(pipeline).cpu == cpu
     assert type(pipeline).model_validate_json(pipeline.model_dump_json()) == pipeline

@@ -16,11 +16,11 @@ log = logging.getLogger(__name__)
 
 LIVE = ("STARTING", "BOOTSTRAPPING", "RUNNING", "WAITING")
 # EMR does not say how soon something new shows in a listing.
-SETTLE_SECONDS = 60.0
+LISTING_LAG_SECONDS = 60.0
 BACKOFF_SECONDS = 1.0
 _LONGEST_BACKOFF_SECONDS = 30
-_PATIENCE_SECONDS = 300
-_TRIES_TO_MAKE = 3
+_RETRY_SECONDS = 300
+_TRIES_TO_CREATE = 3
 _CLUSTERS_PER_TERMINATE = 10
 _WITHOUT_IDEMPOTENCY = {"run_job_flow", "add_job_flow_steps"}
 _THROTTLED = {"ThrottlingException", "Throttling", "RequestLimitExceeded", "TooManyRequestsException"}
@@ -42,8 +42,8 @@ def _unanswered(error: BaseException) -> bool:
 
 
 class EmrApi:
-    def __init__(self, connection: str, region: str | None, patience: float = _PATIENCE_SECONDS) -> None:
-        self.patience = patience
+    def __init__(self, connection: str, region: str | None, retry_seconds: float = _RETRY_SECONDS) -> None:
+        self.retry_seconds = retry_seconds
         # botocore's own retries would make a second cluster when a reply is lost.
         self.client = aws_client("emr", connection, region, retries={"total_max_attempts": 1})
 
@@ -52,7 +52,7 @@ class EmrApi:
         retrying = Retrying(
             retry=retry_if_exception(lambda error: _throttled(error) or (repeatable and _unanswered(error))),
             wait=wait_random_exponential(BACKOFF_SECONDS, max=_LONGEST_BACKOFF_SECONDS, min=BACKOFF_SECONDS),
-            stop=stop_after_delay(self.patience),
+            stop=stop_after_delay(self.retry_seconds),
             before_sleep=lambda state: log.info("EMR is busy or out of reach (%s). Backing off.", operation),
             reraise=True,
         )
@@ -99,26 +99,26 @@ def seconds_lived(cluster: dict[str, Any]) -> float:
     return (timeline.get("EndDateTime", datetime.now(UTC)) - timeline["CreationDateTime"]).total_seconds()
 
 
-def find_settled(find: Callable[[], str | None], asked: datetime) -> str | None:
+def find_eventually(find: Callable[[], str | None], asked: datetime) -> str | None:
     """Look for what a request at `asked` may have made, for as long as it may take to show."""
     while True:
-        settled = (datetime.now(UTC) - asked).total_seconds() > SETTLE_SECONDS
-        if (found := find()) or settled:
+        expired = (datetime.now(UTC) - asked).total_seconds() > LISTING_LAG_SECONDS
+        if (found := find()) or expired:
             return found
-        time.sleep(SETTLE_SECONDS / 10)
+        time.sleep(LISTING_LAG_SECONDS / 10)
 
 
-def make_once(make: Callable[[], str], find: Callable[[], str | None], asked: datetime | None) -> str:
-    """The id of what `make` makes, unless an earlier request, at `asked` or in here, has made it."""
+def create_once(create: Callable[[], str], find: Callable[[], str | None], asked: datetime | None) -> str:
+    """The id of what `create` makes, unless an earlier request, at `asked` or in here, has made it."""
     tries = 0
     while True:
-        if asked and (found := find_settled(find, asked)):
+        if asked and (found := find_eventually(find, asked)):
             log.info("An earlier request made %s.", found)
             return found
         try:
-            return make()
+            return create()
         except Exception as error:
             tries, asked = tries + 1, datetime.now(UTC)
-            if not _unanswered(error) or tries == _TRIES_TO_MAKE:
+            if not _unanswered(error) or tries == _TRIES_TO_CREATE:
                 raise
             log.warning("EMR's reply was lost (%s). Looking for what the request made.", error)

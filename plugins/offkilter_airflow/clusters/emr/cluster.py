@@ -6,26 +6,33 @@ from functools import cached_property
 from typing import Any
 
 from offkilter import files
-from offkilter.archive import Archive
-from offkilter.config.cluster import EmrConfig
 from offkilter.errors import OffkilterError
 from offkilter.store.manifest import Record
-from offkilter_airflow.clusters.base import LAUNCH_RECORD, ClusterRun, PollResult, SparkJob, record_cluster_time
+from offkilter_airflow.clusters.base import (
+    LAUNCH_RECORD,
+    Cluster,
+    ClusterRun,
+    PollResult,
+    SparkJob,
+    record_cluster_time,
+)
 from offkilter_airflow.clusters.emr import deployment, requests
 from offkilter_airflow.clusters.emr.api import (
     EmrApi,
     EmrRefusal,
-    find_settled,
+    create_once,
+    find_eventually,
     is_live,
-    make_once,
     seconds_lived,
     tags_of,
 )
+from offkilter_airflow.clusters.emr.config import EmrConfig
 
 log = logging.getLogger(__name__)
 
-# A question is at most two calls, and an account regains one call every two seconds.
+# A poll is at most two calls, and an account regains one call every two seconds.
 SPACING_SECONDS = 5.0
+_START_SECONDS = 3600  # beyond the wait for spot capacity
 _LIVE_STEP = ("PENDING", "RUNNING", "CANCEL_PENDING")
 # A new cluster would end the same way, or someone wanted this one gone.
 _FINAL_REASONS = {"VALIDATION_ERROR", "BOOTSTRAP_FAILURE", "USER_REQUEST"}
@@ -39,50 +46,48 @@ class _LaunchRecord(Record):
     id: str | None = None
 
 
-class EmrCluster:
-    def __init__(self, run: ClusterRun, spec: EmrConfig) -> None:
-        self.run, self.spec = run, spec
-        self.archive = Archive(spec.python, spec.cpu, tuple(sorted(spec.requirements)))
-        self.poll_seconds = spec.poll.total_seconds()
-        self.spacing_seconds = SPACING_SECONDS
+class EmrCluster(Cluster):
+    config: EmrConfig
+
+    def __init__(self, run: ClusterRun) -> None:
+        super().__init__(run)
+        self.poll_seconds, self.spacing_seconds = self.config.poll.total_seconds(), SPACING_SECONDS
+        self.start_seconds = _START_SECONDS + (self.config.task.spot_wait.total_seconds() if self.config.task else 0)
+        self.dedicated = self.config.id is None
 
     @cached_property
     def api(self) -> EmrApi:
-        return EmrApi(self.spec.connection, self.spec.region)
+        return EmrApi(self.config.connection, self.config.region)
 
     def prepare(self) -> str:
-        # A step that EMR would refuse must come to light before there is a cluster to pay for.
-        trial = SparkJob(name="0" * 8, plan="", cluster="", asked=datetime.now(UTC))
-        requests.step_request(self.run, self.spec, self.archive, trial)
-        new = self.archive.upload(self.run.shared_store)
-        return f"{'Uploaded' if new else 'The store already has'} {self.archive.uri(self.run.shared_store)}."
+        requests.require_valid_step(self.run, self.config)
+        return super().prepare()
 
     def start(self) -> str:
-        if self.spec.id:
-            if not is_live(existing := self.api.describe(self.spec.id)):
+        if self.config.id:
+            if not is_live(existing := self.api.describe(self.config.id)):
                 raise OffkilterError(f"cluster.id: {_how_it_ended(existing).problem}")
-            return self.spec.id
-        order = self._order()
-        if order and order.id:
-            for earlier in self._ordered(order):
+            return self.config.id
+        launch = self.run.load(LAUNCH_RECORD, _LaunchRecord)
+        if launch and launch.id:
+            for earlier in self._launched(launch):
                 if is_live(earlier):
-                    return order.id
-                self._count(earlier)
-            order = None
-        owner = deployment.deployment_for((self.spec.connection, self.api.client.meta.region_name))
+                    return launch.id
+                self._record_time(earlier)
+            launch = None
+        owner = deployment.deployment_for((self.config.connection, self.api.client.meta.region_name))
 
         def create() -> str:
-            self._save(_LaunchRecord(deployment=owner, asked=datetime.now(UTC)))
+            self.run.save(LAUNCH_RECORD, _LaunchRecord(deployment=owner, asked=datetime.now(UTC)))
+            request = requests.cluster_request(self.run, self.config, owner)
             try:
-                return self.api.call("run_job_flow", **requests.cluster_request(self.run, self.spec, owner))[
-                    "JobFlowId"
-                ]
+                return self.api.call("run_job_flow", **request)["JobFlowId"]
             except EmrRefusal:
                 files.delete([self.run.uri(LAUNCH_RECORD)], below=self.run.store.root)
                 raise
 
-        cluster_id = make_once(create, lambda: self._oldest(owner), order.asked if order else None)
-        self._save(_LaunchRecord(deployment=owner, asked=datetime.now(UTC), id=cluster_id))
+        cluster_id = create_once(create, lambda: self._oldest_live(owner), launch.asked if launch else None)
+        self.run.save(LAUNCH_RECORD, _LaunchRecord(deployment=owner, asked=datetime.now(UTC), id=cluster_id))
         return cluster_id
 
     def readiness(self, cluster_id: str) -> PollResult:
@@ -92,9 +97,9 @@ class EmrCluster:
         return PollResult(waiting=cluster["Status"]["State"] in {"STARTING", "BOOTSTRAPPING"})
 
     def submit(self, job: SparkJob, *, again: bool) -> str:
-        step = requests.step_request(self.run, self.spec, self.archive, job)
+        step = requests.step_request(self.run, self.config, job)
         try:
-            return make_once(
+            return create_once(
                 lambda: self.api.call("add_job_flow_steps", JobFlowId=job.cluster, Steps=[step])["StepIds"][0],
                 lambda: next(iter(self._steps(job)), None),
                 job.asked if again else None,
@@ -129,24 +134,24 @@ class EmrCluster:
             log.warning("%s", refusal)
 
     def stop(self) -> None:
-        if self.spec.id:
+        if self.config.id:
             return
         try:
-            order = self._order()
+            launch = self.run.load(LAUNCH_RECORD, _LaunchRecord)
         except Exception:  # a store that is out of reach is no reason to leave a cluster running
-            log.exception("The run's note of its cluster can not be read.")
-            order = None
-        owner = order.deployment if order else None
-        if order and not order.id:
-            find_settled(lambda: self._oldest(owner), order.asked)
-        clusters = {cluster["Id"]: cluster for cluster in self._live(owner)}
-        if order and order.id not in clusters:
-            clusters |= {cluster["Id"]: cluster for cluster in self._ordered(order)}
+            log.exception("The run's record of its cluster can not be read.")
+            launch = None
+        owner = launch.deployment if launch else None
+        if launch and not launch.id:
+            find_eventually(lambda: self._oldest_live(owner), launch.asked)
+        clusters = {cluster["Id"]: cluster for cluster in self._live_clusters(owner)}
+        if launch and launch.id not in clusters:
+            clusters |= {cluster["Id"]: cluster for cluster in self._launched(launch)}
         live = [name for name, cluster in clusters.items() if is_live(cluster)]
         self.api.terminate(live)
         log.info("Terminated %s.", ", ".join(live) or "nothing: the run has no live cluster")
         for cluster in clusters.values():
-            self._count(cluster)
+            self._record_time(cluster)
 
     def links(self, cluster_id: str) -> dict[str, str]:
         from airflow.providers.amazon.aws.links.emr import EmrClusterLink, EmrLogsLink
@@ -161,42 +166,33 @@ class EmrCluster:
         return links
 
     def _log_uri(self, cluster_id: str) -> str | None:
-        if self.spec.id:
+        if self.config.id:
             return self.api.describe(cluster_id).get("LogUri")
-        return requests.cluster_request(self.run, self.spec, "").get("LogUri")
+        return requests.cluster_request(self.run, self.config, "").get("LogUri")
 
     def _steps(self, job: SparkJob, **filters: Any) -> list[str]:
         steps = self.api.listing("list_steps", "Steps", ClusterId=job.cluster, **filters)
         return [step["Id"] for step in steps if step["Name"] == requests.step_name(self.run, job)]
 
-    def _live(self, owner: str | None) -> list[dict[str, Any]]:
+    def _live_clusters(self, owner: str | None) -> list[dict[str, Any]]:
         """A name proves nothing, since anyone can choose it."""
         named = self.api.live_clusters(lambda name: name == requests.cluster_name(self.run))
         tagged = [(tags_of(cluster).get(requests.DEPLOYMENT), cluster) for cluster in named]
         return [cluster for tag, cluster in tagged if tag and (tag == owner or tag in deployment.known_deployments())]
 
-    def _oldest(self, owner: str | None) -> str | None:
-        return next((cluster["Id"] for cluster in self._live(owner)), None)
+    def _oldest_live(self, owner: str | None) -> str | None:
+        return next((cluster["Id"] for cluster in self._live_clusters(owner)), None)
 
-    def _ordered(self, order: _LaunchRecord) -> list[dict[str, Any]]:
+    def _launched(self, launch: _LaunchRecord) -> list[dict[str, Any]]:
         """Nothing where EMR does not know the cluster, as when the run is cleared after a change of region."""
         try:
-            return [self.api.describe(order.id)] if order.id else []
+            return [self.api.describe(launch.id)] if launch.id else []
         except EmrRefusal as refusal:
             if "InvalidRequestException" not in str(refusal):
                 raise
             return []
 
-    def _order(self) -> _LaunchRecord | None:
-        try:
-            return _LaunchRecord.model_validate_json(files.read(self.run.uri(LAUNCH_RECORD)))
-        except FileNotFoundError:
-            return None
-
-    def _save(self, order: _LaunchRecord) -> None:
-        files.write(self.run.uri(LAUNCH_RECORD), order.model_dump_json().encode())
-
-    def _count(self, cluster: dict[str, Any]) -> None:
+    def _record_time(self, cluster: dict[str, Any]) -> None:
         record_cluster_time(self.run.store, self.run.id, self.run.day, cluster["Id"], seconds_lived(cluster))
 
 

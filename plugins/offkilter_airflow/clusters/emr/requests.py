@@ -1,15 +1,15 @@
 """What `cluster:` comes to as RunJobFlow and AddJobFlowSteps requests."""
 
 import time
+from datetime import UTC, datetime
 from typing import Any
 
 from offkilter import archive
-from offkilter.archive import Archive
-from offkilter.config.cluster import EmrConfig
 from offkilter.errors import OffkilterError
 from offkilter.hashing import digest
 from offkilter.run.plan import run_key
 from offkilter_airflow.clusters.base import ClusterRun, SparkJob, conf_arguments
+from offkilter_airflow.clusters.emr.config import EmrConfig
 from offkilter_airflow.clusters.emr.deployment import this_airflow
 from offkilter_airflow.clusters.emr.sizing import sized_settings
 
@@ -31,39 +31,39 @@ def step_name(run: ClusterRun, job: SparkJob) -> str:
     return f"{NAME_PREFIX}{run.dag}/{run_key(run.id)}/{job.name}"
 
 
-def cluster_request(run: ClusterRun, spec: EmrConfig, deployment: str) -> dict[str, Any]:
-    tags = {MANAGED_POLICIES_TAG: "true", **spec.tags, DEPLOYMENT: deployment, DAG: run.dag, RUN: run.id}
-    tags |= {STORE: run.store.root[:TAG_CHARACTERS], MAX_LIFE: str(round(spec.life.total_seconds()))}
+def cluster_request(run: ClusterRun, config: EmrConfig, deployment: str) -> dict[str, Any]:
+    tags = {MANAGED_POLICIES_TAG: "true", **config.tags, DEPLOYMENT: deployment, DAG: run.dag, RUN: run.id}
+    tags |= {STORE: run.store.root[:TAG_CHARACTERS], MAX_LIFE: str(round(config.lifetime_limit.total_seconds()))}
     tags |= {AIRFLOW: this_airflow(), ASKED: str(round(time.time()))}
-    groups = spec.security_groups
+    groups = config.security_groups
     instances = {
-        "InstanceFleets": _fleets(spec),
-        "Ec2SubnetIds": spec.subnets,
+        "InstanceFleets": _fleets(config),
+        "Ec2SubnetIds": config.subnets,
         "EmrManagedMasterSecurityGroup": groups.primary,
         "EmrManagedSlaveSecurityGroup": groups.workers,
         "ServiceAccessSecurityGroup": groups.service,
         "AdditionalMasterSecurityGroups": groups.additional,
         "AdditionalSlaveSecurityGroups": groups.additional,
     }
-    if "InstanceGroups" in spec.overrides.get("Instances", {}):  # EMR takes groups or fleets, and groups one subnet
-        instances |= {"InstanceFleets": None, "Ec2SubnetIds": None, "Ec2SubnetId": next(iter(spec.subnets), None)}
+    if "InstanceGroups" in config.overrides.get("Instances", {}):  # EMR takes groups or fleets, and groups one subnet
+        instances |= {"InstanceFleets": None, "Ec2SubnetIds": None, "Ec2SubnetId": next(iter(config.subnets), None)}
     request = {
         "Name": cluster_name(run),
-        "ReleaseLabel": spec.release,
+        "ReleaseLabel": config.release,
         "Applications": [{"Name": "Spark"}],
-        "LogUri": f"{run.shared_store}/_logs/{run.dag}/" if spec.logs is True else spec.logs,
+        "LogUri": f"{run.shared_store}/_logs/{run.dag}/" if config.logs is True else config.logs,
         "Instances": _given(instances) | {"KeepJobFlowAliveWhenNoSteps": True, "TerminationProtected": False},
-        "Configurations": [_DRIVER_ON_CORE] if spec.task else None,
-        "ManagedScalingPolicy": _scaling(spec),
-        "AutoTerminationPolicy": {"IdleTimeout": round(spec.idle_timeout.total_seconds())},
-        "ServiceRole": spec.service_role,
-        "JobFlowRole": spec.instance_profile,
-        "SecurityConfiguration": spec.security_configuration,
+        "Configurations": [_DRIVER_ON_CORE] if config.task else None,
+        "ManagedScalingPolicy": _scaling(config),
+        "AutoTerminationPolicy": {"IdleTimeout": round(config.idle_timeout.total_seconds())},
+        "ServiceRole": config.service_role,
+        "JobFlowRole": config.instance_profile,
+        "SecurityConfiguration": config.security_configuration,
         "Tags": [{"Key": key, "Value": value} for key, value in tags.items()],
     }
-    merged = _merged(_given(request), spec.overrides)
-    if spec.task and "Configurations" in spec.overrides:
-        merged["Configurations"] = _with_driver_on_core(spec.overrides["Configurations"])
+    merged = _merged(_given(request), config.overrides)
+    if config.task and "Configurations" in config.overrides:
+        merged["Configurations"] = _with_driver_on_core(config.overrides["Configurations"])
     return merged
 
 
@@ -80,18 +80,18 @@ def _with_driver_on_core(configurations: list[dict[str, Any]]) -> list[dict[str,
     return [_merged(_DRIVER_ON_CORE, theirs), *(each for each in configurations if each is not theirs)]
 
 
-def _fleets(spec: EmrConfig) -> list[dict[str, Any]]:
-    fleets = [_fleet("MASTER", spec.primary_types, 1), _fleet("CORE", spec.core_types, spec.core.count)]
-    if spec.task and not spec.task.spot:
-        fleets.append(_fleet("TASK", spec.task_types, spec.task.count))
-    elif spec.task:
+def _fleets(config: EmrConfig) -> list[dict[str, Any]]:
+    fleets = [_fleet("MASTER", config.primary_types, 1), _fleet("CORE", config.core_types, config.core.count)]
+    if config.task and not config.task.spot:
+        fleets.append(_fleet("TASK", config.task_types, config.task.count))
+    elif config.task:
         fallback = {
-            "TimeoutDurationMinutes": round(spec.task.spot_wait.total_seconds() / 60),
+            "TimeoutDurationMinutes": round(config.task.spot_wait.total_seconds() / 60),
             "TimeoutAction": "SWITCH_TO_ON_DEMAND",
             "AllocationStrategy": "price-capacity-optimized",
         }
-        spot = {"TargetSpotCapacity": spec.task.count, "LaunchSpecifications": {"SpotSpecification": fallback}}
-        fleets.append(_fleet("TASK", spec.task_types, 0) | spot)
+        spot = {"TargetSpotCapacity": config.task.count, "LaunchSpecifications": {"SpotSpecification": fallback}}
+        fleets.append(_fleet("TASK", config.task_types, 0) | spot)
     return fleets
 
 
@@ -103,15 +103,15 @@ def _fleet(role: str, types: list[str], on_demand: int) -> dict[str, Any]:
     }
 
 
-def _scaling(spec: EmrConfig) -> dict[str, Any] | None:
-    if spec.max_nodes is None:
+def _scaling(config: EmrConfig) -> dict[str, Any] | None:
+    if config.max_nodes is None:
         return None
     limits = {
-        "UnitType": "Instances" if "InstanceGroups" in spec.overrides.get("Instances", {}) else "InstanceFleetUnits",
-        "MinimumCapacityUnits": spec.nodes,
-        "MaximumCapacityUnits": spec.max_nodes,
-        "MaximumCoreCapacityUnits": spec.core.count if spec.task else spec.max_nodes,
-        "MaximumOnDemandCapacityUnits": spec.core.count if spec.task and spec.task.spot else spec.max_nodes,
+        "UnitType": "Instances" if "InstanceGroups" in config.overrides.get("Instances", {}) else "InstanceFleetUnits",
+        "MinimumCapacityUnits": config.nodes,
+        "MaximumCapacityUnits": config.max_nodes,
+        "MaximumCoreCapacityUnits": config.core.count if config.task else config.max_nodes,
+        "MaximumOnDemandCapacityUnits": config.core.count if config.task and config.task.spot else config.max_nodes,
     }
     return {"ComputeLimits": limits}
 
@@ -129,16 +129,17 @@ def _merged(ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in merged.items() if value is not None}
 
 
-def step_request(run: ClusterRun, spec: EmrConfig, shipped: Archive, job: SparkJob) -> dict[str, Any]:
+def step_request(run: ClusterRun, config: EmrConfig, job: SparkJob) -> dict[str, Any]:
+    shipped = config.archive()
     settings = {
         "spark.pyspark.python": archive.PYTHON,
         "spark.yarn.maxAppAttempts": "1",  # Airflow does the retrying, and knows when it is of no use
         "spark.python.sql.dataFrameDebugging.enabled": "false",
     }
     words = ["spark-submit", "--master", "yarn", "--deploy-mode", "cluster", "--name", step_name(run, job)]
-    words += conf_arguments(settings | sized_settings(spec, barrier=run.barrier) | spec.spark)
+    words += conf_arguments(settings | sized_settings(config, barrier=run.barrier) | config.spark)
     words += ["--archives", f"{shipped.uri(run.shared_store)}#{archive.FOLDER}"]
-    words += [shipped.script_uri(run.shared_store), *job.arguments(run, shipped)]
+    words += [shipped.script_uri(run.shared_store), *job.arguments(run)]
     if sum(map(len, words)) > _STEP_CHARACTERS:
         raise OffkilterError(
             f"cluster.spark: an EMR step holds {_STEP_CHARACTERS:,} characters, and these settings need more. "
@@ -152,3 +153,8 @@ def step_request(run: ClusterRun, spec: EmrConfig, shipped: Archive, job: SparkJ
         "ActionOnFailure": "CONTINUE",
         "HadoopJarStep": {"Jar": "command-runner.jar", "Args": words},
     }
+
+
+def require_valid_step(run: ClusterRun, config: EmrConfig) -> None:
+    """A step that EMR would refuse must come to light before there is a cluster to pay for."""
+    step_request(run, config, SparkJob(name="0" * 8, plan="", cluster="", asked=datetime.now(UTC)))

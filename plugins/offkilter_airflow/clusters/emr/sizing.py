@@ -2,7 +2,7 @@
 
 import re
 
-from offkilter.config.cluster import EmrConfig
+from offkilter_airflow.clusters.emr.config import EmrConfig
 
 _EXECUTOR_CORES = 4
 _GB_PER_CORE = {"d": 4, "g": 4, "i": 4, "m": 4, "r": 8, "x": 8, "z": 8}  # by a family's first letter
@@ -27,20 +27,20 @@ def _memory(role: str, gigabytes: float) -> dict[str, str]:
     return {f"spark.{role}.memory": f"{heap}m", f"spark.{role}.memoryOverhead": f"{int(gigabytes * 1024) - heap}m"}
 
 
-def sized_settings(spec: EmrConfig, *, barrier: bool = False) -> dict[str, str]:
+def sized_settings(config: EmrConfig, *, barrier: bool = False) -> dict[str, str]:
     """Every type of node has room for an executor on each 4 of its cores, beside the driver."""
-    shapes = [_shape(name) for name in (*spec.core_types, *spec.task_types)]
-    if spec.id:  # its nodes are not known, and few are smaller than this
+    shapes = [_shape(name) for name in (*config.core_types, *config.task_types)]
+    if config.id:  # its nodes are not known, and few are smaller than this
         shapes = [_shape("m5.xlarge")]
     driver = min(_DRIVER_MOST_GB, *(memory * _DRIVER_SHARE for _, memory in shapes))
     executor = min((memory - driver) / (cores // _EXECUTOR_CORES) for cores, memory in shapes)
     settings = _memory("driver", driver) | _memory("executor", executor)
     settings["spark.executor.cores"] = str(_EXECUTOR_CORES)
-    if not spec.id:
-        counts = [(spec.core.count, spec.core_types), *([(spec.task.count, spec.task_types)] if spec.task else [])]
-        cores = sum(count * min(_shape(name)[0] for name in types) for count, types in counts)
+    if not config.id:
+        fleets = [(config.core, config.core_types), (config.task, config.task_types)]
+        cores = sum(nodes.count * min(_shape(name)[0] for name in types) for nodes, types in fleets if nodes)
         settings["spark.executor.instances"] = str(cores // _EXECUTOR_CORES)
     # A cluster of a fixed size is this job's alone, so ramping up and down would only cost time.
-    if barrier or not (spec.id or spec.max_nodes):
+    if barrier or not (config.id or config.max_nodes):
         settings["spark.dynamicAllocation.enabled"] = "false"
     return settings

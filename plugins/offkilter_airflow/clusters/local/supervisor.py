@@ -1,4 +1,4 @@
-"""Runs one spark-submit in the background, and keeps its state and its log in the store.
+"""The job supervisor: runs one spark-submit in the background, and writes its heartbeat and its log to the store.
 
 python -m offkilter_airflow.clusters.local.supervisor JOB_URI COMMAND...
 """
@@ -23,8 +23,8 @@ _LOG_BYTES = 2**20
 
 
 class Heartbeat(NamedTuple):
-    beat: float
-    code: int | None
+    beat: float  # seconds since the epoch
+    code: int | None  # spark-submit's, once it has ended
 
 
 def last_heartbeat(job: str) -> Heartbeat | None:

@@ -4,7 +4,7 @@ from offkilter.cli.console import PipelineFile, console
 
 
 def doctor(file: PipelineFile) -> None:
-    """Check Java, the data, the store and the AWS set-up, without starting a cluster."""
+    """Check the cluster's set-up, the store and the data, without starting a cluster."""
     from offkilter.cli.doctor import run_checks
     from offkilter.config import load_pipeline
 

@@ -17,14 +17,14 @@ def package(
     airflow_cpu: Annotated[Literal["x86_64", "aarch64"], typer.Option(help="That Airflow's CPU.")] = "x86_64",
 ) -> None:
     """Build the cluster's archive, and what MWAA needs, ahead of time. Uploads nothing."""
-    from offkilter.archive import Archive, launch_script
+    from offkilter.archive import launch_script
     from offkilter.config import load_pipeline
-    from offkilter.config.cluster import EmrConfig
+    from offkilter_airflow.clusters.base import cluster_config
     from offkilter_airflow.mwaa import write_dags, write_plugins_zip
 
     pipeline = load_pipeline(file)
-    archive, on_emr = Archive.of(pipeline.cluster), isinstance(pipeline.cluster, EmrConfig)
-    if archive is None:
+    config = cluster_config(pipeline)
+    if (archive := config.archive()) is None:
         raise OffkilterError(f"{file.name}: cluster: it runs on this machine's own Python, and needs no archive.")
     try:
         with console.status("Building the archive"):
@@ -33,13 +33,13 @@ def package(
             shutil.copyfile(archive.build(), built)
             shutil.copyfile(launch_script(), archive.script_uri(str(out / "store")))
         console.print(f"Wrote {built} ({built.stat().st_size / 1e6:.0f} MB).")
-        if on_emr and mwaa:
+        if config.archive_in_store and mwaa:
             with console.status("Building plugins.zip"):
                 write_plugins_zip(out / "plugins.zip", airflow_python, airflow_cpu)
                 write_dags(out / "dags", pipeline)
             console.print(f"Wrote {out / 'plugins.zip'} and {out / 'dags'} for MWAA.")
     except OSError as error:
         raise OffkilterError(f"{error.filename or out}: {error.strerror}.") from None
-    if on_emr:
+    if config.archive_in_store:
         upload = shlex.join(["aws", "s3", "sync", str(out / "store"), pipeline.store])
         console.print(f"Put the archive in the store, and Airflow will build none: {upload}")

@@ -47,7 +47,7 @@ def test_each_fault_is_named(emr, aws, tmp_path, wrong, check, message):
 
 
 def test_an_emr_that_does_not_answer_is_not_waited_for(emr, aws, tmp_path, monkeypatch):
-    monkeypatch.setattr("offkilter_airflow.clusters.emr.doctor.PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("offkilter_airflow.clusters.emr.doctor.RETRY_SECONDS", 0)
     file = emr_pipeline(tmp_path, aws, **ready_account())
     emr.mishaps["DescribeReleaseLabel"].append("error")
     assert "DescribeReleaseLabel" in problems(file)["release"]

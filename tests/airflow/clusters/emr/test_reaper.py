@@ -4,7 +4,7 @@ import time
 
 from offkilter_airflow.clusters.emr import requests
 from offkilter_airflow.clusters.emr.deployment import this_airflow
-from offkilter_airflow.reaper import reap
+from offkilter_airflow.clusters.emr.reaper import reap_account
 
 
 def test_a_clone_and_a_working_cluster_of_a_copied_airflow_are_spared(emr, tmp_path):
@@ -20,5 +20,5 @@ def test_a_clone_and_a_working_cluster_of_a_copied_airflow_are_spared(emr, tmp_p
     }
     for name, each in tags.items():
         emr.add_cluster(requests.NAME_PREFIX + name, each)
-    assert reap(("aws_default", "us-east-1"), {"id"}, lambda dag, run: False) == []
+    assert reap_account(("aws_default", "us-east-1"), {"id"}, lambda dag, run: False) == []
     assert [cluster.request["Name"] for cluster in emr.live()] == ["offkilter/a clone", "offkilter/another Airflow's"]

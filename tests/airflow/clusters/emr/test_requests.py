@@ -8,10 +8,9 @@ import pytest
 from botocore.validate import validate_parameters
 
 from offkilter import OffkilterError
-from offkilter.archive import Archive
 from offkilter.config import load_pipeline
-from offkilter.config.cluster import EmrConfig
 from offkilter_airflow.clusters.base import ClusterRun, SparkJob
+from offkilter_airflow.clusters.emr.config import EmrConfig
 from offkilter_airflow.clusters.emr.requests import cluster_name, cluster_request, step_request
 from offkilter_airflow.clusters.emr.sizing import sized_settings
 from tests.pipelines import write_pipeline
@@ -33,7 +32,7 @@ def request_of(tmp_path, **cluster):
 
 
 def settings_of(run):
-    words = step_request(run, run.cluster, Archive.of(run.cluster), JOB)["HadoopJarStep"]["Args"]
+    words = step_request(run, run.cluster, JOB)["HadoopJarStep"]["Args"]
     return dict(word.split("=", 1) for before, word in pairwise(words) if before == "--conf")
 
 
