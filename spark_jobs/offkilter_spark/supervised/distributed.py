@@ -14,6 +14,7 @@ from pyspark.errors import IllegalArgumentException
 from pyspark.ml.classification import GBTClassifier, LogisticRegression
 from pyspark.ml.linalg import VectorUDT
 from pyspark.ml.regression import GBTRegressor, LinearRegression
+from pyspark.ml.stat import Summarizer
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
@@ -22,21 +23,21 @@ from scipy import sparse
 from offkilter import files
 from offkilter.errors import OffkilterError
 from offkilter.run.attempt import Workspace
-from offkilter.supervised.evaluation.metrics import MetricTotals, sum_totals
+from offkilter.supervised.evaluation.metrics import MetricTotals
 from offkilter.supervised.evaluation.split import SplitSide
 from offkilter.supervised.features.encoding import Matrix
-from offkilter.supervised.features.schema import LABEL
+from offkilter.supervised.features.layout import LABEL
 from offkilter.supervised.features.table import FeatureFiles
 from offkilter.supervised.models.fitted import FittedModel, feature_types, from_xgboost, importance_shares
 from offkilter.supervised.models.model_set import ModelSpec
 from offkilter.supervised.models.one_node import library_errors
-from offkilter.supervised.models.params import Params
 from offkilter.supervised.models.spark_trees import read_trees
+from offkilter.tuning import Params
 from offkilter_spark.fanout import fan_out, task_slots, use_task_cores
 from offkilter_spark.supervised.resources import runs_in_one_process
 
 _BATCH_ROWS = 10_000
-_SPARSE_VECTOR, _DENSE_VECTOR = 0, 1  # the codes of Spark's VectorUDT
+_SPARSE_VECTOR, _DENSE_VECTOR = 0, 1  # VectorUDT's stored form: no public function makes sparse vectors from Arrow
 
 
 def spark_estimator(library: str, task: str) -> Any:
@@ -50,7 +51,7 @@ def spark_estimator(library: str, task: str) -> Any:
 @dataclass(frozen=True)
 class DistributedLearner:
     library: str
-    recipe: ModelSpec
+    spec: ModelSpec
     spark: SparkSession
     rows: FeatureFiles
     workspace: Workspace
@@ -68,43 +69,35 @@ class DistributedLearner:
             raise OffkilterError(f"model.params: {self.library} refused them: {str(error).rstrip('.')}.") from None
 
     def trial(self, params: Params, train: SplitSide, test: SplitSide) -> tuple[MetricTotals, None] | None:
-        recipe, divided = self.recipe, self.rows.divided(task_slots(self.spark))
+        spec, target, divided = self.spec, self.spec.target, self.rows.divided(task_slots(self.spark))
 
-        def labels_of(share: FeatureFiles) -> set[float]:
-            return {
-                label
-                for rows in _selected(share, recipe, train)
-                for label in np.unique(recipe.target.encode(rows[LABEL]))[:2]
-            }
+        def labels_of(shard: FeatureFiles) -> set[float]:
+            labels = (target.encode(rows[LABEL]) for rows in _selected(shard, spec, train))
+            return {label for each in labels for label in np.unique(each)[:2]}
 
         if len(set().union(*fan_out(self.spark, labels_of, divided))) < 2:
             return None
         fitted = self.fit(params, train)
 
-        def judge(share: FeatureFiles) -> MetricTotals:
-            predict, tally = fitted.predictor(recipe.encoding, recipe.target), MetricTotals(recipe.target)
-            for rows in _selected(share, recipe, test):
-                tally = tally.add(
-                    MetricTotals.of(recipe.target, recipe.target.encode(rows[LABEL]), predict(rows), exact=False)
-                )
-            return tally
+        def validate(shard: FeatureFiles) -> MetricTotals:
+            predict, totals = fitted.predictor(spec.encoding, target), MetricTotals(target)
+            for rows in _selected(shard, spec, test):
+                totals += MetricTotals.of(target, target.encode(rows[LABEL]), predict(rows), exact=False)
+            return totals
 
-        tallies = fan_out(self.spark, judge, divided)
-        return sum_totals(tallies), None
+        return sum(fan_out(self.spark, validate, divided), MetricTotals(target)), None
 
     def _frame(self, selection: SplitSide, encode: Callable[[pa.Table], Matrix], *, vectors: bool = True) -> DataFrame:
         """`label` and `features`. Tasks read the store themselves, so Spark needs no connector for it."""
-        recipe, divided = self.recipe, self.rows.divided(task_slots(self.spark))
+        spec, divided = self.spec, self.rows.divided(task_slots(self.spark))
 
         def read(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             use_task_cores()
             for number in (number for batch in batches for number in batch["id"].to_pylist()):
-                for table in _selected(divided[number], recipe, selection):
+                for table in _selected(divided[number], spec, selection):
                     for rows in (table.slice(start, _BATCH_ROWS) for start in range(0, table.num_rows, _BATCH_ROWS)):
                         features = _vectors(encode(rows)) if vectors else _lists(encode(rows))
-                        yield pa.RecordBatch.from_pydict(
-                            {"label": recipe.target.encode(rows[LABEL]), "features": features}
-                        )
+                        yield pa.record_batch({"label": spec.target.encode(rows[LABEL]), "features": features})
 
         kind = VectorUDT() if vectors else T.ArrayType(T.FloatType())
         schema = T.StructType([T.StructField("label", T.DoubleType()), T.StructField("features", kind)])
@@ -120,7 +113,7 @@ class DistributedLearner:
                 "Set spark.dynamicAllocation.enabled to false."
             )
         logging.getLogger("XGBoost-PySpark").setLevel(logging.WARNING)
-        encoding = self.recipe.encoding
+        encoding = self.spec.encoding
         # The regressor takes any objective. The classifier would read the rows once more, to count the classes.
         estimator = SparkXGBRegressor(
             num_workers=self.workers,
@@ -136,7 +129,7 @@ class DistributedLearner:
         return from_xgboost(model.get_booster(), params, encoding)
 
     def _trees(self, params: Params, rows: SplitSide) -> FittedModel:
-        encoding, target = self.recipe.encoding, self.recipe.target
+        encoding, target = self.spec.encoding, self.spec.target
         sizes = {place: encoding.columns[place].codes + 1 for place in encoding.categorical}
         params = params | {"maxBins": max([params.get("maxBins", 32), *sizes.values()])}
         nominal = [{"idx": place, "num_vals": size} for place, size in sizes.items()]
@@ -157,9 +150,7 @@ class DistributedLearner:
         return FittedModel("spark_gbt", params, booster, importance_shares(gains, encoding), named)
 
     def _linear(self, params: Params, rows: SplitSide) -> FittedModel:
-        from pyspark.ml.stat import Summarizer
-
-        encoding, target = self.recipe.encoding, self.recipe.target
+        encoding, target = self.spec.encoding, self.spec.target
         estimator = spark_estimator("logistic", target.task).setParams(**params)
         frame = self._frame(rows, encoding.one_hot)
         if target.task != "regression":
@@ -177,13 +168,8 @@ class DistributedLearner:
         # A coefficient times its column's deviation does not depend on the column's unit.
         gains = np.bincount(encoding.one_hot_owners(), np.abs(coefficients).sum(axis=0) * spread, encoding.width)
         booster = json.dumps({"coefficients": coefficients.tolist(), "intercepts": intercepts})
-        return FittedModel(
-            "logistic",
-            params,
-            booster,
-            importance_shares(gains, encoding),
-            self._save(model) if rows.fold is None else {},
-        )
+        saved = self._save(model) if rows.fold is None else {}
+        return FittedModel("logistic", params, booster, importance_shares(gains, encoding), saved)
 
     def _save(self, model: Any) -> dict[str, bytes]:
         """Executors write part of a saved model, so on a cluster it has to pass through the store."""
@@ -191,17 +177,14 @@ class DistributedLearner:
             shared = self.workspace.store.uri(self.workspace.folder)
             folder = f"{local if runs_in_one_process(self.spark) else shared}/saving-{uuid.uuid4().hex[:12]}"
             model.write().save(folder if files.is_s3(folder) else f"file://{folder}")
-            found = {entry.uri.removeprefix(f"{folder}/"): entry.uri for entry in files.walk(folder)}
-            return {
-                name: files.read(uri)
-                for name, uri in found.items()
-                if not name.rpartition("/")[2].startswith((".", "_"))
-            }
+            uris = [entry.uri for entry in files.walk(folder)]
+            visible = (uri for uri in uris if not uri.rpartition("/")[2].startswith((".", "_")))
+            return {uri.removeprefix(f"{folder}/"): files.read(uri) for uri in visible}
 
 
-def _selected(share: FeatureFiles, recipe: ModelSpec, selection: SplitSide) -> Iterator[pa.Table]:
-    for rows in share:
-        yield rows.filter(recipe.split.select(recipe.split.places(rows), selection))
+def _selected(shard: FeatureFiles, spec: ModelSpec, selection: SplitSide) -> Iterator[pa.Table]:
+    for rows in shard:
+        yield rows.filter(spec.split.select(spec.split.places(rows), selection))
 
 
 def _lists(matrix: np.ndarray) -> pa.Array:

@@ -11,12 +11,12 @@ from pyspark import RDD
 from pyspark.sql import DataFrame, SparkSession
 
 from offkilter.errors import OffkilterError
-from offkilter.supervised.features.schema import text_hashes
+from offkilter.supervised.features.layout import text_hashes
+from offkilter.supervised.grouping import NamedTables, batches_of
 from offkilter_spark.fanout import use_task_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-Named = Iterable[tuple[str, pa.Table]]
 BATCH_BYTES = 64 << 20
 
 
@@ -27,7 +27,7 @@ class Exchange:
     key: str
     buckets: int
 
-    def pieces(self, tables: Named) -> Iterator[tuple[int, tuple[str, bytes]]]:
+    def pieces(self, tables: NamedTables) -> Iterator[tuple[int, tuple[str, bytes]]]:
         use_task_cores()
         for name, table in tables:
             if not table.num_rows:
@@ -37,11 +37,11 @@ class Exchange:
             for members in np.split(order, np.flatnonzero(np.diff(buckets[order])) + 1):
                 yield int(buckets[members[0]]), (name, _to_bytes(rows.take(members)))
 
-    def send(self, spark: SparkSession, items: Sequence[Item], read: Callable[[Item], Named]) -> RDD:
+    def send(self, spark: SparkSession, items: Sequence[Item], read: Callable[[Item], NamedTables]) -> RDD:
         """`read` turns each item into tables, in a task of its own."""
         return spark.sparkContext.parallelize(items, len(items) or 1).flatMap(lambda item: self.pieces(read(item)))
 
-    def send_frame(self, frame: DataFrame, prepare: Callable[[pa.Table], Named]) -> RDD:
+    def send_frame(self, frame: DataFrame, prepare: Callable[[pa.Table], NamedTables]) -> RDD:
         def encode(rows: pa.Table) -> Iterator[dict[str, Any]]:
             for bucket, (name, content) in self.pieces(prepare(rows)):
                 yield {"bucket": bucket, "name": name, "content": content}
@@ -84,23 +84,11 @@ def map_tables(frame: DataFrame, work: Callable[[pa.Table], Iterable[dict[str, A
 
     def task(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         use_task_cores()
-        for table in _coalesced(batches):
+        for table in map(pa.Table.from_batches, batches_of(batches, lambda batch: batch.nbytes, BATCH_BYTES)):
             yield from (pa.RecordBatch.from_pylist([row]) for row in work(table.rename_columns(names)))
 
     # mapInArrow can not take a column that has a dot in its name.
     return frame.toDF(*map(str, range(len(names)))).mapInArrow(task, schema)
-
-
-def _coalesced(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-    held, size = [], 0
-    for batch in batches:
-        held.append(batch)
-        size += batch.nbytes
-        if size >= BATCH_BYTES:
-            yield pa.Table.from_batches(held)
-            held, size = [], 0
-    if size:
-        yield pa.Table.from_batches(held)
 
 
 def whole_waves(tasks: float, slots: int) -> int:

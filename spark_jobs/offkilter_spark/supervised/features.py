@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 from pyspark import RDD
 from pyspark.sql import SparkSession
-from pyspark.sql.pandas.types import to_arrow_type
+from pyspark.sql.pandas.types import to_arrow_type  # undocumented, but Spark 3.5 has no `DataFrame.toArrow`
 
 from offkilter.errors import OffkilterError, did_you_mean
 from offkilter.plurals import counted
@@ -14,7 +14,8 @@ from offkilter.run.attempt import Attempt
 from offkilter.sources.connector import connector_of
 from offkilter.sources.files.schema.inspection import inspect_files
 from offkilter.store.manifest import Output, SourceFile
-from offkilter.supervised.config import SupervisedPipeline
+from offkilter.supervised import inputs
+from offkilter.supervised.config import SupervisedPipeline, series_names
 from offkilter.supervised.failures import FailureCount, check_failures
 from offkilter.supervised.features.column_types import binding_kinds, inferred_kinds, inferred_texts
 from offkilter.supervised.features.joins import one_row_each, outer_join, with_labels
@@ -26,28 +27,13 @@ from offkilter.supervised.features.labels import (
     read_labels,
     stray_labels,
 )
-from offkilter.supervised.features.schema import LABEL, FeatureSchema, FeatureType
-from offkilter.supervised.features.series.extraction import FilesOverlap, series_columns, series_features
+from offkilter.supervised.features.layout import LABEL, FeatureLayout, FeatureType
+from offkilter.supervised.features.series.extraction import FilesOverlap, series_features
 from offkilter.supervised.features.table import BuiltFeatures, FeatureWriter, WrittenFeatures, without_forgotten
-from offkilter.supervised.inputs import (
-    horizons,
-    is_in_the_past,
-    module_sources,
-    pipeline_of,
-    side_files_at,
-    why_not_train,
-)
 from offkilter.supervised.models.model_set import ModelSet
 from offkilter_spark.fanout import fan_out, task_slots
 from offkilter_spark.supervised.exchange import Exchange, map_tables, whole_waves
-from offkilter_spark.supervised.frames import (
-    FeatureFrame,
-    find_column,
-    label_name,
-    query_frames,
-    require_column,
-    row_frame,
-)
+from offkilter_spark.supervised.frames import FeatureFrame, find_column, query_frames, require_column, row_frame
 from offkilter_spark.supervised.pooled import check_parameter_names
 from offkilter_spark.supervised.source_rows import SourceRows
 
@@ -56,29 +42,29 @@ BUCKET_READINGS, BUCKET_ROWS = 16_000_000, 1_000_000
 
 
 def run(attempt: Attempt, spark: SparkSession) -> Output:
-    plan, pipeline = attempt.plan, pipeline_of(attempt.plan)
-    due = why_not_train(plan, attempt.view) is None
+    plan, pipeline = attempt.plan, inputs.pipeline_of(attempt.plan)
+    due = inputs.why_not_train(plan, attempt.view) is None
     trains = due and not pipeline.model.coefficients
     if trains:
-        check_parameter_names(pipeline, pipeline.model.task)  # before the slow part
+        check_parameter_names(pipeline.model, pipeline.model.task)  # before the slow part
     binding = _kinds_of_current(attempt, due=due)
     files = connector_of(pipeline, plan.files).with_kinds(plan.files, binding)
-    start, end = horizons(plan)
+    start, end = inputs.cutoffs(plan)
     builder = _FeatureBuilder(attempt, spark, pipeline, "features", trains, end)
-    built, said = builder.build(files)
+    built, report = builder.build(files)
     layout, written = built.layout, built.features
     kind = "sparse features" if layout.sparse else counted(len(layout.features), "feature")
     through = "" if end is None else f", from the source through {plan.day}"
-    summary = [*said.summary, f"Built {kind} for {written.rows:,} {layout.unit}{through}."]
+    summary = [*report.summary, f"Built {kind} for {written.rows:,} {layout.unit}{through}."]
     if built.blank_labels:
         summary.append(f"""Took "{'", "'.join(built.blank_labels)}" for no label.""")
     if written.unmatched and not pipeline.validation.path:
         summary.append(f"Found nothing in the source for {counted(written.unmatched, 'label')} of label.path.")
 
-    examples, notices = built, said.notices
+    examples, notices = built, report.notices
     if trains and start is not None:
         # A query or a series would carry the day that is scored into the features of earlier rows.
-        builder = replace(builder, horizon=start)
+        builder = replace(builder, cutoff=start)
         examples = builder.build(files)[0]
     examples = examples.model_copy(update={"inferred_texts": inferred_texts(files, examples.kinds.keys() - binding)})
     if trains and (path := pipeline.validation.path):
@@ -97,30 +83,31 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
 
 
 def _kinds_of_current(attempt: Attempt, *, due: bool) -> dict[str, str]:
-    """None bind a model that is sure to be used in its place, or that the user has given other features."""
+    """Empty if a new model is sure to score in its place, or if the user has changed the features."""
     plan, current = attempt.plan, attempt.view.current
     if current is None:
         return {}
     is_edited = current.fingerprint != plan.pipeline.model_fingerprint()
-    if due and (plan.request.force or is_edited or is_in_the_past(plan, attempt.view)):
+    if due and (plan.request.force or is_edited or inputs.is_in_the_past(plan, attempt.view)):
         return {}
-    return binding_kinds(pipeline_of(plan), ModelSet.load(plan.store, current.tables).recipe)
+    spec = ModelSet.load(plan.store, current.tables).spec
+    return binding_kinds(inputs.pipeline_of(plan), spec.encoding, spec.kinds)
 
 
 def _build_validation(
     builder: "_FeatureBuilder", path: str, examples: BuiltFeatures
 ) -> tuple[WrittenFeatures, tuple[str, ...]]:
-    files, needed = side_files_at(builder.attempt.plan, path), examples.layout
+    files, needed = inputs.side_files_at(builder.attempt.plan, path), examples.layout
     source = builder.pipeline.source.model_copy(update={"path": files[0].uri if len(files) == 1 else path})
     pipeline = builder.pipeline.model_copy(update={"source": source})
-    files = inspect_files(pipeline, files)
+    files = inspect_files(pipeline, files)  # these are files, whatever the source is
     files = connector_of(pipeline, files).with_kinds(files, examples.kinds)
-    built, said = replace(builder, pipeline=pipeline, table="validation").build(files, examples.blank_labels)
+    built, report = replace(builder, pipeline=pipeline, table="validation").build(files, examples.blank_labels)
     if built.layout.sparse != needed.sparse:
         raise OffkilterError("must have the same format as the source.")
     if lacking := sorted(needed.features.keys() - built.layout.features.keys()):
         raise OffkilterError(f'lacks the feature "{lacking[0]}".{did_you_mean(lacking[0], built.layout.features)}')
-    return built.features, said.notices
+    return built.features, report.notices
 
 
 @dataclass(frozen=True)
@@ -130,23 +117,20 @@ class _FeatureBuilder:
     pipeline: SupervisedPipeline
     table: str
     trains: bool
-    horizon: int | None
+    cutoff: int | None
 
     def build(self, files: Sequence[SourceFile], blank: tuple[str, ...] = ()) -> tuple[BuiltFeatures, Output]:
         """Also what there is to say of it. `blank` are labels that are known to stand for none."""
         try:
-            layout, written, said = self._write(files, direct=True)
+            layout, written, report = self._write(files, direct=True)
         except FilesOverlap:
-            layout, written, said = self._write(files, direct=False)
-        notices = (*said.notices, *check_failures(written.failures, self.pipeline.model.max_failed))
+            layout, written, report = self._write(files, direct=False)
+        notices = (*report.notices, *check_failures(written.failures, self.pipeline.model.max_failed))
         if not written.rows:
-            filters = (
-                "features.sql and source.where" if self.pipeline.features.sql else "source.where and source.customer"
-            )
-            early = "" if self.horizon is None else " A model learns only from the days before the run's date."
-            raise OffkilterError(
-                f"There is no row to build features from. {' '.join(said.summary)} Check {filters}.{early}"
-            )
+            keys = "features.sql and source.where" if self.pipeline.features.sql else "source.where and source.customer"
+            early = "" if self.cutoff is None else " A model learns only from the days before the run's date."
+            read = " ".join(report.summary)
+            raise OffkilterError(f"There is no row to build features from. {read} Check {keys}.{early}")
         strays: dict[ClassLabel, int] = {}
         if len(written.labels) <= MAX_CLASSES:  # or else they have not all been counted
             blank = tuple(sorted({*blank, *blank_labels(dict(written.labels))}))
@@ -160,11 +144,11 @@ class _FeatureBuilder:
             stray_labels=tuple(strays.items()),
             kinds=inferred_kinds(self.pipeline, files),
         )
-        return built, said.model_copy(update={"notices": notices})
+        return built, report.model_copy(update={"notices": notices})
 
-    def _write(self, files: Sequence[SourceFile], *, direct: bool) -> tuple[FeatureSchema, WrittenFeatures, Output]:
+    def _write(self, files: Sequence[SourceFile], *, direct: bool) -> tuple[FeatureLayout, WrittenFeatures, Output]:
         wanted, forgotten = self.pipeline.features, self.attempt.plan.forgotten
-        with SourceRows(self.spark, self.pipeline, files, forgotten, self.horizon, direct=direct) as source:
+        with SourceRows(self.spark, self.pipeline, files, forgotten, self.cutoff, allow_direct=direct) as source:
             if wanted.sql:
                 frames = query_frames(self.spark, source.view, self.pipeline)
             else:
@@ -177,8 +161,8 @@ class _FeatureBuilder:
                 written = self._of_rows(source, frames[0], writer)
             return layout, written, source.account()
 
-    def _layout(self, frames: list[FeatureFrame], source: SourceRows) -> FeatureSchema:
-        wanted, of_series = self.pipeline.features, series_columns(self.pipeline)
+    def _layout(self, frames: list[FeatureFrame], source: SourceRows) -> FeatureLayout:
+        wanted, of_series = self.pipeline.features, series_names(self.pipeline.features.series)
         excluded, categorical = ({name.casefold() for name in names} for names in (wanted.exclude, wanted.categorical))
         features: dict[str, FeatureType] = {}
         named: list[tuple[str, FeatureType]] = [each for frame in frames for each in frame.features.items()]
@@ -188,7 +172,7 @@ class _FeatureBuilder:
                 raise OffkilterError(f'features: two features are called "{name}". Rename one with AS.')
             if name.casefold() not in excluded:
                 features[name] = kind
-        layout = FeatureSchema(keys=frames[0].keys if frames else ("customer",), features=features)
+        layout = FeatureLayout(keys=frames[0].keys if frames else ("customer",), features=features)
         if layout.sparse and not (frames and "indices" in frames[0].rows.columns):
             raise OffkilterError("features: there is no feature. The customer, time, id and label columns never are.")
         known = [*source.columns, *(name for frame in frames for name in frame.columns), *features, *of_series]
@@ -210,21 +194,18 @@ class _FeatureBuilder:
             (key,) = fan_out(self.spark, lambda uri: label_key(pipeline, uri, keys), label_files[:1])
             exchange = Exchange(key, whole_waves(source.rows / BUCKET_ROWS, task_slots(self.spark)))
             sent = [exchange.send_frame(frame.rows, lambda rows: [("rows", rows)]), self._send_labels(exchange)]
-            return WrittenFeatures.total(
-                exchange.receive(sent, lambda tables: _labelled(tables.get("rows"), tables, key, writer))
-            )
+            written = exchange.receive(sent, lambda tables: _labelled(tables.get("rows"), tables, key, writer))
+            return WrittenFeatures.total(written)
         if not frame.has_label:
             self._refuse_missing_label(frame.columns, frame.where)
-        reports = map_tables(
-            frame.rows, lambda rows: [{"written": writer.write(rows).model_dump_json()}], "written string"
-        )
-        return WrittenFeatures.total(WrittenFeatures.model_validate_json(row.written) for row in reports.collect())
+        reports = map_tables(frame.rows, lambda rows: [{"json": writer.write(rows).model_dump_json()}], "json string")
+        return WrittenFeatures.total(WrittenFeatures.model_validate_json(row.json) for row in reports.collect())
 
     def _of_customers(self, source: SourceRows, frames: list[FeatureFrame], writer: FeatureWriter) -> WrittenFeatures:
         pipeline, plan = self.pipeline, self.attempt.plan
         label = None
         if not self._label_files() and not any(frame.has_label for frame in frames):
-            label = find_column(label_name(pipeline), source.columns) if pipeline.label else None
+            label = find_column(pipeline.label_name, source.columns) if pipeline.label else None
             if label is None:
                 self._refuse_missing_label(source.columns, "label")
         exchange = Exchange("customer", whole_waves(source.rows / BUCKET_READINGS, task_slots(self.spark)))
@@ -234,7 +215,7 @@ class _FeatureBuilder:
         labelled = next((frame for frame in frames if frame.has_label), None)
         sent += [_send_query(exchange, frame, frame is labelled) for frame in frames]
         queries, schema = [frame.where for frame in frames], _schema(frames, pipeline)
-        modules, forgotten = module_sources(plan), frozenset(plan.forgotten)
+        modules, forgotten = inputs.module_sources(plan), frozenset(plan.forgotten)
 
         def assemble(arrived: dict[str, pa.Table]) -> tuple[WrittenFeatures, pa.Table | None]:
             tables = {name: without_forgotten(rows, forgotten) for name, rows in arrived.items()}
@@ -250,8 +231,8 @@ class _FeatureBuilder:
         return WrittenFeatures.total(written for written, _ in results)
 
     def _label_files(self) -> list[str]:
-        label = self.pipeline.label
-        return [file.uri for file in side_files_at(self.attempt.plan, label.path)] if label and label.path else []
+        path = self.pipeline.label_path
+        return [file.uri for file in inputs.side_files_at(self.attempt.plan, path)] if path else []
 
     def _send_labels(self, exchange: Exchange) -> RDD:
         pipeline = self.pipeline
@@ -262,7 +243,7 @@ class _FeatureBuilder:
     def _refuse_missing_label(self, columns: Sequence[str], where: str) -> None:
         """Rows that are only scored need none."""
         if self.trains:
-            require_column(label_name(self.pipeline), columns, "label" if where == "features" else where)
+            require_column(self.pipeline.label_name, columns, "label" if where == "features" else where)
 
 
 def _send_query(exchange: Exchange, frame: FeatureFrame, with_label: bool) -> RDD:
@@ -279,7 +260,8 @@ def _send_query(exchange: Exchange, frame: FeatureFrame, with_label: bool) -> RD
 def _schema(frames: list[FeatureFrame], pipeline: SupervisedPipeline) -> pa.Schema:
     """A task needs every column's type, even if a query has no row for any of that task's customers."""
     of_sql = {name: to_arrow_type(frame.rows.schema[name].dataType) for frame in frames for name in frame.features}
-    return pa.schema({"customer": pa.string()} | of_sql | dict.fromkeys(series_columns(pipeline), pa.float64()))
+    of_series = dict.fromkeys(series_names(pipeline.features.series), pa.float64())
+    return pa.schema({"customer": pa.string()} | of_sql | of_series)
 
 
 def _labelled(

@@ -12,7 +12,7 @@ from pyspark.sql import types as T
 from offkilter.errors import OffkilterError, did_you_mean
 from offkilter.sql.queries import also_selecting, as_subquery
 from offkilter.supervised.config import SupervisedPipeline
-from offkilter.supervised.features.schema import DRAW, LABEL, FeatureType
+from offkilter.supervised.features.layout import DRAW, LABEL, FeatureType
 from offkilter_spark.sources import checked_sql, column, quoted
 
 # Columns of the view that carry a row's keys through `SELECT *`.
@@ -47,30 +47,22 @@ def as_view(rows: DataFrame, pipeline: SupervisedPipeline) -> DataFrame:
     content = [name for name in rows.columns if name not in (*HIDDEN.values(), *_READERS_OWN, *source.columns)]
     draw = F.xxhash64(*map(column, [source.id] if source.id else sorted(content)))
     added = {DRAW: draw}
-    if label := find_column(label_name(pipeline), rows.columns):
+    if label := find_column(pipeline.label_name, rows.columns):
         added[LABEL] = column(label)
     return rows.withColumns(added).drop(*_READERS_OWN)
 
 
-def find_column(name: str | None, columns: Sequence[str]) -> str | None:
+def find_column(name: str, columns: Sequence[str]) -> str | None:
     """Spark SQL ignores case, so its result may spell a column differently."""
-    return (
-        next((each for each in columns if name and each.casefold() == name.casefold()), None)
-        if name not in columns
-        else name
-    )
-
-
-def label_name(pipeline: SupervisedPipeline) -> str:
-    return pipeline.label.column if pipeline.label else "label"
+    matches = [each for each in columns if each.casefold() == name.casefold()]
+    return name if name in matches else next(iter(matches), None)
 
 
 def label_values(rows: DataFrame, name: str) -> Column:
     kind = rows.schema[name].dataType
-    is_number = isinstance(kind, T.NumericType) and not isinstance(kind, T.IntegralType)
-    return column(name).cast(
-        "double" if is_number else kind if isinstance(kind, T.IntegralType | T.BooleanType) else "string"
-    )
+    if isinstance(kind, T.IntegralType | T.BooleanType):
+        return column(name)
+    return column(name).cast("double" if isinstance(kind, T.NumericType) else "string")
 
 
 @contextmanager
@@ -109,7 +101,7 @@ def _query_frame(
         if times > 1:
             raise OffkilterError(f'{where}: gives two columns called "{name}". Rename one with AS.')
     source, keys = pipeline.source, _keys(rows, pipeline)
-    has_row_keys = bool(source.time or source.id or (pipeline.label and pipeline.label.path))
+    has_row_keys = bool(source.time or source.id or pipeline.label_path)
     names_rows = "time" in keys or "id" in keys
     needs_one = len(pipeline.features.sql) > 1 or bool(pipeline.features.series)
     if needs_one and "customer" not in keys:
@@ -192,7 +184,7 @@ def _frame(
     rows: DataFrame, pipeline: SupervisedPipeline, keys: dict[str, Column], where: str, draw: Column | None = None
 ) -> FeatureFrame:
     source, wanted = pipeline.source, pipeline.features
-    label = find_column(label_name(pipeline), rows.columns)
+    label = find_column(pipeline.label_name, rows.columns)
     identifying = [*HIDDEN.values(), DRAW, LABEL, label, *source.time_columns, *_key_names(rows, pipeline).values()]
     left_out = {name.casefold() for name in (*identifying, *wanted.exclude) if name}
     categorical = {name.casefold() for name in wanted.categorical}
@@ -217,7 +209,7 @@ def _frame(
             is_text = isinstance(field.dataType, T.StringType) or field.name.casefold() in categorical
             features[name] = "text" if is_text else "number"
             selected.append(_feature_values(field, where).alias(name))
-    if not (pipeline.label and pipeline.label.path) and (label or LABEL in rows.columns):
+    if not pipeline.label_path and (label or LABEL in rows.columns):
         selected.append(label_values(rows, label or LABEL).alias(LABEL))
     if draw is not None:
         selected.append(draw.alias(DRAW))

@@ -6,16 +6,16 @@ from pyspark.sql import SparkSession
 
 from offkilter.plurals import counted
 from offkilter.run.attempt import Workspace
-from offkilter.supervised.config import SupervisedPipeline
+from offkilter.supervised.config import SupervisedModel
 from offkilter.supervised.evaluation.split import SplitSide
 from offkilter.supervised.features.profiling import FeatureStatistics
 from offkilter.supervised.features.table import FeatureFiles
 from offkilter.supervised.models.fitted import FittedModel
 from offkilter.supervised.models.model_set import ModelSpec
 from offkilter.supervised.models.one_node import OneNodeLearner, memory_needed
-from offkilter.supervised.models.params import Params, candidates, check_names, known_names, untranslated
-from offkilter.supervised.models.search import Learner, is_settled, search_round
-from offkilter.tuning import Trial
+from offkilter.supervised.models.params import candidates, check_parameters, untranslated
+from offkilter.supervised.models.search import Learner, is_fixed, search_round
+from offkilter.tuning import Params, Trial
 from offkilter_spark.fanout import fan_out
 from offkilter_spark.supervised.resources import barrier_slots, node_cores, node_memory
 
@@ -32,13 +32,13 @@ class TrainingMethod:
 
 
 def choose_method(
-    spark: SparkSession, pipeline: SupervisedPipeline, recipe: ModelSpec, profile: FeatureStatistics
+    spark: SparkSession, model: SupervisedModel, spec: ModelSpec, stats: FeatureStatistics
 ) -> TrainingMethod:
-    model, slots = pipeline.model, barrier_slots(spark)
-    needed, available = memory_needed(profile, recipe), int(model.memory or node_memory(spark))
+    slots = barrier_slots(spark)
+    needed, available = memory_needed(stats, spec), int(model.memory or node_memory(spark))
     fits = needed <= available
-    workers = min(model.workers or (max(profile.rows // ROWS_PER_WORKER, 1) if fits else slots), slots)
-    size = f"{profile.rows:,} rows of {counted(recipe.encoding.width, 'feature')} need about {_size(needed)}"
+    workers = min(model.workers or (max(stats.rows // ROWS_PER_WORKER, 1) if fits else slots), slots)
+    size = f"{stats.rows:,} rows of {counted(spec.encoding.width, 'feature')} need about {_size(needed)}"
     library, on_workers = model.type, f"XGBoost on {counted(workers, 'worker')}"
     if model.type == "auto" and fits:
         library = "lightgbm"
@@ -55,7 +55,7 @@ def choose_method(
         reason = f"Trained {names[model.type]}, as model.type asks."
         if library == "lightgbm" and not fits:
             reason += f" It may run out of memory: {size}, and one node has {_size(available)}."
-    return TrainingMethod(library, fits, workers, profile.rows, reason)
+    return TrainingMethod(library, fits, workers, stats.rows, reason)
 
 
 def _size(size: int) -> str:
@@ -63,42 +63,39 @@ def _size(size: int) -> str:
     return f"{size / unit:,.1f} {name}"
 
 
-def check_parameter_names(pipeline: SupervisedPipeline, task: str | None) -> None:
+def check_parameter_names(model: SupervisedModel, task: str | None) -> None:
     """Without `task`, it accepts the names of both a classifier and a regressor."""
-    model = pipeline.model
-    library = "lightgbm" if model.type == "auto" else model.type
-    if not (model.params or model.grid):
-        return
-    if library in {"lightgbm", "xgboost"}:
-        check_names(model, known_names(library), library)
-    else:
+
+    def spark_names() -> set[str]:
         from offkilter_spark.supervised.distributed import spark_estimator
 
-        estimators = [spark_estimator(library, each) for each in ([task] if task else ["binary", "regression"])]
-        check_names(model, {param.name for estimator in estimators for param in estimator.params}, library)
+        tasks = [task] if task else ["binary", "regression"]
+        return {param.name for each in tasks for param in spark_estimator(model.type, each).params}
+
+    check_parameters(model, spark_names)
 
 
 def fit_rounds(
     spark: SparkSession,
     workspace: Workspace,
-    pipeline: SupervisedPipeline,
-    recipe: ModelSpec,
+    model: SupervisedModel,
+    spec: ModelSpec,
     rows: FeatureFiles,
     method: TrainingMethod,
 ) -> tuple[list[FittedModel], list[Trial]]:
-    """A model for each of `recipe.fitted_rounds`, each tuned on its own training rows, and the last one's trials."""
-    check_parameter_names(pipeline, recipe.target.task)
-    library, threads, rounds = method.library, node_cores(spark), recipe.fitted_rounds
-    grid = candidates(pipeline.model, library, recipe.target, method.rows)
+    """A model for each of `spec.fitted_rounds`, each tuned on its own training rows, and the last one's trials."""
+    check_parameter_names(model, spec.target.task)
+    library, threads, rounds = method.library, node_cores(spark), spec.fitted_rounds
+    grid = candidates(model, library, spec.target, method.rows)
 
     def tune(learner: Learner) -> list[list[Trial]]:
-        return [search_round(learner, grid, round, recipe.split.folds) for round in rounds]
+        return [search_round(learner, grid, round, spec.split.folds) for round in rounds]
 
     def fit(learner: Learner, best: list[Params]) -> list[FittedModel]:
         return [learner.fit(params, SplitSide("train", round)) for round, params in zip(rounds, best, strict=True)]
 
     def on_one_node(also_fit: bool) -> tuple[list[list[Trial]], list[FittedModel]]:
-        learner = OneNodeLearner.load(library, recipe, rows, threads)
+        learner = OneNodeLearner.load(library, spec, rows, threads)
         trials = tune(learner)
         return trials, fit(learner, [each[0].candidate for each in trials]) if also_fit else []
 
@@ -108,9 +105,9 @@ def fit_rounds(
         return fitted, trials[-1]
     from offkilter_spark.supervised.distributed import DistributedLearner
 
-    distributed = DistributedLearner(library, recipe, spark, rows, workspace, method.workers)
+    distributed = DistributedLearner(library, spec, spark, rows, workspace, method.workers)
     # Starting XGBoost's workers takes seconds, which a search would pay for each candidate and fold.
-    if library == "xgboost" and method.fits_one_node and not is_settled(grid, library):
+    if library == "xgboost" and method.fits_one_node and not is_fixed(grid, library):
         trials, _ = fan_out(spark, on_one_node, [False])[0]
     else:
         trials = tune(distributed)

@@ -19,7 +19,7 @@ def runs_in_one_process(spark: SparkSession) -> bool:
 
 def barrier_slots(spark: SparkSession) -> int:
     """How many tasks can start at this instant. XGBoost would wait for ever for one worker more."""
-    context = spark.sparkContext._jsc.sc()  # PySpark has no way to ask
+    context = spark.sparkContext._jsc.sc()  # private: PySpark has no public count, and users may set defaultParallelism
     return max(context.maxNumConcurrentTasks(context.resourceProfileManager().defaultResourceProfile()), 1)
 
 

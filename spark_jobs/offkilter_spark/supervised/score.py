@@ -10,9 +10,9 @@ from pyspark.sql import SparkSession
 from offkilter.errors import OffkilterError
 from offkilter.run.attempt import Attempt
 from offkilter.store.manifest import ModelVersion, Output, Part
-from offkilter.supervised.evaluation.drift import add_to_samples
+from offkilter.supervised.evaluation.drift import Samples, add_to_samples
 from offkilter.supervised.features.table import BuiltFeatures, FeatureFiles
-from offkilter.supervised.inputs import horizons, is_in_the_past
+from offkilter.supervised.inputs import cutoffs, is_in_the_past
 from offkilter.supervised.models.model_set import ModelSet
 from offkilter.supervised.models.scorer import Scorer
 from offkilter_spark.supervised.scoring import drift_from, with_scorer
@@ -25,20 +25,20 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         model_version = ModelVersion.model_validate(for_this_run)
     built = BuiltFeatures.model_validate(attempt.earlier["features"].facts["built"])
     models, layout = ModelSet.load(workspace.store, model_version.tables), built.layout
-    if misfit := models.recipe.misfit(layout):
+    if mismatch := models.spec.mismatch(layout):
         raise OffkilterError(
-            f"The current model can not score these features: {misfit} Retrain it, or restore the pipeline file."
+            f"The current model can not score these features: {mismatch} Retrain it, or restore the pipeline file."
         )
     round = models.round_in_use
 
-    def work(tables: Iterable[pa.Table], scorer: Scorer) -> tuple[list[Part], int, dict[str, pa.Table]]:
+    def work(tables: Iterable[pa.Table], scorer: Scorer) -> tuple[list[Part], int, Samples]:
         parts: list[Part] = []
-        samples: dict[str, pa.Table] = {}
+        samples: Samples = {}
         unscored = 0
         for rows in tables:
             scores, is_own = scorer.scores(rows, round)
-            columns = {key: rows[key] for key in layout.keys} | scorer.recipe.target.columns(scores)
-            if scorer.recipe.per_customer:
+            columns = {key: rows[key] for key in layout.keys} | scorer.spec.target.columns(scores)
+            if scorer.spec.per_customer:
                 columns["model"] = pa.array(["pooled", "own"]).take(is_own.astype(np.int8))
             parts += workspace.write("predictions", pa.table(columns))
             unscored += columns["prediction"].null_count
@@ -64,7 +64,7 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
             "`source` or `features` has changed since the current model was trained. "
             "If a feature now means something else, retrain with --force."
         )
-    if horizons(plan)[0] is not None and model_version == attempt.view.current and is_in_the_past(plan, attempt.view):
+    if cutoffs(plan)[0] is not None and model_version == attempt.view.current and is_in_the_past(plan, attempt.view):
         notices.append(f"The current model has seen {plan.day} or later days, so these predictions do not test it.")
     return Output(
         tables={"predictions": tuple(part for parts, *_ in results for part in parts)},

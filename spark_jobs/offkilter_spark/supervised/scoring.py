@@ -10,14 +10,15 @@ from pyspark.sql import SparkSession
 
 from offkilter.run.attempt import Attempt, base_manifest
 from offkilter.store.manifest import Part
-from offkilter.supervised.evaluation.drift import DriftReport, add_to_samples, find_drift, reference_distributions
-from offkilter.supervised.features.schema import GIVEN, FeatureSchema
+from offkilter.supervised.evaluation.drift import DriftReport, Samples, add_to_samples, find_drift, fit_references
+from offkilter.supervised.features.layout import GIVEN, FeatureLayout
 from offkilter.supervised.features.table import FeatureFiles, read_part
+from offkilter.supervised.grouping import NamedTables
 from offkilter.supervised.inputs import pipeline_of
 from offkilter.supervised.models.model_set import ModelSet
 from offkilter.supervised.models.scorer import Scorer
 from offkilter_spark.fanout import fan_out, task_slots
-from offkilter_spark.supervised.exchange import Exchange, Named, whole_waves
+from offkilter_spark.supervised.exchange import Exchange, whole_waves
 
 Result = TypeVar("Result")
 _BUCKET_BYTES = 32 << 20  # of Parquet, which takes several times as much once read
@@ -27,11 +28,11 @@ _LEAST_STAND_INS = 100
 def with_scorer(
     spark: SparkSession, rows: FeatureFiles, models: ModelSet, work: Callable[[Iterable[pa.Table], Scorer], Result]
 ) -> list[Result]:
-    if not models.recipe.per_customer:
-        return fan_out(spark, lambda share: work(share, Scorer(models)), rows.divided(task_slots(spark)))
+    if not models.spec.per_customer:
+        return fan_out(spark, lambda shard: work(shard, Scorer(models)), rows.divided(task_slots(spark)))
     store = rows.store
 
-    def own_models(part: Part) -> Named:
+    def own_models(part: Part) -> NamedTables:
         table = read_part(store, part)
         yield "models", table.filter(pc.is_valid(table["customer"]))
 
@@ -42,20 +43,18 @@ def with_scorer(
     return exchange.receive([sent, exchange.send(spark, models.parts, own_models)], score)
 
 
-def drift_from(
-    attempt: Attempt, models: ModelSet, of_tasks: list[dict[str, pa.Table]], layout: FeatureSchema
-) -> DriftReport:
+def drift_from(attempt: Attempt, models: ModelSet, of_tasks: list[Samples], layout: FeatureLayout) -> DriftReport:
     """How the rows that the tasks have sampled differ from those that the models learnt from."""
-    plan, encoding, usual = attempt.plan, models.recipe.encoding, models.recipe.usual
-    if encoding.columns and not usual and (published := base_manifest(plan).tables.get("features")):
+    plan, encoding, reference = attempt.plan, models.spec.encoding, models.spec.usual
+    if encoding.columns and not reference and (published := base_manifest(plan).tables.get("features")):
         # Given coefficients, and a model of format 1, have no record of their rows. Those last scored stand in.
         rows = read_part(plan.store, max(published, key=lambda part: part.size))
         if rows.num_rows >= _LEAST_STAND_INS and {each.name for each in encoding.columns} <= set(rows.column_names):
-            usual = reference_distributions(encoding, rows)
-    samples: dict[str, pa.Table] = {}
+            reference = fit_references(encoding, rows)
+    samples: Samples = {}
     for each in of_tasks:
         add_to_samples(samples, each)
-    findings = find_drift(encoding, usual, samples, layout.unit)
+    findings = find_drift(encoding, reference, samples, layout.unit)
     importance = models.importance(plan.store) or {each.name: 1 / encoding.width for each in encoding.columns}
     return DriftReport.of(findings, importance, pipeline_of(plan).features.allow_drift)
 
@@ -63,8 +62,8 @@ def drift_from(
 def send_by_customer(spark: SparkSession, rows: FeatureFiles, at_least: float) -> tuple[Exchange, RDD]:
     """They arrive as `features` and `validation`."""
 
-    def named(share: FeatureFiles) -> Named:
-        return (("validation" if GIVEN in table.column_names else "features", table) for table in share)
+    def named(shard: FeatureFiles) -> NamedTables:
+        return (("validation" if GIVEN in table.column_names else "features", table) for table in shard)
 
     slots = task_slots(spark)
     exchange = Exchange("customer", whole_waves(max(rows.size / _BUCKET_BYTES, at_least), slots))

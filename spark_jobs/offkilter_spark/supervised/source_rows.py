@@ -1,6 +1,7 @@
 """The source's usable rows, for SQL or as packed series, and the count of those that were not usable."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -16,43 +17,39 @@ from offkilter.sources.layout import Layout
 from offkilter.sources.needs import RowParser
 from offkilter.store.manifest import Output, SourceFile, forgotten_name
 from offkilter.supervised.config import SupervisedPipeline
-from offkilter.supervised.features.schema import LABEL
+from offkilter.supervised.features.layout import LABEL
 from offkilter.supervised.features.series.readings import (
-    PACK_ROWS,
     SeriesReader,
     SizedPiece,
-    needs_no_sql,
+    has_plain_series,
     packed,
     plan_pieces,
 )
-from offkilter.supervised.features.table import even_runs
+from offkilter.supervised.grouping import even_runs
 from offkilter_spark.fanout import task_slots
 from offkilter_spark.sources import column, read_source
 from offkilter_spark.supervised.exchange import Exchange, whole_waves
 from offkilter_spark.supervised.frames import as_view, label_values, null_for_zero_divisors, require_column
 
-_TASK_ROWS = 8 * PACK_ROWS
+_TASK_ROWS = 16_000_000  # eight full packs
 
 
+@dataclass
 class SourceRows:
-    """Nothing is read until it is asked for. Series that need no SQL never touch a DataFrame."""
+    """Nothing is read until it is asked for. Series in files that need no SQL never touch a DataFrame."""
 
-    def __init__(
-        self,
-        spark: SparkSession,
-        pipeline: SupervisedPipeline,
-        files: Sequence[SourceFile],
-        forgotten: Sequence[str],
-        horizon: int | None,
-        *,
-        direct: bool,
-    ) -> None:
-        """Rows from `horizon` on are left out. Unless `direct` is allowed, series go through `read_source` too."""
-        self._horizon = horizon
-        self._spark, self._pipeline, self._files, self._forgotten = spark, pipeline, list(files), forgotten
-        self._layouts = [Layout.of(file.layout) for file in files]
-        are_files = any(each.tables for each in self._layouts)
-        self._is_direct = direct and are_files and bool(pipeline.features.series) and needs_no_sql(pipeline)
+    spark: SparkSession
+    pipeline: SupervisedPipeline
+    files: Sequence[SourceFile]
+    forgotten: Sequence[str]
+    cutoff: int | None  # rows from then on are left out
+    allow_direct: bool  # or else series go through `read_source` too
+
+    def __post_init__(self) -> None:
+        layouts = [Layout.of(file.layout) for file in self.files]
+        self._kinds = layouts[0].kinds
+        self._formats = {table.format for each in layouts for table in each.tables}  # none unless the source is files
+        self._is_direct = self.allow_direct and bool(self._formats) and has_plain_series(self.pipeline)
         self._counts: list[dict] | None = None
         self._persisted: DataFrame | None = None
         self._notices: list[str] = []
@@ -66,21 +63,19 @@ class SourceRows:
 
     @property
     def columns(self) -> list[str]:
-        return [*self._layouts[0].kinds, *self._pipeline.source.columns]
+        return [*self._kinds, *self.pipeline.source.columns]
 
     @cached_property
     def _all(self) -> DataFrame:
-        features, source = self._pipeline.features, self._pipeline.source
+        features, source = self.pipeline.features, self.pipeline.source
         positions = not (features.series or source.id)
-        with null_for_zero_divisors(self._spark, source.columns.values()):
+        with null_for_zero_divisors(self.spark, source.columns.values()):
             rows = read_source(
-                self._spark, self._pipeline, self._files, positions=positions, on_notice=self._notices.append
+                self.spark, self.pipeline, self.files, positions=positions, on_notice=self._notices.append
             )
-        is_cheap = not source.cumulative and all(
-            table.format == "parquet" for each in self._layouts for table in each.tables
-        )
-        if self._horizon is not None:  # a row without a time stays, to be counted as unreadable
-            rows = rows.where(F.col("_time").isNull() | (F.unix_micros("_time") < self._horizon))
+        is_cheap = not source.cumulative and self._formats == {"parquet"}
+        if self.cutoff is not None:  # a row without a time stays, to be counted as unreadable
+            rows = rows.where(F.col("_time").isNull() | (F.unix_micros("_time") < self.cutoff))
         if not is_cheap and not self._is_direct:  # it is read at least twice: to count, and to build
             self._persisted = rows.persist()
         return rows
@@ -88,39 +83,37 @@ class SourceRows:
     @cached_property
     def view(self) -> DataFrame:
         rows = self._all.where("_rejected IS NULL AND _kept AND _customer IS NOT NULL")
-        if self._forgotten and self._pipeline.source.customer:
-            rows = rows.where(~F.sha2("_customer", 256).isin(*self._forgotten))
-        return as_view(rows, self._pipeline)
+        if self.forgotten and self.pipeline.source.customer:
+            rows = rows.where(~F.sha2("_customer", 256).isin(*self.forgotten))
+        return as_view(rows, self.pipeline)
 
     @cached_property
-    def _shares(self) -> list[SizedPiece]:
-        return plan_pieces(self._files, task_slots(self._spark))
+    def _pieces(self) -> list[SizedPiece]:
+        return plan_pieces(self.files, task_slots(self.spark))
 
     @property
     def rows(self) -> float:
         """Perhaps an estimate."""
         if self._is_direct:
-            return sum(share.rows for share in self._shares)
+            return sum(piece.rows for piece in self._pieces)
         self.account()
         return sum(count["rows"] for count in self._counts or ())
 
     def send_series(self, exchange: Exchange, label: str | None) -> RDD:
         """They arrive as `series` and `labels`. If `counts` arrives too, it is for `take_counts`."""
-        values = tuple(require_column(name, self.columns, "features.series") for name in self._pipeline.features.series)
+        values = tuple(require_column(name, self.columns, "features.series") for name in self.pipeline.features.series)
         if self._is_direct:
-            reader = SeriesReader(RowParser.of(self._pipeline, self._layouts[0].kinds), values, label, self._horizon)
-            return exchange.send(self._spark, self._tasks(), reader.read)
+            reader = SeriesReader(RowParser.of(self.pipeline, self._kinds), values, label, self.cutoff)
+            # Neighbours stay together: they tend to hold the same customers, whose readings then pack into one row.
+            count = whole_waves(self.rows / _TASK_ROWS, task_slots(self.spark))
+            tasks = even_runs(self._pieces, [piece.rows for piece in self._pieces], count)
+            return exchange.send(self.spark, tasks, reader.read)
         labels = [label_values(self.view, label).alias(LABEL)] if label else []
         if not values:
             pairs = self.view.select(F.col("_customer").alias("customer"), *labels).distinct()
             return exchange.send_frame(pairs, lambda rows: [("labels", rows)])
         numbers = [column(name).cast("double").alias(str(place)) for place, name in enumerate(values)]
         return exchange.send_frame(self.view.select("_customer", F.unix_micros("_time"), *numbers, *labels), packed)
-
-    def _tasks(self) -> list[tuple[SizedPiece, ...]]:
-        """Neighbours stay together: they tend to hold the same customers, whose readings then pack into one row."""
-        count = whole_waves(self.rows / _TASK_ROWS, task_slots(self._spark))
-        return even_runs(self._shares, [share.rows for share in self._shares], count)
 
     def take_counts(self, tables: list[pa.Table]) -> None:
         if self._is_direct:
@@ -136,7 +129,7 @@ class SourceRows:
             if self._worst_customer is None:
                 raise
         customer, rejected, example, of_others = self._worst_customer
-        who = "A forgotten customer" if forgotten_name(customer) in self._forgotten else f'Customer "{customer}"'
+        who = "A forgotten customer" if forgotten_name(customer) in self.forgotten else f'Customer "{customer}"'
         notice = f"{who} has {counted(rejected, 'unreadable row')}, which were left out. For example, {example}."
         return Output(summary=self._describe(of_others), notices=(*self._notices, notice))
 
@@ -157,14 +150,14 @@ class SourceRows:
         return customer, rejected, example, counts
 
     def _describe(self, counts: list[dict]) -> tuple[str, ...]:
-        files, examples = list(self._files), []
+        files, examples = list(self.files), []
         for count in sorted(counts, key=lambda each: each["file"]):
             file = files[count["file"]]
             files[count["file"]] = file.model_copy(
                 update={key: getattr(file, key) + count[key] for key in ("rows", "rejected", "no_customer")}
             )
             examples += [f"{file.uri}: {count['example']}"] if count["example"] else []
-        return tuple(account_rows(self._pipeline, files, examples))
+        return tuple(account_rows(self.pipeline, files, examples))
 
 
 def _count_rows(rows: DataFrame) -> list[dict]:

@@ -1,4 +1,4 @@
-"""train: settle the problem and the split, look for leaks, search the grid, and fit. `evaluate` judges the result."""
+"""train: choose the target and the split, look for leaks, search the grid, and fit. `evaluate` judges the result."""
 
 import json
 from collections import Counter
@@ -12,30 +12,23 @@ from offkilter.buckets import local_day
 from offkilter.errors import OffkilterError
 from offkilter.run.attempt import Attempt
 from offkilter.store.manifest import Output, Part, forgotten_name
-from offkilter.supervised.evaluation.drift import reference_distributions
+from offkilter.supervised.evaluation.drift import fit_references
 from offkilter.supervised.evaluation.split import HOLD_OUT_ALL, SplitSide, plan_split
-from offkilter.supervised.features.profiling import TrainingSample
+from offkilter.supervised.features.profiling import DataProfile, profile_tables
 from offkilter.supervised.features.table import BuiltFeatures, FeatureFiles
 from offkilter.supervised.features.target import Target, choose_target
-from offkilter.supervised.inputs import horizons, inputs_digest, pipeline_of, why_not_train
-from offkilter.supervised.models.checks import (
-    describe_blanks,
-    describe_remarks,
-    describe_split,
-    describe_strays,
-    refuse_leaks,
-    require_labels,
-    require_usable_split,
-)
+from offkilter.supervised.inputs import cutoffs, inputs_digest, pipeline_of, why_not_train
+from offkilter.supervised.models import checks
 from offkilter.supervised.models.fitted import FittedModel, given_model
 from offkilter.supervised.models.model_set import (
     ModelSet,
     ModelSpec,
     TrainFacts,
     model_row,
-    model_table,
     write_model_files,
+    write_models,
 )
+from offkilter.supervised.models.per_customer import CustomerTrainer
 from offkilter.tuning import Trial
 from offkilter_spark.fanout import fan_out, task_slots
 from offkilter_spark.supervised.per_customer import train_own_models
@@ -47,62 +40,56 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
     if reason := why_not_train(plan, base):
         return Output(summary=(reason,))
     built = BuiltFeatures.model_validate(attempt.earlier["features"].facts["examples"])
-    earlier = ModelSet.load(plan.store, base.current.tables).recipe.target if base.current else None
+    earlier = ModelSet.load(plan.store, base.current.tables).spec.target if base.current else None
     if pipeline.model.coefficients:
         return _take_coefficients(attempt, built, earlier)
 
-    require_labels(pipeline, built)
+    checks.require_labels(pipeline, built)
     target = choose_target(pipeline, Counter(dict(built.features.labels)), earlier)
     examples = FeatureFiles.of(plan.store, built)
     rows = replace(examples, validation=())
-    surveys = fan_out(spark, lambda share: TrainingSample.of(share, built, target), rows.divided(task_slots(spark)))
-    survey = TrainingSample.total([each for found in surveys for each in found])
-    even = survey.keys["even"].to_numpy(zero_copy_only=False)
-    quantities = survey.profile.quantities(pipeline.features.categorical, built.inferred_texts)
-    encoding = survey.profile.encoding(built.layout, pipeline.features.exclude, quantities)
-    blanks = describe_blanks(built.layout, encoding)
-    recipe = ModelSpec(
+    profiles = fan_out(spark, lambda shard: profile_tables(shard, built, target), rows.divided(task_slots(spark)))
+    profile = DataProfile.total([each for each in profiles if each])
+    even = profile.keys["even"].to_numpy(zero_copy_only=False)
+    numeric_texts = profile.stats.numeric_texts(pipeline.features.categorical, built.inferred_texts)
+    encoding = profile.stats.encoding(built.layout, pipeline.features.exclude, numeric_texts)
+    blanks = checks.describe_blanks(built.layout, encoding)
+    spec = ModelSpec(
         target=target,
         encoding=encoding.hashing(lambda category: forgotten_name(category) in plan.forgotten),
-        split=plan_split(pipeline, survey.keys, even, stratify=target.task != "regression"),
+        split=plan_split(pipeline, profile.keys, even, stratify=target.task != "regression"),
         refit=bool(pipeline.validation.folds) or (pipeline.model.refit and not pipeline.validation.path),
         per_customer=pipeline.model.per_customer,
         kinds=built.kinds,
         stray_labels=len(built.stray_labels),
         inputs=inputs_digest(plan),
     )
-    require_usable_split(pipeline, built, recipe, survey.keys)
-    notices = [
-        *refuse_leaks(pipeline, recipe, survey.rows),
-        *blanks,
-        *describe_remarks(quantities),
-        *describe_strays(built, target),
-    ]
-    learnt = recipe.split.select(recipe.split.places(survey.plain), SplitSide("train", recipe.fitted_rounds[-1]))
-    recipe = recipe.model_copy(update={"usual": reference_distributions(recipe.encoding, survey.plain.filter(learnt))})
+    checks.require_usable_split(pipeline, built, spec, profile.keys)
+    notices = [*checks.refuse_leaks(pipeline, spec, profile.rows), *blanks]
+    notices += [*checks.describe_numeric_texts(numeric_texts), *checks.describe_strays(built, target)]
+    learnt = spec.split.select(spec.split.places(profile.plain), SplitSide("train", spec.fitted_rounds[-1]))
+    spec = spec.model_copy(update={"usual": fit_references(spec.encoding, profile.plain.filter(learnt))})
 
-    method = choose_method(spark, pipeline, recipe, survey.profile)
-    fitted, trials = fit_rounds(spark, attempt.workspace, pipeline, recipe, rows, method)
-    horizon, _ = horizons(plan)
-    latest = plan.listed if horizon is None else datetime.fromtimestamp(horizon / 1e6 - 1, UTC)
-    through = local_day(_last_seen(recipe, survey.keys) or latest, pipeline.source.timezone)
-    tables = _write_pooled(attempt, recipe, fitted, through, method.reason)
-    summary = [_describe_problem(built, target), describe_split(pipeline, recipe.split), method.reason]
+    method = choose_method(spark, pipeline.model, spec, profile.stats)
+    fitted, trials = fit_rounds(spark, attempt.workspace, pipeline.model, spec, rows, method)
+    cutoff, _ = cutoffs(plan)
+    latest = plan.listed if cutoff is None else datetime.fromtimestamp(cutoff / 1e6 - 1, UTC)
+    through = local_day(_last_seen(spec, profile.keys) or latest, pipeline.source.timezone)
+    tables = _write_pooled(attempt, spec, fitted, through, method.reason)
+    summary = [_describe_problem(built, target), checks.describe_split(pipeline, spec.split), method.reason]
     if len(trials) > 1:
         tables["trials"] = attempt.workspace.write("trials", _trials_table(trials, target))
-        differing = [
-            name
-            for name, value in trials[0].candidate.items()
-            if any(each.candidate.get(name) != value for each in trials)
-        ]
-        best = ", ".join(f"{name} {trials[0].candidate[name]}" for name in differing)
-        summary.append(f"Of {len(trials)} candidates, the best had {best}.")
-    if recipe.per_customer:
-        own = train_own_models(spark, attempt.workspace, pipeline, recipe, examples, built.features.labelled, through)
+        best = trials[0].candidate
+        differing = (name for name in best if any(each.candidate.get(name) != best[name] for each in trials))
+        values = ", ".join(f"{name} {best[name]}" for name in differing)
+        summary.append(f"Of {len(trials)} candidates, the best had {values}.")
+    if spec.per_customer:
+        trainer = CustomerTrainer(pipeline.model, spec, through)
+        own = train_own_models(spark, attempt.workspace, trainer, examples, built.features.labelled)
         for name, parts in own.tables.items():
             tables[name] += parts
         summary, notices = [*summary, *own.summary], [*notices, *own.notices]
-    independent = recipe.split.by != "customer" or len(survey.keys["customer"].unique()) == survey.keys.num_rows
+    independent = spec.split.by != "customer" or len(profile.keys["customer"].unique()) == profile.keys.num_rows
     facts = TrainFacts(tables=tables, independent=independent).model_dump(mode="json")
     return Output(summary=tuple(summary), notices=tuple(notices), facts=facts)
 
@@ -116,28 +103,24 @@ def _take_coefficients(attempt: Attempt, built: BuiltFeatures, earlier: Target |
     target = Target(name="label", task="binary", classes=(0, 1))
     if len(counts) == 2:
         target = choose_target(pipeline, counts, earlier)
-    recipe = ModelSpec(
-        target=target, encoding=encoding, split=HOLD_OUT_ALL, kinds=built.kinds, inputs=inputs_digest(attempt.plan)
-    )
+    inputs = inputs_digest(attempt.plan)
+    spec = ModelSpec(target=target, encoding=encoding, split=HOLD_OUT_ALL, kinds=built.kinds, inputs=inputs)
     reason = "Took the logistic coefficients from the pipeline file."
-    tables = _write_pooled(attempt, recipe, [fitted], None, reason)
+    tables = _write_pooled(attempt, spec, [fitted], None, reason)
     return Output(summary=(reason,), facts=TrainFacts(tables=tables).model_dump(mode="json"))
 
 
 def _write_pooled(
-    attempt: Attempt, recipe: ModelSpec, fitted: list[FittedModel], through: date | None, reason: str
+    attempt: Attempt, spec: ModelSpec, fitted: list[FittedModel], through: date | None, reason: str
 ) -> dict[str, tuple[Part, ...]]:
-    workspace, described = attempt.workspace, recipe.model_dump(mode="json")
+    workspace, described = attempt.workspace, spec.model_dump(mode="json")
     rows = [
-        model_row(each, recipe.target.name, {"round": round, "recipe": described}, through, reason=reason)
+        model_row(each, spec.target.name, {"round": round, "recipe": described}, through, reason=reason)
         for round, each in enumerate(fitted)
     ]
     saved = {f"model/{name}": content for name, content in fitted[-1].files.items()}
-    return {
-        "models": workspace.write("models", model_table(rows[-1:])),
-        "fold_models": workspace.write("fold_models", model_table(rows[:-1])),
-        "model_files": write_model_files(workspace.store, workspace.folder, saved, recipe),
-    }
+    model_files = write_model_files(workspace.store, workspace.folder, saved, spec)
+    return write_models(workspace, rows[-1:], rows[:-1]) | {"model_files": model_files}
 
 
 def _describe_problem(built: BuiltFeatures, target: Target) -> str:
@@ -159,11 +142,11 @@ def _trials_table(trials: list[Trial], target: Target) -> pa.Table:
     return pa.table(columns | {"auc": pa.array([each.merit for each in trials], from_pandas=True), "log_loss": losses})
 
 
-def _last_seen(recipe: ModelSpec, keys: pa.Table) -> datetime | None:
+def _last_seen(spec: ModelSpec, keys: pa.Table) -> datetime | None:
     """The time of the latest row that the model in use has learnt from."""
     if "time" not in keys.column_names or keys["time"].null_count:
         return None
     times = keys["time"].cast(pa.int64()).to_numpy()
-    if recipe.split.by == "time" and recipe.split.cuts and not recipe.refit:
-        times = times[times < recipe.split.cuts[0]]
+    if spec.split.by == "time" and spec.split.cuts and not spec.refit:
+        times = times[times < spec.split.cuts[0]]
     return datetime.fromtimestamp(int(times.max()) / 1e6, UTC)

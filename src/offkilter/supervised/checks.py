@@ -1,36 +1,29 @@
 """What can be refused before a cluster is paid for."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 
 from offkilter.errors import OffkilterError, did_you_mean
-from offkilter.run.plan import Request
 from offkilter.run.planner import PlanInputs, Scope, whole_source
 from offkilter.sources.files.listing import list_files
 from offkilter.sources.layout import Layout
-from offkilter.store.manifest import Manifest, SourceFile
+from offkilter.store.manifest import SourceFile
 from offkilter.supervised.config import SupervisedPipeline
 from offkilter.supervised.failures import check_failures
 from offkilter.supervised.features.labels import label_key, one_label_each, read_labels
 from offkilter.supervised.features.series.built_ins import BUILT_INS
 from offkilter.supervised.features.series.user_code import module_files, user_functions
-from offkilter.supervised.models.params import TREES, check_names, known_names
+from offkilter.supervised.models.params import check_parameters
 
 _QUICK_LABEL_BYTES = 2 << 20  # larger files are checked on the cluster
 
 
 def checked_source(pipeline: SupervisedPipeline, inputs: PlanInputs) -> Scope:
-    check_plan(pipeline, inputs.files, inputs.base, inputs.request)
-    return whole_source(pipeline, inputs)
-
-
-def check_plan(pipeline: SupervisedPipeline, files: Sequence[SourceFile], base: Manifest, request: Request) -> None:
-    model = pipeline.model
+    model, files, base, request = pipeline.model, inputs.files, inputs.base, inputs.request
     if request.score_only and base.current is None and not model.coefficients:
         raise OffkilterError("There is no model to score with yet. Run once without --score-only.")
     layout = Layout.of(files[0].layout)
-    has_own_labels = "indices" in layout.kinds and all(table.format == "libsvm" for table in layout.tables)
+    has_own_labels = {table.format for table in layout.tables} == {"libsvm"}
     if not (pipeline.label or has_own_labels or model.coefficients or request.score_only):
         raise OffkilterError(
             "label: is required. Name the column to predict, or give {column, path} for a file of labels."
@@ -41,10 +34,9 @@ def check_plan(pipeline: SupervisedPipeline, files: Sequence[SourceFile], base: 
         raise OffkilterError(f'label: there is no column "{label.column}".{did_you_mean(label.column, columns)}')
     _check_functions(pipeline)
     _check_side_files(pipeline)
-    library = "lightgbm" if model.type == "auto" else model.type
-    if library in TREES and (model.params or model.grid):
-        with suppress(OSError):  # Airflow's own machine may lack LightGBM's native library. `features` checks again.
-            check_names(model, known_names(library), library)
+    with suppress(OSError):  # Airflow's own machine may lack LightGBM's native library. `features` checks again.
+        check_parameters(model)
+    return whole_source(pipeline, inputs)
 
 
 def _check_functions(pipeline: SupervisedPipeline) -> None:
@@ -63,15 +55,11 @@ def _check_functions(pipeline: SupervisedPipeline) -> None:
 def _check_side_files(pipeline: SupervisedPipeline) -> None:
     if pipeline.validation.path:
         _listed("validation.path", pipeline.validation.path)
-    if pipeline.label and pipeline.label.path:
-        listed = _listed("label.path", pipeline.label.path)
+    if pipeline.label_path:
+        listed = _listed("label.path", pipeline.label_path)
         if sum(file.size for file in listed) <= _QUICK_LABEL_BYTES:
-            keys = (
-                ["customer"]
-                if pipeline.features.series
-                else [key for key in ("id", "customer") if getattr(pipeline.source, key)]
-            )
-            key = label_key(pipeline, listed[0].uri, keys)
+            keys = [key for key in ("id", "customer") if getattr(pipeline.source, key)]
+            key = label_key(pipeline, listed[0].uri, ["customer"] if pipeline.features.series else keys)
             _, conflicts = one_label_each(read_labels(pipeline, [file.uri for file in listed], key), key)
             check_failures([conflicts], pipeline.model.max_failed)
 

@@ -46,15 +46,14 @@ class Features(Section):
         for function in (function for functions in series.values() for function in functions):
             if not re.fullmatch(r"(\w+(\.\w+)*:)?\w+", function):
                 raise ValueError(f'"{function}" is neither a built-in nor of the form module:function.')
-        names = Counter(series_name(column, each) for column, functions in series.items() for each in functions)
-        for name, times in names.items():
+        for name, times in Counter(series_names(series)).items():
             if times > 1:
                 raise ValueError(f'two features would be called "{name}". Remove or rename one.')
         return series
 
 
-def series_name(column: str, function: str) -> str:
-    return f"{column}_{function.rpartition(':')[2]}"
+def series_names(series: dict[str, list[str]]) -> list[str]:
+    return [f"{column}_{each.rpartition(':')[2]}" for column, functions in series.items() for each in functions]
 
 
 class Label(Section):
@@ -126,7 +125,7 @@ class SupervisedPipeline(Pipeline):
             raise ValueError("model.per_customer: needs source.customer.")
         if self.model.per_customer and self.features.series:
             raise ValueError("model.per_customer: needs many rows for each customer, but features.series gives one.")
-        if self.label and self.label.path and not (source.customer or source.id):
+        if self.label_path and not (source.customer or source.id):
             raise ValueError("label.path: needs source.customer or source.id, to match labels with rows.")
         if self.validation.path and source.customer == FILE:
             raise ValueError("validation.path: can not be used where each file is a customer. Use holdout or folds.")
@@ -139,8 +138,16 @@ class SupervisedPipeline(Pipeline):
         from offkilter.sources.files.listing import list_files
         from offkilter.supervised.features.series.user_code import module_files
 
-        paths = [path for path in (self.label and self.label.path, self.validation.path) if path]
+        paths = [path for path in (self.label_path, self.validation.path) if path]
         return [*module_files(self).values(), *(file.uri for path in paths for file in list_files(path))]
+
+    @property
+    def label_name(self) -> str:
+        return self.label.column if self.label else "label"
+
+    @property
+    def label_path(self) -> str | None:
+        return self.label.path if self.label else None
 
     @property
     def uses_barrier(self) -> bool:
@@ -159,7 +166,7 @@ class SupervisedPipeline(Pipeline):
         """Whether neither the label nor a feature is taken from this column of the source. In doubt, one is."""
         name, features = column.casefold(), self.features
         sql = " ".join(features.sql).casefold()
-        if name in sql or name == (self.label.column.casefold() if self.label else "label"):
+        if name in sql or name == self.label_name.casefold():
             return False
         takes_all = "*" in sql.replace("(*)", "") if sql else not features.series
         return not takes_all or name in map(str.casefold, features.exclude)

@@ -1,7 +1,7 @@
 """A few customers' faults bring a notice. Many are a fault of the pipeline, and end the run."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from offkilter.errors import OffkilterError
 from offkilter.store.manifest import Record
@@ -16,6 +16,10 @@ class FailureCount(Record):
     failed: int
     example: str = ""  # a sentence on one of them
     unit: str = "customer"
+
+
+def count_failures(step: str, outcome: str, tried: int, errors: Sequence[str]) -> FailureCount:
+    return FailureCount(step=step, outcome=outcome, tried=tried, failed=len(errors), example=min(errors, default=""))
 
 
 def check_failures(counts: Iterable[FailureCount], max_failed: float) -> list[str]:

@@ -38,7 +38,7 @@ def side_files_at(plan: Plan, path: str) -> list[SourceFile]:
     return found
 
 
-def horizons(plan: Plan) -> tuple[int, int] | tuple[None, None]:
+def cutoffs(plan: Plan) -> tuple[int, int] | tuple[None, None]:
     """The start and the end of the day that the run was given, in microseconds since the epoch.
 
     A model learns from the rows before the start, and scores those before the end.
@@ -59,7 +59,7 @@ def is_in_the_past(plan: Plan, base: Manifest) -> bool:
     if plan.day < current.as_of:
         return True
     through = ModelSet.load(plan.store, current.tables).trained_through
-    return horizons(plan)[0] is not None and through is not None and through >= plan.day
+    return cutoffs(plan)[0] is not None and through is not None and through >= plan.day
 
 
 def model_day(plan: Plan, base: Manifest) -> date:
@@ -71,11 +71,11 @@ def model_day(plan: Plan, base: Manifest) -> date:
 
 def inputs_digest(plan: Plan) -> str:
     pipeline = pipeline_of(plan)
-    paths = pipeline.label and pipeline.label.path, pipeline.validation.path
+    paths = pipeline.label_path, pipeline.validation.path
     remote = [file for path in paths if path and files.is_s3(path) for file in list_files(path)]
     versions = [(file.uri, file.size, file.version) for file in (*plan.files, *remote)]
     copies = sorted(PurePosixPath(copy).parts[-2:] for copy in plan.side_files.values())  # named by their content
-    return digest([pipeline.training_fingerprint(), versions, copies, plan.forgotten, horizons(plan)[0]])
+    return digest([pipeline.training_fingerprint(), versions, copies, plan.forgotten, cutoffs(plan)[0]])
 
 
 def why_not_train(plan: Plan, base: Manifest) -> str | None:
@@ -87,8 +87,8 @@ def why_not_train(plan: Plan, base: Manifest) -> str | None:
         return "Trained nothing, as asked."
     if base.held and not request.force:
         return "Trained nothing: the model was rolled back, and is held until a forced retrain."
-    if is_in_the_past(plan, base) and horizons(plan)[0] is None:
+    if is_in_the_past(plan, base) and cutoffs(plan)[0] is None:
         return f"Trained nothing: the current model is from {current.as_of}, which is after {plan.day}."
-    if not request.force and ModelSet.load(plan.store, current.tables).recipe.inputs == inputs_digest(plan):
+    if not request.force and ModelSet.load(plan.store, current.tables).spec.inputs == inputs_digest(plan):
         return "Trained nothing: neither the data nor the pipeline file has changed."
     return None

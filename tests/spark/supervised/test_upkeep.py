@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from offkilter.store.parts import read_parts
 from offkilter.supervised.models.model_set import ModelSet
 from offkilter.supervised.models.scorer import Scorer
-from offkilter.supervised.upkeep import without_customer
+from offkilter.supervised.upkeep import ModelUpkeep
 from tests.supervised.cases import events
 
 GONE = "Müller-77"
@@ -31,11 +31,11 @@ def test_the_id_leaves_every_file_of_the_model_and_no_other_prediction_changes(p
     project.run()
     store, before = project.store, project.store.latest().current
     assert "ller-77" in texts_of(store, before)
-    assert without_customer(store, "data/x", before, "ller") == before
+    assert ModelUpkeep(store).models_without("ller", before, "data/x") == before
 
-    after = without_customer(store, "data/x", before, GONE)
+    after = ModelUpkeep(store).models_without(GONE, before, "data/x")
     assert "ller-77" not in texts_of(store, after).lower()
-    assert without_customer(store, "data/y", after, GONE) == after
+    assert ModelUpkeep(store).models_without(GONE, after, "data/y") == after
     assert [part.path.removeprefix(f"data/x/{after.id}/") for part in after.tables["model_files"]] == [
         "model/model.txt",
         "recipe.json",

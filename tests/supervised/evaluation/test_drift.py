@@ -3,13 +3,13 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from offkilter.supervised.evaluation.drift import DriftReport, add_to_samples, find_drift, reference_distributions
+from offkilter.supervised.evaluation.drift import DriftReport, add_to_samples, find_drift, fit_references
 from offkilter.supervised.features.encoding import Encoding
+from offkilter.supervised.features.layout import DRAW, LABEL, FeatureLayout
 from offkilter.supervised.features.profiling import FeatureStatistics
-from offkilter.supervised.features.schema import DRAW, LABEL, FeatureSchema
 
 FEATURES = {"spend": "number", "visits": "number", "gappy": "number", "month": "number", "plan": "text", "shop": "text"}
-LAYOUT = FeatureSchema(keys=("customer", "time"), features=FEATURES)
+LAYOUT = FeatureLayout(keys=("customer", "time"), features=FEATURES)
 
 
 def rows_of(count, seed, start="2025-01-01", days=200):
@@ -35,7 +35,7 @@ def drift_of(new, seed=0, importance=None):
     learnt = pa.Table.from_pandas(rows_of(3000, seed))
     encoding, samples = FeatureStatistics.of(learnt, LAYOUT).encoding(LAYOUT, [], {}), {}
     add_to_samples(samples, pa.Table.from_pandas(new))
-    findings = find_drift(encoding, reference_distributions(encoding, learnt), samples, "rows")
+    findings = find_drift(encoding, fit_references(encoding, learnt), samples, "rows")
     return DriftReport.of(findings, importance or dict.fromkeys(FEATURES, 1 / 6), [])
 
 
@@ -82,8 +82,8 @@ def test_one_large_customers_broken_feature_is_not_fatal():
 def test_an_export_that_is_sorted_by_a_feature_is_checked_all_the_same():
     rows = rows_of(3000, 0).assign(time=lambda each: each.time.dt.floor("30D")).sort_values(["time", "plan"])
     learnt = pa.Table.from_pandas(rows, preserve_index=False)
-    usual = reference_distributions(FeatureStatistics.of(learnt, LAYOUT).encoding(LAYOUT, [], {}), learnt)
-    assert not usual["plan"].follows_clock
+    reference = fit_references(FeatureStatistics.of(learnt, LAYOUT).encoding(LAYOUT, [], {}), learnt)
+    assert not reference["plan"].follows_clock
 
 
 @pytest.mark.parametrize(
@@ -98,6 +98,6 @@ def test_sparse_features_are_checked_too(indices, factor, words):
     encoding, samples = Encoding(sparse_width=4), {}
     add_to_samples(samples, sparse(1, indices, factor))
     drift = DriftReport.of(
-        find_drift(encoding, reference_distributions(encoding, sparse(0, [0, 2], 1)), samples, "rows"), {"2": 1}, []
+        find_drift(encoding, fit_references(encoding, sparse(0, [0, 2], 1)), samples, "rows"), {"2": 1}, []
     )
     assert drift.is_fatal == bool(words) and words in str(drift)

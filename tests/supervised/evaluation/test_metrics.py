@@ -2,27 +2,23 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from offkilter.supervised.evaluation.metrics import MetricTotals, auc_interval, sum_totals
+from offkilter.supervised.evaluation.metrics import MetricTotals, auc_interval
 from offkilter.supervised.features.target import Target
 
 BINARY = Target(name="y", task="binary", classes=(0, 1))
 
 
-def tallied(target, labels, scores, **options):
+def totals_of(target, labels, scores, **options):
     pieces = np.array_split(np.arange(len(labels)), 7)
-    return sum_totals(
-        [
-            MetricTotals(target),
-            *(MetricTotals.of(target, labels[each] + 0.0, scores[each], **options) for each in pieces),
-        ]
-    )
+    of_tasks = (MetricTotals.of(target, labels[each] + 0.0, scores[each], **options) for each in pieces)
+    return sum(of_tasks, MetricTotals(target))
 
 
 def test_two_classes_with_ties_agree_with_scikit_learn():
     random = np.random.default_rng(0)
     chances = random.uniform(0.05, 0.95, 500).round(1).clip(0.05, 0.95)
     labels = (random.random(500) < chances).astype(int)
-    found = tallied(BINARY, labels, chances[:, None]).figures(independent=True)
+    found = totals_of(BINARY, labels, chances[:, None]).figures(independent=True)
     assert found["auc"] == pytest.approx(metrics.roc_auc_score(labels, chances))
     assert found["average_precision"] == pytest.approx(metrics.average_precision_score(labels, chances))
     assert found["log_loss"] == pytest.approx(metrics.log_loss(labels, chances))
@@ -35,29 +31,29 @@ def test_several_classes_agree_with_scikit_learn():
     random = np.random.default_rng(1)
     chances = random.dirichlet([1, 1, 1], 300)
     labels = np.array([random.choice(3, p=each) for each in chances])
-    tally = tallied(Target(name="y", task="multiclass", classes=("a", "b", "c")), labels, chances)
-    assert tally.auc == pytest.approx(metrics.roc_auc_score(labels, chances, multi_class="ovr"))
+    totals = totals_of(Target(name="y", task="multiclass", classes=("a", "b", "c")), labels, chances)
+    assert totals.auc == pytest.approx(metrics.roc_auc_score(labels, chances, multi_class="ovr"))
     assert (
-        tally.confusion_table()["count"].to_pylist()
+        totals.confusion_table()["count"].to_pylist()
         == metrics.confusion_matrix(labels, chances.argmax(1)).ravel().tolist()
     )
 
 
 def test_amounts_agree_with_scikit_learn():
     labels, guesses = np.random.default_rng(2).normal(5, 1, (2, 200))
-    found = tallied(Target(name="y", task="regression"), labels, guesses[:, None]).figures(independent=True)
+    found = totals_of(Target(name="y", task="regression"), labels, guesses[:, None]).figures(independent=True)
     references = metrics.root_mean_squared_error, metrics.mean_absolute_error, metrics.r2_score
     assert [found["rmse"], found["mae"], found["r2"]] == pytest.approx([each(labels, guesses) for each in references])
 
 
-def test_rounded_scores_keep_the_tally_small_and_the_auc_close():
+def test_rounded_scores_keep_the_histogram_small_and_the_auc_close():
     random = np.random.default_rng(3)
     chances = random.beta(0.5, 50, 200_000)
     labels = (random.random(len(chances)) < chances).astype(int)
-    tally = tallied(BINARY, labels, chances[:, None], exact=False)
-    assert len(tally.rankings[0].scores) < 10_000
-    assert tally.auc == pytest.approx(metrics.roc_auc_score(labels, chances), abs=1e-4)
-    assert 100 < tally.curves().num_rows <= 601
+    totals = totals_of(BINARY, labels, chances[:, None], exact=False)
+    assert len(totals.histograms[0].scores) < 10_000
+    assert totals.auc == pytest.approx(metrics.roc_auc_score(labels, chances), abs=1e-4)
+    assert 100 < totals.curves().num_rows <= 601
 
 
 def test_the_interval_covers_the_true_auc_with_8_positives():

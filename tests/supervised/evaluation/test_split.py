@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from offkilter.supervised.evaluation.split import SplitSide, plan_split
-from offkilter.supervised.features.schema import DRAW, LABEL, with_distinct_draws
+from offkilter.supervised.features.layout import DRAW, LABEL, with_distinct_draws
 from tests.supervised.cases import pipeline_with
 
 
@@ -48,11 +48,11 @@ def test_tuning_never_sees_what_its_round_holds_out(timed, validation):
     split, places = planned(rows, **validation)
     for round, fold in product(range(split.rounds), range(split.folds)):
         held_out = split.select(places, SplitSide("test", round))
-        learn, judge = (split.select(places, SplitSide(side, round, fold)) for side in ("train", "test"))
-        assert learn.any() and judge.any() and (learn.astype(int) + judge + held_out).max() == 1
+        learn, valid = (split.select(places, SplitSide(side, round, fold)) for side in ("train", "test"))
+        assert learn.any() and valid.any() and (learn.astype(int) + valid + held_out).max() == 1
         if timed:
-            assert np.flatnonzero(learn).max() < np.flatnonzero(judge).min()
-            assert np.flatnonzero(judge).max() < np.flatnonzero(held_out).min()
+            assert np.flatnonzero(learn).max() < np.flatnonzero(valid).min()
+            assert np.flatnonzero(valid).max() < np.flatnonzero(held_out).min()
 
 
 def test_an_old_split_knows_its_training_rows_among_more_data():

@@ -6,6 +6,7 @@ The tests are for broken data and not for a changing world, so they ignore any s
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,7 @@ from scipy import special
 from offkilter.sources.parsing.dates import DAY
 from offkilter.store.manifest import Record
 from offkilter.supervised.features.encoding import ColumnEncoding, Encoding, as_text
-from offkilter.supervised.features.schema import LABEL, row_hashes, uniform
+from offkilter.supervised.features.layout import LABEL, row_hashes, uniform
 
 _SAMPLE_ROWS = 2_000  # gives a share to within 2.5%
 _SAMPLE_VALUES = 400_000  # each task sends its samples to the driver
@@ -24,13 +25,14 @@ _MOST_SPARSE_FEATURES = 1_000  # they are checked as a dense table
 # Of the values that used to be usable, the share that is lost when a feature has collapsed, and when it is suspect.
 COLLAPSED_SHARE, SUSPECT_SHARE = 0.5, 0.2
 _REPLACED_SHARE = 0.03  # new categories with this share are suspect already if a known one has vanished
-# The same for the ratio of typical sizes. A slipped decimal point is 10, and cents for dollars are 100.
+# The two limits for the ratio of geometric means. A slipped decimal point is 10, and cents for dollars are 100.
 COLLAPSED_RATIO, SUSPECT_RATIO = 8, 3
-_CHANCE = 1e-6  # a finding must be less likely than this by chance, since every run tests every feature
-_LEAST_USUAL_SHARE = 0.05  # rows are not independent, so a few odd ones never count, even where there was none before
+_ALPHA = 1e-6  # the significance level, which is strict since every run tests every feature
+_LEAST_BASE_RATE = 0.05  # rows are not independent, so a few odd ones never count, even where there was none before
 _MANY_VALUES = 60  # with more, a feature is a measure, and not a flag or a field of the calendar
 # Shares of a model's importance: features with this much decide its predictions, and with this little hardly matter.
 DECISIVE, NEGLIGIBLE = 0.1, 0.01
+Samples = dict[str, pa.Table]  # by the name of their group of rows
 
 
 class ReferenceDistribution(Record):
@@ -56,7 +58,7 @@ class FeatureDrift:
         return f'"{self.feature}" {self.what}'
 
 
-def reference_distributions(encoding: Encoding, rows: pa.Table) -> dict[str, ReferenceDistribution]:
+def fit_references(encoding: Encoding, rows: pa.Table) -> dict[str, ReferenceDistribution]:
     if "time" in rows.column_names:  # rows of one time are shuffled, since an export may be sorted by any feature
         rows = rows.take(np.argsort(row_hashes(rows), kind="stable")).sort_by("time")
     columns = encoding.columns
@@ -65,7 +67,7 @@ def reference_distributions(encoding: Encoding, rows: pa.Table) -> dict[str, Ref
         filled = np.flatnonzero(encoding.matrix(rows).getnnz(axis=0) > rows.num_rows / 2)
         columns = tuple(ColumnEncoding(name=str(index)) for index in filled[:_MOST_SPARSE_FEATURES])
         rows = _dense(encoding, rows, columns)
-    return {column.name: _usual(column, rows) for column in columns}
+    return {column.name: _reference(column, rows) for column in columns}
 
 
 def _dense(encoding: Encoding, rows: pa.Table, columns: Sequence[ColumnEncoding]) -> pa.Table:
@@ -75,7 +77,7 @@ def _dense(encoding: Encoding, rows: pa.Table, columns: Sequence[ColumnEncoding]
     return pa.table({key: rows[key] for key in ("customer", "time") if key in rows.column_names} | values)
 
 
-def _usual(column: ColumnEncoding, rows: pa.Table) -> ReferenceDistribution:
+def _reference(column: ColumnEncoding, rows: pa.Table) -> ReferenceDistribution:
     values = column.numbers(rows)
     known = values[~np.isnan(values)]
     if not len(known):
@@ -84,14 +86,14 @@ def _usual(column: ColumnEncoding, rows: pa.Table) -> ReferenceDistribution:
     # In time order it repeats, or rises, far more often than it would in any order.
     changes = min((np.diff(known) != 0).mean(), 2 * (np.diff(known) < 0).mean()) if len(known) > 1 else 1
     in_step = "time" in rows.column_names and changes < (1 - shares @ shares) / 2
-    usual = ReferenceDistribution(
+    reference = ReferenceDistribution(
         blank=1 - len(known) / len(values),
         commonest=shares.max(),
         follows_clock=in_step or pa.types.is_temporal(rows[column.name].type),
     )
     if column.categories is not None:
         codes = np.bincount(known.astype(int), minlength=column.codes)
-        return usual.model_copy(update={"shares": tuple((codes / len(known)).round(5).tolist())})
+        return reference.model_copy(update={"shares": tuple((codes / len(known)).round(5).tolist())})
     logs = np.log(np.abs(known[known != 0]))
     numbers = {
         "zero": 1 - len(logs) / len(known),
@@ -99,11 +101,11 @@ def _usual(column: ColumnEncoding, rows: pa.Table) -> ReferenceDistribution:
         "span": (float(known.min()), float(known.max())),
         "is_measure": len(shares) > _MANY_VALUES,
     }
-    return usual.model_copy(update=numbers)
+    return reference.model_copy(update=numbers)
 
 
-def add_to_samples(samples: dict[str, pa.Table], more: pa.Table | dict[str, pa.Table]) -> None:
-    """They are of all rows, and of those that a broken delivery shows in first. `more` is rows, or other samples."""
+def add_to_samples(samples: Samples, more: pa.Table | Samples) -> None:
+    """They are of all rows, and of those that a broken export shows in first. `more` is rows, or other samples."""
     for group, rows in (more if isinstance(more, dict) else dict.fromkeys(_GROUPS, more)).items():
         rows = _GROUPS[group](pa.concat_tables([samples[group], rows]) if group in samples else rows)
         size = min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // rows.num_columns, 200))
@@ -128,26 +130,24 @@ _GROUPS = {
 
 
 def find_drift(
-    encoding: Encoding, usual: Mapping[str, ReferenceDistribution], samples: dict[str, pa.Table], unit: str
+    encoding: Encoding, reference: Mapping[str, ReferenceDistribution], samples: Samples, unit: str
 ) -> list[FeatureDrift]:
     """The gravest finding for each feature that has one."""
     groups = {group.format(unit): samples[group] for group in _GROUPS if group in samples}
     columns = encoding.columns
     if encoding.sparse_width:
-        columns = tuple(ColumnEncoding(name=name) for name in usual)
+        columns = tuple(ColumnEncoding(name=name) for name in reference)
         groups = {group: _dense(encoding, rows, columns) for group, rows in groups.items()}
-    is_fleet = any("customer" in rows.column_names and len(rows["customer"].unique()) > 1 for rows in groups.values())
-    others = {group: _without_largest_customer(rows) if is_fleet else rows for group, rows in groups.items()}
+    several = any("customer" in rows.column_names and len(rows["customer"].unique()) > 1 for rows in groups.values())
+    others = {group: _without_largest_customer(rows) if several else rows for group, rows in groups.items()}
     findings = []
-    for column in (column for column in columns if column.name in usual):
+    for column in (column for column in columns if column.name in reference):
         found = []
         for group, rows in groups.items():
-            for what, collapsed in _changes(column, usual[column.name], rows, group):
+            for what, collapsed in _changes(column, reference[column.name], rows, group):
                 # What only one customer shows must not stop the others.
-                collapsed = collapsed and any(
-                    each for _, each in _changes(column, usual[column.name], others[group], "")
-                )
-                found.append(FeatureDrift(column.name, what, collapsed))
+                in_others = (each for _, each in _changes(column, reference[column.name], others[group], ""))
+                found.append(FeatureDrift(column.name, what, collapsed and any(in_others)))
         findings += [max(found, key=lambda each: each.collapsed)] if found else []
     return findings
 
@@ -158,58 +158,58 @@ def _without_largest_customer(rows: pa.Table) -> pa.Table:
 
 
 def _changes(
-    column: ColumnEncoding, usual: ReferenceDistribution, rows: pa.Table, group: str
+    column: ColumnEncoding, reference: ReferenceDistribution, rows: pa.Table, group: str
 ) -> Iterator[tuple[str, bool]]:
     """What has changed, and whether that is a collapse."""
     values = column.numbers(rows)
-    if (lost := _excess(blank := np.isnan(values), usual.blank)) >= SUSPECT_SHARE:
-        yield f"has no usable value for {_against(blank, usual.blank, group)}", lost >= COLLAPSED_SHARE
+    if (lost := _excess(blank := np.isnan(values), reference.blank)) >= SUSPECT_SHARE:
+        yield f"has no usable value for {_against(blank, reference.blank, group)}", lost >= COLLAPSED_SHARE
     known = values[~blank]
-    if not len(known) or usual.blank == 1 or usual.follows_clock:
+    if not len(known) or reference.blank == 1 or reference.follows_clock:
         return
     if column.categories is not None:
         # A category that only the held-out rows had is listed, but the model has not learnt it.
-        unlearnt = [*np.flatnonzero(np.array(usual.shares) == 0), column.codes - 1]
+        unlearnt = [*np.flatnonzero(np.array(reference.shares) == 0), column.codes - 1]
         unseen = np.isin(known, unlearnt)
         vanished = np.bincount(known.astype(int), minlength=column.codes) == 0
-        replaced = (vanished & ((1 - np.array(usual.shares)) ** len(known) < _CHANCE)).any()
-        if (lost := _excess(unseen, usual.shares[-1])) >= (_REPLACED_SHARE if replaced else SUSPECT_SHARE):
+        replaced = (vanished & ((1 - np.array(reference.shares)) ** len(known) < _ALPHA)).any()
+        if (lost := _excess(unseen, reference.shares[-1])) >= (_REPLACED_SHARE if replaced else SUSPECT_SHARE):
             example = pc.value_counts(as_text(rows[column.name]).filter(np.isin(values, unlearnt)))
             example = example.sort("descending", by="counts")[0]["values"].as_py()[:60]
             what = f'has values that the model does not know, such as "{example}", for '
-            yield (
-                what + _against(unseen, usual.shares[-1], group),
-                lost >= (SUSPECT_SHARE if replaced else COLLAPSED_SHARE),
-            )
+            limit = SUSPECT_SHARE if replaced else COLLAPSED_SHARE
+            yield what + _against(unseen, reference.shares[-1], group), lost >= limit
     else:
-        yield from _changed_numbers(known, usual, group)
-    if not np.ptp(known) and usual.commonest ** (len(known) - 1) < _CHANCE and usual.commonest < 1 - SUSPECT_SHARE:
-        yield f"has one and the same value for {group}", usual.is_measure and len(known) > _MANY_VALUES
+        yield from _changed_numbers(known, reference, group)
+    varied = reference.commonest < 1 - SUSPECT_SHARE and reference.commonest ** (len(known) - 1) < _ALPHA
+    if varied and not np.ptp(known):
+        yield f"has one and the same value for {group}", reference.is_measure and len(known) > _MANY_VALUES
 
 
-def _changed_numbers(known: np.ndarray, usual: ReferenceDistribution, group: str) -> Iterator[tuple[str, bool]]:
-    if usual.is_measure and _excess(known == 0, usual.zero) >= COLLAPSED_SHARE:
-        yield f"is 0 for {_against(known == 0, usual.zero, group)}", False
-    if usual.log_size and len(logs := np.log(np.abs(known[known != 0]))) > 1:
-        shift = logs.mean() - usual.log_size[0]
-        error = max(usual.log_size[1], logs.std()) / math.sqrt(len(logs))
-        if abs(shift) >= max(math.log(SUSPECT_RATIO), -special.ndtri(_CHANCE) * error):
+def _changed_numbers(known: np.ndarray, reference: ReferenceDistribution, group: str) -> Iterator[tuple[str, bool]]:
+    if reference.is_measure and _excess(known == 0, reference.zero) >= COLLAPSED_SHARE:
+        yield f"is 0 for {_against(known == 0, reference.zero, group)}", False
+    if reference.log_size and len(logs := np.log(np.abs(known[known != 0]))) > 1:
+        shift = logs.mean() - reference.log_size[0]
+        error = max(reference.log_size[1], logs.std()) / math.sqrt(len(logs))
+        if abs(shift) >= max(math.log(SUSPECT_RATIO), -special.ndtri(_ALPHA) * error):
             size = f"{math.exp(abs(shift)):,.0f} times {'larger' if shift > 0 else 'smaller'}"
             yield f"is about {size} for {group} than it was in training", abs(shift) >= math.log(COLLAPSED_RATIO)
-    if usual.span and _excess(outside := (known < usual.span[0]) | (known > usual.span[1]), 0) >= COLLAPSED_SHARE:
+    lowest, highest = reference.span or (-np.inf, np.inf)
+    if _excess(outside := (known < lowest) | (known > highest), 0) >= COLLAPSED_SHARE:
         yield f"lies outside its range in training for {outside.mean():.0%} of {group}", False
 
 
-def _excess(hits: np.ndarray, usual: float) -> float:
-    """Of the rows that would not have been hits, the share that is. It is 0 where chance could explain it."""
-    if usual >= 1 or not hits.any():
+def _excess(hits: np.ndarray, base_rate: float) -> float:
+    """Of the rows that would not have been hits, the share that is. It is 0 unless a binomial test rules out chance."""
+    if base_rate >= 1 or not hits.any():
         return 0
-    is_chance = special.bdtrc(hits.sum() - 1, len(hits), max(usual, min(_LEAST_USUAL_SHARE, hits.mean() / 4))) > _CHANCE
-    return 0 if is_chance else (hits.mean() - usual) / (1 - usual)
+    p_value = special.bdtrc(hits.sum() - 1, len(hits), max(base_rate, min(_LEAST_BASE_RATE, hits.mean() / 4)))
+    return 0 if p_value > _ALPHA else (hits.mean() - base_rate) / (1 - base_rate)
 
 
-def _against(hits: np.ndarray, usual: float, group: str) -> str:
-    return f"{hits.mean():.0%} of {group}, against {usual:.0%} in training"
+def _against(hits: np.ndarray, base_rate: float, group: str) -> str:
+    return f"{hits.mean():.0%} of {group}, against {base_rate:.0%} in training"
 
 
 @dataclass(frozen=True)
@@ -220,9 +220,7 @@ class DriftReport:
     is_fatal: bool
 
     @classmethod
-    def of(
-        cls, findings: list[FeatureDrift], importance: Mapping[str, float], allowed: Collection[str]
-    ) -> "DriftReport":
+    def of(cls, findings: list[FeatureDrift], importance: Mapping[str, float], allowed: Collection[str]) -> Self:
         def weight(finding: FeatureDrift) -> float:
             return 0 if finding.feature.casefold() in map(str.casefold, allowed) else importance.get(finding.feature, 0)
 

@@ -1,9 +1,7 @@
-"""Evaluation. A tally adds up across tasks, so no process has to hold every prediction."""
+"""Metrics as totals that add up across tasks. scikit-learn's would need every prediction in one process."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import reduce
 from statistics import fmean
 
 import numpy as np
@@ -12,7 +10,7 @@ from scipy import optimize, special
 
 from offkilter.supervised.features.target import Target, likeliest
 
-EXACT_ROWS = 200_000  # above this, scores are rounded, so that a tally's size has a limit
+EXACT_ROWS = 200_000  # above this, scores are rounded, so that a histogram's size has a limit
 _STEPS_PER_LOG_ODDS = 512
 _SMALLEST_CHANCE = 1e-15
 _CURVE_POINTS = 300
@@ -24,43 +22,43 @@ class ScoreHistogram:
     """How many rows in and out of one class got each score, highest score first."""
 
     scores: np.ndarray
-    hits: np.ndarray
-    misses: np.ndarray
+    positives: np.ndarray
+    negatives: np.ndarray
 
     @classmethod
-    def of(cls, scores: np.ndarray, hits: np.ndarray, misses: np.ndarray) -> "ScoreHistogram":
+    def of(cls, scores: np.ndarray, positives: np.ndarray, negatives: np.ndarray) -> "ScoreHistogram":
         distinct, places = np.unique(-scores, return_inverse=True)
-        return cls(-distinct, np.bincount(places, hits), np.bincount(places, misses))
+        return cls(-distinct, np.bincount(places, positives), np.bincount(places, negatives))
 
     def merged(self, other: "ScoreHistogram") -> "ScoreHistogram":
-        pairs = (self.scores, other.scores), (self.hits, other.hits), (self.misses, other.misses)
+        pairs = (self.scores, other.scores), (self.positives, other.positives), (self.negatives, other.negatives)
         return ScoreHistogram.of(*(np.concatenate(pair) for pair in pairs))
 
     @property
     def has_both(self) -> bool:
-        return bool(self.hits.any() and self.misses.any())
+        return bool(self.positives.any() and self.negatives.any())
 
     @property
     def auc(self) -> float:
-        above = np.cumsum(self.hits) - self.hits / 2
-        return float(self.misses @ above / (self.hits.sum() * self.misses.sum()))
+        above = np.cumsum(self.positives) - self.positives / 2
+        return float(self.negatives @ above / (self.positives.sum() * self.negatives.sum()))
 
     @property
     def precision(self) -> np.ndarray:
-        return np.cumsum(self.hits) / np.cumsum(self.hits + self.misses)
+        return np.cumsum(self.positives) / np.cumsum(self.positives + self.negatives)
 
     @property
     def average_precision(self) -> float:
-        return float(self.precision @ self.hits / self.hits.sum())
+        return float(self.precision @ self.positives / self.positives.sum())
 
 
-@dataclass
+@dataclass(frozen=True)
 class MetricTotals:
     target: Target
     rows: int = 0
     sums: np.ndarray = field(default_factory=lambda: np.zeros(4))  # loss, absolute error, label, label squared
     confusion: np.ndarray | int = 0  # by actual class, then by predicted
-    rankings: list[ScoreHistogram] = field(default_factory=list)
+    histograms: list[ScoreHistogram] = field(default_factory=list)
 
     @classmethod
     def of(cls, target: Target, labels: np.ndarray, scores: np.ndarray, *, exact: bool = True) -> "MetricTotals":
@@ -70,26 +68,24 @@ class MetricTotals:
             return cls(target)
         if target.task == "regression":
             errors = labels - scores[:, 0]
-            return cls(
-                target, len(labels), np.array([errors @ errors, abs(errors).sum(), labels.sum(), labels @ labels])
-            )
+            sums = np.array([errors @ errors, abs(errors).sum(), labels.sum(), labels @ labels])
+            return cls(target, len(labels), sums)
         actual, classes = labels.astype(int), len(target.classes)
         confusion = np.bincount(actual * classes + likeliest(scores), minlength=classes**2).reshape(classes, classes)
         chances = np.hstack([1 - scores, scores]) if target.task == "binary" else scores
         loss = -np.log(chances[np.arange(len(actual)), actual].clip(_SMALLEST_CHANCE)).sum()
         if not exact:
             chances = np.round(special.logit(chances.clip(_SMALLEST_CHANCE, 1)) * _STEPS_PER_LOG_ODDS)
-        ranked = [1] if target.task == "binary" else range(classes)
-        rankings = [ScoreHistogram.of(chances[:, each], actual == each, actual != each) for each in ranked]
-        return cls(target, len(labels), np.array([loss, 0, 0, 0]), confusion, rankings)
+        scored = [1] if target.task == "binary" else range(classes)
+        histograms = [ScoreHistogram.of(chances[:, each], actual == each, actual != each) for each in scored]
+        return cls(target, len(labels), np.array([loss, 0, 0, 0]), confusion, histograms)
 
-    def add(self, other: "MetricTotals") -> "MetricTotals":
+    def __add__(self, other: "MetricTotals") -> "MetricTotals":
         if not self.rows or not other.rows:
             return self if self.rows else other
-        rankings = [mine.merged(theirs) for mine, theirs in zip(self.rankings, other.rankings, strict=True)]
-        return MetricTotals(
-            self.target, self.rows + other.rows, self.sums + other.sums, self.confusion + other.confusion, rankings
-        )
+        merged = [mine.merged(theirs) for mine, theirs in zip(self.histograms, other.histograms, strict=True)]
+        rows, sums, confusion = self.rows + other.rows, self.sums + other.sums, self.confusion + other.confusion
+        return MetricTotals(self.target, rows, sums, confusion, merged)
 
     @property
     def loss(self) -> float:
@@ -107,7 +103,7 @@ class MetricTotals:
     @property
     def auc(self) -> float:
         """For several classes, the mean of each against the rest. NaN unless two classes are present."""
-        each = [ranking.auc for ranking in self.rankings if ranking.has_both]
+        each = [histogram.auc for histogram in self.histograms if histogram.has_both]
         return sum(each) / len(each) if each else math.nan
 
     @property
@@ -127,7 +123,7 @@ class MetricTotals:
             found |= {"rmse": self.loss, "mae": self.sums[1] / self.rows, "r2": r2}
             return {name: float(value) for name, value in found.items() if not math.isnan(value)}
         confusion = np.asarray(self.confusion)
-        if usable := [ranking for ranking in self.rankings if ranking.has_both]:
+        if usable := [histogram for histogram in self.histograms if histogram.has_both]:
             found |= {"auc": self.auc, "average_precision": fmean(each.average_precision for each in usable)}
         error = (self.rows - confusion.trace()) / self.rows
         found |= {"error": error, "accuracy": 1 - error, "log_loss": self.loss}
@@ -141,32 +137,23 @@ class MetricTotals:
 
     def confusion_table(self) -> pa.Table:
         names = [str(each) for each in self.target.classes]
-        cells = [(actual, predicted) for actual in names for predicted in names]
-        counts = np.ravel(self.confusion)[: len(cells)]
-        return pa.table({"actual": [a for a, _ in cells], "predicted": [p for _, p in cells], "count": counts})
+        actual, predicted = np.repeat(names, len(names)).tolist(), names * len(names)
+        return pa.table({"actual": actual, "predicted": predicted, "count": np.ravel(self.confusion)[: len(actual)]})
 
     def curves(self) -> pa.Table:
         if self.target.task != "binary" or math.isnan(self.auc):
             return pa.table({})
-        ranking = self.rankings[0]
-        recall, fallout = (np.cumsum(each) / each.sum() for each in (ranking.hits, ranking.misses))
+        histogram = self.histograms[0]
+        recall, fallout = (np.cumsum(each) / each.sum() for each in (histogram.positives, histogram.negatives))
         shown = np.searchsorted(recall + fallout, np.linspace(0, 2, _CURVE_POINTS))
         shown = np.unique(shown.clip(max=len(recall) - 1))
-        return pa.table(
-            {
-                "curve": ["roc"] * (len(shown) + 1) + ["pr"] * len(shown),
-                "x": np.concatenate([[0], fallout[shown], recall[shown]]),
-                "y": np.concatenate([[0], recall[shown], ranking.precision[shown]]),
-            }
-        )
-
-
-def sum_totals(tallies: Sequence[MetricTotals]) -> MetricTotals:
-    return reduce(MetricTotals.add, tallies)
+        x = np.concatenate([[0], fallout[shown], recall[shown]])
+        y = np.concatenate([[0], recall[shown], histogram.precision[shown]])
+        return pa.table({"curve": ["roc"] * (len(shown) + 1) + ["pr"] * len(shown), "x": x, "y": y})
 
 
 def auc_interval(auc: float, positives: int, negatives: int) -> tuple[float, float]:
-    """A 95% score interval on Hanley and McNeil's variance, which keeps its width when the AUC is near 1."""
+    """Newcombe's 95% score interval on Hanley and McNeil's variance, which keeps its width when the AUC is near 1."""
     typical = (positives + negatives) / 2
 
     def excess(true: float) -> float:

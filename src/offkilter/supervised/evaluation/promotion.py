@@ -11,7 +11,7 @@ _ROUNDING = 1e-9  # the same model can differ from itself by this much, when tas
 
 
 @dataclass(frozen=True)
-class ModelPerformance:
+class Performance:
     figures: Mapping[str, float]  # on its own held-out rows, when it was trained
     shared: MetricTotals  # on today's rows that neither model has seen
 
@@ -26,7 +26,7 @@ def is_guess(figures: Mapping[str, float]) -> bool:
     return figures.get("auc_low", figures.get("auc", 1)) <= 0.5 or figures.get("r2", 1) <= 0
 
 
-def other_problem(current: Target, new: Target) -> str | None:
+def target_difference(current: Target, new: Target) -> str | None:
     """How the new model answers another question, if it does."""
     if current.name.casefold() != new.name.casefold():
         return f'it predicts "{new.name}", and not "{current.name}".'
@@ -42,31 +42,30 @@ def other_problem(current: Target, new: Target) -> str | None:
 
 
 def compare(
-    new: ModelPerformance, current: ModelPerformance, doubt: str | None, tolerance: float, unit: str
+    new: Performance, current: Performance, caveat: str | None, tolerance: float, unit: str
 ) -> PromotionDecision:
-    """`doubt` says why today's features may not show the current model at its best.
+    """`caveat` says why today's features may not show the current model at its best.
 
     Beating it on those would prove nothing, so the new model must then also match what it achieved when it was new.
     """
-    if obstacle := other_problem(current.shared.target, new.shared.target):
+    if obstacle := target_difference(current.shared.target, new.shared.target):
         return PromotionDecision(False, f"can not be compared with the one before: {obstacle}")
     metric, sign = ("rmse", -1) if new.shared.target.task == "regression" else ("auc", 1)
     tests = []
     if not math.isnan(new.shared.merit + current.shared.merit):
         scores = f"{new.shared.headline} against {current.shared.headline}"
-        tests.append(
-            (new.shared.merit, current.shared.merit, f"{scores} on {new.shared.rows:,} {unit} that neither has seen.")
-        )
-    elif not doubt:
-        doubt = "it has seen the rows that are held out now."
-    if not doubt and is_guess(new.figures) and not is_guess(current.figures):
-        doubt = "it does no better than a guess on today's labels."
-    if doubt and metric in new.figures and metric in current.figures:
+        evidence = f"{scores} on {new.shared.rows:,} {unit} that neither has seen."
+        tests.append((new.shared.merit, current.shared.merit, evidence))
+    elif not caveat:
+        caveat = "it has seen the rows that are held out now."
+    if not caveat and is_guess(new.figures) and not is_guess(current.figures):
+        caveat = "it does no better than a guess on today's labels."
+    if caveat and metric in new.figures and metric in current.figures:
         mine, theirs = new.figures[metric], current.figures[metric]
         scores = f"{metric.upper()} {mine:.4g} against the {theirs:.4g} that the one before had when it was new."
-        tests.append((sign * mine, sign * theirs, f"{scores} Today's data is no fair test of that one: {doubt}"))
+        tests.append((sign * mine, sign * theirs, f"{scores} Today's data is no fair test of that one: {caveat}"))
     if not tests:
-        return PromotionDecision(False, f"can not be compared with the one before: {doubt}")
+        return PromotionDecision(False, f"can not be compared with the one before: {caveat}")
     for mine, theirs, evidence in tests:
         if mine < theirs - tolerance - _ROUNDING * abs(theirs):
             return PromotionDecision(False, f"is worse, by more than model.tolerance: {evidence}")

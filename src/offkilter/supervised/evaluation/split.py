@@ -1,7 +1,7 @@
 """Which rows a model may learn from, and which it is judged on.
 
 A split is a rule, not a list of rows. Any task can apply it, and a later run can tell which of its own rows an
-older model has never seen. A holdout has one round, and cross-validation one for each fold.
+older model has never seen. A round is an outer fold of nested cross-validation, and a holdout has only one.
 """
 
 from dataclasses import dataclass
@@ -12,7 +12,8 @@ import pyarrow as pa
 
 from offkilter.store.manifest import Record
 from offkilter.supervised.config import DEFAULT_HOLDOUT, SupervisedPipeline
-from offkilter.supervised.features.schema import GIVEN, LABEL, row_hashes, text_hashes, uniform
+from offkilter.supervised.features.layout import GIVEN, LABEL, row_hashes, text_hashes, uniform
+from offkilter.supervised.grouping import distinct_rows, row_numbers_by
 
 NEVER_HELD_OUT = -1
 _SPLIT_SALT, _PAST_ALL_DRAWS = 1, 2.0
@@ -32,9 +33,6 @@ class SplitPositions:
     position: np.ndarray  # a time, or a draw from 0 to 1
     round: np.ndarray  # the round that holds the row out
 
-    def take(self, rows: np.ndarray) -> "SplitPositions":
-        return SplitPositions(self.position[rows], self.round[rows])
-
 
 class ValidationSplit(Record):
     by: Literal["time", "customer", "row"]
@@ -51,7 +49,7 @@ class ValidationSplit(Record):
         else:
             position = _positions(rows, self.by)
             rounds = np.searchsorted(self.cuts, position, "right") - 1
-            for label, members in _classes(rows).items() if self.class_cuts else ():
+            for label, members in row_numbers_by(rows[LABEL].cast(pa.string())).items() if self.class_cuts else ():
                 rounds[members] = np.searchsorted(self.class_cuts.get(label, self.cuts), position[members], "right") - 1
         return SplitPositions(position, np.zeros_like(rounds) if GIVEN in rows.column_names else rounds)
 
@@ -79,12 +77,6 @@ def _positions(rows: pa.Table, by: str) -> np.ndarray:
     return uniform(text_hashes(rows["customer"]) if by == "customer" else row_hashes(rows), _SPLIT_SALT)
 
 
-def _classes(rows: pa.Table) -> dict[str, np.ndarray]:
-    coded = rows[LABEL].cast(pa.string()).combine_chunks().dictionary_encode()
-    codes = coded.indices.to_numpy()
-    return {label: codes == code for code, label in enumerate(coded.dictionary.to_pylist())}
-
-
 def plan_split(pipeline: SupervisedPipeline, sample: pa.Table, even: np.ndarray, *, stratify: bool) -> ValidationSplit:
     """`sample` may favour rare classes. `even` marks the part of it that does not."""
     validation, folds = pipeline.validation, pipeline.model.folds
@@ -103,7 +95,7 @@ def plan_split(pipeline: SupervisedPipeline, sample: pa.Table, even: np.ndarray,
         ends = [*(cuts or [np.inf]), np.inf]
         inner = tuple(_time_cuts(times[times < end], np.arange(1, folds + 1) / (folds + 1)) for end in ends)
         return ValidationSplit(by=by, rounds=rounds, cuts=cuts, folds=folds, fold_cuts=inner)
-    classes = _classes(sample) if stratify else {}
+    classes = row_numbers_by(sample[LABEL].cast(pa.string())) if stratify else {}
     return ValidationSplit(
         by=by,
         rounds=rounds,
@@ -115,7 +107,7 @@ def plan_split(pipeline: SupervisedPipeline, sample: pa.Table, even: np.ndarray,
 
 def _unit(sample: pa.Table) -> Literal["time", "customer", "row"]:
     def distinct(*names: str) -> int:
-        return sample.group_by(list(names), use_threads=False).aggregate([]).num_rows
+        return distinct_rows(sample.select(names)).num_rows
 
     timed = "time" in sample.column_names and not sample["time"].null_count and distinct("time") > 1
     if "customer" in sample.column_names:

@@ -8,7 +8,7 @@ from offkilter.sources.needs import needs_of
 from offkilter.sources.parsing.numbers import MISSING
 from offkilter.store.manifest import SourceFile
 from offkilter.supervised.config import SupervisedPipeline
-from offkilter.supervised.models.model_set import ModelSpec
+from offkilter.supervised.features.encoding import Encoding
 
 
 def inferred_kinds(pipeline: SupervisedPipeline, files: Sequence[SourceFile]) -> dict[str, str]:
@@ -32,16 +32,16 @@ def inferred_texts(files: Sequence[SourceFile], names: Collection[str]) -> tuple
     return tuple(sorted(texts.intersection(names) - stored))
 
 
-def binding_kinds(pipeline: SupervisedPipeline, recipe: ModelSpec) -> dict[str, str]:
-    """The kinds that new rows must be read as, for this model to understand them.
+def binding_kinds(pipeline: SupervisedPipeline, encoding: Encoding, learnt: dict[str, str]) -> dict[str, str]:
+    """The kinds that new rows must be read as, for a model that `learnt` from these kinds to understand them.
 
     A feature that is a number is read from anything, so it binds only where SQL calculates with it first.
     """
     sql = fold(" ".join([*pipeline.features.sql, *pipeline.expressions().values()]))
-    kinds = {name: kind for name, kind in recipe.kinds.items() if fold(name) in sql}
-    for column in recipe.encoding.columns:
-        kind = recipe.kinds.get(column.name)
-        if column.categories and not recipe.kinds and fold(column.name) not in sql:  # format 1 stored no kinds
+    kinds = {name: kind for name, kind in learnt.items() if fold(name) in sql}
+    for column in encoding.columns:
+        kind = learnt.get(column.name)
+        if column.categories and not learnt and fold(column.name) not in sql:  # format 1 stored no kinds
             kind = layout.TEXT if any(each.lower() in MISSING for each in column.categories) else layout.CODE
         if kind and (column.categories or kind == layout.TIME):
             kinds[column.name] = kind

@@ -9,9 +9,10 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from offkilter.errors import did_you_mean
+from offkilter.sources.files.cells import as_typed
 from offkilter.sources.parsing.numbers import parse_numbers
 from offkilter.store.manifest import Record, forgotten_name
-from offkilter.supervised.features.schema import FeatureSchema
+from offkilter.supervised.features.layout import FeatureLayout
 from offkilter.supervised.features.spellings import places_in, plain_flags
 
 _LARGEST = float(np.finfo(np.float32).max) / 2
@@ -47,9 +48,7 @@ class ColumnEncoding(Record):
         """Without the text of these categories. They keep their codes, so no row's prediction changes."""
         if self.categories is None:
             return self
-        hashed = (
-            _hashed(each) if not each.startswith(HASHED) and is_secret(each) else each for each in self.categories
-        )
+        hashed = (each if each.startswith(HASHED) or not is_secret(each) else _hashed(each) for each in self.categories)
         return self.model_copy(update={"categories": tuple(hashed)})
 
 
@@ -77,7 +76,7 @@ class Encoding(Record):
     def hashing(self, is_secret: Callable[[str], bool]) -> Self:
         return self.model_copy(update={"columns": tuple(column.hashing(is_secret) for column in self.columns)})
 
-    def misfit(self, layout: FeatureSchema) -> str | None:
+    def mismatch(self, layout: FeatureLayout) -> str | None:
         """Why rows of this layout can not be encoded, if they can not."""
         if layout.sparse != bool(self.sparse_width):
             return f"it needs {'sparse rows' if self.sparse_width else 'named columns'}."
@@ -138,11 +137,7 @@ def stack(matrices: list[Matrix]) -> Matrix:
 
 def as_text(values: pa.ChunkedArray) -> pa.ChunkedArray:
     """12 and 12.0 are the same category, whichever way a file happens to type them."""
-    if pa.types.is_floating(values.type):
-        whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2.0**63))
-        digits = pc.if_else(whole, values, None).cast(pa.int64()).cast(pa.string())
-        return pc.coalesce(digits, pc.if_else(pc.is_nan(values), None, values).cast(pa.string()))
-    return values.cast(pa.string())
+    return as_typed(values) if pa.types.is_floating(values.type) else values.cast(pa.string())
 
 
 def as_numbers(values: pa.ChunkedArray, decimal: str = ".") -> np.ndarray:

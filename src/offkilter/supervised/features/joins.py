@@ -7,14 +7,13 @@ import pyarrow.compute as pc
 
 from offkilter.supervised.failures import FailureCount
 from offkilter.supervised.features.labels import one_label_each, without_repeats
-from offkilter.supervised.features.schema import LABEL
+from offkilter.supervised.features.layout import LABEL
+from offkilter.supervised.grouping import distinct_rows
 
 
 def one_row_each(rows: pa.Table, where: str) -> tuple[pa.Table, FailureCount]:
     """SQL with window functions repeats a customer's row for each of its readings."""
-    numbered = [str(place) for place in range(rows.num_columns)]  # pyarrow takes a leading dot for a path
-    distinct = rows.rename_columns(numbered).group_by(numbered, use_threads=False).aggregate([])
-    single, failed, several = without_repeats(distinct.rename_columns(rows.column_names), "customer")
+    single, failed, several = without_repeats(distinct_rows(rows), "customer")
     example = ""
     if failed:
         name = next(name for name in several.column_names if len(pc.unique(several[name])) > 1)

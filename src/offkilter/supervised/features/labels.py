@@ -10,16 +10,11 @@ import pyarrow.compute as pc
 from offkilter.errors import OffkilterError
 from offkilter.sources.files.side_tables import read_small_table, small_column
 from offkilter.sources.layout import OPEN
-from offkilter.sources.parsing.numbers import (
-    MISSING,
-    has_no_result,
-    parse_numbers,
-    read_either_way,
-    without_missing,
-)
+from offkilter.sources.parsing.numbers import MISSING, has_no_result, parse_numbers, read_either_way, without_missing
 from offkilter.supervised.config import SupervisedPipeline
 from offkilter.supervised.failures import FailureCount
-from offkilter.supervised.features.schema import LABEL
+from offkilter.supervised.features.layout import LABEL
+from offkilter.supervised.grouping import distinct_rows
 
 MAX_CLASSES = 100
 MIN_LABELLED = 4  # two to learn from and two to judge by
@@ -89,22 +84,19 @@ def stray_labels(pipeline: SupervisedPipeline, counts: Mapping[ClassLabel, int])
 
 def one_label_each(labels: pa.Table, key: str) -> tuple[pa.Table, FailureCount]:
     """A customer or id with two different labels is left without any."""
-    pairs = pa.table({key: labels[key], LABEL: cleaned_labels(labels[LABEL])}).drop_null()
-    pairs = pairs.group_by([key, LABEL], use_threads=False).aggregate([])
+    pairs = distinct_rows(pa.table({key: labels[key], LABEL: cleaned_labels(labels[LABEL])}).drop_null())
     tried = pc.count_distinct(pairs[key]).as_py()
     if tried < pairs.num_rows and pa.types.is_string(pairs[LABEL].type):  # NA in some rows contradicts nothing
         blank = _look_blank(pairs[LABEL].combine_chunks())
         has_other = pc.is_in(pairs[key], pairs[key].filter(pc.invert(blank)).combine_chunks())
         pairs = pairs.filter(pc.invert(pc.and_(blank, has_other)))
-    pairs, conflicting, rows = without_repeats(pairs, key)
+    pairs, failed, rows = without_repeats(pairs, key)
     example = ""
-    if conflicting:
+    if failed:
         first, second, *_ = sorted(rows[LABEL].cast(pa.string()).to_pylist())
         example = f'{key} "{rows[key][0]}" has conflicting labels, "{first}" and "{second}". It can have only one.'
     outcome = "They count as unlabelled."
-    return pairs, FailureCount(
-        step="label", outcome=outcome, tried=tried, failed=conflicting, example=example, unit=key
-    )
+    return pairs, FailureCount(step="label", outcome=outcome, tried=tried, failed=failed, example=example, unit=key)
 
 
 def without_repeats(rows: pa.Table, key: str) -> tuple[pa.Table, int, pa.Table]:

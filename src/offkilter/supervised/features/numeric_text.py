@@ -21,7 +21,7 @@ class NumericText:
     decimal: str
     mean: float
     lowest: float
-    remarks: Counter[str]  # the cells that are not numbers
+    non_numbers: Counter[str]  # the cells that are not numbers
 
 
 def as_numeric_text(counts: Counter[str], *, too_varied: bool, inferred: bool = False) -> NumericText | None:
@@ -45,5 +45,5 @@ def as_numeric_text(counts: Counter[str], *, too_varied: bool, inferred: bool = 
     if not (mark or len(others) or too_varied or is_plain):  # whole numbers that someone chose to store as text
         return None
     weights = [counts[each] for each in texts.filter(parsed.is_valid()).to_pylist()]
-    remarks = Counter({each: counts[each] for each in others.to_pylist()})
-    return NumericText(decimal, float(np.average(numbers, weights=weights)), min(float(numbers.min()), 0), remarks)
+    non_numbers = Counter({each: counts[each] for each in others.to_pylist()})
+    return NumericText(decimal, float(np.average(numbers, weights=weights)), min(float(numbers.min()), 0), non_numbers)

@@ -1,29 +1,26 @@
 """The `features` table: how tasks write it, what they report, and how later stages read it."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import groupby
-from operator import itemgetter
-from typing import Self, TypeVar
+from typing import Self
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from offkilter import files
 from offkilter.errors import OffkilterError
 from offkilter.run.attempt import Workspace
 from offkilter.store import Store
 from offkilter.store.manifest import Part, Record, forgotten_name
+from offkilter.store.parts import read_file
 from offkilter.store.tables import INSTANT
 from offkilter.supervised.failures import FailureCount
 from offkilter.supervised.features.labels import MAX_CLASSES, ClassLabel, cleaned_labels, count_labels
-from offkilter.supervised.features.schema import DRAW, GIVEN, LABEL, FeatureSchema, with_distinct_draws
+from offkilter.supervised.features.layout import DRAW, GIVEN, LABEL, FeatureLayout, with_distinct_draws
+from offkilter.supervised.grouping import even_runs
 
 PART_ROWS = 250_000
-Item = TypeVar("Item")
 
 
 class WrittenFeatures(Record):
@@ -57,7 +54,7 @@ class WrittenFeatures(Record):
 class BuiltFeatures(Record):
     """What `features` tells the later stages."""
 
-    layout: FeatureSchema
+    layout: FeatureLayout
     features: WrittenFeatures
     validation: WrittenFeatures = WrittenFeatures()
     blank_labels: tuple[str, ...] = ()  # the files hold these, but they count as no label
@@ -70,7 +67,7 @@ class BuiltFeatures(Record):
 class FeatureWriter:
     workspace: Workspace
     table: str
-    layout: FeatureSchema
+    layout: FeatureLayout
 
     def write(self, rows: pa.Table) -> WrittenFeatures:
         labels = cleaned_labels(rows[LABEL]) if LABEL in rows.column_names else pa.chunked_array([pa.nulls(len(rows))])
@@ -133,21 +130,15 @@ class FeatureFiles:
         return sum(part.size for part in (*self.features, *self.validation))
 
     def divided(self, count: int) -> list["FeatureFiles"]:
-        """At most `count` shares of about the same size."""
+        """At most `count` shards of about the same size."""
 
         def of(parts: tuple[Part, ...]) -> list[tuple[Part, ...]]:
             return even_runs(parts, [part.size for part in parts], count)
 
-        shares = [replace(self, features=parts, validation=()) for parts in of(self.features)]
-        return shares + [replace(self, features=(), validation=parts) for parts in of(self.validation)]
-
-
-def even_runs(items: Sequence[Item], weights: Sequence[float], count: int) -> list[tuple[Item, ...]]:
-    """At most `count` runs of neighbouring items, of about the same weight."""
-    runs = (np.cumsum(weights) - np.divide(weights, 2)) * count // max(sum(weights), 1)
-    return [tuple(item for _, item in run) for _, run in groupby(zip(runs, items, strict=True), key=itemgetter(0))]
+        shards = [replace(self, features=parts, validation=()) for parts in of(self.features)]
+        return shards + [replace(self, features=(), validation=parts) for parts in of(self.validation)]
 
 
 def read_part(store: Store, part: Part) -> pa.Table:
     """Not through a dataset, which takes a dot in a column's name for a path into a struct."""
-    return pq.ParquetFile(pa.BufferReader(files.read(store.uri(part.path)))).read()
+    return pq.ParquetFile(pa.BufferReader(read_file(store, part))).read()

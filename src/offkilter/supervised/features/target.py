@@ -56,7 +56,7 @@ def likeliest(scores: np.ndarray) -> np.ndarray:
 
 
 def choose_target(pipeline: SupervisedPipeline, counts: Counter[ClassLabel], earlier: Target | None) -> Target:
-    name = pipeline.label.column if pipeline.label else "label"
+    name = pipeline.label_name
     numeric = not any(isinstance(each, str | bool) for each in counts)
     whole = numeric and all(float(each).is_integer() for each in counts)
     classes: list[ClassLabel] = sorted(int(each) if whole else each for each in counts)
@@ -71,15 +71,15 @@ def choose_target(pipeline: SupervisedPipeline, counts: Counter[ClassLabel], ear
             task = "regression"
     if task == "regression":
         if not numeric:
-            raise OffkilterError(f'model.task: regression needs numbers, but "{name}" holds {_listed(classes)}.')
+            raise OffkilterError(f'model.task: regression needs numbers, but "{name}" holds {first_few(classes)}.')
         return Target(name=name, task=task)
     if len(classes) > (2 if task == "binary" else MAX_CLASSES):
         limit = "two values" if task == "binary" else f"{MAX_CLASSES} classes"
-        raise OffkilterError(f'label: "{name}" has more than {limit}: {_listed(classes)}. Is it the right column?')
+        raise OffkilterError(f'label: "{name}" has more than {limit}: {first_few(classes)}. Is it the right column?')
     _refuse_spellings(name, classes)
     if len(classes) > 2:
         if pipeline.label and pipeline.label.positive is not None:
-            raise OffkilterError(f'label.positive: needs two classes, but "{name}" holds {_listed(classes)}.')
+            raise OffkilterError(f'label.positive: needs two classes, but "{name}" holds {first_few(classes)}.')
         return Target(name=name, task="multiclass", classes=tuple(classes))
     positive = _positive(pipeline, classes, counts, earlier)
     return Target(name=name, task="binary", classes=(*(each for each in classes if each != positive), positive))
@@ -102,7 +102,7 @@ def _positive(
             named = [each for each in classes if (each in said_yes) == given]
         if not named:
             hint = did_you_mean(str(given), map(str, classes))
-            raise OffkilterError(f'label.positive: "{given}" is not one of {_listed(classes)}.{hint}')
+            raise OffkilterError(f'label.positive: "{given}" is not one of {first_few(classes)}.{hint}')
         return named[0]
     if not isinstance(classes[1], str):
         return classes[1]
@@ -112,5 +112,5 @@ def _positive(
     return said_yes[0] if said_yes else min(reversed(classes), key=counts.__getitem__)
 
 
-def _listed(classes: Sequence[ClassLabel]) -> str:
-    return ", ".join(f'"{each}"' for each in classes[:5]) + (", ..." if len(classes) > 5 else "")
+def first_few(names: Sequence[ClassLabel]) -> str:
+    return ", ".join(f'"{each}"' for each in names[:5]) + (", ..." if len(names) > 5 else "")

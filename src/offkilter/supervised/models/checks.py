@@ -8,21 +8,20 @@ import pyarrow as pa
 
 from offkilter.errors import OffkilterError
 from offkilter.plurals import counted
-from offkilter.supervised.config import DEFAULT_HOLDOUT, SupervisedPipeline, series_name
+from offkilter.supervised.config import DEFAULT_HOLDOUT, SupervisedPipeline, series_names
 from offkilter.supervised.evaluation.leaks import find_leaks
 from offkilter.supervised.evaluation.split import SplitSide, ValidationSplit
 from offkilter.supervised.features.encoding import Encoding
 from offkilter.supervised.features.labels import MIN_LABELLED
+from offkilter.supervised.features.layout import LABEL, FeatureLayout
 from offkilter.supervised.features.numeric_text import NumericText
-from offkilter.supervised.features.schema import LABEL, FeatureSchema
 from offkilter.supervised.features.table import BuiltFeatures
-from offkilter.supervised.features.target import Target
+from offkilter.supervised.features.target import Target, first_few
 from offkilter.supervised.models.model_set import ModelSpec
 
 
 def require_labels(pipeline: SupervisedPipeline, built: BuiltFeatures) -> None:
-    written, unit = built.features, built.layout.unit
-    name = pipeline.label.column if pipeline.label else "label"
+    name, written, unit = pipeline.label_name, built.features, built.layout.unit
     if written.labelled == 0:
         cause = f'"{name}" is empty for all {written.rows:,} {unit}.'
         if written.unmatched:
@@ -34,10 +33,8 @@ def require_labels(pipeline: SupervisedPipeline, built: BuiltFeatures) -> None:
         raise OffkilterError(f'validation.path: has no labels: "{name}" is empty in all of its {unit}.')
 
 
-def require_usable_split(
-    pipeline: SupervisedPipeline, built: BuiltFeatures, recipe: ModelSpec, sample: pa.Table
-) -> None:
-    target, split = recipe.target, recipe.split
+def require_usable_split(pipeline: SupervisedPipeline, built: BuiltFeatures, spec: ModelSpec, sample: pa.Table) -> None:
+    target, split = spec.target, spec.split
     labels, places = target.encode(sample[LABEL]), split.places(sample)
     sides = [("train on", labels[split.select(places, SplitSide("train", round))]) for round in range(split.rounds)]
     if pipeline.validation.path:
@@ -88,33 +85,32 @@ def describe_strays(built: BuiltFeatures, target: Target) -> list[str]:
     ]
 
 
-def describe_blanks(layout: FeatureSchema, encoding: Encoding) -> list[str]:
+def describe_blanks(layout: FeatureLayout, encoding: Encoding) -> list[str]:
     """Raises if no feature is left."""
     used = {column.name for column in encoding.columns}
-    blank = [f'"{name}"' for name in layout.features if name not in used]
-    named = ", ".join(blank[:5]) + (", ..." if len(blank) > 5 else "")
+    blank = first_few([name for name in layout.features if name not in used])
     if blank and not used:
-        raise OffkilterError(f"features: none has a value in the labelled {layout.unit}: {named}.")
-    return [f"The new model leaves out {named}: blank in all labelled {layout.unit}."] if blank else []
+        raise OffkilterError(f"features: none has a value in the labelled {layout.unit}: {blank}.")
+    return [f"The new model leaves out {blank}: blank in all labelled {layout.unit}."] if blank else []
 
 
-def describe_remarks(quantities: dict[str, NumericText]) -> list[str]:
+def describe_numeric_texts(numeric_texts: dict[str, NumericText]) -> list[str]:
     return [
-        f'"{name}" is taken for a number, and for missing in {counted(each.remarks.total(), "cell")} such as '
-        + ", ".join(f'"{text[:60]}"' for text, _ in each.remarks.most_common(3))
+        f'"{name}" is taken for a number, and for missing in {counted(each.non_numbers.total(), "cell")} such as '
+        + ", ".join(f'"{text[:60]}"' for text, _ in each.non_numbers.most_common(3))
         + ". If it is a category, add it to features.categorical."
-        for name, each in quantities.items()
-        if each.remarks
+        for name, each in numeric_texts.items()
+        if each.non_numbers
     ]
 
 
-def refuse_leaks(pipeline: SupervisedPipeline, recipe: ModelSpec, sample: pa.Table) -> list[str]:
+def refuse_leaks(pipeline: SupervisedPipeline, spec: ModelSpec, sample: pa.Table) -> list[str]:
     """Raises for a leak. Returns sentences on features that are suspect, but allowed."""
-    features, target = pipeline.features, recipe.target
-    leaks = find_leaks(recipe.encoding.matrix(sample), target.encode(sample[LABEL]), target, recipe.encoding)
+    features, target = pipeline.features, spec.target
+    leaks = find_leaks(spec.encoding.matrix(sample), target.encode(sample[LABEL]), target, spec.encoding)
     leaks = [leak for leak in leaks if leak.feature.casefold() not in map(str.casefold, features.allow_leak)]
     # A function of the readings has no way to see the label, so it is only suspect if it mirrors it value for value.
-    measured = {series_name(column, each) for column, functions in features.series.items() for each in functions}
+    measured = series_names(features.series)
     if refused := [leak for leak in leaks if leak.is_copy or leak.feature not in measured]:
         named = "; ".join(f'"{leak.feature}" gives the label away: {leak.how}' for leak in refused[:5])
         raise OffkilterError(

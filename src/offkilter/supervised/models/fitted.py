@@ -12,10 +12,10 @@ from scipy import special
 from offkilter.errors import OffkilterError, did_you_mean
 from offkilter.supervised.config import SupervisedModel
 from offkilter.supervised.features.encoding import ColumnEncoding, Encoding
-from offkilter.supervised.features.schema import FeatureSchema
+from offkilter.supervised.features.layout import FeatureLayout
 from offkilter.supervised.features.target import Target
-from offkilter.supervised.models.params import Params
 from offkilter.supervised.models.spark_trees import tree_margins
+from offkilter.tuning import Params
 
 Predict = Callable[[pa.Table], np.ndarray]  # a column for each of `Target.outputs`
 
@@ -38,9 +38,8 @@ def importance_shares(gains: np.ndarray, encoding: Encoding) -> dict[str, float]
     """Each feature's share of the whole, largest first. Sparse columns that were never used are left out."""
     used = np.flatnonzero(gains) if encoding.sparse_width else np.arange(len(gains))
     total = gains.sum() or 1
-    return {
-        encoding.name(place): float(gains[place] / total) for place in used[np.argsort(-gains[used], kind="stable")]
-    }
+    ranked = used[np.argsort(-gains[used], kind="stable")]
+    return {encoding.name(place): float(gains[place] / total) for place in ranked}
 
 
 def from_lightgbm(booster: Any, params: Params, encoding: Encoding) -> FittedModel:
@@ -107,7 +106,7 @@ def _linear(text: str, encoding: Encoding, target: Target) -> Predict:
 _LOADERS = {"lightgbm": _lightgbm, "xgboost": _xgboost, "spark_gbt": _spark_gbt, "logistic": _linear}
 
 
-def given_model(model: SupervisedModel, layout: FeatureSchema) -> tuple[FittedModel, Encoding]:
+def given_model(model: SupervisedModel, layout: FeatureLayout) -> tuple[FittedModel, Encoding]:
     """A row that lacks one of its features gets no prediction: nothing says what to fill in."""
     terms = dict(model.coefficients or {})
     intercept = model.intercept or 0.0

@@ -1,7 +1,6 @@
 """The models of one model version, as rows of the `models` and `fold_models` tables, and what they share."""
 
 import json
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -11,27 +10,29 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offkilter import files
+from offkilter.run.attempt import Workspace
 from offkilter.store import Store
 from offkilter.store.manifest import Part, Record
-from offkilter.store.parts import read_parts
+from offkilter.store.parts import read_parts, write_file
 from offkilter.store.tables import MODELS
 from offkilter.supervised.evaluation.drift import ReferenceDistribution
 from offkilter.supervised.evaluation.split import ValidationSplit
 from offkilter.supervised.features.encoding import Encoding
-from offkilter.supervised.features.schema import FeatureSchema
+from offkilter.supervised.features.layout import FeatureLayout
 from offkilter.supervised.features.target import Target
 from offkilter.supervised.models.fitted import FittedModel
 
 
 class ModelSpec(Record):
+    """What a model needs beside its trees. It is stored as recipe.json, and under `recipe` in the model's state."""
+
     target: Target
     encoding: Encoding
     split: ValidationSplit
     refit: bool = False  # the model in use also learnt from the held-out rows, and its fold models did not
     per_customer: bool = False
     kinds: dict[str, str] = {}  # noqa: RUF012  # how the source's columns were read
-    usual: dict[str, ReferenceDistribution] = {}  # noqa: RUF012  # what each feature's values were like
+    usual: dict[str, ReferenceDistribution] = {}  # noqa: RUF012  # each feature in the training rows
     stray_labels: int = 0  # how many different labels were too rare to be a class
     inputs: str = ""  # a digest of everything that it was trained from
 
@@ -40,11 +41,11 @@ class ModelSpec(Record):
         """The last of these gives the model in use."""
         return range(self.split.rounds + self.refit)
 
-    def misfit(self, layout: FeatureSchema) -> str | None:
+    def mismatch(self, layout: FeatureLayout) -> str | None:
         """Why the model can not score rows of this layout, if it can not."""
         if self.per_customer and "customer" not in layout.keys:
             return "it needs each row's customer."
-        return self.encoding.misfit(layout)
+        return self.encoding.mismatch(layout)
 
 
 class TrainFacts(Record):
@@ -73,14 +74,16 @@ def model_table(rows: Sequence[dict[str, Any]]) -> pa.Table:
     return pa.Table.from_pylist(list(rows), MODELS)
 
 
-def write_model_files(store: Store, folder: str, saved: dict[str, bytes], recipe: ModelSpec) -> tuple[Part, ...]:
-    """The files that the library `saved`, by their path below `folder`, and last the recipe."""
-    described = json.dumps(recipe.model_dump(mode="json"), indent=1, ensure_ascii=False).encode()
-    parts = []
-    for name, content in (saved | {"recipe.json": described}).items():
-        files.write(store.uri(f"{folder}/{name}"), content)
-        parts.append(Part(path=f"{folder}/{name}", size=len(content), checksum=zlib.crc32(content)))
-    return tuple(parts)
+def write_models(workspace: Workspace, in_use: list[dict], of_folds: list[dict]) -> dict[str, tuple[Part, ...]]:
+    tables = {"models": in_use, "fold_models": of_folds}
+    return {name: workspace.write(name, model_table(rows)) for name, rows in tables.items()}
+
+
+def write_model_files(store: Store, folder: str, saved: dict[str, bytes], spec: ModelSpec) -> tuple[Part, ...]:
+    """The files that the library `saved`, by their path below `folder`, and last recipe.json."""
+    described = json.dumps(spec.model_dump(mode="json"), indent=1, ensure_ascii=False).encode()
+    contents = saved | {"recipe.json": described}
+    return tuple(write_file(store, f"{folder}/{name}", content) for name, content in contents.items())
 
 
 def fitted_from(row: dict[str, Any]) -> FittedModel:
@@ -91,7 +94,7 @@ def fitted_from(row: dict[str, Any]) -> FittedModel:
 class ModelSet:
     """The pooled model of each round is loaded. Customers' own models stay in `parts` until a task needs them."""
 
-    recipe: ModelSpec
+    spec: ModelSpec
     pooled: dict[int, FittedModel]
     parts: tuple[Part, ...]
     trained_through: date | None
@@ -106,11 +109,11 @@ class ModelSet:
 
     @property
     def round_in_use(self) -> int:
-        return self.recipe.fitted_rounds[-1]
+        return self.spec.fitted_rounds[-1]
 
     def importance(self, store: Store) -> dict[str, float]:
         """Each feature's share in the pooled model, or its mean share in some customers' own if that is larger."""
-        if not self.recipe.per_customer:
+        if not self.spec.per_customer:
             return self.in_use.importance
         found = read_parts(store, self.parts[1:2], MODELS, columns=["importance"])["importance"].to_pylist()
         own = [shares for shares in map(json.loads, found) if shares] or [{}]

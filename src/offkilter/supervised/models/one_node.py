@@ -1,4 +1,5 @@
 """LightGBM and XGBoost on rows that fit in one process."""
+# Not `tuning.search_lightgbm`, which suits many small fits on one core: it bins once, and stops much sooner.
 
 import re
 from collections.abc import Iterable, Iterator
@@ -13,11 +14,12 @@ from offkilter.errors import OffkilterError
 from offkilter.supervised.evaluation.metrics import MetricTotals
 from offkilter.supervised.evaluation.split import SplitPositions, SplitSide
 from offkilter.supervised.features.encoding import Encoding, Matrix, stack
+from offkilter.supervised.features.layout import LABEL, row_hashes
 from offkilter.supervised.features.profiling import FeatureStatistics
-from offkilter.supervised.features.schema import LABEL, row_hashes
 from offkilter.supervised.models.fitted import FittedModel, feature_types, from_lightgbm, from_xgboost
 from offkilter.supervised.models.model_set import ModelSpec
-from offkilter.supervised.models.params import TREES, Params
+from offkilter.supervised.models.params import TREES
+from offkilter.tuning import Params
 
 MAX_TREES = 1000
 PATIENCE = 30  # trees without a gain before early stopping gives up
@@ -28,17 +30,16 @@ _BYTES_PER_DENSE_VALUE, _BYTES_PER_SPARSE_VALUE = 14, 32
 _BYTES_PER_ROW, _BYTES_PER_ROW_AND_OUTPUT = 80, 32  # places, order and label; scores and gradients
 
 
-def memory_needed(profile: FeatureStatistics, recipe: ModelSpec) -> int:
-    per_value = _BYTES_PER_SPARSE_VALUE if recipe.encoding.sparse_width else _BYTES_PER_DENSE_VALUE
-    return profile.entries * per_value + profile.rows * (
-        _BYTES_PER_ROW + _BYTES_PER_ROW_AND_OUTPUT * recipe.target.outputs
-    )
+def memory_needed(stats: FeatureStatistics, spec: ModelSpec) -> int:
+    per_value = _BYTES_PER_SPARSE_VALUE if spec.encoding.sparse_width else _BYTES_PER_DENSE_VALUE
+    per_row = _BYTES_PER_ROW + _BYTES_PER_ROW_AND_OUTPUT * spec.target.outputs
+    return stats.entries * per_value + stats.rows * per_row
 
 
 @dataclass(frozen=True)
 class OneNodeLearner:
     library: str
-    recipe: ModelSpec
+    spec: ModelSpec
     threads: int
     matrix: Matrix
     labels: np.ndarray
@@ -46,76 +47,76 @@ class OneNodeLearner:
     stops_early = True
 
     @classmethod
-    def load(cls, library: str, recipe: ModelSpec, tables: Iterable[pa.Table], threads: int) -> "OneNodeLearner":
+    def load(cls, library: str, spec: ModelSpec, tables: Iterable[pa.Table], threads: int) -> "OneNodeLearner":
         matrices, columns = [], []
         for rows in tables:
-            places = recipe.split.places(rows)
-            matrices.append(recipe.encoding.matrix(rows))
-            columns.append((recipe.target.encode(rows[LABEL]), places.position, places.round, row_hashes(rows).copy()))
+            places = spec.split.places(rows)
+            matrices.append(spec.encoding.matrix(rows))
+            columns.append((spec.target.encode(rows[LABEL]), places.position, places.round, row_hashes(rows).copy()))
         labels, position, rounds, hashes = map(np.concatenate, zip(*columns, strict=True))
         # The libraries sample rows by their number, so the order must not depend on how the files were divided.
         order = np.argsort(hashes, kind="stable")
         matrix = stack(matrices)
         del matrices, columns
         threads = min(max(matrix.size // _VALUES_PER_THREAD, 1), threads)
-        return cls(library, recipe, threads, matrix[order], labels[order], SplitPositions(position, rounds).take(order))
+        return cls(library, spec, threads, matrix[order], labels[order], SplitPositions(position[order], rounds[order]))
 
     def fit(self, params: Params, rows: SplitSide) -> FittedModel:
         booster, _ = self._train(params, self._select(rows), None)
-        return (from_lightgbm if self.library == "lightgbm" else from_xgboost)(booster, params, self.recipe.encoding)
+        return (from_lightgbm if self.library == "lightgbm" else from_xgboost)(booster, params, self.spec.encoding)
 
     def trial(self, params: Params, train: SplitSide, test: SplitSide) -> tuple[MetricTotals, int | None] | None:
-        learn, judge = self._select(train), self._select(test)
-        if len(learn) < 2 or not len(judge) or not np.ptp(self.labels[learn]):
+        learn, valid = self._select(train), self._select(test)
+        if len(learn) < 2 or not len(valid) or not np.ptp(self.labels[learn]):
             return None
-        booster, trees = self._train(params, learn, None if TREES[self.library] in params else judge)
+        booster, trees = self._train(params, learn, None if TREES[self.library] in params else valid)
         if self.library == "lightgbm":
-            scores = booster.predict(self.matrix[judge], num_threads=self.threads)
+            scores = booster.predict(self.matrix[valid], num_threads=self.threads)
         else:
-            missing = float(self.recipe.encoding.missing)
-            scores = booster.inplace_predict(self.matrix[judge], iteration_range=(0, trees or 0), missing=missing)
-        return MetricTotals.of(self.recipe.target, self.labels[judge], scores.reshape(len(judge), -1)), trees
+            missing = float(self.spec.encoding.missing)
+            scores = booster.inplace_predict(self.matrix[valid], iteration_range=(0, trees or 0), missing=missing)
+        return MetricTotals.of(self.spec.target, self.labels[valid], scores.reshape(len(valid), -1)), trees
 
     def _select(self, rows: SplitSide) -> np.ndarray:
-        return np.flatnonzero(self.recipe.split.select(self.places, rows))
+        return np.flatnonzero(self.spec.split.select(self.places, rows))
 
-    def _train(self, params: Params, learn: np.ndarray, watch: np.ndarray | None) -> tuple[Any, int | None]:
-        """With `watch`, it stops when the loss on those rows no longer falls."""
+    def _train(self, params: Params, learn: np.ndarray, valid: np.ndarray | None) -> tuple[Any, int | None]:
+        """With `valid`, it stops when the loss on those rows no longer falls."""
         settings = dict(params)
         trees = settings.pop(TREES[self.library], MAX_TREES)
         with library_errors(self.library):
-            return (self._lightgbm if self.library == "lightgbm" else self._xgboost)(settings, trees, learn, watch)
+            return (self._lightgbm if self.library == "lightgbm" else self._xgboost)(settings, trees, learn, valid)
 
-    def _lightgbm(self, settings: Params, trees: int, learn: np.ndarray, watch: np.ndarray | None) -> tuple[Any, Any]:
+    def _lightgbm(self, settings: Params, trees: int, learn: np.ndarray, valid: np.ndarray | None) -> tuple[Any, Any]:
         import lightgbm
 
         settings = {"verbosity": -1, "deterministic": True, "force_col_wise": True, "seed": 0} | settings
         settings["num_threads"] = self.threads
-        names, categorical = lightgbm_names(self.recipe.encoding), self.recipe.encoding.categorical
+        names, categorical = lightgbm_names(self.spec.encoding), self.spec.encoding.categorical
         data = lightgbm.Dataset(
             self.matrix[learn], self.labels[learn], feature_name=names, categorical_feature=categorical
         )
-        if watch is None:
+        if valid is None:
             return lightgbm.train(settings, data, trees), None
-        watched = [data.create_valid(self.matrix[watch], self.labels[watch])]
+        valid_sets = [data.create_valid(self.matrix[valid], self.labels[valid])]
         stop = lightgbm.early_stopping(PATIENCE, first_metric_only=True, verbose=False)
-        booster = lightgbm.train(settings, data, trees, watched, callbacks=[stop])
+        booster = lightgbm.train(settings, data, trees, valid_sets, callbacks=[stop])
         return booster, booster.best_iteration
 
-    def _xgboost(self, settings: Params, trees: int, learn: np.ndarray, watch: np.ndarray | None) -> tuple[Any, Any]:
+    def _xgboost(self, settings: Params, trees: int, learn: np.ndarray, valid: np.ndarray | None) -> tuple[Any, Any]:
         import xgboost
 
         def data(rows: np.ndarray) -> Any:
-            types, missing = feature_types(self.recipe.encoding), float(self.recipe.encoding.missing)
+            types, missing = feature_types(self.spec.encoding), float(self.spec.encoding.missing)
             options = {"feature_types": types, "enable_categorical": bool(types), "missing": missing}
             return xgboost.DMatrix(self.matrix[rows], self.labels[rows], nthread=self.threads, **options)
 
         settings["nthread"] = self.threads
-        if watch is None:
+        if valid is None:
             return xgboost.train(settings, data(learn), trees), None
-        watched = [(data(watch), "fold")]
+        valid_sets = [(data(valid), "fold")]
         booster = xgboost.train(
-            settings, data(learn), trees, evals=watched, early_stopping_rounds=PATIENCE, verbose_eval=False
+            settings, data(learn), trees, evals=valid_sets, early_stopping_rounds=PATIENCE, verbose_eval=False
         )
         return booster, booster.best_iteration + 1
 

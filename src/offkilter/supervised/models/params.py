@@ -1,16 +1,16 @@
 """Each library's parameters: the defaults, their other names, and the candidates of a grid."""
 
 import math
-from collections.abc import Collection
-from functools import cache
+from collections.abc import Callable, Collection
+from functools import cache, partial
 from itertools import product
 from typing import Any
 
 from offkilter.errors import OffkilterError, did_you_mean
 from offkilter.supervised.config import SupervisedModel
 from offkilter.supervised.features.target import Target
+from offkilter.tuning import Params
 
-Params = dict[str, Any]
 MAX_CANDIDATES = 1000
 TREES = {"lightgbm": "num_iterations", "xgboost": "n_estimators"}
 UNTUNED_TREES = 200  # where early stopping is not available
@@ -60,12 +60,18 @@ def known_names(library: str) -> dict[str, str]:
         from xgboost import XGBModel
 
         return {name: name for name in (*XGBModel().get_params(), *_XGBOOST_EXTRAS)} | _XGBOOST_ALIASES
-    from lightgbm.basic import _ConfigAliases  # LightGBM has no public list, and ignores a name that it does not know
+    from lightgbm.basic import _ConfigAliases  # private: LightGBM has no public list, and ignores unknown names
 
     return {alias: name for name, aliases in _ConfigAliases._get_all_param_aliases().items() for alias in aliases}
 
 
-def check_names(model: SupervisedModel, known: Collection[str], library: str) -> None:
+def check_parameters(model: SupervisedModel, spark_names: Callable[[], Collection[str]] | None = None) -> None:
+    """Spark ML's names can only be asked of a running session, so without `spark_names` they pass."""
+    library = "lightgbm" if model.type == "auto" else model.type
+    names_of = partial(known_names, library) if library in TREES else spark_names
+    if not (names_of and (model.params or model.grid)):
+        return
+    known = names_of()
     for key, names in (("params", model.params), ("grid", model.grid)):
         for name in names:
             if name in _OURS or (library in TREES and known_names(library).get(name) in _OURS):
@@ -118,9 +124,7 @@ def untranslated(model: SupervisedModel) -> list[str]:
 
 
 def _for_xgboost(params: Params) -> Params:
-    found: Params = {
-        _LIGHTGBM_TO_XGBOOST[name]: value for name, value in params.items() if name in _LIGHTGBM_TO_XGBOOST
-    }
+    found = {_LIGHTGBM_TO_XGBOOST[name]: value for name, value in params.items() if name in _LIGHTGBM_TO_XGBOOST}
     if "max_leaves" in found:
         found |= {"grow_policy": "lossguide", "max_depth": found.get("max_depth", 0)}
     if "max_depth" in found:

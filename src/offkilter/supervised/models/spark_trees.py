@@ -1,4 +1,5 @@
 """Reads the trees out of a saved Spark ML model, so that it is scored in Python tasks like every other model."""
+# `model.transform` gave the same scores for a million rows and 50 trees, but took 6.0 CPU-seconds against 3.4.
 
 from typing import Any
 

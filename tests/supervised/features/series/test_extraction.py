@@ -85,8 +85,8 @@ def features_of(frame, functions, zone="UTC", chunks=1, modules=None, **features
         frame, pa.schema({"meter": pa.string(), "at": pa.timestamp("us", "UTC"), "flow": pa.float64()})
     )
     size = -(-len(table) // chunks)
-    stretches = [rows for start in range(0, len(table), size) for _, rows in packed(table.slice(start, size))]
-    found, failures = series_features(pipeline, pa.concat_tables(stretches), modules or {})
+    packs = [rows for start in range(0, len(table), size) for _, rows in packed(table.slice(start, size))]
+    found, failures = series_features(pipeline, pa.concat_tables(packs), modules or {})
     check_failures(failures, max_failed=0)
     return found.to_pandas().set_index("customer")
 
@@ -169,12 +169,12 @@ def test_readings_at_one_instant_give_the_same_result_in_any_order():
 def test_an_instant_that_two_files_share_is_always_noticed(files):
     pipeline = pipeline_with(source={"customer": "meter", "time": "at"}, features={"series": {"flow": ["count"]}})
     tables = (pa.Table.from_pylist([{"meter": meter, "at": at, "flow": 1.0} for meter, at in rows]) for rows in files)
-    stretches = pa.concat_tables(rows for number, table in enumerate(tables) for _, rows in packed(table, number))
+    packs = pa.concat_tables(rows for number, table in enumerate(tables) for _, rows in packed(table, number))
     if sum(len(set(rows)) for rows in files) > len(set().union(*files)):
         with pytest.raises(FilesOverlap):
-            series_features(pipeline, stretches, {})
+            series_features(pipeline, packs, {})
     else:
-        assert sum(series_features(pipeline, stretches, {})[0]["flow_count"].to_pylist()) == sum(map(len, files))
+        assert sum(series_features(pipeline, packs, {})[0]["flow_count"].to_pylist()) == sum(map(len, files))
 
 
 def test_a_users_function_gets_its_own_copy_in_time_order_on_the_local_clock():

@@ -2,6 +2,8 @@
 
 It gives what `read_rows` would, and declines wherever that could reject or change a row.
 Only infinite values pass as they are, since a series leaves them out as it does missing ones.
+Reading and packing 4 million readings takes 0.26 CPU-seconds this way against 0.43 through `read_rows` where each
+meter's readings lie together, and 0.15 against 0.34 from daily files in time order.
 """
 
 from collections.abc import Sequence
@@ -25,15 +27,15 @@ _CODES = {"string", "boolean", *_NUMBERS}
 
 
 def read_clean(
-    piece: Piece, recipe: RowParser, coded: Sequence[str], values: Sequence[str]
+    piece: Piece, parser: RowParser, coded: Sequence[str], values: Sequence[str]
 ) -> dict[str, pa.Array] | None:
     """The time in microseconds, `values`, and `coded`, of which the first is the customer, as dictionaries."""
-    time, fields = recipe.time[0], piece.table.fields
+    time, fields = parser.time[0], piece.table.fields
     wanted = dict.fromkeys(coded, _CODES) | dict.fromkeys(values, _NUMBERS) | {time: _TIMES}
-    if not _is_plain(piece.table, recipe, wanted) or (columns := _read(piece, list(wanted), coded)) is None:
+    if not _is_plain(piece.table, parser, wanted) or (columns := _read(piece, list(wanted), coded)) is None:
         return None
     for name in coded:
-        columns[name] = _typed_codes(columns[name], name, fields[name], recipe)
+        columns[name] = _typed_codes(columns[name], name, fields[name], parser)
     times = columns[time]
     if any(columns[name] is None for name in coded) or columns[coded[0]].null_count or times.null_count:
         return None
@@ -41,18 +43,18 @@ def read_clean(
     if micros.min() < FIRST_DAY * DAY or micros.max() >= LAST_DAY * DAY:
         return None
     is_wall_clock = str(fields[time].stored).endswith("_ntz")
-    return columns | {time: pa.array(to_utc(micros, recipe.zone) if is_wall_clock else micros)}
+    return columns | {time: pa.array(to_utc(micros, parser.zone) if is_wall_clock else micros)}
 
 
-def _is_plain(table: layout.TableLayout, recipe: RowParser, wanted: dict[str, set[str]]) -> bool:
-    if table.format != "parquet" or table.packing or table.wide or len(recipe.time) != 1:
+def _is_plain(table: layout.TableLayout, parser: RowParser, wanted: dict[str, set[str]]) -> bool:
+    if table.format != "parquet" or table.packing or table.wide or len(parser.time) != 1:
         return False
     for name, types in wanted.items():
         field = table.fields.get(name)
         if field is None or field.stored not in types or "." in str(field.at):  # pyarrow takes a dot for a path
             return False
     unread_texts = (name for name, field in table.fields.items() if field.stored == "string" and name not in wanted)
-    return all(recipe.kinds[name] in {layout.TEXT, layout.CODE} for name in unread_texts)
+    return all(parser.kinds[name] in {layout.TEXT, layout.CODE} for name in unread_texts)
 
 
 def _read(piece: Piece, names: list[str], coded: Sequence[str]) -> dict[str, pa.Array] | None:
@@ -68,11 +70,11 @@ def _read(piece: Piece, names: list[str], coded: Sequence[str]) -> dict[str, pa.
     return {name: rows[fields[name].at].combine_chunks() for name in names} if rows.num_rows else None
 
 
-def _typed_codes(values: pa.Array, name: str, field: layout.Field, recipe: RowParser) -> pa.Array | None:
+def _typed_codes(values: pa.Array, name: str, field: layout.Field, parser: RowParser) -> pa.Array | None:
     """None if a value is blank or unreadable, or if two turn out to be the same."""
     encoded = pc.dictionary_encode(values)
     stored = cleaned(encoded.dictionary.cast(pa.string())) if field.stored == "string" else encoded.dictionary
-    distinct, spoilt = typed(stored, name, field, recipe)
+    distinct, spoilt = typed(stored, name, field, parser)
     if distinct.null_count or (spoilt is not None and spoilt.any()) or len(distinct.unique()) < len(distinct):
         return None
     return pa.DictionaryArray.from_arrays(encoded.indices.cast(pa.int32()), distinct, safe=False)

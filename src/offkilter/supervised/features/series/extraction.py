@@ -12,15 +12,11 @@ import numpy as np
 import pyarrow as pa
 
 from offkilter.errors import OffkilterError
-from offkilter.supervised.config import SupervisedPipeline, series_name
-from offkilter.supervised.failures import FailureCount
+from offkilter.supervised.config import SupervisedPipeline, series_names
+from offkilter.supervised.failures import FailureCount, count_failures
 from offkilter.supervised.features.series.built_ins import BUILT_INS, RaggedSeries
 from offkilter.supervised.features.series.packing import ReadingBlock, unpack
 from offkilter.supervised.features.series.user_code import ChildDied, importable, load_function, map_isolated
-
-
-def series_columns(pipeline: SupervisedPipeline) -> list[str]:
-    return [series_name(column, each) for column, functions in pipeline.features.series.items() for each in functions]
 
 
 class FilesOverlap(OffkilterError):
@@ -30,7 +26,7 @@ class FilesOverlap(OffkilterError):
 def series_features(
     pipeline: SupervisedPipeline, packed: pa.Table, modules: dict[str, bytes]
 ) -> tuple[pa.Table, list[FailureCount]]:
-    """The column `customer`, then `series_columns`; and the customers for which a user's function failed."""
+    """The column `customer`, then `series_names`; and the customers for which a user's function failed."""
     with importable(modules):
         blocks = [_block_features(pipeline, _in_time_order(block)) for block in unpack(packed)]
     return pa.concat_tables(rows for rows, _ in blocks), [each for _, failures in blocks for each in failures]
@@ -40,8 +36,7 @@ def _block_features(pipeline: SupervisedPipeline, block: ReadingBlock) -> tuple[
     found, failures = {"customer": block.customers}, []
     for (column, functions), values in zip(pipeline.features.series.items(), block.columns, strict=True):
         series, has_values = _ordered(pipeline, block, values)
-        for function in functions:
-            name = series_name(column, function)
+        for function, name in zip(functions, series_names({column: functions}), strict=True):
             result = np.full(len(has_values), 0.0 if function == "count" else np.nan)
             if function in BUILT_INS and has_values.any():
                 with np.errstate(all="ignore"):
@@ -49,15 +44,8 @@ def _block_features(pipeline: SupervisedPipeline, block: ReadingBlock) -> tuple[
             elif has_values.any():
                 customers, limit = block.customers.filter(has_values).to_pylist(), pipeline.features.timeout
                 result[has_values], errors = _apply(function, series, customers, limit.total_seconds())
-                failures.append(
-                    FailureCount(
-                        step=f"features.series ({name})",
-                        outcome="They are scored as if that feature were missing.",
-                        tried=len(series.counts),
-                        failed=len(errors),
-                        example=min(errors, default=""),
-                    )
-                )
+                outcome = "They are scored as if that feature were missing."
+                failures.append(count_failures(f"features.series ({name})", outcome, len(customers), errors))
             found[name] = pa.array(result, mask=~np.isfinite(result))
     return pa.table(found), failures
 
@@ -89,9 +77,8 @@ def _ordered(pipeline: SupervisedPipeline, block: ReadingBlock, values: np.ndarr
     known = np.isfinite(values)
     if not known.all():
         times, values, counts = times[known], values[known], np.add.reduceat(known, starts)
-    return RaggedSeries(
-        values, times, counts[counts > 0], pipeline.source.timezone, pipeline.features.off_hours
-    ), counts > 0
+    zone, off_hours = pipeline.source.timezone, pipeline.features.off_hours
+    return RaggedSeries(values, times, counts[counts > 0], zone, off_hours), counts > 0
 
 
 def _apply(name: str, series: RaggedSeries, customers: list[str], seconds: float) -> tuple[list[float], list[str]]:

@@ -1,10 +1,11 @@
 """Readings packed into one row for each customer, so that a shuffle moves a few large values, not many small rows.
 
-A packed row holds a stretch of one customer's readings from one file. Evenly spaced times shrink to a start and a step.
+A packed row holds a chunk of one customer's readings from one file. Evenly spaced times shrink to a start and a step.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -21,8 +22,8 @@ class ReadingBlock:
     counts: np.ndarray
     times: np.ndarray
     columns: list[np.ndarray]
-    files: np.ndarray  # the number of the file that each stretch is from
-    lengths: np.ndarray  # of each stretch
+    files: np.ndarray  # the number of the file that each chunk is from
+    lengths: np.ndarray  # of each chunk
 
 
 def pack(customers: pa.DictionaryArray, times: np.ndarray, columns: Sequence[np.ndarray], file: int) -> pa.Table:
@@ -71,17 +72,17 @@ def _from_binary(values: pa.Array, dtype: type) -> np.ndarray:
 
 
 def unpack(packed: pa.Table) -> Iterator[ReadingBlock]:
-    """Bring each customer's stretches together."""
-    stretches = packed.combine_chunks().to_batches()[0]
-    customers = pc.dictionary_encode(stretches["customer"])
-    codes, lengths = customers.indices.to_numpy(), stretches["count"].to_numpy()
-    order = np.lexsort((stretches["start"].to_numpy(), codes))
+    """Bring each customer's chunks together."""
+    chunks = packed.combine_chunks().to_batches()[0]
+    customers = pc.dictionary_encode(chunks["customer"])
+    codes, lengths = customers.indices.to_numpy(), chunks["count"].to_numpy()
+    order = np.lexsort((chunks["start"].to_numpy(), codes))
     counts = np.bincount(codes, lengths).astype(np.int64)
-    first_stretch = np.concatenate([[0], np.cumsum(np.bincount(codes))])
+    first_chunk = np.concatenate([[0], np.cumsum(np.bincount(codes))])
     edges = np.flatnonzero(np.diff((np.cumsum(counts) - counts) // BLOCK_READINGS, prepend=-1, append=-1))
-    stretches = stretches.drop_columns("customer")
-    for first, end in zip(edges[:-1], edges[1:], strict=True):  # noqa: RUF007
-        rows = stretches.take(order[first_stretch[first] : first_stretch[end]])
+    chunks = chunks.drop_columns("customer")
+    for first, end in pairwise(edges):
+        rows = chunks.take(order[first_chunk[first] : first_chunk[end]])
         columns = [_from_binary(rows[name], np.float64) for name in rows.schema.names if name.startswith("values")]
         origins = rows["file"].to_numpy(), rows["count"].to_numpy()
         yield ReadingBlock(customers.dictionary[first:end], counts[first:end], _times(rows), columns, *origins)

@@ -14,7 +14,7 @@ GIVEN = "_given"  # a column that only the rows of `validation.path` have
 FeatureType = Literal["number", "text"]
 
 
-class FeatureSchema(Record):
+class FeatureLayout(Record):
     keys: tuple[str, ...]  # some of customer, time, id, file and row
     features: dict[str, FeatureType]  # empty for sparse rows, which have `indices` and `values`
 
