@@ -8,16 +8,16 @@ import pandas as pd
 from sklearn.metrics import average_precision_score
 
 from benchmarks.detection_rivals import THRESHOLDS, rival_scores
-from benchmarks.orders import LAST_DAY, LAWS, ZONE, Law, generate
+from benchmarks.orders import LAST_DAY, NOISE_MODELS, ZONE, NoiseModel, generate
 from benchmarks.replay import Replay, aggregate, pipeline_of
 
 _TEST_DAYS = 28
 
 
-def customer_days(law: Law, seed: int, customers: int, days: int, rivals: bool) -> pd.DataFrame:
+def customer_days(noise: NoiseModel, seed: int, customers: int, days: int, rivals: bool) -> pd.DataFrame:
     """A row for each customer and test day: what was planted, and what each detector made of it."""
-    orders, planted = generate(law, seed, customers, days)
-    metrics, calendar = {"orders": "count(*)", "spend": "sum(amount)"}, {"holidays": "US"} if law.calendar else {}
+    orders, planted = generate(noise, seed, customers, days)
+    metrics, calendar = {"orders": "count(*)", "spend": "sum(amount)"}, {"holidays": "US"} if noise.calendar else {}
     batch = aggregate(pipeline_of(metrics, timezone=ZONE, dimensions=["product", "country"], calendar=calendar), orders)
     first, keys = LAST_DAY - timedelta(days=_TEST_DAYS - 1), ["customer", "day"]
     replay = Replay(batch).run(first, LAST_DAY)
@@ -66,16 +66,16 @@ def main() -> None:
     parser.add_argument("--days", type=int, default=140)
     parser.add_argument("--no-rivals", action="store_true")
     given, everything = parser.parse_args(), []
-    for place, (name, law) in enumerate(LAWS.items()):
-        seeds = [seed * len(LAWS) + place for seed in given.seeds]
+    for place, (name, noise) in enumerate(NOISE_MODELS.items()):
+        seeds = [seed * len(NOISE_MODELS) + place for seed in given.seeds]
         found = pd.concat(
-            [customer_days(law, seed, given.customers, given.days, not given.no_rivals) for seed in seeds],
+            [customer_days(noise, seed, given.customers, given.days, not given.no_rivals) for seed in seeds],
             ignore_index=True,
         )
         everything.append(found)
         print(f"\n{name}\n{summary(found).round(3).to_string(na_rep='')}", flush=True)
     found = pd.concat(everything, ignore_index=True)
-    print(f"\nall laws\n{summary(found).round(3).to_string(na_rep='')}")
+    print(f"\nall noise models\n{summary(found).round(3).to_string(na_rep='')}")
     events = found.groupby(["kind", "seed", "customer", "first"])["reported"].count() > 0
     print(f"\nrecall by planted kind\n{events.groupby('kind').agg(['size', 'mean']).round(2).to_string(header=False)}")
 

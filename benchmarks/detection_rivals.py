@@ -6,8 +6,8 @@ import lightgbm
 import numpy as np
 import pandas as pd
 
-from offkilter.anomaly.batch import Batch
-from offkilter.anomaly.timeline import Ledger
+from offkilter.anomaly.batch import CustomerBatch
+from offkilter.anomaly.history.timeline import BatchIndex, Timeline
 
 THRESHOLDS = {"seasonal median": 3.5, "LightGBM + 3 sigma": 3.0}
 _WEEKS = 8
@@ -45,16 +45,16 @@ def _lightgbm_deviations(values: np.ndarray, weekday: np.ndarray, first: int) ->
     return deviations
 
 
-def rival_scores(batch: Batch, first: date) -> pd.DataFrame:
+def rival_scores(batch: CustomerBatch, first: date) -> pd.DataFrame:
     """A row for each customer and day from `first`, and a column for each recipe."""
-    ledger, frames = Ledger(batch), []
+    index, frames = BatchIndex(batch), []
     for customer in batch.customers:
-        timeline = ledger.timeline(customer, batch.last_day, (batch.last_day - batch.first_day).days + 1)
+        timeline = Timeline(index, customer, batch.last_day, (batch.last_day - batch.first_day).days + 1)
         days = [timeline.grid.first + timedelta(days=row) for row in range(timeline.today + 1)]
         weekday, start = np.array([day.weekday() for day in days]), max(timeline.grid.row(first), 0)
         deviations = []
         for metric in batch.pipeline.metrics:
-            series = timeline.series(metric, "value", flow=False)
+            series = timeline.series(metric, "value", count_like=False)
             values = np.where(series.weights > 0, series.values, np.nan)
             deviations.append([_median_deviations(values), _lightgbm_deviations(values, weekday, start)])
         highest = np.nan_to_num(deviations).max(axis=(0, 3))

@@ -18,7 +18,7 @@ from mlforecast.target_transforms import LocalStandardScaler
 from statsforecast import StatsForecast
 from statsforecast.models import MSTL
 
-from benchmarks.orders import LAST_DAY, LAWS, ZONE, generate
+from benchmarks.orders import LAST_DAY, NOISE_MODELS, ZONE, generate
 from benchmarks.replay import Replay, aggregate, pipeline_of
 
 _DAYS = 7
@@ -30,7 +30,7 @@ def main() -> None:
     parser.add_argument("--days", type=int, default=365)
     parser.add_argument("--sample", type=int, default=10, help="customers that MSTL is run on")
     given = parser.parse_args()
-    orders, _ = generate(replace(LAWS["wandering"], day=0.08), 7, given.customers, given.days, rate=0)
+    orders, _ = generate(replace(NOISE_MODELS["wandering"], day=0.08), 7, given.customers, given.days, rate=0)
     batch = aggregate(pipeline_of({"orders": "count(*)"}, timezone=ZONE, calendar={"holidays": "US"}), orders)
     del orders
     # By the wall clock, so that a clock change does not put the rivals' lags an hour out.

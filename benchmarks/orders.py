@@ -1,4 +1,4 @@
-"""Generated orders of business customers, under several noise laws, with incidents planted all through history."""
+"""Generated orders of business customers, under several noise models, with incidents planted all through history."""
 
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -19,7 +19,7 @@ _DRIFT_DAYS = 8
 
 
 @dataclass(frozen=True)
-class Law:
+class NoiseModel:
     hour: float = 0.2  # deviation of an hour's rate, as a share of it
     day: float = 0.08  # and of a day's
     heavy: bool = False  # Student's t with 4 degrees of freedom, rather than normal, under the exponential
@@ -27,25 +27,25 @@ class Law:
     cluster: float = 1.0  # mean orders placed together
     amounts: float = 0.7  # deviation of an amount's logarithm
     pareto: bool = False  # amounts have a power tail on top
-    sway: float = 300  # Dirichlet concentration of a day's product shares
+    concentration: float = 300  # Dirichlet concentration of a day's product shares
     calendar: bool = False  # month ends, holidays and growth
 
 
-LAWS = {
-    "plain": Law(),
-    "heavy tails": Law(heavy=True, hour=0.22, day=0.09, amounts=0.8, pareto=True),
-    "clustered": Law(cluster=2.5, hour=0.15, sway=120),
-    "wandering": Law(memory=0.8, day=0.13, amounts=1.0, calendar=True),
+NOISE_MODELS = {
+    "plain": NoiseModel(),
+    "heavy tails": NoiseModel(heavy=True, hour=0.22, day=0.09, amounts=0.8, pareto=True),
+    "clustered": NoiseModel(cluster=2.5, hour=0.15, concentration=120),
+    "wandering": NoiseModel(memory=0.8, day=0.13, amounts=1.0, calendar=True),
 }
 
 
 def generate(
-    law: Law, seed: int, customers: int, days: int, rate: float = _INCIDENT_RATE
+    noise: NoiseModel, seed: int, customers: int, days: int, rate: float = _INCIDENT_RATE
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Orders, and the planted incidents with a row for each of their days."""
     first, end = (day_start(LAST_DAY + timedelta(days=offset), ZONE) for offset in (1 - days, 1))
     hours = pd.date_range(first, end, freq="h", inclusive="left").tz_convert(ZONE)
-    made = [_Account(f"c{n:04}", law, hours, np.random.default_rng([seed, n]), rate) for n in range(customers)]
+    made = [_Account(f"c{n:04}", noise, hours, np.random.default_rng([seed, n]), rate) for n in range(customers)]
     planted = pd.DataFrame(
         [row for each in made for row in each.planted], columns=["customer", "day", "first", "kind", "cause"]
     )
@@ -53,11 +53,13 @@ def generate(
 
 
 class _Account:
-    def __init__(self, name: str, law: Law, hours: pd.DatetimeIndex, random: np.random.Generator, rate: float) -> None:
-        self.name, self.law, self.hours, self.random = name, law, hours, random
+    def __init__(
+        self, name: str, noise: NoiseModel, hours: pd.DatetimeIndex, random: np.random.Generator, rate: float
+    ) -> None:
+        self.name, self.noise, self.hours, self.random = name, noise, hours, random
         self.clock, (self.day, self.dates) = hours.hour.to_numpy(), pd.factorize(hours.date)
         self.mean = self._mean()
-        self.rate = self.mean * self._day_factors()[self.day] * self._factors(law.hour, len(hours))
+        self.rate = self.mean * self._day_factors()[self.day] * self._factors(noise.hour, len(hours))
         self.shares = random.dirichlet(np.full(len(_PRODUCTS), 2.5))
         self.extra = np.zeros((len(hours), len(_PRODUCTS)))
         self.edits: list[tuple[str, np.ndarray, int, float]] = []
@@ -78,20 +80,20 @@ class _Account:
         )
         week = np.append(random.uniform(0.85, 1.15, 5), random.uniform(0.03, 0.5) * np.array([1, 0.6]))
         mean = np.clip(random.lognormal(np.log(200), 0.7), 40, 1500) * shape / (24 * shape.mean()) * week[hours.weekday]
-        if self.law.calendar:
+        if self.noise.calendar:
             holiday = np.array([day in public_holidays("US", day.year) for day in self.dates])[self.day]
             month_end = np.where(hours.days_in_month - hours.day < 2, random.choice([1, 1.4, 1.9]), 1)
             mean = mean * np.where(holiday, 0.15, 1) * month_end * np.exp(random.normal(0, 0.0015) * self.day)
         return mean
 
     def _factors(self, deviation: float, count: int) -> np.ndarray:
-        draws = self.random.standard_t(4, count) / np.sqrt(2) if self.law.heavy else self.random.normal(size=count)
+        draws = self.random.standard_t(4, count) / np.sqrt(2) if self.noise.heavy else self.random.normal(size=count)
         return np.exp(deviation * draws - deviation**2 / 2)
 
     def _day_factors(self) -> np.ndarray:
-        logs = np.log(self._factors(self.law.day * self.random.uniform(0.6, 1.4), len(self.dates)))
+        logs = np.log(self._factors(self.noise.day * self.random.uniform(0.6, 1.4), len(self.dates)))
         for day in range(1, len(logs)):
-            logs[day] = self.law.memory * logs[day - 1] + np.sqrt(1 - self.law.memory**2) * logs[day]
+            logs[day] = self.noise.memory * logs[day - 1] + np.sqrt(1 - self.noise.memory**2) * logs[day]
         return np.exp(logs)
 
     def _plant(self, kind: str, day: int, total: float) -> int:
@@ -128,9 +130,9 @@ class _Account:
         return days
 
     def orders(self) -> pd.DataFrame:
-        random, law = self.random, self.law
-        shares = random.dirichlet(self.shares * law.sway, len(self.dates))[self.day]
-        baskets = random.poisson((self.rate[:, None] * shares + self.extra) / law.cluster)
+        random, noise = self.random, self.noise
+        shares = random.dirichlet(self.shares * noise.concentration, len(self.dates))[self.day]
+        baskets = random.poisson((self.rate[:, None] * shares + self.extra) / noise.cluster)
         hour, product = np.divmod(np.repeat(np.arange(baskets.size), baskets.ravel()), len(_PRODUCTS))
         country = random.choice(len(_COUNTRIES) - 1, len(hour), p=random.dirichlet([12, 3, 1.5, 1]))
         markup = np.ones(len(hour))
@@ -140,11 +142,11 @@ class _Account:
             else:
                 moved = today[hour] & (random.random(len(hour)) < size)
                 (product if kind == "mix" else country)[moved] = chosen if kind == "mix" else len(_COUNTRIES) - 1
-        line = np.repeat(np.arange(len(hour)), random.geometric(1 / law.cluster, len(hour)))
+        line = np.repeat(np.arange(len(hour)), random.geometric(1 / noise.cluster, len(hour)))
         amount = (random.lognormal(4, 0.5, len(_PRODUCTS))[product] * markup)[line] * random.lognormal(
-            0, law.amounts, len(line)
+            0, noise.amounts, len(line)
         )
-        if law.pareto:
+        if noise.pareto:
             amount *= 1 + random.pareto(2.2, len(line))
         seconds = pd.to_timedelta(random.integers(0, 3600, len(hour))[line], unit="s")
         return pd.DataFrame(

@@ -1,4 +1,4 @@
-"""Drives the detector day by day as daily runs do, without Spark or a store. The tests use it too."""
+"""Drives the anomaly engine day by day as daily runs do, without Spark or a store. The tests use it too."""
 
 from __future__ import annotations
 
@@ -12,8 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offkilter.anomaly import engine
-from offkilter.anomaly.batch import BREAKDOWN_DAYS, HISTORY_DAYS, Batch, Customer
+from offkilter.anomaly.batch import BREAKDOWN_DAYS, HISTORY_DAYS, Customer, CustomerBatch
 from offkilter.anomaly.config import AnomalyPipeline
+from offkilter.anomaly.incidents.linking import link
+from offkilter.anomaly.state import Fleet
 from offkilter.anomaly.tables import INCIDENTS, VERDICTS
 from offkilter.buckets import day_buckets, days_between
 from offkilter.series.tables import BREAKDOWN, HISTORY
@@ -28,7 +30,7 @@ def pipeline_of(metrics: dict, *, timezone: str = "UTC", **keys: object) -> Anom
     )
 
 
-def aggregate(pipeline: AnomalyPipeline, events: pd.DataFrame) -> Batch:
+def aggregate(pipeline: AnomalyPipeline, events: pd.DataFrame) -> CustomerBatch:
     """All of `events` as one batch, aggregated by DuckDB. `time` must have a zone."""
     zone = pipeline.source.timezone
     first, last = (instant.tz_convert(zone).date() for instant in (events["time"].min(), events["time"].max()))
@@ -63,7 +65,7 @@ def aggregate(pipeline: AnomalyPipeline, events: pd.DataFrame) -> Batch:
         for name in pipeline.breakdown_columns
     ]
     begun = database.execute("SELECT customer, min(day) FROM events GROUP BY 1 ORDER BY 1").fetchall()
-    return Batch(
+    return CustomerBatch(
         pipeline=pipeline,
         customers=tuple(Customer(name, day, zone) for name, day in begun),
         first_day=first,
@@ -79,12 +81,12 @@ def aggregate(pipeline: AnomalyPipeline, events: pd.DataFrame) -> Batch:
 
 @dataclass
 class Replay:
-    everything: Batch
-    fleet: engine.Fleet | None = None
+    everything: CustomerBatch
+    fleet: Fleet | None = None
     evaluation: dict[str, float] = field(default_factory=dict)
-    results: list[engine.Scoring] = field(default_factory=list)
+    results: list[engine.ScoredDays] = field(default_factory=list)
 
-    def batch(self, last: date) -> Batch:
+    def batch(self, last: date) -> CustomerBatch:
         """What a run would load."""
         whole = self.everything
 
@@ -109,8 +111,8 @@ class Replay:
             fleet = engine.train_fleet(
                 replace(batch, customers=batch.customers[: engine.FLEET_SAMPLE]), self.fleet, force
             )
-            models, evidence = engine.evaluate(batch, fleet, engine.train(batch, fleet, due))
-            self.fleet, evaluation = engine.calibrate(batch.pipeline, fleet, evidence)
+            models, histograms = engine.evaluate(batch, fleet, engine.train(batch, fleet, due))
+            self.fleet, evaluation = engine.calibrate(batch.pipeline, fleet, histograms)
             self.evaluation = dict(zip(*evaluation.to_pydict().values(), strict=True))
             self.everything = replace(self.everything, models=models)
         return due
@@ -122,7 +124,7 @@ class Replay:
             self.train(day)
             whole, scoring = self.everything, engine.score(self.batch(day), self.fleet, [day])
             earlier = whole.incidents.filter(pc.field("customer").is_null())
-            incidents = engine.link(whole.pipeline, scoring.incidents, scoring.customers, earlier)
+            incidents = link(whole.pipeline, scoring.incidents, scoring.customers, earlier)
             self.results.append(replace(scoring, incidents=incidents))
             self.everything = replace(whole, incidents=pa.concat_tables([whole.incidents, incidents]))
         return self

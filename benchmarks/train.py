@@ -18,16 +18,15 @@ import yaml
 from pyspark.sql import SparkSession
 
 import offkilter
-from benchmarks.orders import LAST_DAY, LAWS, ZONE, generate
-from offkilter.anomaly import boosting
-from offkilter.anomaly.batch import HISTORY_DAYS, Batch, Customer
-from offkilter.anomaly.case import Case
+from benchmarks.orders import LAST_DAY, NOISE_MODELS, ZONE, generate
+from offkilter.anomaly.batch import Customer, CustomerBatch
 from offkilter.anomaly.config import AnomalyPipeline
-from offkilter.anomaly.incidents.memory import IncidentHistory
+from offkilter.anomaly.engine import training_history
+from offkilter.anomaly.forecasting import boosting
+from offkilter.anomaly.history.timeline import BatchIndex
 from offkilter.anomaly.state import Fleet
 from offkilter.anomaly.tables import INCIDENTS, VERDICTS
-from offkilter.anomaly.timeline import Ledger
-from offkilter.anomaly.training import Study, held_out_from
+from offkilter.anomaly.training.candidates import screen
 from offkilter.config import load_pipeline
 from offkilter.run.plan import Request
 from offkilter.run.planner import make_plan
@@ -42,7 +41,9 @@ from offkilter_spark.session import local_session
 def write_orders(folder: Path, customers: int, days: int) -> Path:
     (folder / "data").mkdir()
     for first in range(0, customers, 10):
-        orders, _ = generate(replace(LAWS["wandering"], day=0.08), first, min(10, customers - first), days + 1, rate=0)
+        orders, _ = generate(
+            replace(NOISE_MODELS["wandering"], day=0.08), first, min(10, customers - first), days + 1, rate=0
+        )
         orders = orders[["customer", "time"]].assign(customer=f"{first:05}" + orders["customer"])
         orders.to_parquet(folder / "data" / f"{first}.parquet", index=False, coerce_timestamps="us")
     source = {"path": "data", "customer": "customer", "time": "time", "timezone": ZONE}
@@ -62,15 +63,15 @@ def usual_recipe(spark: SparkSession, pipeline: AnomalyPipeline, history: pd.Dat
         customer = Customer(rows["customer"].iloc[0], rows["day"].min(), ZONE)
         rows = rows.sort_values("time").assign(time=lambda rows: pd.to_datetime(rows["time"], unit="s", utc=True))
         empty = [schema.empty_table() for schema in (BREAKDOWN, INCIDENTS, VERDICTS, MODELS)]
-        batch = Batch(pipeline, (customer,), customer.first_day, last, {}, pa.Table.from_pandas(rows, HISTORY), *empty)
-        case = Case(
-            Ledger(batch).timeline(customer, last, HISTORY_DAYS), IncidentHistory(batch).memory(customer, LAST_DAY), []
+        batch = CustomerBatch(
+            pipeline, (customer,), customer.first_day, last, {}, pa.Table.from_pandas(rows, HISTORY), *empty
         )
-        study = Study.of(case, Fleet())
-        series, seasonal = study.fit(study.channels[0])
+        screened, [channel] = screen(training_history(BatchIndex(batch), Fleet(), customer), Fleet())
+        series, days = channel.series(screened).without(screened.hidden), screened.days
+        _, seasonal = channel.fitted(series, days, screened.held_out_from)
         scale = boosting.scale_of(series, seasonal)
-        examples = boosting.examples(series, case.days, seasonal, scale, case.timeline.today + 1)
-        features, held = np.column_stack([examples.features, examples.start]), examples.day >= held_out_from(case)
+        examples = boosting.examples(series, days, seasonal, scale, len(series.values))
+        features, held = np.column_stack([examples.features, examples.start]), examples.day >= screened.held_out_from
         model = LGBMRegressor(n_jobs=1, verbosity=-1)
         grid = GridSearchCV(model, boosting.DEFAULT_GRID, cv=TimeSeriesSplit(4), scoring="neg_root_mean_squared_error")
         grid.fit(features[~held], examples.target[~held])

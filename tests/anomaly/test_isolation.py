@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from offkilter import tuning
-from offkilter.anomaly import engine
+from offkilter.anomaly.state import Fleet
 from offkilter.store.tables import MODELS
 from tests.anomaly.fleets import DAY, change, day, during, incidents, readings, replay, statuses, times
 
@@ -54,7 +54,7 @@ def test_one_customers_values_do_not_keep_the_fleet_from_its_models_or_its_incid
     assert [statuses(run)[each]["status"] for each in SOUND] == ["scored"] * 3
     assert statuses(run)["a hostile one"]["reason"]
     assert {row["customer"] for row in incidents(run)} >= {None, *SOUND}
-    assert engine.Fleet.model_validate_json(run.fleet.model_dump_json()) == run.fleet
+    assert Fleet.model_validate_json(run.fleet.to_json()) == run.fleet
     assert len(run.fleet.pooled) >= len(METRICS)
     assert np.isfinite(list(run.evaluation.values())).all()
 

@@ -195,8 +195,8 @@ def test_every_customer_has_a_status_and_a_reason():
 def test_a_batch_with_no_customers(trained):
     empty = replace(trained.batch(DAY), customers=())
     fleet = engine.train_fleet(empty, None, force=False)
-    models, evidence = engine.evaluate(empty, fleet, engine.train(empty, fleet, engine.due(empty, force=True)))
-    fleet, _ = engine.calibrate(empty.pipeline, fleet, evidence)
+    models, histograms = engine.evaluate(empty, fleet, engine.train(empty, fleet, engine.due(empty, force=True)))
+    fleet, _ = engine.calibrate(empty.pipeline, fleet, histograms)
     assert (models.num_rows, engine.score(empty, fleet, [DAY]).customers.num_rows) == (0, 0)
 
 

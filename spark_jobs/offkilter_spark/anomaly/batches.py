@@ -1,4 +1,4 @@
-"""Dividing the customers among Spark's tasks, and loading a task's share from the store."""
+"""Dividing the customers among Spark's tasks, and loading a task's batch from the store."""
 
 from __future__ import annotations
 
@@ -13,26 +13,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
-from offkilter.anomaly.batch import BREAKDOWN_DAYS, HISTORY_DAYS, INCIDENT_DAYS, Batch, Customer
+from offkilter.anomaly.batch import BREAKDOWN_DAYS, HISTORY_DAYS, Customer, CustomerBatch
 from offkilter.anomaly.config import AnomalyPipeline
-from offkilter.anomaly.engine import Fleet
 from offkilter.anomaly.incidents.verdicts import current_verdicts
 from offkilter.anomaly.scoring_plan import ScoringPlan
+from offkilter.anomaly.state import Fleet
 from offkilter.anomaly.tables import TABLES
 from offkilter.buckets import days_between
 from offkilter.run.attempt import Attempt, Workspace
 from offkilter.series.tables import ACTIVITY, PROFILES
 from offkilter.store import Store
-from offkilter.store.manifest import Manifest, ModelVersion, Part
+from offkilter.store.manifest import ModelVersion, Part
 from offkilter.store.parts import read_file, read_parts, scan_parts, write_file
 from offkilter.store.tables import MODELS
 
+CustomerGroup = tuple[Customer, ...]
 _BATCH_BUCKETS = 2_500_000  # rows of history in one task's memory
 _CUSTOMER_BUCKETS = 500  # what a customer with no rows at all costs, in the same unit
 
 
 @dataclass(frozen=True)
-class Loader:
+class BatchLoader:
     """All that a task needs to load any customers' batch."""
 
     pipeline: AnomalyPipeline
@@ -42,7 +43,7 @@ class Loader:
     verdicts: pa.Table
 
     @classmethod
-    def of(cls, attempt: Attempt) -> Loader:
+    def of(cls, attempt: Attempt) -> BatchLoader:
         pipeline, store = attempt.plan.pipeline, attempt.plan.store
         assert isinstance(pipeline, AnomalyPipeline)
         scoring_plan = ScoringPlan.model_validate(attempt.earlier["features"].facts["agenda"])
@@ -51,10 +52,10 @@ class Loader:
     def read(self, name: str, days: Collection[date], where: pc.Expression) -> pa.Table:
         return read_parts(self.store, self.tables.get(name, ()), TABLES[name].schema, days=days, where=where)
 
-    def standing_incidents(self, last_day: date, where: pc.Expression) -> pa.Table:
+    def kept_incidents(self, last_day: date, where: pc.Expression) -> pa.Table:
         """Published incidents, but not those that this run replaces."""
         replaced = {*self.scoring_plan.days, *self.scoring_plan.skipped}
-        return self.read("incidents", set(_window(last_day, INCIDENT_DAYS)) - replaced, where)
+        return self.read("incidents", set(_window(last_day, HISTORY_DAYS)) - replaced, where)
 
     def batch(
         self,
@@ -64,10 +65,11 @@ class Loader:
         *,
         history_days: int = HISTORY_DAYS,
         breakdown_days: int = BREAKDOWN_DAYS,
-    ) -> Batch:
-        """Nothing after `last_day` is loaded, so nothing after it can sway a result."""
+    ) -> CustomerBatch:
+        """Nothing after `last_day` is loaded, so nothing after it can affect a result."""
         theirs, window = of_customers(customers), _window(last_day, history_days)
-        return Batch(
+        models = model_version.tables["models"] if model_version else ()
+        return CustomerBatch(
             pipeline=self.pipeline,
             customers=tuple(customer for customer in customers if customer.first_day <= last_day),
             first_day=window[0],
@@ -75,23 +77,21 @@ class Loader:
             gaps={day: after for day, after in self.scoring_plan.gaps.items() if window[0] <= day <= last_day},
             history=self.read("history", window, theirs),
             breakdown=self.read("breakdown", _window(last_day, breakdown_days), theirs),
-            incidents=self.standing_incidents(last_day, theirs),
+            incidents=self.kept_incidents(last_day, theirs),
             verdicts=self.verdicts.filter(theirs),
-            models=read_parts(
-                self.store, model_version.tables["models"] if model_version else (), MODELS, where=theirs
-            ),
+            models=read_parts(self.store, models, MODELS, where=theirs),
             unknown=self.read("unknown", window, theirs),
             awaited=self.scoring_plan.awaited,
         )
 
-    def divide(self, slots: int) -> list[tuple[Customer, ...]]:
+    def divide(self, slots: int) -> list[CustomerGroup]:
         """Every customer, in ranges of ids that cost about the same, and in as many as keep `slots` tasks busy."""
         customers, costs = self._roster()
         if not customers:
             return []
         count = slots * math.ceil(costs.sum() / _BATCH_BUCKETS / slots)
-        shares = ((costs.cumsum() - costs / 2) * count // costs.sum()).astype(int)
-        edges = [0, *(np.flatnonzero(np.diff(shares)) + 1), len(customers)]
+        tasks = ((costs.cumsum() - costs / 2) * count // costs.sum()).astype(int)
+        edges = [0, *(np.flatnonzero(np.diff(tasks)) + 1), len(customers)]
         return [tuple(customers[start:end]) for start, end in pairwise(edges)]
 
     def _roster(self) -> tuple[list[Customer], np.ndarray]:
@@ -142,12 +142,12 @@ def of_customers(customers: Sequence[Customer]) -> pc.Expression:
     return (column >= min(ids)) & (column <= max(ids)) & column.isin(pa.array(ids, pa.string()))
 
 
-def model_version_named(view: Manifest, name: str | None) -> ModelVersion | None:
-    return next((model_version for model_version in view.generations if model_version.id == name), None)
+def version_named(attempt: Attempt, name: str | None) -> ModelVersion | None:
+    return next((version for version in attempt.view.generations if version.id == name), None)
 
 
 def write_fleet(workspace: Workspace, name: str, fleet: Fleet) -> Part:
-    return write_file(workspace.store, f"{workspace.folder}/fleet-{name}.json", fleet.model_dump_json().encode())
+    return write_file(workspace.store, f"{workspace.folder}/fleet-{name}.json", fleet.to_json().encode())
 
 
 def read_fleet(store: Store, part: Part) -> Fleet:

@@ -9,33 +9,40 @@ import pyarrow.compute as pc
 from pyspark.sql import SparkSession
 
 from offkilter.anomaly import engine
-from offkilter.anomaly.batch import SCORING_DAYS, Customer
+from offkilter.anomaly.batch import SCORING_DAYS
 from offkilter.run.attempt import Attempt, Workspace
 from offkilter.store.manifest import ModelVersion, Output, Part
 from offkilter.store.parts import read_parts
 from offkilter.store.tables import MODELS
-from offkilter_spark.anomaly.batches import Loader, model_version_named, of_customers, read_fleet, write_fleet
-from offkilter_spark.anomaly.train import Trained
+from offkilter_spark.anomaly.batches import (
+    BatchLoader,
+    CustomerGroup,
+    of_customers,
+    read_fleet,
+    version_named,
+    write_fleet,
+)
+from offkilter_spark.anomaly.train import TrainedRound
 from offkilter_spark.fanout import fan_out, task_slots
 
 
 def run(attempt: Attempt, spark: SparkSession) -> Output:
-    trained = [Trained.model_validate(each) for each in attempt.earlier["train"].facts["trained"]]
+    trained = [TrainedRound.model_validate(each) for each in attempt.earlier["train"].facts["trained"]]
     if not trained:
         return Output()
-    loader = Loader.of(attempt)
-    shares = loader.divide(task_slots(spark))
-    generations = tuple(_generation(attempt, spark, loader, shares, each) for each in trained)
-    return Output(generations=generations, summary=_against_baseline(loader, generations[-1]))
+    loader = BatchLoader.of(attempt)
+    groups = loader.divide(task_slots(spark))
+    versions = tuple(_new_version(attempt, spark, loader, groups, each) for each in trained)
+    return Output(generations=versions, summary=_against_baseline(loader, versions[-1]))
 
 
-def _generation(
-    attempt: Attempt, spark: SparkSession, loader: Loader, shares: list[tuple[Customer, ...]], trained: Trained
+def _new_version(
+    attempt: Attempt, spark: SparkSession, loader: BatchLoader, groups: list[CustomerGroup], trained: TrainedRound
 ) -> ModelVersion:
-    workspace, previous = attempt.workspace, model_version_named(attempt.view, trained.previous)
-    results = fan_out(spark, partial(_evaluate, loader, workspace, trained, previous), shares)
-    evidence = pa.concat_tables([evidence for _, evidence in results])
-    fleet, evaluation = engine.calibrate(loader.pipeline, read_fleet(loader.store, trained.fleet), evidence)
+    workspace, previous = attempt.workspace, version_named(attempt, trained.previous)
+    results = fan_out(spark, partial(_evaluate, loader, workspace, trained, previous), groups)
+    histograms = pa.concat_tables([histograms for _, histograms in results])
+    fleet, evaluation = engine.calibrate(loader.pipeline, read_fleet(loader.store, trained.fleet), histograms)
     name = uuid.uuid4().hex[:12]
     tables = {
         "models": tuple(part for parts, _ in results for part in parts),
@@ -46,20 +53,20 @@ def _generation(
 
 
 def _evaluate(
-    loader: Loader, workspace: Workspace, trained: Trained, previous: ModelVersion | None, share: tuple[Customer, ...]
+    loader: BatchLoader, workspace: Workspace, trained: TrainedRound, current: ModelVersion | None, group: CustomerGroup
 ) -> tuple[tuple[Part, ...], pa.Table]:
     last_day, fleet = trained.as_of - timedelta(days=1), read_fleet(loader.store, trained.fleet)
-    candidates = read_parts(loader.store, trained.models, MODELS, where=of_customers(share))
+    candidates = read_parts(loader.store, trained.models, MODELS, where=of_customers(group))
     retrained = set(candidates["customer"].to_pylist())
     # Customers who keep their models need far less of their data loaded.
-    new = loader.batch([each for each in share if each.id in retrained], last_day, previous)
-    rest = [each for each in share if each.id not in retrained]
-    old = loader.batch(rest, last_day, previous, history_days=SCORING_DAYS, breakdown_days=0)
-    models, evidence = zip(*(engine.evaluate(batch, fleet, candidates) for batch in (new, old)), strict=True)
-    return workspace.write("models", pa.concat_tables(models).sort_by("customer")), pa.concat_tables(evidence)
+    new = loader.batch([each for each in group if each.id in retrained], last_day, current)
+    rest = [each for each in group if each.id not in retrained]
+    old = loader.batch(rest, last_day, current, history_days=SCORING_DAYS, breakdown_days=0)
+    models, histograms = zip(*(engine.evaluate(batch, fleet, candidates) for batch in (new, old)), strict=True)
+    return workspace.write("models", pa.concat_tables(models).sort_by("customer")), pa.concat_tables(histograms)
 
 
-def _against_baseline(loader: Loader, model_version: ModelVersion) -> tuple[str, ...]:
+def _against_baseline(loader: BatchLoader, model_version: ModelVersion) -> tuple[str, ...]:
     figure = pc.field("metric") == "loss_over_baseline"
     ratios = read_parts(loader.store, model_version.tables["evaluation"], where=figure)["value"].to_pylist()
     return tuple(

@@ -1,4 +1,4 @@
-"""score: expected values, ranges, each customer's status, and incidents, for every day on the agenda."""
+"""score: expected values, ranges, each customer's status, and incidents, for every day of the scoring plan."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from pyspark.sql import SparkSession
 
 from offkilter.anomaly import engine
-from offkilter.anomaly.batch import SCORING_DAYS, Customer
-from offkilter.anomaly.mix import MIX_DAYS
+from offkilter.anomaly.batch import SCORING_DAYS, USUAL_DAYS
+from offkilter.anomaly.incidents.linking import link
 from offkilter.anomaly.scoring_plan import Round, followed_incidents
 from offkilter.anomaly.tables import CUSTOMERS, INCIDENTS
 from offkilter.errors import OffkilterError
@@ -19,35 +19,35 @@ from offkilter.hashing import digest
 from offkilter.plurals import counted
 from offkilter.run.attempt import Attempt, Workspace
 from offkilter.store.manifest import Manifest, ModelVersion, Output, Part, Scored
-from offkilter_spark.anomaly.batches import Loader, read_fleet
+from offkilter_spark.anomaly.batches import BatchLoader, CustomerGroup, read_fleet
 from offkilter_spark.fanout import fan_out, task_slots
 
 
 @dataclass(frozen=True)
-class _Share:
+class _ScoredGroup:
     scores: tuple[Part, ...]
     customers: pa.Table
     incidents: pa.Table
 
 
 def run(attempt: Attempt, spark: SparkSession) -> Output:
-    loader, workspace = Loader.of(attempt), attempt.workspace
+    loader, workspace = BatchLoader.of(attempt), attempt.workspace
     scoring_plan, fingerprint = loader.scoring_plan, loader.pipeline.model_fingerprint()
     rounds = []
     for each in scoring_plan.rounds:
         model_version = attempt.view.model_version_for(each.as_of, fingerprint)
         assert model_version is not None  # train and evaluate made one where there was none
         rounds.append((each, model_version))
-    shares = fan_out(spark, partial(_score, loader, workspace, rounds), loader.divide(task_slots(spark)))
-    customers = pa.concat_tables([CUSTOMERS.empty_table(), *(share.customers for share in shares)])
-    incidents = pa.concat_tables([INCIDENTS.empty_table(), *(share.incidents for share in shares)])
+    results = fan_out(spark, partial(_score, loader, workspace, rounds), loader.divide(task_slots(spark)))
+    customers = pa.concat_tables([CUSTOMERS.empty_table(), *(each.customers for each in results)])
+    incidents = pa.concat_tables([INCIDENTS.empty_table(), *(each.incidents for each in results)])
     for day in scoring_plan.days:
         _check_failures(customers.filter(pc.field("day") == day), day, loader.pipeline.model.max_failed)
     if scoring_plan.days:
-        earlier = loader.standing_incidents(scoring_plan.days[-1], pc.field("customer").is_null())
-        incidents = engine.link(loader.pipeline, incidents, customers, earlier)
+        earlier = loader.kept_incidents(scoring_plan.days[-1], pc.field("customer").is_null())
+        incidents = link(loader.pipeline, incidents, customers, earlier)
     tables = {
-        "scores": tuple(part for share in shares for part in share.scores),
+        "scores": tuple(part for each in results for part in each.scores),
         "customers": workspace.write("customers", customers, by_day=True),
         "incidents": workspace.write("incidents", incidents, by_day=True),
     }
@@ -61,22 +61,22 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
 
 
 def _score(
-    loader: Loader, workspace: Workspace, rounds: list[tuple[Round, ModelVersion]], share: tuple[Customer, ...]
-) -> _Share:
+    loader: BatchLoader, workspace: Workspace, rounds: list[tuple[Round, ModelVersion]], group: CustomerGroup
+) -> _ScoredGroup:
     scores: tuple[Part, ...] = ()
     customers: list[pa.Table] = []
     incidents: list[pa.Table] = []
     for each, model_version in rounds:
         span = (each.days[-1] - each.as_of).days
         batch = loader.batch(
-            share, each.days[-1], model_version, history_days=SCORING_DAYS + span, breakdown_days=MIX_DAYS + 1 + span
+            group, each.days[-1], model_version, history_days=SCORING_DAYS + span, breakdown_days=USUAL_DAYS + 1 + span
         )
         batch = replace(batch, incidents=pa.concat_tables([batch.incidents, *incidents]))
         scoring = engine.score(batch, read_fleet(loader.store, model_version.tables["fleet"][0]), list(each.days))
         scores += workspace.write("scores", scoring.scores.sort_by("customer"), by_day=True)
         customers.append(scoring.customers)
         incidents.append(scoring.incidents)
-    return _Share(scores, pa.concat_tables(customers), pa.concat_tables(incidents))
+    return _ScoredGroup(scores, pa.concat_tables(customers), pa.concat_tables(incidents))
 
 
 def _check_failures(customers: pa.Table, day: date, max_failed: float) -> None:
@@ -92,7 +92,7 @@ def _check_failures(customers: pa.Table, day: date, max_failed: float) -> None:
         )
 
 
-def _day_states(loader: Loader, view: Manifest, incidents: pa.Table) -> dict[date, Scored]:
+def _day_states(loader: BatchLoader, view: Manifest, incidents: pa.Table) -> dict[date, Scored]:
     assert view.sources is not None
     states = dict(loader.scoring_plan.skipped)
     for day in loader.scoring_plan.days:
@@ -107,7 +107,7 @@ def _day_states(loader: Loader, view: Manifest, incidents: pa.Table) -> dict[dat
     return states
 
 
-def _summary(loader: Loader, customers: pa.Table, incidents: pa.Table) -> tuple[str, ...]:
+def _summary(loader: BatchLoader, customers: pa.Table, incidents: pa.Table) -> tuple[str, ...]:
     scoring_plan, sentences = loader.scoring_plan, []
     if scoring_plan.repaired:
         sentences.append(f"Scored {_span(scoring_plan.repaired)} again, after changes to the data.")

@@ -2,26 +2,28 @@
 
 import uuid
 import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import partial
 
 from pyspark.sql import SparkSession
 
 from offkilter.anomaly import engine
-from offkilter.anomaly.batch import HISTORY_DAYS, SCORING_DAYS, Customer
+from offkilter.anomaly.batch import HISTORY_DAYS, SCORING_DAYS, Customer, CustomerBatch
 from offkilter.anomaly.scoring_plan import Round
 from offkilter.plurals import counted
 from offkilter.run.attempt import Attempt, Workspace
 from offkilter.series.tables import HISTORY_TABLES
 from offkilter.store.manifest import ModelVersion, Output, Part, Record
 from offkilter.store.parts import large_parts, verify_parts
-from offkilter_spark.anomaly.batches import Loader, model_version_named, read_fleet, write_fleet
+from offkilter_spark.anomaly.batches import BatchLoader, CustomerGroup, read_fleet, version_named, write_fleet
 from offkilter_spark.fanout import fan_out, task_slots
 
 _BATCH_TABLES = (*HISTORY_TABLES, "incidents")
 
 
-class Trained(Record):
+class TrainedRound(Record):
     """Models that `evaluate` has yet to weigh against the current ones."""
 
     as_of: date
@@ -32,14 +34,16 @@ class Trained(Record):
 
 
 def run(attempt: Attempt, spark: SparkSession) -> Output:
-    loader = Loader.of(attempt)
+    loader = BatchLoader.of(attempt)
     _verify_inputs(attempt, spark, loader)
     rounds = [each for each in loader.scoring_plan.rounds if each.refresh]
-    shares = loader.divide(task_slots(spark)) if rounds else []
-    results = (_train_round(attempt, spark, loader, shares, each) for each in rounds)
-    trained = [each for each in results if each]
+    groups = loader.divide(task_slots(spark)) if rounds else []
+    trainers = (
+        _RoundTrainer(loader, attempt.workspace, each, version_named(attempt, each.generation)) for each in rounds
+    )
+    trained = [result for trainer in trainers if (result := trainer.run(spark, groups))]
     summary = [
-        f"Trained {counted(each.customers, 'customer')} on days through {each.as_of - timedelta(days=1)}."
+        f"TrainedRound {counted(each.customers, 'customer')} on days through {each.as_of - timedelta(days=1)}."
         for each in trained
     ]
     if attempt.view.held and not trained:
@@ -50,7 +54,7 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
     )
 
 
-def _verify_inputs(attempt: Attempt, spark: SparkSession, loader: Loader) -> None:
+def _verify_inputs(attempt: Attempt, spark: SparkSession, loader: BatchLoader) -> None:
     """From here on each task reads a piece of every large file, so the stored ones are checked whole, once."""
     rounds = loader.scoring_plan.rounds
     if not rounds:
@@ -66,43 +70,37 @@ def _verify_inputs(attempt: Attempt, spark: SparkSession, loader: Loader) -> Non
     fan_out(spark, partial(verify_parts, loader.store), [stored[index::count] for index in range(count)])
 
 
-def _train_round(
-    attempt: Attempt, spark: SparkSession, loader: Loader, shares: list[tuple[Customer, ...]], days: Round
-) -> Trained | None:
-    previous = model_version_named(attempt.view, days.generation)
-    due = fan_out(spark, partial(_due, loader, days, previous), shares)
-    if previous and not any(due):
-        return None
-    known = [customer for share in shares for customer in share if customer.first_day < days.as_of]
-    # By hash, so that the sample barely changes as customers come and go.
-    sample = sorted(known, key=lambda customer: zlib.crc32(customer.id.encode()))[: engine.FLEET_SAMPLE]
-    [fleet] = fan_out(spark, partial(_train_fleet, loader, attempt.workspace, days, previous), [sample])
-    work = [[each for each in share if each.id in ids] for share, ids in zip(shares, due, strict=True) if ids]
-    parts = fan_out(spark, partial(_train, loader, attempt.workspace, days, previous, fleet), work)
-    models = tuple(part for each in parts for part in each)
-    return Trained(as_of=days.as_of, previous=days.generation, fleet=fleet, models=models, customers=sum(map(len, due)))
+@dataclass(frozen=True)
+class _RoundTrainer:
+    loader: BatchLoader
+    workspace: Workspace
+    round: Round
+    previous: ModelVersion | None
 
+    def run(self, spark: SparkSession, groups: list[CustomerGroup]) -> TrainedRound | None:
+        due, as_of = fan_out(spark, self._due, groups), self.round.as_of
+        if self.previous and not any(due):
+            return None
+        known = [customer for group in groups for customer in group if customer.first_day < as_of]
+        # By hash, so that the sample barely changes as customers come and go.
+        sample = sorted(known, key=lambda customer: zlib.crc32(customer.id.encode()))[: engine.FLEET_SAMPLE]
+        [fleet] = fan_out(spark, self._train_fleet, [sample])
+        work = [[each for each in group if each.id in ids] for group, ids in zip(groups, due, strict=True) if ids]
+        models = tuple(part for parts in fan_out(spark, partial(self._train, fleet), work) for part in parts)
+        previous, count = self.round.generation, sum(map(len, due))
+        return TrainedRound(as_of=as_of, previous=previous, fleet=fleet, models=models, customers=count)
 
-def _last_day(days: Round) -> date:
-    return days.as_of - timedelta(days=1)
+    def _batch(self, customers: Sequence[Customer], **days: int) -> CustomerBatch:
+        return self.loader.batch(customers, self.round.as_of - timedelta(days=1), self.previous, **days)
 
+    def _due(self, group: CustomerGroup) -> set[str]:
+        return set(engine.due(self._batch(group, history_days=SCORING_DAYS, breakdown_days=0), self.round.force))
 
-def _due(loader: Loader, days: Round, previous: ModelVersion | None, customers: tuple[Customer, ...]) -> set[str]:
-    batch = loader.batch(customers, _last_day(days), previous, history_days=SCORING_DAYS, breakdown_days=0)
-    return set(engine.due(batch, days.force))
+    def _train_fleet(self, sample: list[Customer]) -> Part:
+        earlier = read_fleet(self.loader.store, self.previous.tables["fleet"][0]) if self.previous else None
+        fleet = engine.train_fleet(self._batch(sample), earlier, self.round.force)
+        return write_fleet(self.workspace, uuid.uuid4().hex[:12], fleet)
 
-
-def _train_fleet(
-    loader: Loader, workspace: Workspace, days: Round, previous: ModelVersion | None, sample: list[Customer]
-) -> Part:
-    batch = loader.batch(sorted(sample, key=lambda customer: customer.id), _last_day(days), previous)
-    earlier = read_fleet(loader.store, previous.tables["fleet"][0]) if previous else None
-    return write_fleet(workspace, uuid.uuid4().hex[:12], engine.train_fleet(batch, earlier, days.force))
-
-
-def _train(
-    loader: Loader, workspace: Workspace, days: Round, previous: ModelVersion | None, fleet: Part, due: list[Customer]
-) -> tuple[Part, ...]:
-    batch = loader.batch(due, _last_day(days), previous, breakdown_days=0)
-    models = engine.train(batch, read_fleet(loader.store, fleet), [customer.id for customer in due])
-    return workspace.write("candidates", models)
+    def _train(self, fleet: Part, due: list[Customer]) -> tuple[Part, ...]:
+        batch, ids = self._batch(due, breakdown_days=0), [customer.id for customer in due]
+        return self.workspace.write("candidates", engine.train(batch, read_fleet(self.loader.store, fleet), ids))

@@ -8,8 +8,8 @@ from statistics import median
 
 import pyarrow.compute as pc
 
-from offkilter.anomaly.config import AnomalyPipeline
-from offkilter.anomaly.incidents.memory import Row
+from offkilter.anomaly.batch import Row
+from offkilter.anomaly.config import MONTH, AnomalyPipeline
 from offkilter.buckets import local_day
 from offkilter.errors import OffkilterError
 from offkilter.plurals import counted
@@ -63,18 +63,15 @@ class Backtest:
 
     def report(self, store: Store, first: date, last: date, warn: Callable[[str], None]) -> list[str]:
         """The lines to print once the days have been replayed into `store`."""
-        pipeline, known = (
-            self.pipeline,
-            self.known and [each for each in self.known if each.first <= last and each.last >= first],
-        )
+        known = self.known and [each for each in self.known if each.first <= last and each.last >= first]
         incidents, customers = published_table(store, "incidents").to_pylist(), published_table(store, "customers")
         days, raised = customers.filter(pc.field("status") == "scored").num_rows, len(alerts(incidents))
         if not days:
             return ["No customer had enough history to be scored on these days."]
         lines = [
             f"{counted(raised, 'alert')} on {counted(days, 'scored customer-day')}.",
-            f"Alerts per customer-month: {30 * raised / days:.2f} "
-            f"(the budget for false ones is {pipeline.alerts.per_customer_month:g})",
+            f"Alerts per customer-month: {MONTH * raised / days:.2f} "
+            f"(the budget for false ones is {self.pipeline.alerts.per_customer_month:g})",
         ]
         if known is None:
             return lines

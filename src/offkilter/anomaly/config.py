@@ -1,5 +1,6 @@
 """`kind: anomaly`: metrics to watch for each customer."""
 
+import math
 from datetime import timedelta
 from typing import Annotated, Any, Literal
 
@@ -20,6 +21,7 @@ from offkilter.errors import did_you_mean
 from offkilter.hashing import digest
 from offkilter.series.config import SeriesPipeline
 
+MONTH = 30  # scored days in a customer-month
 _Fraction = Annotated[float, Field(gt=0, le=1)]
 _SEARCHABLE: dict[str, Any] = {
     "num_leaves": Annotated[int, Field(ge=2, le=131072)],
@@ -64,13 +66,26 @@ class AnomalyModel(Section):
 
 
 class Alerts(Section):
-    per_customer_month: float = Field(0.1, gt=0, le=30)
+    per_customer_month: float = Field(0.1, gt=0, le=MONTH)
+
+    @property
+    def threshold(self) -> float:
+        """The surprise from which a day raises an incident."""
+        return -math.log10(self.per_customer_month / MONTH)
 
 
 class AnomalyPipeline(SeriesPipeline):
     kind: Literal["anomaly"]
     model: AnomalyModel = AnomalyModel()
     alerts: Alerts = Alerts()
+
+    @property
+    def row_counter(self) -> str | None:
+        """The first metric that counts events."""
+        return next((name for name, metric in self.metrics.items() if metric.counts_rows), None)
+
+    def adds_up(self, metric: str) -> bool:
+        return self.metrics[metric].shape in {"count", "sum"}
 
     def model_fingerprint(self) -> str:
         rest = self._digest_of({"metrics", "dimensions", "calendar", "alerts"})

@@ -1,109 +1,75 @@
-"""The detector's entry points, in the order in which a run calls them."""
+"""The entry points of anomaly detection, in the order in which a run calls them. Each takes a batch of customers."""
 
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable
-from datetime import timedelta
+from dataclasses import dataclass
+from datetime import date, timedelta
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from offkilter.anomaly.batch import HISTORY_DAYS, Batch, Customer
-from offkilter.anomaly.calibration import alert_surprise, fit_calibration
-from offkilter.anomaly.case import Case
-from offkilter.anomaly.config import AnomalyPipeline
-from offkilter.anomaly.evaluation import evaluate_customer
-from offkilter.anomaly.fleet import learn_fleet
-from offkilter.anomaly.incidents.linking import link
-from offkilter.anomaly.incidents.memory import IncidentHistory, Row
-from offkilter.anomaly.scoring import Scoring, score
-from offkilter.anomaly.standing import has_left, too_new
-from offkilter.anomaly.state import FAILED, LIGHTGBM, POOLED, SEASONAL, Fleet, failure, models_by_customer, state_of
-from offkilter.anomaly.timeline import Ledger
-from offkilter.anomaly.training import train_customer
+from offkilter.anomaly.batch import HISTORY_DAYS, SCORING_DAYS, Customer, CustomerBatch, Row
+from offkilter.anomaly.config import MONTH, AnomalyPipeline
+from offkilter.anomaly.history.customer import CustomerHistory
+from offkilter.anomaly.history.memory import recall
+from offkilter.anomaly.history.status import has_left, too_new
+from offkilter.anomaly.history.timeline import BatchIndex, Timeline, by_customer
+from offkilter.anomaly.scoring import score_day
+from offkilter.anomaly.significance.calibration import fit_calibration
+from offkilter.anomaly.state import FAILED, LIGHTGBM, POOLED, SEASONAL, Fleet, failure, state_of
+from offkilter.anomaly.tables import CUSTOMERS, INCIDENTS, SCORES
+from offkilter.anomaly.training.candidates import train_customer
+from offkilter.anomaly.training.fleet import learn_fleet
+from offkilter.anomaly.training.model_selection import evaluate_customer
 from offkilter.store.tables import EVALUATION, MODELS
 
-__all__ = [
-    "EVIDENCE",
-    "FLEET_SAMPLE",
-    "Fleet",
-    "Scoring",
-    "calibrate",
-    "due",
-    "evaluate",
-    "link",
-    "score",
-    "train",
-    "train_fleet",
-]
-
-FLEET_SAMPLE = 64
-_FLEET_STUDIED = 16  # of the sample, which leaves room for customers that are too new or too sparse
-_FLEET_LIFE = timedelta(weeks=4)
+FLEET_SAMPLE, _FLEET_CUSTOMERS = 64, 16  # loaded, and learnt from: the rest is room for the too new and too sparse
+# The fleet's models are kept this long, or for a quarter of the history, unless the sample has grown by this factor.
+_FLEET_LIFE, _FLEET_PART, _FLEET_GROWTH = timedelta(weeks=4), 4, 1.5
 # Counts, so that the driver's share does not grow with the fleet and any batching gives the same sums.
-EVIDENCE = pa.schema([("figure", pa.string()), ("value", pa.float64()), ("count", pa.int64())])
-_MOST_RARITY = 1000.0  # nats. Beyond it a day is an incident all the same, and its powers would overflow.
+_HISTOGRAMS = pa.schema([("figure", pa.string()), ("value", pa.float64()), ("count", pa.int64())])
+_MOST_NATS = 1000.0  # beyond it a day is an incident all the same, and its powers would overflow
 _ONE_DAY = timedelta(days=1)
 
 
-class _Desk:
-    """A batch, opened for training."""
+def due(batch: CustomerBatch, force: bool) -> list[str]:
+    """The customers with no model yet or an old one, and those with a new verdict or a new normal to learn from."""
+    index = BatchIndex(batch)
 
-    def __init__(self, batch: Batch) -> None:
-        self.batch, self.ledger, self.archive = batch, Ledger(batch), IncidentHistory(batch)
-        self.models = models_by_customer(batch.models)
-        self.customers = sorted(batch.customers, key=lambda customer: customer.id)
-
-    def trainable(self, customer: Customer) -> bool:
-        batch, active = self.batch, self.ledger.active_days(customer)
-        return not (
-            too_new(batch, customer, active, batch.last_day) or has_left(batch, customer, active, batch.last_day)
-        )
-
-    def case(self, customer: Customer, fleet: Fleet) -> Case:
-        last = self.batch.last_day
-        return Case(
-            self.ledger.timeline(customer, last, HISTORY_DAYS),
-            self.archive.memory(customer, last + _ONE_DAY),
-            fleet.events,
-        )
-
-    def rows(self, customer: Customer, fleet: Fleet, work: Callable[[Case], list[Row]]) -> list[Row]:
+    def is_due(customer: Customer) -> bool:
         try:
-            with np.errstate(over="raise"):  # values too large to square fail their customer, with the reason
-                rows = work(self.case(customer, fleet))
-            if not _readable(rows):
-                raise ValueError("its values are too large or too small to learn from")
-            return rows
-        except Exception as error:  # one customer must not stop the rest
-            row = {"customer": customer.id, "type": FAILED, "trained_through": self.batch.last_day}
-            reason = f"Training failed. {failure(error)}"
-            return [row | {"metric": metric, "reason": reason} for metric in self.batch.pipeline.metrics]
-
-    def current(self, customer: Customer) -> dict[str, Row]:
-        """Its models in use, by metric. One whose state can not be read is as good as none."""
-        models = self.models[customer.id]
-        return models if _readable(models.values()) else {}
-
-    def due(self, customer: Customer, force: bool) -> bool:
-        try:
-            return (force or self._outdated(customer)) and self.trainable(customer)
+            return (force or _outdated(index, customer)) and _trainable(index, customer)
         except Exception:  # training then mends it, or fails it with the reason
             return True
 
-    def _outdated(self, customer: Customer) -> bool:
-        pipeline, last = self.batch.pipeline, self.batch.last_day
-        row = self.current(customer).get(next(iter(pipeline.metrics)))
-        if row is None:
-            return True
-        age = last - row["trained_through"]
-        if age >= pipeline.model.retrain_every or (row["type"] == FAILED and age >= _ONE_DAY):
-            return True
-        memory = self.archive.memory(customer, last + _ONE_DAY)
-        if row["type"] == FAILED or not (memory.episodes or memory.confirmed or memory.ordinary or memory.changes):
-            return False
-        shared = state_of(row).customer
-        return shared is None or shared.lessons != memory.lessons
+    return [customer.id for customer in index.customers if is_due(customer)]
+
+
+def _trainable(index: BatchIndex, customer: Customer) -> bool:
+    batch, active = index.batch, index.active_days(customer)
+    return not (too_new(batch, customer, active, batch.last_day) or has_left(batch, customer, active, batch.last_day))
+
+
+def _outdated(index: BatchIndex, customer: Customer) -> bool:
+    pipeline, last = index.batch.pipeline, index.batch.last_day
+    row = _current(index, customer).get(next(iter(pipeline.metrics)))
+    if row is None or last - row["trained_through"] >= pipeline.model.retrain_every:
+        return True
+    if row["type"] == FAILED:
+        return last > row["trained_through"]
+    memory = recall(index, customer, last + _ONE_DAY)
+    if not (memory.episodes or memory.confirmed or memory.ordinary or memory.level_shifts):
+        return False
+    stored = state_of(row).customer
+    return stored is None or stored.memory_digest != memory.digest
+
+
+def _current(index: BatchIndex, customer: Customer) -> dict[str, Row]:
+    """Its models in use, by metric. One whose state can not be read is as good as none."""
+    models = index.models(customer)
+    return models if _readable(models.values()) else {}
 
 
 def _readable(rows: Iterable[Row]) -> bool:
@@ -114,84 +80,142 @@ def _readable(rows: Iterable[Row]) -> bool:
         return False
 
 
-def due(batch: Batch, force: bool) -> list[str]:
-    """The customers with no model yet or an old one, and those with a new verdict or a new normal to learn from."""
-    desk = _Desk(batch)
-    return [each.id for each in desk.customers if desk.due(each, force)]
+def training_history(index: BatchIndex, fleet: Fleet, customer: Customer) -> CustomerHistory:
+    timeline = Timeline(index, customer, index.batch.last_day, HISTORY_DAYS)
+    return CustomerHistory(timeline, recall(index, customer, index.batch.last_day + _ONE_DAY), fleet.events)
 
 
-def train_fleet(sample: Batch, previous: Fleet | None, force: bool) -> Fleet:
+def _models(index: BatchIndex, fleet: Fleet, customer: Customer, fit: Callable[..., list[Row]]) -> list[Row]:
+    try:
+        with np.errstate(over="raise"):  # values too large to square fail their customer, with the reason
+            rows = fit(training_history(index, fleet, customer), fleet, _current(index, customer))
+        if not _readable(rows):
+            raise ValueError("its values are too large or too small to learn from")
+        return rows
+    except Exception as error:  # one customer must not stop the rest
+        row = {"customer": customer.id, "type": FAILED, "trained_through": index.batch.last_day}
+        reason = f"Training failed. {failure(error)}"
+        return [row | {"metric": metric, "reason": reason} for metric in index.batch.pipeline.metrics]
+
+
+def train_fleet(sample: CustomerBatch, previous: Fleet | None, force: bool) -> Fleet:
     """Keeps `previous` while the sample has little to add to it."""
-    desk = _Desk(sample)
-    studied = [customer for customer in desk.customers if desk.trainable(customer)][:_FLEET_STUDIED]
-    if previous and previous.trained_through and not force and len(studied) < 1.5 * previous.customers:
-        history = sample.last_day - min((customer.first_day for customer in studied), default=sample.last_day)
-        if timedelta(0) <= sample.last_day - previous.trained_through < min(_FLEET_LIFE, history / 4):
+    index, last = BatchIndex(sample), sample.last_day
+    chosen = [customer for customer in index.customers if _trainable(index, customer)][:_FLEET_CUSTOMERS]
+    if previous and previous.trained_through and not force and len(chosen) < _FLEET_GROWTH * previous.customers:
+        history = last - min((customer.first_day for customer in chosen), default=last)
+        if timedelta(0) <= last - previous.trained_through < min(_FLEET_LIFE, history / _FLEET_PART):
             return previous
-    return learn_fleet(sample.pipeline, studied, desk.case, sample.last_day)
+    return learn_fleet(sample.pipeline, chosen, partial(training_history, index, Fleet()), last)
 
 
-def train(batch: Batch, fleet: Fleet, customers: list[str]) -> pa.Table:
+def train(batch: CustomerBatch, fleet: Fleet, customers: list[str]) -> pa.Table:
     """Candidate models for `customers`. They can not score until `evaluate` has finished them."""
-    desk, chosen, rows = _Desk(batch), set(customers), []
-    for customer in desk.customers:
-        if customer.id in chosen:
-            rows += desk.rows(
-                customer, fleet, lambda case: train_customer(case, fleet, desk.current(case.timeline.customer))
-            )
-    return pa.Table.from_pylist(rows, MODELS)
+    index, chosen = BatchIndex(batch), set(customers)
+    models = (_models(index, fleet, each, train_customer) for each in index.customers if each.id in chosen)
+    return pa.Table.from_pylist([row for rows in models for row in rows], MODELS)
 
 
-def evaluate(batch: Batch, fleet: Fleet, trained: pa.Table) -> tuple[pa.Table, pa.Table]:
-    """All of the batch's models, and its evidence for `calibrate`."""
-    desk, fresh = _Desk(batch), models_by_customer(trained)
-    rows: list[Row] = []
-    evidence = Counter[tuple[str, float]]()
-
-    def finish(case: Case) -> list[Row]:
-        customer = case.timeline.customer
-        return evaluate_customer(case, fleet, fresh[customer.id], desk.current(customer))
-
-    for customer in desk.customers:
-        models = fresh.get(customer.id) or desk.current(customer)
+def evaluate(batch: CustomerBatch, fleet: Fleet, trained: pa.Table) -> tuple[pa.Table, pa.Table]:
+    """All of the batch's models, and its histograms for `calibrate`."""
+    index, candidates = BatchIndex(batch), by_customer(trained)
+    rows, counts = list[Row](), Counter[tuple[str, float]]()
+    for customer in index.customers:
+        fresh = {row["metric"]: row for row in candidates[customer.id]}
+        models = fresh or _current(index, customer)
         own = [models[metric] for metric in batch.pipeline.metrics if metric in models]
-        if customer.id in fresh and own[0]["type"] != FAILED:
-            own = desk.rows(customer, fleet, finish)
+        if fresh and own[0]["type"] != FAILED:
+            own = _models(index, fleet, customer, partial(evaluate_customer, trained=fresh))
         rows += own
-        if own and not has_left(batch, customer, desk.ledger.active_days(customer), batch.last_day):
-            evidence.update(_evidence(own))
-    counted = [
-        {"figure": figure, "value": value, "count": count} for (figure, value), count in sorted(evidence.items())
-    ]
-    return pa.Table.from_pylist(rows, MODELS), pa.Table.from_pylist(counted, EVIDENCE)
+        if own and not has_left(batch, customer, index.active_days(customer), batch.last_day):
+            counts.update(_observations(own))
+    histograms = [{"figure": name, "value": value, "count": count} for (name, value), count in sorted(counts.items())]
+    return pa.Table.from_pylist(rows, MODELS), pa.Table.from_pylist(histograms, _HISTOGRAMS)
 
 
-def _evidence(models: list[Row]) -> list[tuple[str, float]]:
-    found = [(row["type"], 0.0) for row in models]
-    found += [
-        ("loss", round(row["holdout_loss"] / row["baseline_loss"], 3)) for row in models if row.get("baseline_loss")
-    ]
-    shared = state_of(models[0]).customer if models[0]["type"] != FAILED else None
-    found += [("rarity", min(rarity, _MOST_RARITY)) for rarity in (shared.evidence if shared else [])]
+def _observations(models: list[Row]) -> list[tuple[str, float]]:
+    found, judged = [(row["type"], 0.0) for row in models], (row for row in models if row.get("baseline_loss"))
+    found += [("loss", round(row["holdout_loss"] / row["baseline_loss"], 3)) for row in judged]
+    if models[0]["type"] != FAILED and (stored := state_of(models[0]).customer):
+        found += [("maximum", min(nats, _MOST_NATS)) for nats in stored.daily_maxima]
     return [(figure, value) for figure, value in found if math.isfinite(value)]
 
 
-def calibrate(pipeline: AnomalyPipeline, fleet: Fleet, evidence: pa.Table) -> tuple[Fleet, pa.Table]:
+def calibrate(pipeline: AnomalyPipeline, fleet: Fleet, histograms: pa.Table) -> tuple[Fleet, pa.Table]:
     """The fleet with its calibration, and the `evaluation` table."""
 
     def histogram(figure: str) -> tuple[np.ndarray, np.ndarray]:
-        chosen = evidence["figure"].to_numpy() == figure
-        values, place = np.unique(evidence["value"].to_numpy()[chosen], return_inverse=True)
-        return values, np.bincount(place, evidence["count"].to_numpy()[chosen], len(values))
+        chosen = histograms["figure"].to_numpy() == figure
+        values, place = np.unique(histograms["value"].to_numpy()[chosen], return_inverse=True)
+        return values, np.bincount(place, histograms["count"].to_numpy()[chosen], len(values))
 
-    (rarity, days), (losses, models) = histogram("rarity"), histogram("loss")
-    calibration, bar = fit_calibration(rarity, days), alert_surprise(pipeline.alerts.per_customer_month)
+    (maxima, days), (losses, models) = histogram("maximum"), histogram("loss")
+    calibration = fit_calibration(maxima, days)
     figures = {f"{kind}_models": histogram(kind)[1].sum() for kind in (LIGHTGBM, POOLED, SEASONAL, FAILED)}
     if models.any():
         figures["loss_over_baseline"] = np.average(losses, weights=models)
     if days.any():
-        figures["calibration_days"] = days.sum()
-        figures["past_alerts_per_customer_month"] = 30 * days[calibration.surprise(rarity) >= bar].sum() / days.sum()
-    figures["alert_surprise"] = bar
+        alerts = days[calibration.surprise(maxima) >= pipeline.alerts.threshold].sum()
+        figures |= {"calibration_days": days.sum(), "past_alerts_per_customer_month": MONTH * alerts / days.sum()}
+    figures["alert_surprise"] = pipeline.alerts.threshold
     table = pa.table([list(figures), [float(value) for value in figures.values()]], EVALUATION.names)
-    return fleet.model_copy(update={"calibration": calibration}), table
+    return fleet.changed(calibration=calibration), table
+
+
+@dataclass(frozen=True)
+class ScoredDays:
+    scores: pa.Table
+    customers: pa.Table
+    incidents: pa.Table
+
+
+def score(batch: CustomerBatch, fleet: Fleet, days: list[date]) -> ScoredDays:
+    """Every customer that has begun gets a status for each of `days`, which ascend."""
+    index, scores, statuses, incidents = BatchIndex(batch), [], [], []
+    for customer in index.customers:
+        active, models, found = index.active_days(customer), index.models(customer), list[Row]()
+        unknown = {row["day"]: row["reason"] for row in index.unknown(customer) if not (row["start"] or row["end"])}
+        for day in (day for day in days if day >= customer.first_day):
+            status: Row = {"customer": customer.id, "day": day}
+            statuses.append(status)
+            if excuse := _unscored(batch, customer, active, models, day, unknown.get(day)):
+                status["status"], status["reason"] = excuse
+                continue
+            try:
+                timeline = Timeline(index, customer, day, SCORING_DAYS)
+                history = CustomerHistory(timeline, recall(index, customer, day, found), fleet.events)
+                result = score_day(history, fleet, [models[metric] for metric in batch.pipeline.metrics])
+            except Exception as error:  # one customer must not stop the rest
+                status |= {"status": FAILED, "reason": f"Scoring failed. {failure(error)}"}
+                continue
+            status |= {"status": "scored", "reason": result.remark, "surprise": result.surprise}
+            scores += [(customer.id, metric, day, columns) for metric, columns in result.scores.items()]
+            found += [result.incident] if result.incident else []
+        incidents += found
+    tables = pa.Table.from_pylist(statuses, CUSTOMERS), pa.Table.from_pylist(incidents, INCIDENTS)
+    return ScoredDays(_scores_table(scores), *tables)
+
+
+def _unscored(
+    batch: CustomerBatch, customer: Customer, active: np.ndarray, models: dict[str, Row], day: date, unknown: str | None
+) -> tuple[str, str] | None:
+    has_ended = customer.end_date is not None and day > customer.end_date
+    if (reason := has_left(batch, customer, active, day)) and (has_ended or not unknown or day in batch.awaited):
+        return "inactive", reason
+    if unknown:
+        return "unknown", unknown
+    if models.keys() < batch.pipeline.metrics.keys():
+        reason = too_new(batch, customer, active, day - _ONE_DAY)
+        return "learning", reason or "It has no model yet, and gets one at the next training."
+    return next(((FAILED, row["reason"]) for row in models.values() if row["type"] == FAILED), None)
+
+
+def _scores_table(scores: list[tuple[str, str, date, dict[str, np.ndarray]]]) -> pa.Table:
+    if not scores:
+        return SCORES.empty_table()
+    customers, metrics, days, parts = zip(*scores, strict=True)
+    source = np.repeat(np.arange(len(parts)), [len(part["time"]) for part in parts])
+    keys = {"customer": customers, "metric": metrics, "day": days}
+    columns = {name: pa.array(values).take(source) for name, values in keys.items()}
+    columns |= {name: pa.array(np.concatenate([part[name] for part in parts]), from_pandas=True) for name in parts[0]}
+    return pa.table({name: columns[name] for name in SCORES.names}).cast(SCORES)

@@ -1,97 +1,108 @@
-"""Scores some days for a batch of customers."""
+"""Scores one customer's day: forecasts it, runs every detector, and finds its incident."""
 
-from dataclasses import dataclass
-from datetime import date, timedelta
+from dataclasses import dataclass, replace
 
 import numpy as np
-import pyarrow as pa
 
-from offkilter.anomaly.batch import SCORING_DAYS, Batch, Customer
-from offkilter.anomaly.case import Case
-from offkilter.anomaly.incidents.memory import IncidentHistory, Row
-from offkilter.anomaly.incidents.selection import find_incident
-from offkilter.anomaly.inspection import Inspection
-from offkilter.anomaly.standing import has_left, too_new
-from offkilter.anomaly.state import FAILED, Fleet, failure, models_by_customer, state_of
-from offkilter.anomaly.tables import CUSTOMERS, INCIDENTS, SCORES
-from offkilter.anomaly.timeline import Ledger
+from offkilter.anomaly.batch import Row
+from offkilter.anomaly.detectors import detectors
+from offkilter.anomaly.detectors.interface import corrected
+from offkilter.anomaly.forecasting import boosting
+from offkilter.anomaly.forecasting.baseline import forecast
+from offkilter.anomaly.history.channels import Channel
+from offkilter.anomaly.history.customer import CustomerHistory
+from offkilter.anomaly.history.forecasts import ChannelForecast, CustomerForecasts, after_level_shift, forecast_band
+from offkilter.anomaly.incidents.selection import find_incident, least_surprise
+from offkilter.anomaly.state import POOLED, Fleet, state_of
 
 
 @dataclass(frozen=True)
-class Scoring:
-    scores: pa.Table
-    customers: pa.Table
-    incidents: pa.Table
+class CustomerDay:
+    surprise: float
+    remark: str
+    scores: dict[str, dict[str, np.ndarray]]  # columns, by metric
+    incident: Row | None
 
 
-_Scores = tuple[str, str, date, dict[str, np.ndarray]]
+def score_day(history: CustomerHistory, fleet: Fleet, models: list[Row]) -> CustomerDay:
+    """`models` are in the order of the metrics."""
+    states, timeline = [state_of(row) for row in models], history.timeline
+    stored = states[0].customer
+    assert stored is not None
+    history = replace(history, outliers=stored.outliers)
+    steady = ~history.hidden
+    # A drift is made of its own earlier days. One day's burst is no part of it.
+    if (latest := history.memory.latest) and (len(latest.rows) > 1 or not latest.sudden):
+        steady |= timeline.grid.mask(latest.days)
+    history = replace(history, scoring=True)
+    channels = [
+        _forecast(history, channel, fleet, row, state.scale, steady)
+        for row, state in zip(models, states, strict=True)
+        for channel in state.channels
+    ]
+    customer = CustomerForecasts(history, channels)
+    tested = [
+        (detector, statistics)
+        for name, detector in detectors().items()
+        for statistics in detector.score(customer, getattr(stored, name, None))
+    ]
+    surprises = [fleet.calibration.surprise(each[0]) for each in corrected([statistics for _, statistics in tested])]
+    surprise, least = float(np.concatenate(surprises).max()), least_surprise(timeline.pipeline)
+    if not np.isfinite(surprise):
+        raise ValueError("its values are too large to judge")
+    scores = {metric: _bucket_scores(customer, metric) for metric in timeline.pipeline.metrics}
+    if history.memory.muted:
+        return CustomerDay(surprise, "Muted: it raises no incidents.", scores, None)
+    detections = {
+        detection: detector
+        for (detector, statistics), by_test in zip(tested, surprises, strict=True)
+        for test in np.flatnonzero(by_test >= least)
+        if statistics.detection and (detection := statistics.detection(float(by_test[test]), int(test)))
+    }
+    arrived = any(each.series.weights[-1].any() for each in channels)
+    remark = "Checked against its model." if arrived else "No values have arrived for this day."
+    return CustomerDay(surprise, remark, scores, find_incident(customer, detections) if detections else None)
 
 
-def score(batch: Batch, fleet: Fleet, days: list[date]) -> Scoring:
-    """Every customer that has begun gets a status for each of `days`, which ascend."""
-    ledger, archive, models = Ledger(batch), IncidentHistory(batch), models_by_customer(batch.models)
-    scores: list[_Scores] = []
-    statuses, incidents = [], []
-    for customer in sorted(batch.customers, key=lambda customer: customer.id):
-        active, own = ledger.active_days(customer), models[customer.id]
-        unknown = {row["day"]: row["reason"] for row in ledger.unknown(customer) if not (row["start"] or row["end"])}
-        for day in (day for day in days if day >= customer.first_day):
-            status: Row = {"customer": customer.id, "day": day}
-            statuses.append(status)
-            if excuse := _unscored(batch, customer, active, own, day, unknown.get(day)):
-                status["status"], status["reason"] = excuse
-                continue
-            try:
-                case = Case(ledger.timeline(customer, day, SCORING_DAYS), archive.memory(customer, day), fleet.events)
-                inspection = Inspection(
-                    case, fleet, [(own[name], state_of(own[name])) for name in batch.pipeline.metrics]
-                )
-                found = [(customer.id, name, day, inspection.scores(name)) for name in batch.pipeline.metrics]
-                incident = find_incident(inspection)
-            except Exception as error:  # one customer must not stop the rest
-                status |= {"status": FAILED, "reason": f"Scoring failed. {failure(error)}"}
-                continue
-            status |= {"status": "scored", "reason": _remark(inspection), "surprise": inspection.surprise}
-            scores += found
-            if incident:
-                incidents.append(incident)
-                archive.incidents[customer.id].append(incident)
-    return Scoring(
-        _scores_table(scores),
-        pa.Table.from_pylist(statuses, CUSTOMERS),
-        pa.Table.from_pylist(incidents, INCIDENTS),
-    )
+def _forecast(
+    history: CustomerHistory, channel: Channel, fleet: Fleet, model: Row, scale: float, steady: np.ndarray
+) -> ChannelForecast:
+    grid, today, scan = history.timeline.grid, history.timeline.today, channel.scan
+    assert scan is not None
+    series, hidden = channel.series(history), history.hidden
+    booster = fleet.pooled.get(channel.key) if model["type"] == POOLED else model["booster"]
+    # Training has not looked at the days since. One may be wild and have no incident, if it was muted or dismissed.
+    unseen = min(max(grid.row(model["trained_through"]) + 1, 0), today)
+    while True:
+        past = series.without(hidden)
+        seasonal = forecast(past, history.days, channel.baseline)
+        expected = seasonal.expected.copy()
+        if booster and channel.aspect == "value":
+            expected[-1:] = boosting.predict(booster, past, history.days, seasonal, scale, np.array([today]))
+        band = after_level_shift(history, channel, forecast_band(history, channel, seasonal, expected, steady))
+        deviations = scan.deviations(series, band, slice(unseen, None))
+        rows = np.flatnonzero(scan.outliers(deviations[:-1])) + unseen
+        wild = [row for row in rows if not hidden[row] and grid.day(row) not in history.memory.adopted]
+        if not wild or channel.demand_size:
+            return ChannelForecast(channel, scan, series, band, deviations[-1:])
+        first = np.arange(today + 1) == wild[0]  # it may be all that made the others look wild
+        hidden, steady = hidden | first, steady & ~first
 
 
-def _unscored(
-    batch: Batch, customer: Customer, active: np.ndarray, models: dict[str, Row], day: date, unknown: str | None
-) -> tuple[str, str] | None:
-    has_ended = customer.end_date is not None and day > customer.end_date
-    if (reason := has_left(batch, customer, active, day)) and (has_ended or not unknown or day in batch.awaited):
-        return "inactive", reason
-    if unknown:
-        return "unknown", unknown
-    if models.keys() < batch.pipeline.metrics.keys():
-        reason = too_new(batch, customer, active, day - timedelta(days=1))
-        return "learning", reason or "It has no model yet, and gets one at the next training."
-    return next(((FAILED, row["reason"]) for row in models.values() if row["type"] == FAILED), None)
-
-
-def _remark(inspection: Inspection) -> str:
-    case = inspection.case
-    if case.memory.muted:
-        return "Muted: it raises no incidents."
-    if not any(each.series.weights[-1].any() for each in inspection.observed):
-        return "No values have arrived for this day."
-    return "Checked against its model."
-
-
-def _scores_table(scores: list[_Scores]) -> pa.Table:
-    if not scores:
-        return SCORES.empty_table()
-    customers, metrics, days, parts = zip(*scores, strict=True)
-    source = np.repeat(np.arange(len(parts)), [len(part["time"]) for part in parts])
-    keys = {"customer": customers, "metric": metrics, "day": days}
-    columns = {name: pa.array(values).take(source) for name, values in keys.items()}
-    columns |= {name: pa.array(np.concatenate([part[name] for part in parts]), from_pandas=True) for name in parts[0]}
-    return pa.table({name: columns[name] for name in SCORES.names}).cast(SCORES)
+def _bucket_scores(customer: CustomerForecasts, metric: str) -> dict[str, np.ndarray]:
+    """Columns for the day's delivered buckets. One whose value is unknown has a forecast, and no surprise."""
+    timeline, value = customer.timeline, customer.value_of(metric)
+    buckets, noise = timeline.buckets_today(), value.scan.noise
+    slots, actual = timeline.grid.slot[buckets], timeline.readings[metric].value[buckets]
+    known, weights = np.nan_to_num(actual), np.maximum(timeline.bucket_weights(metric, "value")[buckets], 1)
+    floor, ceiling, expected = (each[-1, slots] for each in (value.band.floor, value.band.ceiling, value.band.expected))
+    low, high = value.scan.bucket_range
+    surprise = value.scan.bucket_surprise(noise.buckets(known, np.clip(known, floor, ceiling), weights))
+    return {
+        "time": timeline.grid.start[buckets] * 1_000_000,
+        "actual": actual,
+        "expected": expected,
+        "low": np.minimum(noise.bound(noise.buckets(known, floor, weights), low), expected),
+        "high": np.maximum(noise.bound(noise.buckets(known, ceiling, weights), high), expected),
+        "surprise": np.where(np.isnan(actual), np.nan, surprise),
+    }

@@ -1,1 +1,1 @@
-"""From the detectors' findings to the incidents that an analyst reads and judges."""
+"""From the detections of a day to the incidents that an analyst reads and judges."""

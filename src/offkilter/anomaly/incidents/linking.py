@@ -9,30 +9,33 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.special import bdtrc
 
-from offkilter.anomaly.config import AnomalyPipeline
-from offkilter.anomaly.incidents import wording
-from offkilter.anomaly.incidents.memory import Row, direction
+from offkilter.anomaly.batch import Row
+from offkilter.anomaly.config import MONTH, AnomalyPipeline
+from offkilter.anomaly.detectors import undirected_kinds
+from offkilter.anomaly.explanation import wording
+from offkilter.anomaly.explanation.figures import Figures
+from offkilter.anomaly.incidents.continuation import direction
 from offkilter.anomaly.incidents.selection import incident_id
-from offkilter.anomaly.incidents.window import Figures
 from offkilter.anomaly.tables import INCIDENTS
 
-_LEAST_MEMBERS, _LEAST_SHARE = 3, 0.05
+_LEAST_MEMBERS, _LEAST_SHARE = 3, 0.05  # of the scored customers: fewer are better read one by one
 _UNRELATED_RATE = 0.015  # of customers with a real incident of their own on an ordinary day, one way
-_COINCIDENCE = 1e-4  # chance below which so many at once are one event
+_COINCIDENCE = 1e-4  # binomial chance below which so many at once are one event
 _PAUSE = timedelta(days=3)  # a weekend does not end it
-_CHANGES = {1: "rose above normal", -1: "fell below normal", 0: "changed their mix"}
+_LONGEST_DAY = timedelta(hours=25)  # members that span more are in several zones
+_VERBS = {1: "rose above normal", -1: "fell below normal"}
 
 
 def link(pipeline: AnomalyPipeline, incidents: pa.Table, customers: pa.Table, earlier: pa.Table) -> pa.Table:
     """`incidents` with fleet incidents added and `parent` set. `earlier` has the fleet incidents already published."""
-    judged = customers.filter(pc.equal(customers["status"], "scored"))["day"]
+    judged = customers.filter(pc.field("status") == "scored")["day"]
     scored = {count["values"]: count["counts"] for count in pc.value_counts(judged).to_pylist()}
     rows = sorted(incidents.to_pylist(), key=lambda row: (row["day"], row["customer"]))
     groups: dict[tuple[date, int], list[Row]] = defaultdict(list)
     for row in rows:
         groups[row["day"], direction(row)].append(row)
     published, parents = earlier.to_pylist(), list[Row]()
-    chance = _UNRELATED_RATE + pipeline.alerts.per_customer_month / 30 / 2
+    chance = _UNRELATED_RATE + pipeline.alerts.per_customer_month / MONTH / 2
     for (day, way), group in sorted(groups.items()):
         fleet = max(scored.get(day, 0), len(group))
         members = _members(group, fleet, chance)
@@ -79,16 +82,15 @@ def _parent(pipeline: AnomalyPipeline, members: list[Row], way: int, fleet: int)
     typical = [row for row in members if row["kind"] != "drift"] or members
     metric = Counter(row["metric"] for row in typical).most_common(1)[0][0]
     alike = [row for row in typical if row["metric"] == metric]
-    combine = np.sum if not way or pipeline.metrics[metric].shape in {"count", "sum"} else np.mean
+    combine = np.sum if not way or pipeline.adds_up(metric) else np.mean
     actual, expected = (float(combine([row[column] for row in alike])) for column in ("actual", "expected"))
-    totals = Figures(actual, expected)
-    kinds = {row["kind"] for row in typical}
+    [(kind, _), *other_kinds] = Counter(row["kind"] for row in typical).most_common()
     start, end = min(row["start"] for row in typical), max(row["end"] for row in typical)
-    one_day = kinds != {"drift"} and end - start > timedelta(hours=25)  # customers in several zones
+    one_day = kind != "drift" and end - start > _LONGEST_DAY
     when = wording.weekday(members[0]["day"]) if one_day else wording.when(start, end, pipeline.source.timezone)
-    text = f"{when}: {len(members):,} of {fleet:,} customers {_CHANGES[way]} together."
+    text = f"{when}: {len(members):,} of {fleet:,} customers {_VERBS.get(way) or undirected_kinds()[kind]} together."
     if way and len(alike) == len(members) and math.isfinite(actual - expected):
-        text += f" {wording.combined(pipeline, metric, totals)}."
+        text += f" {wording.combined(pipeline, metric, Figures(actual, expected))}."
     return {
         "parent": None,
         "customer": None,
@@ -96,9 +98,9 @@ def _parent(pipeline: AnomalyPipeline, members: list[Row], way: int, fleet: int)
         "start": start,
         "end": end,
         "metric": metric,
-        "kind": kinds.pop() if len(kinds) == 1 else "spike" if way > 0 else "drop",
-        "actual": totals.actual,
-        "expected": totals.expected,
+        "kind": kind if not (way and other_kinds) else "spike" if way > 0 else "drop",
+        "actual": actual,
+        "expected": expected,
         "surprise": max(row["surprise"] for row in members),
         "description": text,
         "drivers": "[]",

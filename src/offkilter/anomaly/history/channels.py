@@ -1,0 +1,112 @@
+"""The series of each metric that are forecast: its value, and often the number and the size of its events."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from pydantic import Field
+
+from offkilter.anomaly.forecasting.baseline import INTERMITTENT, Baseline, Forecast, fit_baseline, forecast
+from offkilter.anomaly.forecasting.calendar_effects import CalendarDays
+from offkilter.anomaly.forecasting.level_shifts import restated
+from offkilter.anomaly.forecasting.matrices import WEEK, SeriesMatrix, ratio
+from offkilter.anomaly.history.customer import CustomerHistory
+from offkilter.anomaly.history.timeline import Aspect
+from offkilter.anomaly.significance.scan import ScanModel
+from offkilter.anomaly.stored import StoredModel
+
+_NEGATIVE_SHARE = 0.2  # of a sum's positive values, beyond which it is a balance rather than sales with some refunds
+_METER_SHARE = 0.9  # of buckets with the same number of events, beyond which they are a meter's readings
+# Demand is intermittent if at most this share of days have events, and no weekday has them this regularly. Fewer than
+# a few such days are exceptions to a series that is always empty.
+_INTERMITTENT_SHARE, _REGULAR_SHARE, _DEMANDS = 0.5, 0.85, 4
+_DEMAND_CAP = 5  # times the median, at which a day is capped, so that one huge order does not become the usual size
+# From this many missing readings, the next may hold their use too: up to this many times the mean for each.
+_GAP, _GAP_RATE = 2, 4
+_SPACING_QUANTILE = 0.75  # of the steps between readings, which is the usual one: a slow meter has no gaps
+_DAILY_GAP = 0.5  # share of days with a gap at the same time, beyond which that gap excuses nothing
+
+
+class Channel(StoredModel):
+    metric: str
+    aspect: Aspect
+    count_like: bool = Field(alias="flow")
+    decomposed: bool = Field(False, alias="parted")  # a sum whose events and their size are channels as well
+    demand_size: float = Field(0.0, alias="lump")  # of intermittent demand, the usual total of a day that has any
+    baseline: Baseline = Baseline()
+    scan: ScanModel | None = Field(None, alias="watch")  # set by `evaluate`
+
+    @property
+    def key(self) -> str:
+        """What the fleet's file knows it by, so the words must not change."""
+        model = "occasional" if self.demand_size else "flow" if self.count_like else "level"
+        return f"{self.aspect} {model} {self.metric}"
+
+    def series(self, history: CustomerHistory, level_shifts: list[int] | None = None) -> SeriesMatrix:
+        """With the days before each level shift restated. Hidden days are still in it."""
+        series, pipeline = history.timeline.series(self.metric, self.aspect, self.count_like), history.timeline.pipeline
+        # The use of a cumulative meter is already unknown where a gap hides it.
+        metered = pipeline.metrics[self.metric].shape == "sum" and not pipeline.missing_is_zero(self.metric)
+        if metered and not pipeline.source.cumulative:
+            series = _without_catching_up(series)
+        for start in history.level_shifts if level_shifts is None else level_shifts:
+            series = restated(series, history.hidden, history.days, start)
+        return series
+
+    def fitted(self, series: SeriesMatrix, days: CalendarDays, until: int | None = None) -> tuple[Channel, Forecast]:
+        """With a baseline from the days before row `until`."""
+        if self.demand_size:
+            return self.changed(baseline=INTERMITTENT), forecast(series, days, INTERMITTENT)
+        baseline, fitted = fit_baseline(series, days, self.baseline.effects, until)
+        return self.changed(baseline=baseline), fitted
+
+
+def find_channels(history: CustomerHistory) -> list[Channel]:
+    """In the order of the metrics, each one's value first."""
+    pipeline, found = history.timeline.pipeline, []
+    counted = pipeline.row_counter is not None
+    for name, metric in pipeline.metrics.items():
+        readings, is_sum = history.timeline.readings[name], metric.shape == "sum"
+        values, events = np.nan_to_num(readings.value), readings.events[readings.events > 0]
+        negative = -values[values < 0].sum() > _NEGATIVE_SHARE * values[values > 0].sum()
+        size = _demand_size(history, name) if pipeline.adds_up(name) else 0.0
+        # A meter has about as many readings in every bucket. Orders do not, and their number and size are each far
+        # steadier than their sum.
+        orders = not size and len(events) > 0 and np.mean(events == np.median(events)) <= _METER_SHARE
+        orders = orders and (pipeline.missing_is_zero(name) if is_sum else metric.shape == "average")
+        sized = bool(orders and not negative and np.isfinite(readings.size).any())
+        count_like = pipeline.adds_up(name) and (not negative or size > 0)
+        value = Channel(metric=name, aspect="value", count_like=count_like, demand_size=size)
+        found.append(value.changed(decomposed=sized and is_sum))
+        if orders and is_sum and not counted:
+            found.append(Channel(metric=name, aspect="events", count_like=True))
+            counted = True
+        if sized:
+            found.append(Channel(metric=name, aspect="size", count_like=False))
+    return found
+
+
+def _demand_size(history: CustomerHistory, metric: str) -> float:
+    """0 unless demand is intermittent."""
+    series = history.timeline.series(metric, "value", count_like=True)
+    known = series.weights.any(axis=1) & ~history.absent & ~history.days.closed
+    totals, weekday = np.abs(series.values).sum(axis=1)[known], history.days.weekday[known]
+    filled = totals > 0
+    by_weekday = ratio(np.bincount(weekday, filled, WEEK), np.bincount(weekday, minlength=WEEK))
+    if filled.sum() < _DEMANDS or filled.mean() > _INTERMITTENT_SHARE or by_weekday.max() >= _REGULAR_SHARE:
+        return 0.0
+    return float(np.minimum(totals[filled], _DEMAND_CAP * np.median(totals[filled])).mean())
+
+
+def _without_catching_up(series: SeriesMatrix) -> SeriesMatrix:
+    """A meter that has been out of reach may report all use since. A reading that this explains is not judged."""
+    weights = series.weights.flatten()
+    read = np.flatnonzero(weights)
+    if len(read) > 1:
+        spacing, read, slots = np.diff(read), read[1:], series.weights.shape[1]
+        late = spacing >= np.quantile(spacing, _SPACING_QUANTILE) + _GAP
+        daily = ratio(np.bincount(read % slots, late), np.bincount(read % slots)) > _DAILY_GAP
+        explained = series.values.flat[read] <= _GAP_RATE * spacing * series.mean
+        weights[read[late & explained & ~daily[read % slots]]] = 0
+    return replace(series, weights=weights.reshape(series.weights.shape))

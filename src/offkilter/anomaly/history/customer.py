@@ -1,0 +1,90 @@
+"""Which of a customer's days each fit may learn from. Every mask has a value for each day, and is made anew."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+
+import numpy as np
+
+from offkilter.anomaly.forecasting.calendar_effects import CalendarDays, calendar_days
+from offkilter.anomaly.forecasting.matrices import WEEK
+from offkilter.anomaly.history.memory import IncidentMemory
+from offkilter.anomaly.history.status import GONE_DAYS
+from offkilter.anomaly.history.timeline import Timeline
+
+_REFERENCE_DAYS = 182  # at most: older noise is that of another business
+_LONG_HISTORY = 6 * WEEK  # from which the first two weeks can be spared, whose forecasts overstate the noise
+_HELD_OUT_WEEKS, _HELD_OUT_PART = 4, 5  # at most, and a fifth of a short history: the rest is needed for the fit
+
+
+@dataclass(frozen=True)
+class CustomerHistory:
+    timeline: Timeline
+    memory: IncidentMemory
+    fleet_events: Sequence[date] = ()
+    outliers: Sequence[date] = ()  # days that look like incidents, reported or not
+    scoring: bool = False  # the last day is the one being judged
+
+    @cached_property
+    def days(self) -> CalendarDays:
+        calendar, grid = self.timeline.pipeline.calendar, self.timeline.grid
+        region, last = self.timeline.customer.holidays or calendar.holidays, grid.day(self.timeline.today)
+        return calendar_days(grid.first, last, region, tuple(calendar.dates), tuple(calendar.closed))
+
+    @property
+    def level_shifts(self) -> list[int]:
+        """The row at which each starts."""
+        return sorted(row for day in self.memory.level_shifts if (row := self.timeline.grid.row(day)) > WEEK)
+
+    @property
+    def absent(self) -> np.ndarray:
+        """The days on which a customer that is there most days had left, before it came back."""
+        absent, days = np.zeros(self.timeline.today + 1, bool), np.flatnonzero(self.timeline.active)
+        pauses = np.diff(days)
+        long = np.flatnonzero(pauses > GONE_DAYS)
+        if len(long) and len(pauses) > WEEK and np.median(pauses) == 1:
+            for place in long:
+                absent[days[place] + 1 : days[place + 1]] = True
+        return absent
+
+    @property
+    def excused(self) -> np.ndarray:
+        """Days that set no records, and show no calendar effects."""
+        return self.absent | self.timeline.grid.mask(self.memory.confirmed)
+
+    @property
+    def excluded(self) -> np.ndarray:
+        """Days that are kept from all that is learnt."""
+        memory = self.memory
+        # An event that hit much of the fleet had a cause of its own, and says nothing of this customer's ways.
+        shared = (row["day"] for episode in memory.episodes for row in episode.rows if row["parent"])
+        # And an incident that lasts is one precedent, not one a day.
+        sequels = (day for episode in memory.episodes for day in episode.days[1:])
+        days = {*memory.confirmed, *self.fleet_events, *shared, *sequels} - memory.ordinary - memory.adopted
+        return self.absent | self.timeline.grid.mask(days)
+
+    @property
+    def hidden(self) -> np.ndarray:
+        """Days that are kept from forecasts. A harmless spike is one too: it would make the next days look low."""
+        hidden = self.excluded | self.timeline.grid.mask({*self.memory.unusual, *self.outliers} - self.memory.adopted)
+        hidden[-1] |= self.scoring
+        return hidden
+
+    @property
+    def reference(self) -> np.ndarray:
+        """The days that tails are fitted to. Without their unconfirmed incidents, each alert would invite the next."""
+        days = self.timeline.today + 1
+        first = max(days - _REFERENCE_DAYS, 2 * WEEK if days >= _LONG_HISTORY else min(WEEK, days // 3))
+        return (np.arange(days) >= first) & ~self.days.holiday & ~self.excluded
+
+    @property
+    def ordinary(self) -> np.ndarray:
+        """The days that noise is fitted to: of the reference days, those with no incident or a false alarm."""
+        return self.reference & (~self.hidden | self.timeline.grid.mask(self.memory.ordinary))
+
+    @property
+    def held_out_from(self) -> int:
+        """The first row of the held-out days. They are whole weeks, so that each weekday counts alike."""
+        days = self.timeline.today + 1
+        return max(days - WEEK * min(max(days // (_HELD_OUT_PART * WEEK), 1), _HELD_OUT_WEEKS), 0)

@@ -1,0 +1,103 @@
+"""A customer's forecasts, widened to bands where more than one outcome is ordinary. Detectors start from these."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from offkilter.anomaly.forecasting.baseline import Forecast, forecast, shifted
+from offkilter.anomaly.forecasting.calendar_effects import HOLIDAY, CalendarDays
+from offkilter.anomaly.forecasting.matrices import WEEK, SeriesMatrix, ratio
+from offkilter.anomaly.history.channels import Channel
+from offkilter.anomaly.history.customer import CustomerHistory
+from offkilter.anomaly.history.timeline import Timeline
+from offkilter.anomaly.significance.noise import WindowTotals
+from offkilter.anomaly.significance.scan import ForecastBand, ScanModel
+
+_AROUND_HOLIDAYS = (0.25, 2.0)  # times its usual level, between which a count is unremarkable beside a holiday
+_NEAR_LONG_RUN = 0.8  # of its long-run level, to which a count may go back at any time
+_SHIFT_MARGIN = 0.3  # of a level shift, by which its first day may have misjudged it
+
+
+@dataclass(frozen=True)
+class ChannelForecast:
+    channel: Channel
+    scan: ScanModel
+    series: SeriesMatrix
+    band: ForecastBand
+    deviations: np.ndarray  # days by tests: the recent days in training, and the last one in scoring
+
+    def totals_today(self, against: np.ndarray, start: np.ndarray, end: np.ndarray) -> WindowTotals:
+        """The last day's windows against one of the band's matrices."""
+        return self.scan.noise.totals(self.series.rows(slice(-1, None)), against[-1:], start, end)
+
+    def excess_today(self, sign: int, start: np.ndarray | int, end: np.ndarray | int) -> np.ndarray:
+        """How many deviations the last day's windows lie in the direction of `sign`."""
+        totals = self.totals_today(self.band.ceiling if sign > 0 else self.band.floor, *np.atleast_1d(start, end))
+        return sign * self.scan.noise.deviations(totals)[0]
+
+
+@dataclass(frozen=True)
+class CustomerForecasts:
+    history: CustomerHistory
+    channels: list[ChannelForecast]
+
+    @property
+    def timeline(self) -> Timeline:
+        return self.history.timeline
+
+    def value_of(self, metric: str) -> ChannelForecast:
+        return next(each for each in self.channels if (each.channel.metric, each.channel.aspect) == (metric, "value"))
+
+    def counts_events(self, channel: Channel) -> bool:
+        return channel.aspect == "events" or self.timeline.pipeline.metrics[channel.metric].counts_rows
+
+
+def forecast_band(
+    history: CustomerHistory, channel: Channel, seasonal: Forecast, expected: np.ndarray, steady: np.ndarray
+) -> ForecastBand:
+    """`expected` is the `seasonal` forecast with LightGBM's correction, if any."""
+    days = history.days
+    floor, ceiling = _on_holidays(days, channel, seasonal, expected)
+    # The recent level follows a household that is away, or a gauge that runs high. Its return is no incident.
+    long_run = shifted(seasonal.profile, seasonal.calendar_effect, channel.count_like)
+    near = _NEAR_LONG_RUN if channel.count_like else 1
+    floor, ceiling = np.minimum(floor, long_run / near), np.maximum(ceiling, long_run * near)
+    if channel.aspect != "size" and history.timeline.pipeline.adds_up(channel.metric):
+        floor, ceiling = _on_clock_changes(history.timeline, floor, ceiling)
+    if channel.count_like:
+        floor[days.closed | bool(channel.demand_size)] = 0
+    return ForecastBand(expected, floor, ceiling, seasonal.week_ahead, steady & ~days.closed & ~days.holiday_period)
+
+
+def _on_holidays(days: CalendarDays, channel: Channel, seasonal: Forecast, expected: np.ndarray) -> list[np.ndarray]:
+    """Holidays differ too much to learn from one another: one day may be like a working day, the next like a Sunday."""
+    floor, ceiling, rows = expected.copy(), expected.copy(), np.flatnonzero(days.holiday_period)
+    undone = -channel.baseline.effects.get(HOLIDAY, 0.0) * days.holiday[rows]
+    monday = rows - days.weekday[rows]
+    friday_to_sunday = (seasonal.profile[np.maximum(monday - back, 0)] for back in (3, 2, 1))
+    ways = [expected[rows], shifted(expected[rows], undone, channel.count_like), *friday_to_sunday]
+    floor[rows], ceiling[rows] = np.min(ways, axis=0), np.max(ways, axis=0)
+    around = days.holiday_period & ~days.holiday & channel.count_like
+    for side in (floor, ceiling):
+        side[around] = np.clip(side[around], *(times * expected[around] for times in _AROUND_HOLIDAYS))
+    return [floor, ceiling]
+
+
+def _on_clock_changes(timeline: Timeline, floor: np.ndarray, ceiling: np.ndarray) -> list[np.ndarray]:
+    """A bucket that is shortened or stretched may hold that much less or more, or the same."""
+    grid, every = timeline.grid, timeline.pipeline.bucket.total_seconds()
+    lengths = ratio(grid.matrix((grid.end - grid.start) / every), grid.matrix(None), 1.0)
+    return [np.minimum(floor, floor * lengths), np.maximum(ceiling, ceiling * lengths)]
+
+
+def after_level_shift(history: CustomerHistory, channel: Channel, band: ForecastBand) -> ForecastBand:
+    """While a new level has been seen for less than a week, neither it nor the old one is unusual today."""
+    today, shifts = history.timeline.today, history.level_shifts
+    if not shifts or (age := today - shifts[-1]) >= WEEK:
+        return band
+    before = channel.series(history, shifts[:-1]).without(history.hidden | (np.arange(today + 1) >= shifts[-1]))
+    old, new = forecast(before, history.days, channel.baseline).expected[today], band.expected[today]
+    beyond = new + (new - old) * _SHIFT_MARGIN / age
+    floor = np.vstack([band.floor[:today], np.min([band.floor[today], old, beyond], axis=0)])
+    ceiling = np.vstack([band.ceiling[:today], np.max([band.ceiling[today], old, beyond], axis=0)])
+    return replace(band, floor=floor, ceiling=ceiling, steady=np.zeros_like(band.steady))

@@ -1,0 +1,99 @@
+"""What a customer's earlier incidents, and the verdicts on them, mean for a day."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import date, timedelta
+
+from offkilter.anomaly.batch import Customer, Row
+from offkilter.anomaly.history.timeline import BatchIndex
+from offkilter.buckets import days_between, local_day
+from offkilter.hashing import digest
+
+# A change that has lasted this long is the new normal. One that was confirmed as real is given longer to be put right.
+_ADOPT_AFTER, _ADOPT_REAL_AFTER = timedelta(days=7), timedelta(days=28)
+_ADOPT_DAYS = 4  # on which it was reported, at least: two bursts a week apart are no new level
+
+
+@dataclass(frozen=True)
+class Episode:
+    """One incident, over all its days."""
+
+    rows: list[Row]
+    verdict: str | None
+
+    @property
+    def days(self) -> list[date]:
+        return [row["day"] for row in self.rows]
+
+    @property
+    def sudden(self) -> bool:
+        return self.rows[0]["kind"] != "drift"
+
+    @property
+    def adopted(self) -> bool:
+        if self.verdict == "new_normal":
+            return True
+        # Lasting silence is a customer that has left, not a level.
+        if self.verdict == "false_alarm" or len(self.rows) < _ADOPT_DAYS or self.rows[-1]["kind"] == "silence":
+            return False
+        lasted = self.rows[-1]["day"] - self.rows[0]["day"] + timedelta(days=1)
+        return lasted >= (_ADOPT_REAL_AFTER if self.verdict == "real" else _ADOPT_AFTER)
+
+    @property
+    def settled(self) -> bool:
+        return self.adopted or self.verdict == "false_alarm"
+
+
+@dataclass(frozen=True)
+class IncidentMemory:
+    episodes: list[Episode]
+    muted: bool
+    level_shifts: set[date]  # the first day of each new normal
+    confirmed: set[date]  # the days of real incidents,
+    ordinary: set[date]  # of false alarms,
+    adopted: set[date]  # of new normals,
+    unusual: set[date]  # and of all incidents but those two sorts
+
+    @property
+    def digest(self) -> str:
+        """Changes when there is something new to learn from."""
+        return digest([sorted(self.confirmed), sorted(self.ordinary), sorted(self.level_shifts)])
+
+    @property
+    def latest(self) -> Episode | None:
+        """The incident that a day may go on with."""
+        episode = max(self.episodes, key=lambda episode: episode.days[-1], default=None)
+        return None if episode is None or episode.settled else episode
+
+
+def recall(index: BatchIndex, customer: Customer, day: date, unpublished: list[Row] | None = None) -> IncidentMemory:
+    """As it stands on `day`, from the incidents of earlier days."""
+    incidents = index.incidents[customer.id] + (unpublished or [])
+    by_id = defaultdict(list)
+    for row in sorted((row for row in incidents if row["day"] < day), key=lambda row: (row["day"], row["id"])):
+        by_id[row["id"]].append(row)
+    given = {each["incident"]: each["verdict"] for each in index.verdicts[customer.id] + index.verdicts[None]}
+    episodes = [
+        Episode(rows, given.get(key) or next((given[row["parent"]] for row in rows if row["parent"] in given), None))
+        for key, rows in by_id.items()
+    ]
+    muted, shifts = False, {episode.days[0] for episode in episodes if episode.adopted}
+    judged: dict[str, set[date]] = defaultdict(set)
+    for episode in episodes:
+        judged["new_normal" if episode.adopted else episode.verdict or "open"].update(episode.days)
+    # A verdict counts even where its incident is no longer published, as after a re-run.
+    for verdict in index.verdicts[customer.id]:
+        days = _days_of(verdict, customer.timezone)
+        if verdict["verdict"] == "mute":
+            muted |= (not days or days[0] < day) and day <= (verdict["until"] or day)
+        elif verdict["incident"] not in by_id and days and days[0] < day:
+            judged[verdict["verdict"]].update(earlier for earlier in days if earlier < day)
+            shifts.update(days[:1] if verdict["verdict"] == "new_normal" else [])
+    unusual = judged["real"] | judged["open"] | judged["mute"]
+    return IncidentMemory(episodes, muted, shifts, judged["real"], judged["false_alarm"], judged["new_normal"], unusual)
+
+
+def _days_of(verdict: Row, zone: str) -> list[date]:
+    if verdict["start"] is None or verdict["end"] is None:
+        return []
+    return days_between(local_day(verdict["start"], zone), local_day(verdict["end"] - timedelta(seconds=1), zone))
