@@ -1,4 +1,7 @@
-"""Files by address: a local path or s3://bucket/key. The only module that tells the two apart."""
+"""Files by address: a local path or s3://bucket/key. The only module that tells the two apart.
+
+Not fsspec: s3fs 2026.9 does not install beside botocore 1.45, and its local `find` missed a linked folder's files.
+"""
 
 from __future__ import annotations
 
@@ -103,21 +106,18 @@ def write(uri: str, content: bytes) -> None:
         with _s3(uri) as (client, bucket, key):
             client.put_object(Bucket=bucket, Key=key, Body=content)
     else:
-        _draft(uri, content).replace(uri)
+        with _draft(uri, content) as draft:
+            draft.replace(uri)
 
 
 def create(uri: str, content: bytes) -> bool:
     """Write only if nothing is there. Of several who race, exactly one gets True."""
     if is_s3(uri):
         return _create_on_s3(uri, content)
-    draft = _draft(uri, content)
-    try:
+    with _draft(uri, content) as draft, suppress(FileExistsError):
         os.link(draft, uri)
-    except FileExistsError:
-        return False
-    finally:
-        draft.unlink()
-    return True
+        return True
+    return False
 
 
 def _create_on_s3(uri: str, content: bytes) -> bool:
@@ -137,14 +137,18 @@ def _create_on_s3(uri: str, content: bytes) -> bool:
     raise TimeoutError(f"{uri}: S3 kept reporting a conflicting write.")
 
 
-def _draft(uri: str, content: bytes) -> Path:
+@contextmanager
+def _draft(uri: str, content: bytes) -> Iterator[Path]:
     draft = Path(uri).with_name(f".{uuid.uuid4().hex}.tmp")
     draft.parent.mkdir(parents=True, exist_ok=True)
-    with draft.open("wb") as sink:
-        sink.write(content)
-        sink.flush()
-        os.fsync(sink.fileno())
-    return draft
+    try:
+        with draft.open("wb") as sink:
+            sink.write(content)
+            sink.flush()
+            os.fsync(sink.fileno())
+        yield draft
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def walk(folder: str) -> Iterator[Entry]:

@@ -42,7 +42,7 @@ from offkilter_spark.series.row_ids import RowIds
 from offkilter_spark.series.spans import overlaps
 from offkilter_spark.series.writing import WrittenHistory, with_true_hours, write_history
 from offkilter_spark.sources.copies import find_copies, without_copies
-from offkilter_spark.sources.scan import finished_rows
+from offkilter_spark.sources.derived import finished_rows
 
 
 def update_history(attempt: Attempt, spark: SparkSession) -> tuple[Output, set[str]]:

@@ -25,7 +25,7 @@ from offkilter.store.mentions import mentioning
 from offkilter_spark.series.aggregation import aggregate
 from offkilter_spark.series.reading import CustomerRows
 from offkilter_spark.series.spans import Scan, scan_files, typed_spellings, unreadable_rows
-from offkilter_spark.sources.scan import finished_rows
+from offkilter_spark.sources.derived import finished_rows
 
 _NAMED = 3  # damaged files, in the notices of one run
 

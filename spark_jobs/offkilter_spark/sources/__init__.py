@@ -8,7 +8,8 @@ from pyspark.sql import DataFrame, SparkSession
 from offkilter.config import Pipeline
 from offkilter.store.manifest import SourceFile
 from offkilter_spark.sources.copies import find_copies, without_copies
-from offkilter_spark.sources.scan import finished_rows, keyed_rows
+from offkilter_spark.sources.derived import finished_rows
+from offkilter_spark.sources.scan import keyed_rows
 from offkilter_spark.sources.sql import checked_sql, column, quoted
 
 __all__ = ["checked_sql", "column", "quoted", "read_source"]

@@ -1,15 +1,20 @@
 """Applies the pipeline file to typed rows: derived columns, the customer and the time, the filter, and meters."""
 
+from collections.abc import Sequence
+
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import DateType, NumericType, StringType, TimestampNTZType, TimestampType
 
 from offkilter.config import Pipeline
 from offkilter.errors import OffkilterError
+from offkilter.sources.layout import Layout
 from offkilter.sources.meters.use import Rule
 from offkilter.sources.needs import RowParser, columns_in, inputs_of
 from offkilter.sources.parsing.dates import FIRST_DAY, LAST_DAY
-from offkilter_spark.sources.failures import guard_column, guard_the_rest, guard_where, succeeds, with_derived
+from offkilter.spellings import float_text_sql
+from offkilter.store.manifest import SourceFile
+from offkilter_spark.sources.failures import guard_the_rest, rejecting, succeeds, with_derived
 from offkilter_spark.sources.meter_use import with_use
 from offkilter_spark.sources.sql import checked_sql, column, quoted
 
@@ -17,21 +22,25 @@ from offkilter_spark.sources.sql import checked_sql, column, quoted
 def keyed(rows: DataFrame, pipeline: Pipeline, parser: RowParser) -> DataFrame:
     """What follows from each row alone, and says whose it is, when it happened and whether it is kept."""
     source, first = pipeline.source, _derived_first(pipeline, parser)
-    for name in first:
-        rows = guard_column(rows, name, source.columns[name], parser)
-        rows = with_derived(rows, name, source.columns[name], F.col("_rejected").isNull())
-    rows = guard_where(_with_keys(rows, pipeline, parser), source.where, parser)
+    sound, excusable = F.col("_rejected").isNull(), parser.filtered is not None
+    for name in first:  # a plain filter may still leave a row out that one of these fails on
+        rows = rejecting(rows, f"source.columns.{name}", source.columns[name], sound, parser.kinds, excusable=excusable)
+        rows = with_derived(rows, name, source.columns[name], sound)
+    rows = _with_keys(rows, pipeline, parser)
+    if source.where:
+        rows = rejecting(rows, "source.where", source.where, sound | F.col("_excusable"), parser.kinds)
     return guard_the_rest(_with_kept(rows, source.where), pipeline, parser, first)
 
 
-def finished(rows: DataFrame, pipeline: Pipeline, parser: RowParser, rule: Rule, size: int) -> DataFrame:
-    """Keyed rows with their meters' use, and the other derived columns."""
-    source, first = pipeline.source, _derived_first(pipeline, parser)
+def finished_rows(rows: DataFrame, pipeline: Pipeline, files: Sequence[SourceFile]) -> DataFrame:
+    """The keyed rows of `files` that count, with their meters' use and the other derived columns."""
+    source, layout, rows = pipeline.source, Layout.of(files[0].layout), rows.drop("_digest")
+    first, rule = _derived_first(pipeline, RowParser.of(pipeline, layout.kinds)), Rule.of(pipeline, layout.rhythm)
     totals = source.cumulative.columns if source.cumulative else []
     if rule.bucket:
         rows = rows.withColumn("_copy", F.lit(False))
     if totals:
-        rows = with_use(rows, totals, rule, size)
+        rows = with_use(rows, totals, rule, sum(file.size for file in files))
         rows = rows.withColumn(source.time_columns[0], F.col("_time"))
     # What was derived from a meter's total is derived again from its use.
     of_use = {name.lower() for name in totals}
@@ -85,7 +94,7 @@ def _with_keys(rows: DataFrame, pipeline: Pipeline, parser: RowParser) -> DataFr
 def _as_id(rows: DataFrame, name: str) -> Column:
     value, kind = quoted(name), rows.select(column(name)).schema[0].dataType.simpleString()
     if kind in {"float", "double"}:  # a number from SQL, such as floor(account / 10), is 12 and not 12.0
-        return F.expr(f"if({value} = rint({value}) AND abs({value}) < 1e18, string(bigint({value})), string({value}))")
+        return F.expr(float_text_sql(value))
     return F.expr(f"nullif(trim(string({value})), '')")
 
 

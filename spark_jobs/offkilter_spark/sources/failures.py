@@ -12,18 +12,7 @@ from offkilter.sources.needs import RowParser, columns_in
 from offkilter.sql.aggregates import divides, row_expressions
 from offkilter_spark.sources.sql import checked_sql, column
 
-_VERDICT = {"_rejected", "_row", "_kept"}
-
-
-def guard_column(rows: DataFrame, name: str, sql: str, parser: RowParser) -> DataFrame:
-    """For a column that is derived before the filter. A plain filter may still leave the rejected row out."""
-    sound, excusable = F.col("_rejected").isNull(), parser.filtered is not None
-    return _rejecting(rows, f"source.columns.{name}", sql, sound, parser.kinds, excusable=excusable)
-
-
-def guard_where(rows: DataFrame, where: str | None, parser: RowParser) -> DataFrame:
-    judged = F.col("_rejected").isNull() | F.col("_excusable")
-    return _rejecting(rows, "source.where", where, judged, parser.kinds) if where else rows
+_OUTCOME = {"_rejected", "_row", "_kept"}
 
 
 def guard_the_rest(rows: DataFrame, pipeline: Pipeline, parser: RowParser, derived: Collection[str]) -> DataFrame:
@@ -32,7 +21,7 @@ def guard_the_rest(rows: DataFrame, pipeline: Pipeline, parser: RowParser, deriv
     later = {name: sql for name, sql in source.columns.items() if name not in derived}
     if not later and not metrics:
         return rows
-    saved = {name: f"_given_{index}" for index, name in enumerate(rows.columns) if name not in _VERDICT}
+    saved = {name: f"_given_{index}" for index, name in enumerate(rows.columns) if name not in _OUTCOME}
     shown = [saved.get(name, name) for name in parser.kinds]
     totals = source.cumulative.columns if source.cumulative else []
     tried = rows.withColumns({copy: column(name) for name, copy in saved.items()} | dict.fromkeys(totals, F.lit(0.0)))
@@ -42,11 +31,11 @@ def guard_the_rest(rows: DataFrame, pipeline: Pipeline, parser: RowParser, deriv
         if columns_in(sql) & of_use:  # the use is not known yet, and a failure will only leave this column null
             of_use, wanted = of_use | {name.lower()}, kept & succeeds(key, sql)
         else:
-            tried = _rejecting(tried, key, sql, kept, shown)
+            tried = rejecting(tried, key, sql, kept, shown)
         tried = with_derived(tried, name, sql, wanted)
     for key, sql in metrics:
         with suppress(OffkilterError):  # the whole metric is checked later, with a better message
-            tried = _rejecting(tried, key, sql, kept, shown)
+            tried = rejecting(tried, key, sql, kept, shown)
     return tried.select(*(column(saved.get(name, name)).alias(name) for name in rows.columns))
 
 
@@ -67,7 +56,7 @@ def _of_metrics(pipeline: Pipeline) -> list[tuple[str, str]]:
     return [(key, each) for key, sql in metrics.items() for each in row_expressions(sql, pipeline.source.columns)]
 
 
-def _rejecting(
+def rejecting(
     rows: DataFrame, key: str, sql: str, wanted: Column, shown: Iterable[str], *, excusable: bool = False
 ) -> DataFrame:
     """Rejects the `wanted` rows on which `sql` fails, with their `shown` columns as the row's text."""

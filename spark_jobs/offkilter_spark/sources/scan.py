@@ -11,11 +11,10 @@ from offkilter.config import Pipeline
 from offkilter.config.source import SOURCES
 from offkilter.sources import layout
 from offkilter.sources.layout import Layout
-from offkilter.sources.meters.use import Rule
 from offkilter.sources.needs import RowParser
 from offkilter.sources.origins import plain_name
 from offkilter.store.manifest import SourceFile
-from offkilter_spark.sources.derived import finished, keyed
+from offkilter_spark.sources.derived import keyed
 from offkilter_spark.sources.sql import by_index, column
 
 DAMAGED = "damaged file: "  # starts the `_rejected` of the row that stands for the rest of such a file
@@ -40,13 +39,6 @@ def keyed_rows(
         rows, parser = rows.withColumn("_excusable", F.lit(False)), replace(parser, customer=None, time=())
     name = F.coalesce("_file", by_index([plain_name(file.uri) for file in files]))
     return keyed(rows.withColumns({"_file": name, "_digest": digest}), pipeline, parser)
-
-
-def finished_rows(rows: DataFrame, pipeline: Pipeline, files: Sequence[SourceFile]) -> DataFrame:
-    """`rows` are the keyed rows of `files` that count."""
-    stored, size = Layout.of(files[0].layout), sum(file.size for file in files)
-    parser, rule = RowParser.of(pipeline, stored.kinds), Rule.of(pipeline, stored.rhythm)
-    return finished(rows.drop("_digest"), pipeline, parser, rule, size)
 
 
 def _digest(parser: RowParser) -> Column:

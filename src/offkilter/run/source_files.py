@@ -4,7 +4,7 @@ from collections.abc import Collection
 from urllib.parse import unquote
 
 from offkilter.config import Pipeline
-from offkilter.errors import DamagedFile, NoFiles
+from offkilter.errors import NoFiles
 from offkilter.sources.connector import connector_of
 from offkilter.sources.origins import file_key
 from offkilter.store import stored_as
@@ -24,22 +24,18 @@ def inspected_files(
     known = {file_key(file): file for file in sources.files} if sources and is_same and sources.has_spans else {}
     empty: list[str] = []
     damaged: dict[str, str] = {}
-
-    def leave_out(file: SourceFile, error: DamagedFile) -> None:
-        damaged[file.uri] = error.problem
-
     is_tolerant = sources is not None and unreadable is not None
     try:
         listing = connector.list_files(list(known.values()), empty)
         found = connector.inspect(
-            [known.get(file_key(file), file) for file in listing], leave_out if is_tolerant else None
+            [known.get(file_key(file), file) for file in listing], damaged if is_tolerant else None
         )
     except NoFiles:
         if not (is_tolerant and is_same and base.owner and base.owner.path == pipeline.source.address):
             raise
         found = []
     if unreadable is not None:
-        problems = dict.fromkeys(empty, "") | damaged
+        problems = dict.fromkeys(empty, "") | dict(sorted(damaged.items()))
         unreadable |= {uri: each for uri, each in problems.items() if not names_one_of(pipeline, uri, forgotten)}
     kept = [file for file in found if file.days or not _is_of_the_forgotten(pipeline, file, forgotten)]
     if found and not kept and not sources:

@@ -1,7 +1,7 @@
 """What a run asks of its source, without Spark. The source's rows reach Spark through `SourceType.rows`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pkgutil import resolve_name
@@ -10,11 +10,8 @@ import pyarrow as pa
 
 from offkilter.config import Pipeline
 from offkilter.config.source import SOURCES
-from offkilter.errors import DamagedFile
 from offkilter.sources.layout import DATE, Layout
 from offkilter.store.manifest import SourceFile
-
-OnDamaged = Callable[[SourceFile, DamagedFile], object]
 
 
 @dataclass(frozen=True)
@@ -31,8 +28,8 @@ class Connector(ABC):
         """What is there now, by uri, or NoFiles. `known` are the last run's. Uris of empty ones go into `empty`."""
 
     @abstractmethod
-    def inspect(self, files: list[SourceFile], on_damaged: OnDamaged | None = None) -> list[SourceFile]:
-        """The files, each with its `Layout`. A damaged one is an error, unless it can be handed to `on_damaged`."""
+    def inspect(self, files: list[SourceFile], damage: dict[str, str] | None = None) -> list[SourceFile]:
+        """The files, each with its `Layout`. A damaged one is an error, unless its problem can go into `damage`."""
 
     def recognises(self) -> bool:
         """Whether the source is of this type, where several types have the same keys."""

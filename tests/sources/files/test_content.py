@@ -33,9 +33,9 @@ def test_a_damaged_file_is_named_and_can_be_left_out(tmp_path, form):
 
     pipeline, _ = inspected(tmp_path, {"b": CLEAN})
     (tmp_path / "data/b").write_bytes(DAMAGED[form].encode() if isinstance(DAMAGED[form], str) else DAMAGED[form])
-    handed = []
-    files = inspect_files(pipeline, list_files(pipeline.source.path), lambda *pair: handed.append(pair))
-    assert [(file.uri, error.uri) for file, error in handed] == [(caught.value.uri,) * 2]
+    damage = {}
+    files = inspect_files(pipeline, list_files(pipeline.source.path), damage)
+    assert damage == {caught.value.uri: caught.value.problem}
     assert rows_of(pipeline, files) == ROWS * 2
 
 
@@ -46,7 +46,7 @@ def test_a_file_that_is_removed_after_listing_is_damaged(tmp_path):
     with pytest.raises(DamagedFile, match="was removed"):
         rows_of(pipeline, files)
     with pytest.raises(NoFiles, match="only empty or damaged"):
-        inspect_files(pipeline, listed, lambda *_: None)
+        inspect_files(pipeline, listed, {})
 
 
 def test_a_missing_last_line_end_is_remembered(tmp_path):

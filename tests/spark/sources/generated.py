@@ -28,7 +28,7 @@ class GeneratedConnector(Connector):
         days = (source.first_day + timedelta(number) for number in range(source.days))
         return [SourceFile(uri=f"{source.address}/{day}", size=24, version="1") for day in days]
 
-    def inspect(self, files, on_damaged=None):
+    def inspect(self, files, damage=None):
         stored = layout.Layout(source="generated", kinds=KINDS).stored()
         return [file.model_copy(update={"layout": stored}) for file in files]
 

@@ -20,6 +20,7 @@ from offkilter.sources.files.schema.type_inference import stored_kind
 from offkilter.sources.layout import IN_PATH, Field, TableLayout
 from offkilter.sources.needs import RowParser
 from offkilter.sources.parsing.dates import DAY, FIRST_DAY, LAST_DAY
+from offkilter.spellings import float_text_sql
 from offkilter.store.manifest import SourceFile
 from offkilter_spark.sources.sql import by_index, column, literal, quoted
 
@@ -161,8 +162,7 @@ def _conversion(name: str, stored: str, kind: str, zone: str) -> str | None:
         if stored == "string":
             return f"nullif(trim({name}), '')" if kind == layout.TEXT else None
         if floating and kind != layout.NUMERAL:
-            digits = f"CASE WHEN {name} = rint({name}) AND abs({name}) < 1e18 THEN string(bigint({name}))"
-            return f"{digits} WHEN NOT isnan({name}) THEN string({name}) END"
+            return f"if(isnan({name}), NULL, {float_text_sql(name)})"
         plain = own in {layout.WHOLE, layout.BOOLEAN, layout.DATE} or stored.startswith("decimal")
         return f"string({name})" if plain else None
     if kind == layout.NUMBER and own in {layout.NUMBER, layout.WHOLE}:

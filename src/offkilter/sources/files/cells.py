@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offkilter.sources.layout import Key
+from offkilter.spellings import float_text, float_texts
 
 _PADDING = " \t\r\n\x00\xa0\u202f\u200b\u3000\ufeff"
 _MAX_ROW_TEXT = 2000
@@ -21,7 +22,7 @@ class Cells:
     columns: dict[Key, pa.Array]
     length: int
     faults: dict[int, str] = field(default_factory=dict)  # why a row's cells can't be trusted
-    lines: dict[int, str] | Sequence[str] = field(default_factory=dict)  # rows' text, where the cells don't give it
+    lines: dict[int, str] = field(default_factory=dict)  # rows' text, where the cells don't give it
     delimiter: str = ","
     first: bool = False  # it starts the table
     last: bool = False  # it ends the table
@@ -46,8 +47,7 @@ class Cells:
         joined = (
             mark.join(f'"{cell}"' if mark in cell else cell for cell in row.values()) for row in self.rows(indices)
         )
-        own = (self.lines.get(index) if isinstance(self.lines, dict) else self.lines[index] for index in indices)
-        return [(line or text)[:_MAX_ROW_TEXT] for line, text in zip(own, joined, strict=True)]
+        return [(self.lines.get(index) or text)[:_MAX_ROW_TEXT] for index, text in zip(indices, joined, strict=True)]
 
 
 def _shown(values: pa.Array) -> list[str]:
@@ -71,10 +71,7 @@ def heading(text: str) -> str:
 def as_typed(values: pa.Array) -> pa.Array:
     """Any column as text. A whole number has no ".0", so an id is the same whether it was stored as int or float."""
     if pa.types.is_floating(values.type):
-        numbers = values.cast(pa.float64())
-        whole = pc.and_(pc.equal(numbers, pc.floor(numbers)), pc.less(pc.abs(numbers), 1e18))
-        digits = pc.if_else(whole, numbers, None).cast(pa.int64(), safe=False).cast(pa.string())
-        return pc.if_else(pc.is_nan(numbers), None, pc.coalesce(digits, values.cast(pa.string())))
+        return float_texts(values)
     if pa.types.is_binary(values.type) or pa.types.is_fixed_size_binary(values.type) or pa.types.is_nested(values.type):
         return pa.array([cell_text(value) or None for value in values.to_pylist()], pa.string())
     if pa.types.is_timestamp(values.type):
@@ -98,8 +95,7 @@ def cell_text(value: Any, *, comma: bool = False) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float):
-        text = str(int(value)) if value.is_integer() and abs(value) < 1e18 else repr(value)
-        return text.replace(".", ",") if comma else text
+        return float_text(value).replace(".", "," if comma else ".")
     if isinstance(value, datetime):
         return value.isoformat(" ")
     if isinstance(value, bytes):

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from offkilter.config.source import FILE
 from offkilter.errors import DamagedFile, OffkilterError
 from offkilter.sources import layout
-from offkilter.sources.connector import Connector, OnDamaged
+from offkilter.sources.connector import Connector
 from offkilter.sources.files.cells import Cells
 from offkilter.sources.files.config import as_files
 from offkilter.sources.files.content import MB, StoredFile, reading
@@ -27,10 +27,10 @@ from offkilter.sources.layout import AS_DATES, IN_PATH, Layout
 from offkilter.sources.names import fold
 from offkilter.sources.needs import Needs, RowParser, needs_of
 from offkilter.sources.origins import is_load_date
-from offkilter.sources.parsing.times import INSTANT
 from offkilter.sql.columns import gives_date
 from offkilter.store import Store
 from offkilter.store.manifest import SourceFile
+from offkilter.store.tables import INSTANT
 
 # Each takes a few seconds to read.
 _MAX_TIME_BYTES = 200 * MB  # of the cells that hold times
@@ -48,8 +48,8 @@ class FileConnector(Connector):
             not_data.append(glob.escape(marker).replace("{day}", "*"))
         return list_files(pipeline.source.address, leave_out=not_data, empty=empty)
 
-    def inspect(self, files: list[SourceFile], on_damaged: OnDamaged | None = None) -> list[SourceFile]:
-        return inspect_files(self.pipeline, files, on_damaged)
+    def inspect(self, files: list[SourceFile], damage: dict[str, str] | None = None) -> list[SourceFile]:
+        return inspect_files(self.pipeline, files, damage)
 
     def uris_at(self, address: str) -> set[str]:
         with suppress(OffkilterError):

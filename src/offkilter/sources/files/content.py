@@ -26,6 +26,7 @@ _MAX_MEMBERS = 10_000  # the task that reads one has to go through the list of a
 _FETCHED_WHOLE = 2 * MB  # one request to S3 rather than several
 _MAGIC = {b"\x1f\x8b": "gzip", b"PK\x03\x04": "zip", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zstd"}
 _MAGIC |= {b"BZh%d1AY&SY" % level: "bz2" for level in range(1, 10)}
+# fsspec would only wrap the first three, and needs another package for zstd.
 _UNPACKERS: dict[str, Callable[[Any], Any]] = {
     "gzip": gzip.open,
     "bz2": bz2.open,

@@ -72,7 +72,7 @@ def _matches(path: str, root: str, leave_out: Sequence[str], marks: set[str]) ->
 
 
 def _fits(steps: list[str], pattern: list[str]) -> bool:
-    """A pattern that names a folder takes everything below it."""
+    """A pattern that names a folder takes everything below it. fsspec's glob found nothing below "exports [2025]"."""
     if not pattern:
         return True
     if pattern[0] == "**":

@@ -59,8 +59,7 @@ def non_data(cells: Cells, parsed: Parsed) -> np.ndarray:
 
 
 def _has_own_text(cells: Cells, index: int) -> bool:
-    line = cells.lines.get(index, "") if isinstance(cells.lines, dict) else cells.lines[index]
-    return bool(line.replace(cells.delimiter, "").strip(' \t"\x00\x1a\ufeff'))
+    return bool(cells.lines.get(index, "").replace(cells.delimiter, "").strip(' \t"\x00\x1a\ufeff'))
 
 
 def _suspects(cells: Cells, parsed: Parsed) -> np.ndarray:

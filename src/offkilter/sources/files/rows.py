@@ -15,8 +15,9 @@ from offkilter.sources.layout import WIDE_TIME, Field, TableLayout
 from offkilter.sources.needs import RowParser
 from offkilter.sources.parsing.dates import DAY, FIRST_DAY, LAST_DAY, SECOND
 from offkilter.sources.parsing.numbers import finite, has_no_result, parse_numbers, without_missing
-from offkilter.sources.parsing.times import INSTANT, Moments, mask, parse_moments, with_clocks
+from offkilter.sources.parsing.times import Moments, mask, parse_moments, with_clocks
 from offkilter.sources.parsing.zones import to_utc
+from offkilter.store.tables import INSTANT
 
 TYPES = dict.fromkeys((layout.TEXT, layout.CODE, layout.NUMERAL), pa.string())
 TYPES |= {layout.NUMBER: pa.float64(), layout.WHOLE: pa.int64(), layout.BOOLEAN: pa.bool_()}

@@ -15,8 +15,8 @@ from offkilter.sources.layout import AS_DATES, OPEN
 from offkilter.sources.parsing import dates
 from offkilter.sources.parsing.dates import DAY, SECOND
 from offkilter.sources.parsing.zones import to_utc, to_wall
+from offkilter.store.tables import INSTANT
 
-INSTANT = pa.timestamp("us", "UTC")
 _SPLIT = (
     r"^(?P<date>.+?)(?:(?:[\sT,:_]+|\s+(?:-|at|um)\s+)(?P<clock>\d{1,2}[:h]\d\d.*|\d{1,2}\s*[AaPp]\.?[Mm]\b.*)"
     r"|[\sT,]+(?P<dotted>\d{1,2}\.\d\d(?:\.\d\d)?)|[T_ ](?P<packed>\d{6}(?:[Z+.-].*)?))?$"

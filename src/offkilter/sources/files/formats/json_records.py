@@ -1,4 +1,7 @@
-"""JSON Lines, and one JSON array of objects. Numbers stay as typed, and `{"a": {"b": 1}}` has a column `a.b`."""
+"""JSON Lines, and one JSON array of objects. Numbers stay as typed, and `{"a": {"b": 1}}` has a column `a.b`.
+
+pyarrow.json can not give a number as text, and failed whole blocks on one bad line or on ids such as 1 and "x".
+"""
 
 import json
 from collections.abc import Collection, Iterable
@@ -37,7 +40,7 @@ def parse_lines(block: str, keys: Collection[Key] | None, commas: Collection[Key
     records = [_record(line) for line in lines]
     cells = _cells([record or {} for record in records], keys, commas)
     cells.faults = {row: "the line is not a JSON object" for row, record in enumerate(records) if record is None}
-    cells.lines = lines
+    cells.lines = dict(enumerate(lines))
     return cells
 
 

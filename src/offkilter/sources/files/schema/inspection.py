@@ -7,7 +7,6 @@ from contextlib import suppress
 from offkilter.config import Pipeline
 from offkilter.errors import DamagedFile, NoFiles, OffkilterError, did_you_mean
 from offkilter.files import is_s3
-from offkilter.sources.connector import OnDamaged
 from offkilter.sources.files.config import as_files
 from offkilter.sources.files.content import MB, StoredFile, damaged, reading
 from offkilter.sources.files.schema.inference import InferredSchema, infer_schema, rhythm_across
@@ -22,23 +21,26 @@ from offkilter.store.manifest import SourceFile
 _S3_THREADS = 8  # the time goes to waiting for S3
 
 
-def inspect_files(pipeline: Pipeline, files: list[SourceFile], on_damaged: OnDamaged | None = None) -> list[SourceFile]:
+def inspect_files(
+    pipeline: Pipeline, files: list[SourceFile], damage: dict[str, str] | None = None
+) -> list[SourceFile]:
     """The files with their layouts. Only those without one are opened, but what they show may change the others'.
 
-    A damaged file is an error, unless there is `on_damaged` to hand it to. Then it is left out.
+    A damaged file is an error, unless its problem can be entered in `damage`. Then it is left out.
     """
     source, needs = as_files(pipeline.source), needs_of(pipeline)
 
     def infer(file: SourceFile) -> list[InferredSchema]:
         return infer_schema(StoredFile(file.uri, file.size), source, needs)
 
-    def own_layout(file: SourceFile) -> Layout | DamagedFile:
+    def own_layout(file: SourceFile) -> Layout | None:
         try:
             return Layout.of(file.layout) if file.layout else new_layout(file)
         except DamagedFile as error:
-            if on_damaged is None:
+            if damage is None:
                 raise
-            return error
+            damage[file.uri] = error.problem
+            return None
 
     def new_layout(file: SourceFile) -> Layout:
         stored = StoredFile(file.uri, file.size)
@@ -65,10 +67,7 @@ def inspect_files(pipeline: Pipeline, files: list[SourceFile], on_damaged: OnDam
         outcomes = list(zip(files, pool.map(own_layout, files), strict=True))
     finally:
         pool.shutdown(cancel_futures=True)
-    for file, outcome in outcomes:
-        if on_damaged and isinstance(outcome, DamagedFile):
-            on_damaged(file, outcome)
-    sound = [(file, outcome) for file, outcome in outcomes if isinstance(outcome, Layout)]
+    sound = [(file, outcome) for file, outcome in outcomes if outcome]
     files, tables = [file for file, _ in sound], [own.tables for _, own in sound]
     first = next((file for file, found in zip(files, tables, strict=True) if found), None)
     if first is None:
