@@ -25,11 +25,6 @@ def column(name: str) -> Column:
     return F.col(quoted(name))
 
 
-def literal(text: str) -> str:
-    """Text as a string in SQL."""
-    return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
-
-
 def by_index(texts: Sequence[str]) -> Column:
     """Each row's own of these texts, one for each file. One literal keeps the plan small for thousands of files."""
     return F.split(F.lit("\0".join(texts)), "\\x00")[F.col("_index")]

@@ -13,7 +13,6 @@ from offkilter.sources.files.listing import list_files
 from offkilter.sources.files.schema.inspection import inspect_files
 from offkilter_spark.session import configure
 from offkilter_spark.sources import meter_use, read_source
-from offkilter_spark.sources.files import arrow_route
 from tests.pipelines import write_pipeline
 from tests.sources.reading import inspected, parquet, workbook
 
@@ -55,7 +54,7 @@ def test_files_of_several_formats_with_odd_names(spark, tmp_path):
 
 
 @pytest.mark.parametrize(("zone", "skipped"), [("America/Chicago", "03:30"), ("UTC", "02:30")])
-def test_both_routes_read_parquet_alike(spark, tmp_path, monkeypatch, zone, skipped):
+def test_parquet_of_every_type(spark, tmp_path, zone, skipped):
     wall = [datetime(2025, 3, 9, 2, 30), datetime(2025, 11, 2, 1, 30), None, datetime(2262, 1, 1)]
     others = {
         "amount": [1.5, float("nan"), 2.0, float("inf")],
@@ -78,28 +77,24 @@ def test_both_routes_read_parquet_alike(spark, tmp_path, monkeypatch, zone, skip
             store_schema=False,
         ),
     }
-    arguments = (spark, tmp_path, files, {"timezone": zone}, True)
-    native = frame(*arguments, kind="supervised", label="flag")
-    monkeypatch.setattr("offkilter_spark.sources.files.scan_key", lambda *_: None)
-    arrow = frame(*arguments, kind="supervised", label="flag")
-    assert "MapInArrow" not in plan(native) and "FileScan" not in plan(arrow)
-    shown = [*(name for name in native.columns if name not in {"_rejected", "_row"}), "isnull(_rejected)"]
-    assert native.dtypes == arrow.dtypes
-    assert values(native, *shown) == values(arrow, *shown)
-    assert ("17850", "eu", f"2025-03-09 {skipped}:00") in values(native, "_customer", "region", "string(_time)")
+    rows = frame(spark, tmp_path, files, {"timezone": zone}, True, kind="supervised", label="flag")
+    shown = "_customer", "region", "string(_time)", "amount", "price", "small", "flag", "tags", "kind"
+    found = values(rows, *shown)
+    assert ("17850", "eu", f"2025-03-09 {skipped}:00", 1.5, 1.1, 1, True, ["a"], "x") in found
+    assert ("2", None, "2025-11-02 01:30:00", None, 1.1, 2, False, [], None) in found
+    assert values(rows.where("_customer = 'a'"), "region", "bigint(_time)", "amount") == [("007", 1741487400, 1)]
+    assert values(rows.where("_rejected IS NOT NULL"), "_position") == [(3,)] * 3 + [(4,)] * 3
 
 
-@pytest.mark.parametrize("count", [3, 40])
-def test_clean_parquet_is_one_pruned_scan(spark, tmp_path, count):
+def test_each_row_knows_its_file(spark, tmp_path):
     columns = {"account": ["a"], "at": [datetime(2025, 3, 14, tzinfo=UTC)], "unused": ["x"]}
-    files = {f"{index:02}.parquet": parquet(columns | {"amount": [index]}) for index in range(count)}
+    files = {f"{index:02}.parquet": parquet(columns | {"amount": [index]}) for index in range(40)}
     rows = frame(spark, tmp_path, files, {"customer": "_file"})
-    assert plan(rows).count("FileScan") == 1 and "unused" not in plan(rows) and "MapInArrow" not in plan(rows)
-    assert set(values(rows, "_customer", "_index", "amount")) == {(f"{n:02}", n, n) for n in range(count)}
+    assert set(values(rows, "_customer", "_index", "amount")) == {(f"{n:02}", n, n) for n in range(40)}
 
 
 def test_a_large_file_is_shared_between_tasks_and_keeps_its_row_numbers(spark, tmp_path, monkeypatch):
-    monkeypatch.setattr(arrow_route, "_LARGEST_TASK", 50_000)
+    monkeypatch.setattr("offkilter_spark.sources.files._LARGEST_TASK", 50_000)
     content = "Title\n" + HEADER + "".join(f"a,2025-03-14,{number}\n" for number in range(1, 6001))
     rows = frame(spark, tmp_path, {"a.csv": content}, positions=True)
     counted = rows.withColumn("part", F.spark_partition_id())
@@ -184,7 +179,7 @@ def test_a_meter_is_never_cut_between_batches(monkeypatch):
     assert pa.Table.from_batches(batches)["x"].to_pylist() == [None, 1, 1, 1, 1] * 3
 
 
-def test_s3_without_a_connector(spark, tmp_path, aws, moto_endpoint, monkeypatch):
+def test_files_on_s3(spark, tmp_path, aws, moto_endpoint, monkeypatch):
     storage.write(f"{aws}/in/a.parquet", parquet({"account": ["a"], "at": [date(2025, 3, 14)], "amount": [1]}))
     storage.write(f"{aws}/in/b.xlsx", workbook(s=[["account", "at", "amount"], ["b", date(2025, 3, 14), 2]]))
     storage.write(f"{aws}/in/c.csv", (HEADER + "c,2025-03-14 00:00:00.000000,1\n" * 150_000).encode())

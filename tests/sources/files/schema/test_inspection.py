@@ -5,10 +5,11 @@ from datetime import datetime
 import pytest
 
 from offkilter.errors import OffkilterError
+from offkilter.sources.files.connector import FileConnector
 from offkilter.sources.files.formats import workbook as workbook_format
 from offkilter.sources.files.listing import list_files
 from offkilter.sources.files.schema import discovery
-from offkilter.sources.files.schema.inspection import dates_only, inspect_files
+from offkilter.sources.files.schema.inspection import inspect_files
 from offkilter.sources.layout import Layout
 from offkilter.sources.meters.use import context_days
 from tests.sources.reading import inspected, parquet, read, rows_of, workbook
@@ -166,7 +167,8 @@ def test_files_that_came_one_by_one_get_the_layouts_of_a_rebuild(tmp_path):
     ],
 )
 def test_dates_only(tmp_path, content, expected):
-    assert dates_only(*inspected(tmp_path, {"a": content}, {"timezone": "Asia/Tokyo"})) is expected
+    pipeline, files = inspected(tmp_path, {"a": content}, {"timezone": "Asia/Tokyo"})
+    assert FileConnector(pipeline).dates_only(files) is expected
 
 
 @pytest.mark.parametrize(("second", "days"), [("14 01:00", 2), ("15 00:00", 6), ("21 09:00", 1462)])

@@ -5,8 +5,9 @@ from datetime import UTC, date, datetime
 import pyarrow as pa
 import pytest
 
+from offkilter.sources.files.connector import FileConnector
 from offkilter.sources.files.listing import list_files
-from offkilter.sources.files.schema.inspection import dates_only, inspect_files
+from offkilter.sources.files.schema.inspection import inspect_files
 from offkilter.sources.files.side_tables import parse_dates
 from offkilter.sources.layout import Layout
 from tests.sources.reading import inspected, parquet, read, rows_of
@@ -33,7 +34,7 @@ FORMS = {
 def test_dates_are_read_as_written(tmp_path, form):
     pipeline, files = inspected(tmp_path, {f"{day:%F}": FORMS[form](day) for day in DAYS}, CHICAGO)
     assert [row["at"] for row in rows_of(pipeline, files)] == MIDNIGHTS
-    assert dates_only(pipeline, files)
+    assert FileConnector(pipeline).dates_only(files)
     assert inspect_files(pipeline, files) == files
 
 

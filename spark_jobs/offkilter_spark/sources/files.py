@@ -1,4 +1,7 @@
-"""Reads files with Arrow inside Spark's tasks: all text, workbooks, and the Parquet that Spark can't take as it is."""
+"""Reads files of every format with Arrow, inside Spark's tasks.
+
+Spark's own Parquet scan took 0.6 of the CPU time by itself, but saved `features` only 3% on 3 million rows.
+"""
 
 import heapq
 from collections.abc import Iterator, Sequence
@@ -9,20 +12,24 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import to_arrow_schema
-from pyspark.sql.types import StructType
 
+from offkilter.config import Pipeline
 from offkilter.errors import DamagedFile
+from offkilter.sources import layout
 from offkilter.sources.files.content import MB
 from offkilter.sources.files.pieces import Piece, split
 from offkilter.sources.files.rows import read_rows
-from offkilter.sources.layout import TableLayout
+from offkilter.sources.layout import Layout, TableLayout
 from offkilter.sources.needs import RowParser
 from offkilter.store.manifest import SourceFile
-from offkilter_spark.sources.scan import DAMAGED
+from offkilter_spark.sources.scan import CHECKS, DAMAGED
+from offkilter_spark.sources.sql import quoted
 
 _LARGEST_TASK, _SMALLEST_TASK = 128 * MB, 4 * MB  # of text; below the smallest, a task costs more than it saves
 _PACKED = 6  # about how many times larger a compressed file is as text
 _OPENING = MB // 8  # opening a file takes about as long as reading this much
+_SPARK_TYPES = dict.fromkeys((layout.TEXT, layout.CODE, layout.NUMERAL), "string")
+_SPARK_TYPES |= {layout.NUMBER: "double", layout.WHOLE: "bigint", layout.TIME: "timestamp"}
 
 
 @dataclass(frozen=True)
@@ -33,14 +40,19 @@ class _Work:
     rows_before: int = 0
 
 
-def read_with_arrow(
-    spark: SparkSession,
-    tables: Sequence[tuple[int, SourceFile, TableLayout]],
-    parser: RowParser,
-    schema: StructType,
-    mark_damage: bool = False,
+def read_files(
+    spark: SparkSession, pipeline: Pipeline, files: Sequence[SourceFile], *, positions: bool, mark_damage: bool
 ) -> DataFrame:
-    """`tables` come with their file and its index. With `_position` in the schema, split files are read twice."""
+    """The columns in `Layout.kinds`, `_index`, and `_position` if asked for. Any source's `rows` gives these.
+
+    One that parses values, as this does, adds the `CHECKS`, and has the customer as text and the time as an instant.
+    With `mark_damage`, a row whose `_rejected` starts with DAMAGED may stand for the rest of a file.
+    """
+    parser = RowParser.of(pipeline, Layout.of(files[0].layout).kinds)
+    types = {name: _SPARK_TYPES.get(kind, kind) for name, kind in parser.kinds.items()} | {"_index": "int"} | CHECKS
+    columns = [f"{quoted(name)} {kind}" for name, kind in types.items()] + ["_position bigint"] * positions
+    schema = spark.createDataFrame([], ",".join(columns)).schema
+    tables = [(index, file, table) for index, file in enumerate(files) for table in Layout.of(file.layout).tables]
     total = sum(_weight(file.size, table) for _, file, table in tables)
     size = min(max(total // spark.sparkContext.defaultParallelism + 1, _SMALLEST_TASK), _LARGEST_TASK)
     work = [
@@ -48,7 +60,7 @@ def read_with_arrow(
         for index, file, table in tables
         for piece in split(file.uri, file.size, table, size)
     ]
-    if "_position" in schema.names:
+    if positions:  # split files are then read twice
         work = _with_rows_before(spark, work, parser)
     tasks = _shared_out(work, max(1, min(len(work), -(-total // size))))
     read = partial(_read_tasks, tasks, parser, to_arrow_schema(schema), mark_damage)
