@@ -21,7 +21,7 @@ from offkilter.config import load_pipeline
 from offkilter.sources.files.listing import list_files
 from offkilter.sources.files.schema.inspection import inspect_files
 from offkilter_spark.session import configure, local_session
-from offkilter_spark.sources import read_source
+from offkilter_spark.sources.scan import read_source
 
 REPEATS = 3  # after one more to warm up; the median counts
 SCHEMA = "id bigint, account string, at timestamp, amount double, product string, note string"

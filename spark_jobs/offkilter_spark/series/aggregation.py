@@ -7,7 +7,7 @@ from pyspark.sql.types import BooleanType, NullType, NumericType
 from offkilter.errors import OffkilterError
 from offkilter.series.config import Metric, SeriesPipeline
 from offkilter_spark.fanout import setting
-from offkilter_spark.sources import checked_sql, column
+from offkilter_spark.sources.sql import checked_sql, column
 
 WHOLE, LEFT_OUT, UNREADABLE = -1, -2, -3  # as `split`: a bucket's events, and the rows that are not among them
 

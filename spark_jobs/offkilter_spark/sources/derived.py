@@ -9,7 +9,7 @@ from pyspark.sql.types import DateType, NumericType, StringType, TimestampNTZTyp
 from offkilter.config import Pipeline
 from offkilter.errors import OffkilterError
 from offkilter.sources.layout import Layout
-from offkilter.sources.meters.use import Rule
+from offkilter.sources.meters.use import MeterRule
 from offkilter.sources.needs import RowParser, columns_in, inputs_of
 from offkilter.sources.parsing.dates import FIRST_DAY, LAST_DAY
 from offkilter.spellings import float_text_sql
@@ -35,7 +35,7 @@ def keyed(rows: DataFrame, pipeline: Pipeline, parser: RowParser) -> DataFrame:
 def finished_rows(rows: DataFrame, pipeline: Pipeline, files: Sequence[SourceFile]) -> DataFrame:
     """The keyed rows of `files` that count, with their meters' use and the other derived columns."""
     source, layout, rows = pipeline.source, Layout.of(files[0].layout), rows.drop("_digest")
-    first, rule = _derived_first(pipeline, RowParser.of(pipeline, layout.kinds)), Rule.of(pipeline, layout.rhythm)
+    first, rule = _derived_first(pipeline, RowParser.of(pipeline, layout.kinds)), MeterRule.of(pipeline, layout.rhythm)
     totals = source.cumulative.columns if source.cumulative else []
     if rule.bucket:
         rows = rows.withColumn("_copy", F.lit(False))

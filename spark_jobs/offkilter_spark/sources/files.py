@@ -33,7 +33,7 @@ _SPARK_TYPES |= {layout.NUMBER: "double", layout.WHOLE: "bigint", layout.TIME: "
 
 
 @dataclass(frozen=True)
-class _Work:
+class _Split:
     index: int  # of the file
     piece: Piece
     shared: bool  # its file has other tables too
@@ -56,13 +56,13 @@ def read_files(
     total = sum(_weight(file.size, table) for _, file, table in tables)
     size = min(max(total // spark.sparkContext.defaultParallelism + 1, _SMALLEST_TASK), _LARGEST_TASK)
     work = [
-        _Work(index, piece, len(file.layout.get("tables", ())) > 1)
+        _Split(index, piece, len(file.layout.get("tables", ())) > 1)
         for index, file, table in tables
         for piece in split(file.uri, file.size, table, size)
     ]
     if positions:  # split files are then read twice
         work = _with_rows_before(spark, work, parser)
-    tasks = _shared_out(work, max(1, min(len(work), -(-total // size))))
+    tasks = _bin_packed(work, max(1, min(len(work), -(-total // size))))
     read = partial(_read_tasks, tasks, parser, to_arrow_schema(schema), mark_damage)
     return spark.range(len(tasks), numPartitions=len(tasks)).mapInArrow(read, schema)
 
@@ -71,8 +71,8 @@ def _weight(size: int, table: TableLayout) -> int:
     return size * (_PACKED if table.packing or table.format in {"parquet", "xlsx"} else 1) + _OPENING
 
 
-def _shared_out(work: list[_Work], count: int) -> list[list[_Work]]:
-    tasks: list[list[_Work]] = [[] for _ in range(count)]
+def _bin_packed(work: list[_Split], count: int) -> list[list[_Split]]:
+    tasks: list[list[_Split]] = [[] for _ in range(count)]
     loads = [(0, task) for task in range(count)]
     weights = [_weight((each.piece.end or each.piece.size) - each.piece.start, each.piece.table) for each in work]
     for weight, each in sorted(zip(weights, work, strict=True), key=lambda pair: -pair[0]):
@@ -82,7 +82,7 @@ def _shared_out(work: list[_Work], count: int) -> list[list[_Work]]:
     return tasks
 
 
-def _with_rows_before(spark: SparkSession, work: list[_Work], parser: RowParser) -> list[_Work]:
+def _with_rows_before(spark: SparkSession, work: list[_Split], parser: RowParser) -> list[_Split]:
     followed = [number for number in range(len(work) - 1) if work[number].index == work[number + 1].index]
     if followed:
         pieces = spark.sparkContext.parallelize([work[number].piece for number in followed], len(followed))
@@ -96,11 +96,15 @@ def _count(parser: RowParser, piece: Piece) -> int:
 
 
 def _read_tasks(
-    tasks: list[list[_Work]], parser: RowParser, schema: pa.Schema, mark_damage: bool, numbers: Iterator[pa.RecordBatch]
+    tasks: list[list[_Split]],
+    parser: RowParser,
+    schema: pa.Schema,
+    mark_damage: bool,
+    numbers: Iterator[pa.RecordBatch],
 ) -> Iterator[pa.RecordBatch]:
     for work in (each for batch in numbers for task in batch["id"].to_pylist() for each in tasks[task]):
         try:
-            yield from _read_work(work, parser, schema)
+            yield from _read_split(work, parser, schema)
         except DamagedFile as error:
             if not mark_damage:
                 raise
@@ -108,7 +112,7 @@ def _read_tasks(
             yield pa.RecordBatch.from_pylist([mark], schema)
 
 
-def _read_work(work: _Work, parser: RowParser, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+def _read_split(work: _Split, parser: RowParser, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     name = pa.scalar(work.piece.content().name if work.shared else None, pa.string())
     done = work.rows_before
     for rows in read_rows(work.piece, parser):

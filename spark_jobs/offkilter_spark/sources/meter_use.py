@@ -8,14 +8,14 @@ import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from offkilter.sources.meters.use import Rule, use_from_readings
+from offkilter.sources.meters.use import MeterRule, use_from_readings
 from offkilter_spark.sources.sql import column
 
 _BATCH_ROWS = 250_000
 _TASK_BYTES = 32 << 20
 
 
-def with_use(rows: DataFrame, columns: list[str], rule: Rule, size: int) -> DataFrame:
+def with_use(rows: DataFrame, columns: list[str], rule: MeterRule, size: int) -> DataFrame:
     """`size` is that of the files. Adaptive execution would merge small tasks, though their work is in Python."""
     spelt = {name.lower(): name for name in rows.columns}
     names = [spelt[name.lower()] for name in columns]
@@ -25,7 +25,7 @@ def with_use(rows: DataFrame, columns: list[str], rule: Rule, size: int) -> Data
     return by_meter.mapInArrow(partial(_convert, names, rule), rows.schema)
 
 
-def _convert(names: list[str], rule: Rule, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def _convert(names: list[str], rule: MeterRule, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     held: list[pa.RecordBatch] = []
     count = 0
     for batch in batches:

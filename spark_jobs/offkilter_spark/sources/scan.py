@@ -1,7 +1,8 @@
 """Any source's rows, with their customer and time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pkgutil import resolve_name
 
 from pyspark.sql import Column, DataFrame, SparkSession
@@ -14,11 +15,38 @@ from offkilter.sources.layout import Layout
 from offkilter.sources.needs import RowParser
 from offkilter.sources.origins import plain_name
 from offkilter.store.manifest import SourceFile
-from offkilter_spark.sources.derived import keyed
+from offkilter_spark.sources.copies import find_copies, without_copies
+from offkilter_spark.sources.derived import finished_rows, keyed
 from offkilter_spark.sources.sql import by_index, column
 
 DAMAGED = "damaged file: "  # starts the `_rejected` of the row that stands for the rest of such a file
 CHECKS = {"_file": "string", "_rejected": "string", "_row": "string", "_excusable": "boolean"}
+
+
+def read_source(
+    spark: SparkSession,
+    pipeline: Pipeline,
+    files: Sequence[SourceFile],
+    *,
+    positions: bool = False,
+    on_notice: Callable[[str], object] = lambda notice: None,
+) -> DataFrame:
+    """The rows of inspected files. A row that two files both hold comes once, and `on_notice` is told.
+    A row's values do not depend on the other files, except that a meter needs `context_days` around it.
+
+    Beside the user's columns there are:
+    `_customer`, `_time` and, with `source.id`, `_id`;
+    `_file` (as `customer: _file` names it) and `_index` (its file's position in `files`);
+    `_rejected` (why the row is unreadable, or null) and `_row` (a rejected row's text);
+    `_kept` (it is readable, passes `source.where`, and a meter's use is known);
+    `_copy` (only with buckets: no file has this row, which spreads the use of a meter's later one);
+    `_position` (its number in its file, from 1), if `positions` are asked for.
+    """
+    copies = find_copies(partial(keyed_rows, spark, pipeline), pipeline, files)
+    for notice in copies.notices:
+        on_notice(notice)
+    rows = keyed_rows(spark, pipeline, files, positions=positions)
+    return finished_rows(without_copies(rows, files, copies), pipeline, files)
 
 
 def keyed_rows(

@@ -13,7 +13,7 @@ from offkilter.errors import OffkilterError, did_you_mean
 from offkilter.sql.queries import also_selecting, as_subquery
 from offkilter.supervised.config import SupervisedPipeline
 from offkilter.supervised.features.layout import DRAW, LABEL, FeatureType
-from offkilter_spark.sources import checked_sql, column, quoted
+from offkilter_spark.sources.sql import checked_sql, column, quoted
 
 # Columns of the view that carry a row's keys through `SELECT *`.
 HIDDEN = {"customer": "_customer", "time": "_time", "id": "_id", "file": "_file", "row": "_position"}

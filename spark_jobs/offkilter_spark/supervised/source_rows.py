@@ -27,7 +27,8 @@ from offkilter.supervised.features.series.readings import (
 )
 from offkilter.supervised.grouping import even_runs
 from offkilter_spark.fanout import task_slots
-from offkilter_spark.sources import column, read_source
+from offkilter_spark.sources.scan import read_source
+from offkilter_spark.sources.sql import column
 from offkilter_spark.supervised.exchange import Exchange, whole_waves
 from offkilter_spark.supervised.frames import as_view, label_values, null_for_zero_divisors, require_column
 

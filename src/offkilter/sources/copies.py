@@ -10,7 +10,7 @@ from offkilter.store.manifest import SourceFile
 
 Pair = tuple[int, int]  # two exports, by rank. The first has the rows that stay.
 _REGULAR_FILES = 3  # a feed of this many files is no accident
-_TELLING_CUSTOMERS = 3  # part files are expected to hold look-alikes, so one instant needs this many who agree
+_MIN_AGREEING = 3  # part files are expected to hold look-alikes, so one instant needs this many who agree
 _NAMED = 3  # pairs in the notices of one run
 
 
@@ -146,7 +146,7 @@ def _by_pair(comparisons: Sequence[Comparison]) -> dict[Pair, tuple[Comparison, 
 def _copied(exports: Exports, found: Sequence[Comparison]) -> list[Comparison]:
     """Agreement at one instant can be chance, unless most of the customers who share a span agree as well."""
     agreeing = [each for each in found if each.agrees and (each.lasts or each.alike == each.rows)]
-    needed = _TELLING_CUSTOMERS if found and all(is_part(exports.uri(rank)) for rank in found[0].pair) else 1
+    needed = _MIN_AGREEING if found and all(is_part(exports.uri(rank)) for rank in found[0].pair) else 1
     is_the_rule = 2 * len(agreeing) > len(found) and len(agreeing) >= needed
     return agreeing if is_the_rule else [each for each in agreeing if each.lasts]
 

@@ -49,9 +49,9 @@ class RowParser:
     time: tuple[str, ...]  # empty unless the files have the row's time themselves
     row_times: frozenset[str]  # the columns that `time_format` is about
     readings: bool
-    filtered: frozenset[str] | None  # the columns that `where` reads; None unless it is safe on spoilt rows
+    filtered: frozenset[str] | None  # the columns that `where` reads; None unless it is safe on invalid rows
     for_model: bool = False  # a failed calculation is a missing number, and true and false are the same as 1 and 0
-    ignored: frozenset[str] = frozenset()  # nothing uses these columns, so their values spoil no row
+    ignored: frozenset[str] = frozenset()  # nothing uses these columns, so their values reject no row
 
     @classmethod
     def of(cls, pipeline: Pipeline, kinds: Mapping[str, str]) -> Self:

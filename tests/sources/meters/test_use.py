@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from offkilter.sources.meters.use import Rule, use_from_readings
+from offkilter.sources.meters.use import MeterRule, use_from_readings
 
 HOUR = 3_600_000_000
 START = 20_000 * 24  # a midnight, in hours since 1970
@@ -25,7 +25,7 @@ def use(readings, hours=None, bucket=1, max_gap=None, days=1, meters=None):
             "_kept": [True] * len(readings),
         }
     )
-    rows = use_from_readings(table, ["total"], Rule("UTC", bucket * HOUR, max_gap and max_gap * HOUR, days))
+    rows = use_from_readings(table, ["total"], MeterRule("UTC", bucket * HOUR, max_gap and max_gap * HOUR, days))
     rows = rows.filter(rows["_kept"])
     found = defaultdict(float)
     for meter, time, value in zip(*(rows[name].to_pylist() for name in ("_customer", "_time", "total")), strict=True):
@@ -128,7 +128,7 @@ def test_a_day_needs_only_the_days_within_reach(seed, bucket, every):
     hours = hours[np.repeat(random.random(len(hours)) > 0.2, 4)[: len(hours)]]
     readings = 1000 + np.cumsum(random.poisson(5, len(hours)))
     readings += random.choice([0, -2, -1000, 50_000], len(hours), p=[0.91, 0.03, 0.03, 0.03])
-    near = np.abs(hours // 24 - 4) <= Rule("UTC", None, None, 1).reach
+    near = np.abs(hours // 24 - 4) <= MeterRule("UTC", None, None, 1).reach
     if near.any():
         every_day, nearby = (use(readings[rows], hours[rows], bucket) for rows in (slice(None), near))
         that_day = range(96 // bucket, 120 // bucket)

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from offkilter.config.time_format import interpret
-from offkilter.sources.parsing.times import clock_style, date_order, parse_moments, time_style, with_clocks
+from offkilter.sources.parsing.times import clock_style, date_order, parse_timestamps, time_style, with_clocks
 
 
 def utc(text, order=None, zone="UTC", time_format=None, style=None):
-    moment = parse_moments(pa.array([text]), zone, order, style, time_format).instants(zone)[0].as_py()
+    moment = parse_timestamps(pa.array([text]), zone, order, style, time_format).instants(zone)[0].as_py()
     return moment and moment.replace(tzinfo=None).isoformat(" ")
 
 
@@ -95,7 +95,7 @@ def test_an_interval_is_not_an_offset():
     [["6:00", "1:00"], ["600", "5"], ["6", "23"], ["60000", "1"], ["0.25", "0.5"], ["06:00 - 07:00"], ["6 AM"]],
 )
 def test_a_column_of_clocks(clocks):
-    days = parse_moments(pa.array(["2025-03-14"] * len(clocks)), "UTC")
+    days = parse_timestamps(pa.array(["2025-03-14"] * len(clocks)), "UTC")
     first = with_clocks(days, pa.array(clocks), "UTC", clock_style(pa.array(clocks))).instants("UTC")[0].as_py()
     assert first == datetime(2025, 3, 14, 6, tzinfo=UTC)
 

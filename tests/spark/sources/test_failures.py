@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.spark.sources.test_read_source import frame, plan, values
+from tests.spark.sources.test_scan import frame, plan, values
 
 ROWS = "account,at,amount,code,status\n" + "".join(
     f"a,2025-03-14 0{hour}:00,{amount},{code},{status}\n"

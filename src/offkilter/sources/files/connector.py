@@ -19,7 +19,7 @@ from offkilter.sources.files.content import MB, StoredFile, reading
 from offkilter.sources.files.formats import parquet
 from offkilter.sources.files.listing import list_files
 from offkilter.sources.files.pieces import Piece, read_cells
-from offkilter.sources.files.rows import read_rows, row_moments
+from offkilter.sources.files.rows import read_rows, row_timestamps
 from offkilter.sources.files.schema.inference import InferredSchema, infer_schema
 from offkilter.sources.files.schema.inspection import inspect_files
 from offkilter.sources.files.schema.merge import merge_schemas
@@ -80,8 +80,8 @@ class FileConnector(Connector):
                 times = table.model_copy(update={"fields": {name: table.fields[name] for name in parser.time}})
                 with reading(file.uri):
                     for cells in _times_near(Piece(file.uri, file.size, times), parser, low, high):
-                        moments = row_moments(cells, times, parser)
-                        utc = moments.utc(parser.zone)[moments.valid]
+                        timestamps = row_timestamps(cells, times, parser)
+                        utc = timestamps.utc(parser.zone)[timestamps.valid]
                         if ((utc >= low) & (utc < high)).any():
                             return True
                         if (left := left - sum(column.nbytes for column in cells.columns.values())) < 0:
@@ -173,7 +173,7 @@ def _times_near(piece: Piece, parser: RowParser, low: int, high: int) -> Iterato
         known = file.metadata.row_group(group).column(column).statistics
         if known is not None and known.has_min_max:
             ends = Cells({field.at: pa.array([known.min, known.max])}, 2)
-            first, last = row_moments(ends, table, parser).utc(parser.zone)
+            first, last = row_timestamps(ends, table, parser).utc(parser.zone)
             if last < low or first >= high:
                 continue
         yield from parquet.batches(file, [field.at], [group])

@@ -25,7 +25,7 @@ _FOOTER_CELLS = 2  # "Exported by", "Ann"
 
 
 @dataclass(frozen=True)
-class Parsed:
+class ParsedColumns:
     """What has been made of a run of cells."""
 
     names: Mapping[Key, str]  # of the columns in use
@@ -35,8 +35,8 @@ class Parsed:
     customer: Key | None
 
 
-def non_data(cells: Cells, parsed: Parsed) -> np.ndarray:
-    """Which rows to leave out without counting them as rejected. A row that may be spoilt data is not among them."""
+def non_data(cells: Cells, parsed: ParsedColumns) -> np.ndarray:
+    """Which rows to leave out without counting them as rejected. A row that may be invalid data is not among them."""
     found, labelled = np.zeros(cells.length, bool), _labels(cells, parsed)
     suspects = np.flatnonzero(_suspects(cells, parsed)).tolist()
     rows = dict(zip(suspects, cells.rows(suspects), strict=True))
@@ -62,7 +62,7 @@ def _has_own_text(cells: Cells, index: int) -> bool:
     return bool(cells.lines.get(index, "").replace(cells.delimiter, "").strip(' \t"\x00\x1a\ufeff'))
 
 
-def _suspects(cells: Cells, parsed: Parsed) -> np.ndarray:
+def _suspects(cells: Cells, parsed: ParsedColumns) -> np.ndarray:
     """A cheap first cut, so that ordinary rows never reach Python."""
     if parsed.timeless is not None:
         return parsed.timeless
@@ -73,7 +73,7 @@ def _suspects(cells: Cells, parsed: Parsed) -> np.ndarray:
     return (filled < min(2, len(cells.columns))) | (named[0] if len(named) > 1 else False)
 
 
-def _labels(cells: Cells, parsed: Parsed) -> np.ndarray:
+def _labels(cells: Cells, parsed: ParsedColumns) -> np.ndarray:
     """Each row's cell that reads like "Total", or ""."""
     labels = np.full(cells.length, "", object)
     for key, column in cells.columns.items():
@@ -98,13 +98,13 @@ def _may_have_label(texts: pa.Array) -> bool:
     return pc.match_substring_regex(whole, r"(?i)tota|sum|gesamt|ergebnis|somme|\xe8\xa8\x88|\xe8\xae\xa1")[0].as_py()
 
 
-def _repeats_header(row: dict[Key, str], parsed: Parsed) -> bool:
+def _repeats_header(row: dict[Key, str], parsed: ParsedColumns) -> bool:
     names = {key: name for key, name in parsed.names.items() if isinstance(key, int)}
     return bool(names) and all(fold(row.get(key, "")) == fold(name) for key, name in names.items())
 
 
 def _totals(
-    cells: Cells, parsed: Parsed, labelled: np.ndarray, rows: dict[int, dict[Key, str]], found: np.ndarray
+    cells: Cells, parsed: ParsedColumns, labelled: np.ndarray, rows: dict[int, dict[Key, str]], found: np.ndarray
 ) -> np.ndarray:
     """Totals that have a time, or no label. "Total" is also a company, so they must add up."""
     totals = np.zeros(cells.length, bool)
@@ -130,10 +130,12 @@ def _totals(
     return totals
 
 
-def _group_totals(cells: Cells, parsed: Parsed, rows: dict[int, dict[Key, str]], found: np.ndarray) -> np.ndarray:
+def _group_totals(
+    cells: Cells, parsed: ParsedColumns, rows: dict[int, dict[Key, str]], found: np.ndarray
+) -> np.ndarray:
     """Subtotals with no label and no time, which may repeat their group's name. A group of one row may have none.
 
-    One such row could be spoilt data that adds up by chance, so nearly all of them must.
+    One such row could be invalid data that adds up by chance, so nearly all of them must.
     """
     totals = np.zeros(cells.length, bool)
     timeless = [index for index, row in rows.items() if index and not any(row.get(key) for key in parsed.times)]
@@ -164,7 +166,7 @@ def _group_totals(cells: Cells, parsed: Parsed, rows: dict[int, dict[Key, str]],
     return totals
 
 
-def _totals_without(key: Key | None, cells: Cells, parsed: Parsed, found: np.ndarray) -> np.ndarray:
+def _totals_without(key: Key | None, cells: Cells, parsed: ParsedColumns, found: np.ndarray) -> np.ndarray:
     """Subtotals that only a blank cell sets apart, under or above their groups. Again, nearly all must add up."""
     none = np.zeros(cells.length, bool)
     if key is None or key not in cells.columns or cells.values(key).null_count < 3:
@@ -183,7 +185,7 @@ def _is_word(cell: str) -> bool:
     return bool(cell) and not any(mark.isdigit() for mark in cell)
 
 
-def _adds_up(parsed: Parsed, apart: np.ndarray) -> np.ndarray:
+def _adds_up(parsed: ParsedColumns, apart: np.ndarray) -> np.ndarray:
     """Which of the rows `apart` hold the sum of the other rows since an earlier one of them, or since the start."""
     marks, agrees = np.flatnonzero(apart), np.zeros(len(apart), bool)
     counted = np.cumsum(~apart)[marks]
@@ -196,13 +198,13 @@ def _adds_up(parsed: Parsed, apart: np.ndarray) -> np.ndarray:
     return agrees
 
 
-def _is_units(row: dict[Key, str], parsed: Parsed) -> bool:
+def _is_units(row: dict[Key, str], parsed: ParsedColumns) -> bool:
     """A row under the header with "kWh" or "m3" where a number should be, and no number or time anywhere."""
     under_numbers = [row.get(key, "") for key in parsed.numbers]
     return any(under_numbers) and not any(re.search(r"(?<![A-Za-z^])\d|\d\d", cell) for cell in row.values())
 
 
-def _footer(cells: Cells, rows: dict[int, dict[Key, str]], found: np.ndarray, parsed: Parsed) -> int:
+def _footer(cells: Cells, rows: dict[int, dict[Key, str]], found: np.ndarray, parsed: ParsedColumns) -> int:
     """Where the remarks under the table begin."""
     start = cells.length
     while start - 1 in rows or (start and found[start - 1]):
@@ -223,7 +225,7 @@ def _footer(cells: Cells, rows: dict[int, dict[Key, str]], found: np.ndarray, pa
     return start
 
 
-def _may_be_data(cells: Cells, index: int, apart: bool, parsed: Parsed) -> bool:
+def _may_be_data(cells: Cells, index: int, apart: bool, parsed: ParsedColumns) -> bool:
     """A last row that only lacks its time must be counted as rejected."""
     if any(values[index].is_valid for values in parsed.numbers.values()):
         return True

@@ -17,7 +17,7 @@ _IN_STORE = re.compile(
 _GENERIC_COLUMNS = 2  # a source may well have just `metric` and `value`
 _UNMISTAKABLE_COLUMNS = 12  # so many tell a table even in a page's download, which adds some and drops the last
 _OF_PREDICTIONS = ("id", "file", "row", "prediction", "probability")
-_TELLING = frozenset({"metric", "actual", "expected", "surprise", "prediction", "probability", "verdict"})
+_DISTINCTIVE = frozenset({"metric", "actual", "expected", "surprise", "prediction", "probability", "verdict"})
 
 
 def export_mark(uri: str) -> str:
@@ -61,4 +61,4 @@ def is_published_table(header: Collection[str], required: Collection[str]) -> bo
     ours = {*_OF_PREDICTIONS, *(name for names in public for name in names)}
     names, needed = {fold(name) for name in header}, set(map(fold, required))
     only_ours = all(name in ours or name.startswith("probability_") for name in header)
-    return only_ours and not needed <= names and not _TELLING.isdisjoint(names - needed)
+    return only_ours and not needed <= names and not _DISTINCTIVE.isdisjoint(names - needed)

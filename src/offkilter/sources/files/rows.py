@@ -9,13 +9,13 @@ import pyarrow.compute as pc
 from offkilter.sources import layout
 from offkilter.sources.files.cells import Cells, as_typed, cleaned, composed
 from offkilter.sources.files.content import reading
-from offkilter.sources.files.non_data import Parsed, non_data
+from offkilter.sources.files.non_data import ParsedColumns, non_data
 from offkilter.sources.files.pieces import Piece, read_cells
 from offkilter.sources.layout import WIDE_TIME, Field, TableLayout
 from offkilter.sources.needs import RowParser
 from offkilter.sources.parsing.dates import DAY, FIRST_DAY, LAST_DAY, SECOND
 from offkilter.sources.parsing.numbers import finite, has_no_result, parse_numbers, without_missing
-from offkilter.sources.parsing.times import Moments, mask, parse_moments, with_clocks
+from offkilter.sources.parsing.times import Timestamps, mask, parse_timestamps, with_clocks
 from offkilter.sources.parsing.zones import to_utc
 from offkilter.store.tables import INSTANT
 
@@ -44,8 +44,8 @@ def typed_rows(cells: Cells, table: TableLayout, parser: RowParser) -> pa.Record
         if name not in table.fields:
             columns[name] = pa.nulls(cells.length, TYPES.get(kind, pa.null()))
         elif name not in columns:
-            columns[name], spoilt = typed(cells.values(table.fields[name].at), name, table.fields[name], parser)
-            unreadable |= {name: spoilt} if spoilt is not None and name not in parser.ignored else {}
+            columns[name], invalid = typed(cells.values(table.fields[name].at), name, table.fields[name], parser)
+            unreadable |= {name: invalid} if invalid is not None and name not in parser.ignored else {}
     skipped = np.zeros(cells.length, bool)
     if table.format in {"csv", "xlsx"}:
         skipped = non_data(cells, _parsed(table, parser, columns, unreadable))
@@ -63,8 +63,8 @@ def typed(values: pa.Array, name: str, field: Field, parser: RowParser) -> tuple
         texts = composed(values) if text else cleaned(as_typed(values))
         return without_missing(texts) if kind == layout.CODE else texts, None
     if kind == layout.TIME:
-        moments = _moments(values, name, field, parser)
-        return moments.instants(parser.zone), _filled(values) & ~moments.valid
+        timestamps = _timestamps(values, name, field, parser)
+        return timestamps.instants(parser.zone), _filled(values) & ~timestamps.valid
     is_flag = kind == layout.NUMBER and field.seen == layout.BOOLEAN and parser.for_model
     if is_flag or (kind == layout.BOOLEAN and not pa.types.is_boolean(values.type)):
         true, false = (TRUE + _ONE, FALSE + _ZERO) if parser.for_model else (TRUE, FALSE)
@@ -75,47 +75,47 @@ def typed(values: pa.Array, name: str, field: Field, parser: RowParser) -> tuple
     if kind not in {layout.NUMBER, layout.NUMERAL}:
         return values.cast(TYPES[kind]) if kind in TYPES else values, None
     if pa.types.is_floating(values.type) or pa.types.is_integer(values.type):
-        numbers, spoilt = finite(values.cast(pa.float64(), safe=False))
+        numbers, invalid = finite(values.cast(pa.float64(), safe=False))
     else:
-        numbers, spoilt = parse_numbers(as_typed(values), field.convention if text else ".")
-    if parser.for_model and spoilt.true_count:
-        spoilt = pc.and_not(spoilt, has_no_result(as_typed(values)))
+        numbers, invalid = parse_numbers(as_typed(values), field.convention if text else ".")
+    if parser.for_model and invalid.true_count:
+        invalid = pc.and_not(invalid, has_no_result(as_typed(values)))
     if kind == layout.NUMERAL:
         plain = pc.if_else(pc.match_substring_regex(values, r"^-?\d+$"), values, None) if text else as_typed(values)
         numbers = pc.if_else(numbers.is_valid(), pc.coalesce(plain, as_typed(numbers)), None)
-    return numbers, mask(spoilt)
+    return numbers, mask(invalid)
 
 
 def _filled(values: pa.Array) -> np.ndarray:
     return mask((without_missing(values) if pa.types.is_string(values.type) else values).is_valid())
 
 
-def _moments(values: pa.Array, name: str, field: Field, parser: RowParser) -> Moments:
+def _timestamps(values: pa.Array, name: str, field: Field, parser: RowParser) -> Timestamps:
     time_format = parser.time_format if name in parser.row_times else None
-    return parse_moments(values, parser.zone, field.convention, field.style, time_format)
+    return parse_timestamps(values, parser.zone, field.convention, field.style, time_format)
 
 
-def row_moments(cells: Cells, table: TableLayout, parser: RowParser) -> Moments:
+def row_timestamps(cells: Cells, table: TableLayout, parser: RowParser) -> Timestamps:
     day = table.fields[parser.time[0]]
-    moments = _moments(cells.values(day.at), parser.time[0], day, parser)
+    timestamps = _timestamps(cells.values(day.at), parser.time[0], day, parser)
     if table.wide == "clock":
-        return with_clocks(moments, cells.values(WIDE_TIME), parser.zone, "overnight")
+        return with_clocks(timestamps, cells.values(WIDE_TIME), parser.zone, "overnight")
     if len(parser.time) == 2:
         clock = table.fields[parser.time[1]]
-        return with_clocks(moments, cells.values(clock.at), parser.zone, clock.style)
-    return moments
+        return with_clocks(timestamps, cells.values(clock.at), parser.zone, clock.style)
+    return timestamps
 
 
 def _row_times(cells: Cells, table: TableLayout, parser: RowParser) -> tuple[pa.Array, np.ndarray]:
-    moments = row_moments(cells, table, parser)
-    valid = moments.valid & (moments.micros >= FIRST_DAY * DAY) & (moments.micros < LAST_DAY * DAY)
-    utc = moments.utc(parser.zone)
-    if parser.zone != "UTC" and table.format != "parquet" and not moments.absolute.all():
-        later = to_utc(moments.micros, parser.zone, later=True)
-        repeated = np.flatnonzero(valid & ~moments.absolute & (later > utc))
+    timestamps = row_timestamps(cells, table, parser)
+    valid = timestamps.valid & (timestamps.micros >= FIRST_DAY * DAY) & (timestamps.micros < LAST_DAY * DAY)
+    utc = timestamps.utc(parser.zone)
+    if parser.zone != "UTC" and table.format != "parquet" and not timestamps.absolute.all():
+        later = to_utc(timestamps.micros, parser.zone, later=True)
+        repeated = np.flatnonzero(valid & ~timestamps.absolute & (later > utc))
         field = table.fields.get(parser.customer or "")
         customers = cells.values(field.at).take(repeated).to_pylist() if field else [None] * len(repeated)
-        second = _second_pass(repeated, customers, moments.micros)
+        second = _second_pass(repeated, customers, timestamps.micros)
         utc[second] = later[second]
     return pa.array(utc, INSTANT, mask=~valid), ~valid
 
@@ -131,9 +131,9 @@ def _second_pass(repeated: np.ndarray, customers: list[str | None], wall: np.nda
 
 def _parsed(
     table: TableLayout, parser: RowParser, columns: dict[str, pa.Array], unreadable: dict[str, np.ndarray]
-) -> Parsed:
+) -> ParsedColumns:
     keys = {name: field.at for name, field in table.fields.items()}
-    return Parsed(
+    return ParsedColumns(
         names={key: name for name, key in keys.items()},
         numbers={key: columns[name] for name, key in keys.items() if parser.kinds[name] == layout.NUMBER},
         timeless=unreadable[parser.time[0]] if parser.time else None,
@@ -148,10 +148,10 @@ def _rejections(
     reasons = {row: reason for row, reason in cells.faults.items() if not skipped[row]}
     excusable = np.full(cells.length, parser.filtered is not None)
     excusable[list(reasons)] = False
-    for name, spoilt in unreadable.items():
+    for name, invalid in unreadable.items():
         if name in (parser.filtered or ()):
-            excusable &= ~spoilt
-        rows = [row for row in np.flatnonzero(spoilt & ~skipped).tolist() if row not in reasons]
+            excusable &= ~invalid
+        rows = [row for row in np.flatnonzero(invalid & ~skipped).tolist() if row not in reasons]
         parts = parser.time if parser.time[:1] == (name,) else (name,)
         picked = pa.array(rows, pa.int64())
         shown = [as_typed(cells.values(table.fields[part].at).take(picked)).to_pylist() for part in parts]

@@ -12,14 +12,14 @@ from offkilter.errors import OffkilterError
 from offkilter.sources.files.cells import as_typed, cleaned, composed
 from offkilter.sources.files.config import FileSource
 from offkilter.sources.files.content import MB, StoredFile, reading
-from offkilter.sources.files.non_data import TOTAL_LABEL, Parsed, non_data
+from offkilter.sources.files.non_data import TOTAL_LABEL, ParsedColumns, non_data
 from offkilter.sources.files.pieces import Piece, read_cells
-from offkilter.sources.files.schema.discovery import Found, find_tables
+from offkilter.sources.files.schema.discovery import FoundTable, find_tables
 from offkilter.sources.layout import AS_DATES, OPEN, Field
 from offkilter.sources.names import position, suggestion
 from offkilter.sources.parsing.dates import DAY
 from offkilter.sources.parsing.numbers import parse_numbers, without_missing
-from offkilter.sources.parsing.times import Moments, are_midnights, date_order, mask, parse_moments
+from offkilter.sources.parsing.times import Timestamps, are_midnights, date_order, mask, parse_timestamps
 
 MAX_BYTES = 512 * MB  # it is held in memory
 
@@ -42,7 +42,7 @@ def _too_large(uri: str) -> OffkilterError:
     return OffkilterError(f"{uri}: a side table may have up to {MAX_BYTES // MB} MB, once unpacked.")
 
 
-def _texts(found: Found) -> pa.Table:
+def _texts(found: FoundTable) -> pa.Table:
     header = {key: name for key, name in found.header.items() if name}
     for name in header.values():
         position(name, list(header.values()), str(found.content))  # refuses two columns of one name
@@ -51,7 +51,7 @@ def _texts(found: Found) -> pa.Table:
     for cells in read_cells(Piece(stored.uri, stored.size, table), content=found.content):
         skipped = np.zeros(cells.length, bool)
         if table.format in {"csv", "xlsx"}:
-            skipped = non_data(cells, Parsed(header, {}, None, frozenset(), None))
+            skipped = non_data(cells, ParsedColumns(header, {}, None, frozenset(), None))
         for row, fault in cells.faults.items():
             # People leave off the empty cells at the end of a row that they type.
             short = table.format == "csv" and cells.texts([row])[0].count(table.delimiter) < table.width
@@ -91,16 +91,16 @@ def small_column(table: pa.Table, name: str, where: str) -> pa.ChunkedArray:
 
 def parse_times(table: pa.Table, name: str, where: str, zone: str = "UTC") -> pa.Array:
     """UTC instants. Times without an offset are in `zone`, and a blank is null."""
-    return _moments(table, name, where, zone).instants(zone)
+    return _timestamps(table, name, where, zone).instants(zone)
 
 
 def parse_dates(table: pa.Table, name: str, where: str, zone: str = "UTC") -> pa.Array:
     """Local dates in `zone`. A blank is null."""
-    moments = _moments(table, name, where, zone)
-    return pa.array((moments.wall(zone) // DAY).astype(np.int32), pa.date32(), mask=~moments.valid)
+    timestamps = _timestamps(table, name, where, zone)
+    return pa.array((timestamps.wall(zone) // DAY).astype(np.int32), pa.date32(), mask=~timestamps.valid)
 
 
-def _moments(table: pa.Table, name: str, where: str, zone: str) -> Moments:
+def _timestamps(table: pa.Table, name: str, where: str, zone: str) -> Timestamps:
     texts = without_missing(small_column(table, name, where).combine_chunks())
     order, example = date_order(texts.drop_null().unique())
     if order == OPEN:  # the start and the end of a period are written alike
@@ -112,7 +112,7 @@ def _moments(table: pa.Table, name: str, where: str, zone: str) -> Moments:
             " Write them like 2025-12-31."
         )
     style = AS_DATES if are_midnights(texts.unique(), zone, order) else None
-    moments = parse_moments(texts, zone, order, style)
-    if len(unreadable := texts.filter(pa.array(mask(texts.is_valid()) & ~moments.valid))):
+    timestamps = parse_timestamps(texts, zone, order, style)
+    if len(unreadable := texts.filter(pa.array(mask(texts.is_valid()) & ~timestamps.valid))):
         raise OffkilterError(f'{where}: "{unreadable[0]}" in column "{name}" is not a date. Write it like 2025-12-31.')
-    return moments
+    return timestamps

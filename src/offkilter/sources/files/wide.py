@@ -14,7 +14,7 @@ from offkilter.sources.files.cells import Cells
 from offkilter.sources.layout import WIDE_TIME, WIDE_VALUE
 from offkilter.sources.parsing.dates import DAY, SECOND, clock_time
 from offkilter.sources.parsing.numbers import without_missing
-from offkilter.sources.parsing.times import parse_moments
+from offkilter.sources.parsing.times import parse_timestamps
 
 _NUMBERED = re.compile(r"(\D*?)[ _]?(\d{1,3})")
 _INTERVALS_A_DAY = (24, 48, 96, 144, 288)
@@ -26,7 +26,7 @@ def intervals(header: Sequence[str], *, readings: bool) -> tuple[Literal["clock"
     Use belongs to its interval's start. A meter's `readings` keep the time at which they were taken.
     """
     texts = pa.array(header, pa.string())
-    dated = parse_moments(texts, "UTC", DAY_FIRST).valid | parse_moments(texts, "UTC", MONTH_FIRST).valid
+    dated = parse_timestamps(texts, "UTC", DAY_FIRST).valid | parse_timestamps(texts, "UTC", MONTH_FIRST).valid
     if dated.sum() > 1:
         return "time", {index: header[index] for index in np.flatnonzero(dated).tolist()}
     clocks = _clocks(header, readings) or _numbered(header)

@@ -10,11 +10,11 @@ _ENOUGH_STEPS = 3
 
 
 def is_suspect(before: np.ndarray, step: np.ndarray) -> np.ndarray:
-    """Readings with no such step among them are left as they are by `true_steps`."""
+    """Readings with no such step among them are left as they are by `corrected_steps`."""
     return (step < 0) | (step > np.abs(before) / 2)
 
 
-def true_steps(times: np.ndarray, readings: np.ndarray) -> np.ndarray:
+def corrected_steps(times: np.ndarray, readings: np.ndarray) -> np.ndarray:
     """The use since the reading before, or NaN where that is unknown. `times` are in order."""
     level, unknown = readings.astype(float), np.zeros(len(readings), bool)
     usual_level, floor, at = np.median(readings), 0, 0

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from offkilter.config import Pipeline
 from offkilter.sources.layout import Layout, Rhythm
-from offkilter.sources.meters.glitches import is_suspect, true_steps
+from offkilter.sources.meters.glitches import corrected_steps, is_suspect
 from offkilter.sources.meters.restarts import without_restarts
 from offkilter.sources.parsing.dates import DAY, SECOND
 from offkilter.sources.parsing.times import mask
@@ -33,7 +33,7 @@ _MICRO = timedelta(microseconds=1)
 
 
 @dataclass(frozen=True)
-class Rule:
+class MeterRule:
     zone: str
     bucket: int | None  # microseconds, as are all times here
     max_gap: float | None  # None: by each meter's rhythm
@@ -54,7 +54,7 @@ class Rule:
         return 2 * self.days
 
 
-def use_from_readings(rows: pa.Table, columns: Sequence[str], rule: Rule) -> pa.Table:
+def use_from_readings(rows: pa.Table, columns: Sequence[str], rule: MeterRule) -> pa.Table:
     """`rows` hold whole meters, in any order. A row whose use is unknown is not `_kept`.
 
     Use that spans several buckets is spread over them, in copies of its row that `_copy` marks.
@@ -94,7 +94,7 @@ def _on_the_minute(time: np.ndarray, zone: str) -> np.ndarray:
     return moved
 
 
-def _use(meter: np.ndarray, time: np.ndarray, totals: np.ndarray, rule: Rule) -> tuple[np.ndarray, ...]:
+def _use(meter: np.ndarray, time: np.ndarray, totals: np.ndarray, rule: MeterRule) -> tuple[np.ndarray, ...]:
     """Each reading's use; and for the copies that spread it, whose they are and their times."""
     none = np.zeros(0, np.int64)
     if not len(time):
@@ -132,12 +132,12 @@ def _steps(day: np.ndarray, time: np.ndarray, wall: np.ndarray, totals: np.ndarr
     for each in days[near]:
         start, first, end, stop = np.searchsorted(day, [each - around, each, each + 1, each + around + 1])
         running, unseen = without_restarts(wall[start:stop], totals[start:stop])
-        found = np.where(unseen, np.nan, true_steps(time[start:stop], running))
+        found = np.where(unseen, np.nan, corrected_steps(time[start:stop], running))
         steps[first:end] = found[first - start : end - start]
     return steps
 
 
-def _rhythm(elapsed: np.ndarray, day: np.ndarray, rule: Rule) -> np.ndarray:
+def _rhythm(elapsed: np.ndarray, day: np.ndarray, rule: MeterRule) -> np.ndarray:
     """The median of the intervals around each reading."""
     padded = np.pad(np.where(elapsed > 0, elapsed, np.nan), _NEIGHBOURS + 1, constant_values=np.nan)
     days, count = np.pad(day, _NEIGHBOURS + 1, "edge"), len(day)
@@ -171,4 +171,4 @@ def context_days(pipeline: Pipeline, files: Sequence[SourceFile] = ()) -> int:
     """How many days away a row can affect other rows, or depend on them. `files` are any of the inspected ones."""
     if not pipeline.source.cumulative:
         return 0
-    return Rule.of(pipeline, Layout.of(files[0].layout).rhythm if files else "daily").reach
+    return MeterRule.of(pipeline, Layout.of(files[0].layout).rhythm if files else "daily").reach

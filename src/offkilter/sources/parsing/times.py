@@ -37,15 +37,15 @@ _SERIAL_1970 = 25_569
 
 
 @dataclass(frozen=True)
-class Moments:
+class Timestamps:
     """Microseconds since 1970: of UTC where `absolute`, else of a wall clock."""
 
     micros: np.ndarray
     valid: np.ndarray
     absolute: np.ndarray
 
-    def __getitem__(self, rows: np.ndarray) -> "Moments":
-        return Moments(self.micros[rows], self.valid[rows], self.absolute[rows])
+    def __getitem__(self, rows: np.ndarray) -> "Timestamps":
+        return Timestamps(self.micros[rows], self.valid[rows], self.absolute[rows])
 
     def wall(self, zone: str) -> np.ndarray:
         return np.where(self.absolute, to_wall(self.micros, zone), self.micros) if self.absolute.any() else self.micros
@@ -61,9 +61,9 @@ def mask(flags: pa.Array) -> np.ndarray:
     return flags.fill_null(False).to_numpy(zero_copy_only=False)
 
 
-def parse_moments(
+def parse_timestamps(
     values: pa.Array, zone: str, order: str | None = None, style: str | None = None, time_format: str | None = None
-) -> Moments:
+) -> Timestamps:
     """`values` are text, numbers, dates or timestamps. A `time_format` replaces `order`."""
     if style == AS_DATES:
         return _as_dates(values, zone, order, time_format)
@@ -84,14 +84,14 @@ def parse_moments(
     return found[encoded.indices.to_numpy()]
 
 
-def _as_dates(values: pa.Array, zone: str, order: str | None, time_format: str | None) -> Moments:
+def _as_dates(values: pa.Array, zone: str, order: str | None, time_format: str | None) -> Timestamps:
     """Midnight in UTC, or at the offset that is written after it, is that date in `zone` too."""
-    found = parse_moments(values, zone, order, None, time_format)
+    found = parse_timestamps(values, zone, order, None, time_format)
     micros, midnight = found.micros, found.micros % DAY == 0
     if pa.types.is_string(values.type) and (offset := pc.match_substring_regex(values, _OFFSET_MIDNIGHT)).true_count:
         in_utc = pc.replace_substring_regex(values, _OFFSET_MIDNIGHT, r"\1+00:00")
-        micros, midnight = parse_moments(in_utc, zone, order, None, time_format).micros, midnight | mask(offset)
-    return Moments(micros, found.valid, found.absolute & ~midnight)
+        micros, midnight = parse_timestamps(in_utc, zone, order, None, time_format).micros, midnight | mask(offset)
+    return Timestamps(micros, found.valid, found.absolute & ~midnight)
 
 
 def are_midnights(values: pa.Array, zone: str, order: str | None = None, time_format: str | None = None) -> bool:
@@ -100,26 +100,26 @@ def are_midnights(values: pa.Array, zone: str, order: str | None = None, time_fo
     return bool(found.valid.any() and np.mean((~found.absolute & (found.micros % DAY == 0))[found.valid]) >= 0.9)
 
 
-def with_clocks(days: Moments, clocks: pa.Array, zone: str, style: str | None) -> Moments:
+def with_clocks(days: Timestamps, clocks: pa.Array, zone: str, style: str | None) -> Timestamps:
     """Each day at the time that a column of its own gives."""
     if pa.types.is_timestamp(clocks.type):
         clocks = clocks.cast(pa.time64("us"), safe=False)
     # A spreadsheet that keeps a clock in a date cell gives it a day in 1899.
     texts = pc.replace_substring_regex(clocks.cast(pa.string()).fill_null(""), r"^(1899|1900|1970)-\d\d-\d\d[ T]", "")
     clock = _from_clocks(texts, zone, style)
-    return Moments(days.wall(zone) // DAY * DAY + clock.micros, days.valid & clock.valid, clock.absolute)
+    return Timestamps(days.wall(zone) // DAY * DAY + clock.micros, days.valid & clock.valid, clock.absolute)
 
 
-def _from_typed(values: pa.Array) -> Moments:
+def _from_typed(values: pa.Array) -> Timestamps:
     zone = getattr(values.type, "tz", None)
     if not (pa.types.is_timestamp(values.type) or pa.types.is_date(values.type)):
         return _nothing(len(values))
     micros = values.cast(pa.timestamp("us", zone), safe=False).cast(pa.int64()).fill_null(0)
-    return Moments(micros.to_numpy(), mask(values.is_valid()), np.full(len(values), zone is not None))
+    return Timestamps(micros.to_numpy(), mask(values.is_valid()), np.full(len(values), zone is not None))
 
 
-def _nothing(count: int) -> Moments:
-    return Moments(np.zeros(count, np.int64), np.zeros(count, bool), np.zeros(count, bool))
+def _nothing(count: int) -> Timestamps:
+    return Timestamps(np.zeros(count, np.int64), np.zeros(count, bool), np.zeros(count, bool))
 
 
 def _iso(values: pa.Array) -> pa.Array | None:
@@ -133,7 +133,7 @@ def _iso(values: pa.Array) -> pa.Array | None:
     return None
 
 
-def _from_numbers(texts: pa.Array) -> Moments:
+def _from_numbers(texts: pa.Array) -> Timestamps:
     found = _nothing(len(texts))
     numeric = pc.match_substring_regex(texts, r"^\d+([.,]\d+)?([eE]\+?\d+)?$")
     numbers = pc.replace_substring(pc.if_else(numeric, texts, "0"), ",", ".").cast(pa.float64()).to_numpy()
@@ -143,7 +143,7 @@ def _from_numbers(texts: pa.Array) -> Moments:
         found.absolute[fits] = True
     serial = (numbers >= _SERIAL_DAYS[0]) & (numbers < _SERIAL_DAYS[1])
     found.micros[serial] = np.rint((numbers[serial] - _SERIAL_1970) * 86_400).astype(np.int64) * SECOND
-    return Moments(found.micros, found.absolute | serial, found.absolute)
+    return Timestamps(found.micros, found.absolute | serial, found.absolute)
 
 
 def _split(texts: pa.Array) -> tuple[pa.Array, pa.Array]:
@@ -158,18 +158,18 @@ def _rearranged(texts: pa.Array) -> pa.Array:
     return texts
 
 
-def _from_text(texts: pa.Array, zone: str, order: str | None, style: str | None) -> Moments:
+def _from_text(texts: pa.Array, zone: str, order: str | None, style: str | None) -> Timestamps:
     day_texts, clock_texts = _split(texts)
     encoded = day_texts.dictionary_encode()
     numbers = [dates.day_number(text, order) for text in encoded.dictionary.to_pylist()]
     days = pa.array(numbers, pa.int64()).take(encoded.indices)
     clock = _from_clocks(pc.if_else(pc.equal(clock_texts, ""), "00:00", clock_texts), zone, style)
-    return Moments(
+    return Timestamps(
         days.fill_null(0).to_numpy() * DAY + clock.micros, mask(days.is_valid()) & clock.valid, clock.absolute
     )
 
 
-def _from_clocks(texts: pa.Array, zone: str, style: str | None) -> Moments:
+def _from_clocks(texts: pa.Array, zone: str, style: str | None) -> Timestamps:
     encoded = texts.dictionary_encode()
     found = _nothing(len(encoded.dictionary))
     for index, text in enumerate(encoded.dictionary.to_pylist()):
@@ -186,11 +186,11 @@ def _own_terms(time_format: str) -> tuple[str, str | None]:
     if pattern is None:
         return order, None
     probe = pa.array([PROBE.replace(tzinfo=UTC).strftime(pattern)])
-    ours = parse_moments(probe, "UTC", order)
+    ours = parse_timestamps(probe, "UTC", order)
     return order, None if ours.valid[0] and ours.micros[0] == _by_pattern(probe, pattern).micros[0] else pattern
 
 
-def _by_pattern(texts: pa.Array, pattern: str) -> Moments:
+def _by_pattern(texts: pa.Array, pattern: str) -> Timestamps:
     found = _nothing(len(texts))
     for index, text in enumerate(texts.to_pylist()):
         try:

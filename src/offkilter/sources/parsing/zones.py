@@ -29,6 +29,6 @@ def _offsets(micros: np.ndarray, zone: str, placed: Callable[[datetime], datetim
     if zone == "UTC" or not len(micros):
         return 0
     slots = pa.array(np.clip(micros, *_SAFE) // _QUARTER).dictionary_encode()
-    moments = (placed(_EPOCH + timedelta(microseconds=slot * _QUARTER)) for slot in slots.dictionary.to_pylist())
-    offsets = [(moment.utcoffset() or timedelta()) // timedelta(microseconds=1) for moment in moments]
+    timestamps = (placed(_EPOCH + timedelta(microseconds=slot * _QUARTER)) for slot in slots.dictionary.to_pylist())
+    offsets = [(moment.utcoffset() or timedelta()) // timedelta(microseconds=1) for moment in timestamps]
     return np.array(offsets, np.int64)[slots.indices.to_numpy()]

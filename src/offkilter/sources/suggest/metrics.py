@@ -1,4 +1,4 @@
-"""What is worth watching in a source: metrics, dimensions, and the size of a bucket."""
+"""Metric suggestion: a source's metrics, dimensions, and the size of a bucket."""
 
 import re
 from dataclasses import dataclass

@@ -32,10 +32,10 @@ _PASSED_ON = ("sheet", "encoding", "delimiter", "decimal", "time_format")
 def propose(name: str, path: str, given: FileSource, files: list[SourceFile]) -> str:
     """`path` is the data's, as the file is to name it. `given` has what the user said: "none" is no customer."""
     sample = sample_source(given, files)
-    times, moments = roles.choose_time(sample)
-    customer = roles.choose_customer(sample, times, moments)
+    times, timestamps = roles.choose_time(sample)
+    customer = roles.choose_customer(sample, times, timestamps)
     codes = customer.codes if isinstance(customer, ColumnSample) else sample.files * (customer == FILE)
-    series = SeriesShape.of(codes, moments.wall(given.timezone), moments.valid)
+    series = SeriesShape.of(codes, timestamps.wall(given.timezone), timestamps.valid)
     if not len(series.rows):
         raise OffkilterError(f'--time: no row has both a customer and a time that can be read in "{times[0].name}".')
     others = [each for each in sample.columns if each is not customer and each not in times]

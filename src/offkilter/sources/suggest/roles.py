@@ -11,7 +11,7 @@ from offkilter.config.time_format import DAY_FIRST, MONTH_FIRST
 from offkilter.errors import OffkilterError
 from offkilter.sources import layout
 from offkilter.sources.parsing.dates import DAY
-from offkilter.sources.parsing.times import Moments, clock_style, date_order, parse_moments, with_clocks
+from offkilter.sources.parsing.times import Timestamps, clock_style, date_order, parse_timestamps, with_clocks
 from offkilter.sources.suggest.sample import ColumnSample, SourceSample
 
 # Best first.
@@ -49,7 +49,7 @@ def is_id(column: ColumnSample) -> bool:
     return says(column, _ID_WORDS) or column.kind == layout.CODE
 
 
-def choose_time(sample: SourceSample) -> tuple[list[ColumnSample], Moments]:
+def choose_time(sample: SourceSample) -> tuple[list[ColumnSample], Timestamps]:
     """One column, or a date and a clock; and each row's time."""
     given = sample.source.time_columns if sample.wide != "clock" or sample.source.time != "time" else ()
     chosen = [sample.named(name, "--time") for name in given]
@@ -64,24 +64,24 @@ def choose_time(sample: SourceSample) -> tuple[list[ColumnSample], Moments]:
                 " Name one with --time, and give its pattern with --time-format."
             )
         chosen = [max(ranked, key=lambda pair: pair[0])[1]]
-    moments, zone = _moments(sample, chosen[0]), sample.source.timezone
-    if len(chosen) == 1 and not sample.wide and not (moments.wall(zone)[moments.valid] % DAY).any():
+    timestamps, zone = _timestamps(sample, chosen[0]), sample.source.timezone
+    if len(chosen) == 1 and not sample.wide and not (timestamps.wall(zone)[timestamps.valid] % DAY).any():
         after = sample.columns.index(chosen[0])
         clocks = (each for each in sample.columns[after + 1 :] + sample.columns[:after] if _is_clock(each))
-        chosen += [each for each in clocks if _with_clock(moments, each, zone).valid.mean() > 0.9][:1]
-    return chosen, _with_clock(moments, chosen[1], zone) if len(chosen) == 2 else moments
+        chosen += [each for each in clocks if _with_clock(timestamps, each, zone).valid.mean() > 0.9][:1]
+    return chosen, _with_clock(timestamps, chosen[1], zone) if len(chosen) == 2 else timestamps
 
 
-def _moments(sample: SourceSample, column: ColumnSample) -> Moments:
+def _timestamps(sample: SourceSample, column: ColumnSample) -> Timestamps:
     source = sample.source
     order = column.convention if column.convention in {DAY_FIRST, MONTH_FIRST} else None
     order = order or (MONTH_FIRST if date_order(column.texts.drop_null().unique())[0] == MONTH_FIRST else DAY_FIRST)
-    return parse_moments(column.texts, source.timezone, order, None, source.time_format)
+    return parse_timestamps(column.texts, source.timezone, order, None, source.time_format)
 
 
 def _rank(sample: SourceSample, column: ColumnSample) -> tuple[float, bool, bool, bool]:
-    moments = _moments(sample, column)
-    share, times = moments.valid.mean(), moments.wall(sample.source.timezone)[moments.valid]
+    timestamps = _timestamps(sample, column)
+    share, times = timestamps.valid.mean(), timestamps.wall(sample.source.timezone)[timestamps.valid]
     varies = bool(len(times)) and times.min() < times.max()
     return round(share, 1) if share >= 0.5 else 0, varies, not says(column, _LATER_WORDS), bool((times % DAY).any())
 
@@ -92,11 +92,13 @@ def _is_clock(column: ColumnSample) -> bool:
     return column.everywhere and (named or 2 * with_colon.true_count > len(with_colon))
 
 
-def _with_clock(days: Moments, column: ColumnSample, zone: str) -> Moments:
+def _with_clock(days: Timestamps, column: ColumnSample, zone: str) -> Timestamps:
     return with_clocks(days, column.texts, zone, clock_style(column.texts.drop_null().unique()))
 
 
-def choose_customer(sample: SourceSample, times: list[ColumnSample], moments: Moments) -> ColumnSample | str | None:
+def choose_customer(
+    sample: SourceSample, times: list[ColumnSample], timestamps: Timestamps
+) -> ColumnSample | str | None:
     """A column, `_file`, or None for a single series."""
     given = sample.source.customer
     if given:
@@ -116,7 +118,7 @@ def choose_customer(sample: SourceSample, times: list[ColumnSample], moments: Mo
             f"Which column names the customer? It could be any of {listed}. Pass --customer with one of them,"
             " --customer _file if each file is one customer, or --customer none for a single series."
         )
-    return repeating[0] if repeating else FILE if _files_overlap(sample, moments) else None
+    return repeating[0] if repeating else FILE if _files_overlap(sample, timestamps) else None
 
 
 def _can_name(column: ColumnSample) -> bool:
@@ -125,9 +127,9 @@ def _can_name(column: ColumnSample) -> bool:
     return column.kind in {layout.TEXT, layout.CODE}
 
 
-def _files_overlap(sample: SourceSample, moments: Moments) -> bool:
+def _files_overlap(sample: SourceSample, timestamps: Timestamps) -> bool:
     """Files that cover the same time are customers, and files that follow one another are periods."""
-    files, times = sample.files[moments.valid], moments.micros[moments.valid]
+    files, times = sample.files[timestamps.valid], timestamps.micros[timestamps.valid]
     starts = np.flatnonzero(np.diff(files, prepend=-1))
     lengths = np.maximum.reduceat(times, starts) - np.minimum.reduceat(times, starts)
     spans = sorted(zip(np.minimum.reduceat(times, starts), lengths, strict=True))

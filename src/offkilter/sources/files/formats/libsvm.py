@@ -30,7 +30,7 @@ def parse(block: str) -> Cells:
     numbers, starts = words.flatten().cast(pa.float64()).to_numpy(), words.offsets.to_numpy()
     pairs = np.delete(numbers, starts[:-1])
     offsets = pa.array((starts - np.arange(len(starts))) // 2, pa.int32())
-    spoilt = pc.indices_nonzero(pc.invert(sound)).to_pylist()
+    invalid = pc.indices_nonzero(pc.invert(sound)).to_pylist()
     return Cells(
         {
             "label": pa.array(numbers[starts[:-1]]),
@@ -38,6 +38,6 @@ def parse(block: str) -> Cells:
             "values": pa.ListArray.from_arrays(offsets, pairs[1::2].copy()),
         },
         len(lines),
-        dict.fromkeys(spoilt, "the line is not a label followed by index:value pairs"),
-        {row: lines[row].as_py() for row in spoilt},
+        dict.fromkeys(invalid, "the line is not a label followed by index:value pairs"),
+        {row: lines[row].as_py() for row in invalid},
     )

@@ -21,14 +21,14 @@ _WORKBOOK_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundTable:
     content: Content
     table: TableLayout  # with no fields yet
     header: dict[Key, str]
     types: dict[str, str]  # where the format has them
 
 
-def find_tables(stored: StoredFile, source: FileSource, wanted: Collection[str]) -> list[Found]:
+def find_tables(stored: StoredFile, source: FileSource, wanted: Collection[str]) -> list[FoundTable]:
     """`wanted` are names that the header is expected to have. A file with nothing in it has no table."""
     found = [each for content in stored.contents for each in _in_content(content, source, wanted)]
     if stored.size > MAX_UNSPLIT and not all(can_split(each.table) for each in found):
@@ -39,7 +39,7 @@ def find_tables(stored: StoredFile, source: FileSource, wanted: Collection[str])
     return found
 
 
-def _in_content(content: Content, source: FileSource, wanted: Collection[str]) -> list[Found]:
+def _in_content(content: Content, source: FileSource, wanted: Collection[str]) -> list[FoundTable]:
     head = content.head(_HEAD)
     if content.packing and len(head) == _HEAD and content.stored.size <= _CHECKED:
         with content.open() as stream:  # a copy that was cut short should not get as far as the cluster
@@ -48,7 +48,7 @@ def _in_content(content: Content, source: FileSource, wanted: Collection[str]) -
     place = {"packing": content.packing, "member": content.member}
     if head.startswith(b"PAR1"):
         types = parquet.stored_types(parquet.opened(content))
-        return [Found(content, TableLayout(format="parquet", **place), {name: name for name in types}, types)]
+        return [FoundTable(content, TableLayout(format="parquet", **place), {name: name for name in types}, types)]
     if head.startswith(_WORKBOOK_MAGIC):
         return _in_workbook(content, TableLayout(format="xlsx", **place), source.sheet, wanted)
     if source.format in {"parquet", "xlsx"} and head:
@@ -73,16 +73,16 @@ def _in_content(content: Content, source: FileSource, wanted: Collection[str]) -
             format="jsonl" if json_records.is_lines(text, wanted) else "json", encoding=encoding, **place
         )
         header = header_of(content, table)
-        return [Found(content, table, header, {})] if header or table.format == "jsonl" else []
+        return [FoundTable(content, table, header, {})] if header or table.format == "jsonl" else []
     if source.format == "libsvm" or (not source.format and libsvm.is_libsvm(text)):
         table = TableLayout(format="libsvm", encoding=encoding, **place)
-        return [Found(content, table, header_of(content, table), libsvm.COLUMNS)]
+        return [FoundTable(content, table, header_of(content, table), libsvm.COLUMNS)]
     delimiter, above, names = delimited.sniff(text, wanted, source.delimiter)
     table = TableLayout(format="csv", encoding=encoding, delimiter=delimiter, header=above, width=len(names), **place)
-    return [Found(content, table, dict(enumerate(names)), {})]
+    return [FoundTable(content, table, dict(enumerate(names)), {})]
 
 
-def _in_workbook(content: Content, table: TableLayout, chosen: list[str], wanted: Collection[str]) -> list[Found]:
+def _in_workbook(content: Content, table: TableLayout, chosen: list[str], wanted: Collection[str]) -> list[FoundTable]:
     sheets = workbook.sheets(content)
     names = [name for name, _ in sheets.values()]
     for name in chosen:
@@ -95,7 +95,7 @@ def _in_workbook(content: Content, table: TableLayout, chosen: list[str], wanted
         above, matches = find_header(top, wanted)
         own = table.model_copy(update={"sheet": index, "header": above, "width": len(top[above])})
         candidates.append(
-            (name, (matches, len(rows) > above + 1), Found(content, own, dict(enumerate(top[above])), {}))
+            (name, (matches, len(rows) > above + 1), FoundTable(content, own, dict(enumerate(top[above])), {}))
         )
     if chosen and chosen != ["*"]:
         return [found for name, _, found in candidates if fold(name) in map(fold, chosen)]

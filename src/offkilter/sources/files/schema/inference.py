@@ -1,4 +1,4 @@
-"""Looks at one file: which of the pipeline's columns it has, and what their values prove."""
+"""Schema inference for one file: which of the pipeline's columns it has, and what their values prove."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -16,9 +16,9 @@ from offkilter.sources.files.config import FileSource
 from offkilter.sources.files.content import MB, StoredFile, reading
 from offkilter.sources.files.formats.parquet import partitions
 from offkilter.sources.files.own_output import is_published_table
-from offkilter.sources.files.rows import row_moments
+from offkilter.sources.files.rows import row_timestamps
 from offkilter.sources.files.schema import sampling
-from offkilter.sources.files.schema.discovery import Found, find_tables
+from offkilter.sources.files.schema.discovery import FoundTable, find_tables
 from offkilter.sources.files.schema.type_inference import (
     InferredType,
     infer_type,
@@ -56,7 +56,7 @@ def infer_schema(
         return [_inferred(found, source, needs, sample_all) for found in tables]
 
 
-def _inferred(found: Found, source: FileSource, needs: Needs, sample_all: bool) -> InferredSchema:
+def _inferred(found: FoundTable, source: FileSource, needs: Needs, sample_all: bool) -> InferredSchema:
     columns, shape = _columns(found, source)
     fields = _fields(found, columns, source, needs)
     uses = {name: needs.uses(name) | ({"any"} if needs.everything else set()) for name in fields}
@@ -84,7 +84,7 @@ def _inferred(found: Found, source: FileSource, needs: Needs, sample_all: bool) 
     return InferredSchema(str(found.content), table, [name for name, _ in columns], examples, runs)
 
 
-def _columns(found: Found, source: FileSource) -> tuple[list[tuple[str, Field]], str | None]:
+def _columns(found: FoundTable, source: FileSource) -> tuple[list[tuple[str, Field]], str | None]:
     """Every column that the table offers, with its heading, and the table's `wide`."""
     columns = [(name, Field(at=key, stored=found.types.get(name))) for key, name in found.header.items()]
     # A column with no heading can be asked for by its number.
@@ -107,7 +107,7 @@ def _columns(found: Found, source: FileSource) -> tuple[list[tuple[str, Field]],
     return columns + [(name, Field(at=name, stored=IN_PATH)) for name in in_path], shape
 
 
-def _fields(found: Found, columns: list[tuple[str, Field]], source: FileSource, needs: Needs) -> dict[str, Field]:
+def _fields(found: FoundTable, columns: list[tuple[str, Field]], source: FileSource, needs: Needs) -> dict[str, Field]:
     """The columns to read, by the name that they get."""
     header = [name for name, _ in columns]
     places = {need.name: position(need.name, header, f"{need.key}: {found.content}") for need in needs.columns}
@@ -131,7 +131,7 @@ def _fields(found: Found, columns: list[tuple[str, Field]], source: FileSource, 
 
 
 def _with_neighbours(types: dict[str, InferredType], runs: list[Cells], table: TableLayout) -> dict[str, Field]:
-    """What one column leaves open, the others in its table may settle."""
+    """What one column leaves open, the others in its table may decide."""
     fields = {name: each.field for name, each in types.items()}
     for name, field in list(fields.items()):
         if field.shows != OPEN:
@@ -168,8 +168,11 @@ def _with_rhythm(runs: list[Cells], table: TableLayout, source: FileSource) -> T
     day = table.fields[times[0]]
     for order in (DAY_FIRST, MONTH_FIRST) if day.shows == OPEN else (day.shows,):
         tried = table.model_copy(update={"fields": table.fields | {times[0]: day.model_copy(update={"mark": order})}})
-        moments = row_moments(cells, tried, parser)
-        meter, time = meters.dictionary_encode().indices.to_numpy()[moments.valid], moments.micros[moments.valid]
+        timestamps = row_timestamps(cells, tried, parser)
+        meter, time = (
+            meters.dictionary_encode().indices.to_numpy()[timestamps.valid],
+            timestamps.micros[timestamps.valid],
+        )
         order_of = np.lexsort((time, meter))
         apart = np.diff(time[order_of])[np.diff(meter[order_of]) == 0]
         spacings += [np.median(apart[apart > 0])] if apart.any() else []

@@ -1,4 +1,4 @@
-"""What one column's values say about how to read them."""
+"""Type inference: what one column's values say about how to read them."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ from offkilter.sources.parsing.times import (
     clock_style,
     date_order,
     mask,
-    parse_moments,
+    parse_timestamps,
     time_style,
 )
 
@@ -57,7 +57,7 @@ def needs_values(field: Field, uses: set[str]) -> bool:
 def infer_type(field: Field, values: pa.Array, uses: set[str], source: Source) -> InferredType:
     """`values` are a sample of the column."""
     if pa.types.is_date(values.type) or pa.types.is_timestamp(values.type):
-        wall = parse_moments(values.drop_null(), source.timezone).wall(source.timezone)
+        wall = parse_timestamps(values.drop_null(), source.timezone).wall(source.timezone)
         clock = bool((wall % DAY).any())
         midnights = are_midnights(values.unique(), source.timezone) if clock else None
         return InferredType(
@@ -114,13 +114,13 @@ def _as_times(
         return None
     order, example = (None, "") if given else date_order(distinct)
     style = time_style(distinct)
-    moments = parse_moments(distinct, zone, DAY_FIRST if order == OPEN else order, style, given)
-    share = counts[moments.valid].sum() / counts.sum()
+    timestamps = parse_timestamps(distinct, zone, DAY_FIRST if order == OPEN else order, style, given)
+    share = counts[timestamps.valid].sum() / counts.sum()
     if order != OPEN and (not share or (not of_row and share < 0.5)):
         return None
     if order == OPEN and source.time_format:
         order = interpret(source.time_format)[0]
-    clock = bool((moments.wall(zone)[moments.valid] % DAY).any())
+    clock = bool((timestamps.wall(zone)[timestamps.valid] % DAY).any())
     known = field.model_copy(update={"seen": layout.TIME, "shows": order, "style": style, "clock": clock})
     if clock:
         midnights = not style and are_midnights(distinct, zone, DAY_FIRST if order == OPEN else order, given)
@@ -135,7 +135,7 @@ def _as_times(
 def _any_time(texts: pa.Array, zone: str) -> bool:
     dated = texts.filter(pc.match_substring_regex(texts, r"\d\D+\d"))
     orders = (DAY_FIRST, MONTH_FIRST, YEAR_FIRST)
-    return 2 * len(dated) >= len(texts) and any(parse_moments(dated, zone, order).valid.any() for order in orders)
+    return 2 * len(dated) >= len(texts) and any(parse_timestamps(dated, zone, order).valid.any() for order in orders)
 
 
 def proven_mark(values: pa.Array) -> str | None:

@@ -12,7 +12,8 @@ from offkilter.errors import OffkilterError
 from offkilter.sources.files.listing import list_files
 from offkilter.sources.files.schema.inspection import inspect_files
 from offkilter_spark.session import configure
-from offkilter_spark.sources import meter_use, read_source
+from offkilter_spark.sources import meter_use
+from offkilter_spark.sources.scan import read_source
 from tests.pipelines import write_pipeline
 from tests.sources.reading import inspected, parquet, workbook
 
@@ -175,7 +176,7 @@ def test_a_meter_is_never_cut_between_batches(monkeypatch):
     monkeypatch.setattr(meter_use, "_BATCH_ROWS", 2)
     times = pa.array([hour * 3600 for hour in range(5)] * 3, pa.timestamp("s", "UTC")).cast(pa.timestamp("us", "UTC"))
     table = pa.table({"x": [1.0, 2, 3, 4, 5] * 3, "_customer": sorted("abc" * 5), "_time": times, "_kept": [True] * 15})
-    batches = meter_use._convert(["x"], meter_use.Rule("UTC", None, None, 1), iter(table.to_batches(2)))
+    batches = meter_use._convert(["x"], meter_use.MeterRule("UTC", None, None, 1), iter(table.to_batches(2)))
     assert pa.Table.from_batches(batches)["x"].to_pylist() == [None, 1, 1, 1, 1] * 3
 
 
