@@ -7,7 +7,7 @@ import pytest
 
 from offkilter import OffkilterError, archive, files
 from offkilter.archive import Archive
-from offkilter_airflow.clusters.local.config import LocalConfig
+from offkilter_airflow.clusters.local.cluster import LocalConfig
 from tests.rehearsal.yarn import bare_path
 
 HERE = LocalConfig(type="local", master="spark://127.0.0.1:7077").archive()

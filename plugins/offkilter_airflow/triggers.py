@@ -8,7 +8,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from dataclasses import asdict
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from airflow.sdk import conf
 from airflow.triggers.base import BaseTrigger, TriggerEvent
@@ -47,15 +47,11 @@ class TaskTrigger(BaseTrigger):
 
     def __init__(self, deadline: float, kept: dict[str, float] | None = None) -> None:
         super().__init__()
-        self.deadline = deadline
-        self._arguments: dict[str, Any] = {"deadline": deadline, "kept": kept or {}}
-
-    def keeping(self, **kept: float) -> Self:
-        self._arguments["kept"] = kept
-        return self
+        self.deadline, self.kept = deadline, kept or {}
+        self._arguments: dict[str, Any] = {"deadline": deadline}
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
-        return f"{type(self).__module__}.{type(self).__name__}", self._arguments
+        return f"{type(self).__module__}.{type(self).__name__}", self._arguments | {"kept": self.kept}
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         # A worker can take one heartbeat to report that the task has deferred. If the task is running again by then,
@@ -64,7 +60,7 @@ class TaskTrigger(BaseTrigger):
         event = await self._wait()
         if self.trigger_id is not None:
             await asyncio.sleep(settled - time.monotonic())
-        yield TriggerEvent(event | self._arguments["kept"])
+        yield TriggerEvent(event | self.kept)
 
     async def _wait(self) -> TriggerPayload:
         await asyncio.sleep(self.deadline - time.time())

@@ -1,7 +1,7 @@
 """What every task of a pipeline shares."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import date
 from typing import Any, NoReturn
@@ -24,6 +24,7 @@ class RunOperator(BaseOperator):
     """Reaches the store through the pipeline's connection, and does not retry what is the user's to fix."""
 
     timed = True  # False where the work itself leaves its row in the `runs` table
+    failure_is_recorded = False  # the Spark job has left the row for this try's failure
 
     def __init__(self, *, pipeline: Pipeline, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -37,17 +38,14 @@ class RunOperator(BaseOperator):
         raise NotImplementedError
 
     def execute(self, context: Context) -> None:
-        self._try(context, time.time(), lambda: self.work(context))
+        self.resume(context, None)
 
-    def resume(self, context: Context, event: TriggerPayload) -> None:
-        self._try(context, event["started"], lambda: self.work(context, event))
-
-    def _try(self, context: Context, started: float, work: Callable[[], None]) -> None:
-        self.started = started
+    def resume(self, context: Context, event: TriggerPayload | None) -> None:
+        self.started = event["started"] if event else time.time()
         use_connection(self.pipeline)
         try:
             with self._timing(context):
-                work()
+                self.work(context, event)
         except OffkilterError as error:
             problem = str(error)
         else:
@@ -65,7 +63,8 @@ class RunOperator(BaseOperator):
 
     def wait_for(self, trigger: TaskTrigger, **kept: float) -> NoReturn:
         """The event brings `kept` back. `defer` has its own way to do that, but `dag.test()` loses it."""
-        self.defer(trigger=trigger.keeping(started=self.started, **kept), method_name="resume")
+        trigger.kept = {"started": self.started, **kept}
+        self.defer(trigger=trigger, method_name="resume")
 
     def plan(self, context: Context) -> Plan:
         try:
@@ -88,11 +87,8 @@ class RunOperator(BaseOperator):
         except Exception as error:
             self.remark(context["run_id"], str(error) or type(error).__name__)
             with suppress(Exception):  # the store may be what failed
-                if not self.failure_is_recorded():
+                if not self.failure_is_recorded:
                     self.record(context, "failed")
             raise
         if self.timed:
             self.record(context, "success")
-
-    def failure_is_recorded(self) -> bool:
-        return False

@@ -17,10 +17,6 @@ _NOTHING_NEW = "This stage had nothing to do: no model was due for training, so 
 
 class StageOperator(LinkedOperator):
     timed = False
-    _job_recorded_failure = False
-
-    def failure_is_recorded(self) -> bool:
-        return self._job_recorded_failure
 
     def work(self, context: Context, event: TriggerPayload | None = None) -> None:
         plan = self.plan(context)
@@ -40,7 +36,7 @@ class StageOperator(LinkedOperator):
         assert job is not None
         if failure:
             retire_job(cluster, job)
-            self._job_recorded_failure = bool(failure.traceback)
+            self.failure_is_recorded = bool(failure.traceback)
             if not failure.user_error:
                 self.log.error("The Spark job failed:\n%s", failure.traceback)
             last_line = failure.traceback.strip().rpartition("\n")[2]

@@ -72,8 +72,7 @@ def run(file: str, form: str) -> None:
 
 
 def _on_nothing_to_do(parent: _ParentChannel, context: Any) -> None:
-    parent.send(task="check_source", state="success")
-    parent.send(nothing_to_do=context["task"].nothing_to_do)
+    parent.send(task="check_source", state="success", nothing_to_do=context["task"].nothing_to_do)
 
 
 def _clean_up_when_abandoned(file: str, parent: _ParentChannel) -> None:

@@ -19,6 +19,7 @@ import httpx
 
 from offkilter.dag_file import REAPER_FILE_TEXT
 from offkilter.errors import OffkilterError
+from offkilter.kinds import KINDS
 from offkilter_airflow.standalone.home import AIRFLOW, environment, prepare_home
 from offkilter_airflow.standalone.names import CLAIMS, require_distinct_names
 
@@ -78,7 +79,7 @@ def _as_comments(path: Path) -> str:
 
 
 def _pipeline_files(folder: Path) -> list[Path]:
-    keys = rb"\b(source|metrics)\W?:|\bkind\W?:\W*(anomaly|supervised)"
+    keys = rf"\b(source|metrics)\W?:|\bkind\W?:\W*({'|'.join(KINDS.addresses)})".encode()
     found = sorted([*folder.glob("*.yaml"), *folder.glob("*.yml")])
     return [path for path in found if re.search(keys, path.read_bytes())]
 

@@ -12,7 +12,7 @@ from offkilter.registry import Registry
 CLUSTERS = Registry[Any](
     "type",
     {
-        "local": "offkilter_airflow.clusters.local.config:LocalConfig",
+        "local": "offkilter_airflow.clusters.local.cluster:LocalConfig",
         "emr": "offkilter_airflow.clusters.emr.config:EmrConfig",
     },
 )

@@ -4,8 +4,7 @@ import shutil
 
 from offkilter.config.section import Names
 from offkilter_airflow.clusters.base import Cluster, ClusterConfig, PollResult
-from offkilter_airflow.clusters.local.cluster import LocalCluster
-from offkilter_airflow.clusters.local.config import LocalConfig
+from offkilter_airflow.clusters.local.cluster import LocalCluster, LocalConfig
 from tests.rehearsal.emr import Step
 from tests.rehearsal.script import Script
 

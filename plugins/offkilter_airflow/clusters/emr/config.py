@@ -84,7 +84,7 @@ class EmrConfig(ClusterConfig):
     region: str | None = None
     id: str | None = Field(None, pattern=r"^j-[0-9A-Z]+$")  # an existing cluster
     release: str = "emr-spark-8.1.0"
-    python: Literal["3.11", "3.12", "3.13"] = "3.11"
+    python: Annotated[Literal["3.11", "3.12", "3.13"], BeforeValidator(str)] = "3.11"  # YAML reads 3.11 as a number
     primary: PrimaryNodes = PrimaryNodes()
     core: CoreNodes = CoreNodes()
     task: TaskNodes | None = None
@@ -131,11 +131,6 @@ class EmrConfig(ClusterConfig):
         from offkilter_airflow.clusters.emr.reaper import reap_all_accounts
 
         return reap_all_accounts(is_active)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _python_as_text(cls, given: Any) -> Any:
-        return given | {"python": str(given["python"])} if isinstance(given, dict) and "python" in given else given
 
     @property
     def _named_types(self) -> list[str]:

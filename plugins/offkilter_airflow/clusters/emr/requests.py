@@ -53,7 +53,6 @@ def cluster_request(run: ClusterRun, config: EmrConfig, deployment: str) -> dict
         "Applications": [{"Name": "Spark"}],
         "LogUri": f"{run.shared_store}/_logs/{run.dag}/" if config.logs is True else config.logs,
         "Instances": _given(instances) | {"KeepJobFlowAliveWhenNoSteps": True, "TerminationProtected": False},
-        "Configurations": [_DRIVER_ON_CORE] if config.task else None,
         "ManagedScalingPolicy": _scaling(config),
         "AutoTerminationPolicy": {"IdleTimeout": round(config.idle_timeout.total_seconds())},
         "ServiceRole": config.service_role,
@@ -62,8 +61,8 @@ def cluster_request(run: ClusterRun, config: EmrConfig, deployment: str) -> dict
         "Tags": [{"Key": key, "Value": value} for key, value in tags.items()],
     }
     merged = _merged(_given(request), config.overrides)
-    if config.task and "Configurations" in config.overrides:
-        merged["Configurations"] = _with_driver_on_core(config.overrides["Configurations"])
+    if config.task:
+        merged["Configurations"] = _with_driver_on_core(merged.get("Configurations", []))
     return merged
 
 

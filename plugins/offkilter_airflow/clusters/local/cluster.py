@@ -1,22 +1,69 @@
-"""A Spark job under a supervisor on the Airflow worker."""
+"""The keys of `type: local`, its checks for `doctor`, and its Spark job, which runs under a supervisor."""
 
 import os
+import platform
+import re
+import socket
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from importlib import import_module
 from pathlib import Path
+from typing import ClassVar, Self
+from urllib.parse import urlsplit
+
+from pydantic import model_validator
 
 from offkilter import archive, files
+from offkilter.archive import Archive
+from offkilter.config import Pipeline
 from offkilter.config.cluster import client_settings
 from offkilter.errors import OffkilterError
 from offkilter.java import require_java
-from offkilter_airflow.clusters.base import Cluster, PollResult, SparkJob, conf_arguments
+from offkilter_airflow.clusters.base import (
+    Cluster,
+    ClusterConfig,
+    ClusterRun,
+    DoctorCheck,
+    PollResult,
+    SparkJob,
+    conf_arguments,
+)
 from offkilter_airflow.clusters.local import supervisor
-from offkilter_airflow.clusters.local.config import LocalConfig
 
 _SILENT_SECONDS = 12 * supervisor.HEARTBEAT_SECONDS
 _CANCEL_SECONDS = 15
 _LOG_LINES = 40
+_CONNECT_SECONDS = 5
+_MASTER_PORT = 7077  # Spark's default
+
+
+class LocalConfig(ClusterConfig):
+    master: str = "local[*]"
+
+    archive_in_store: ClassVar[bool] = False  # spark-submit serves it to the executors
+
+    @model_validator(mode="after")
+    def _can_ship_requirements(self) -> Self:
+        if self.requirements and self.archive() is None:
+            raise ValueError(f"requirements are not shipped to {self.master}. Install them beside offkilter.")
+        return self
+
+    def open(self, run: ClusterRun) -> Cluster:
+        return LocalCluster(run)
+
+    def archive(self) -> Archive | None:
+        """The executors of a master such as local[4] run this very Python."""
+        return None if re.fullmatch(r"local(\[.*\])?", self.master) else super().archive()
+
+    def in_process_master(self) -> str | None:
+        return self.master
+
+    def checks(self, pipeline: Pipeline) -> Iterator[DoctorCheck]:
+        yield "java", require_java
+        yield "libraries", _libraries
+        yield "master", lambda: _master(self.master)
 
 
 class LocalCluster(Cluster):
@@ -50,7 +97,7 @@ class LocalCluster(Cluster):
         loopback = {"SPARK_LOCAL_IP": "127.0.0.1"} if self.config.master.startswith("local") else {}
         # A second supervisor for the same job finds the first one's heartbeat, and leaves.
         subprocess.run(
-            [sys.executable, "-P", "-m", supervisor.__name__, self._uri(job), *self.command(job)],
+            [sys.executable, "-P", "-m", supervisor.__name__, self.run.uri(f"jobs/{job.name}"), *self.command(job)],
             env=loopback | os.environ | {"SPARK_HOME": str(_spark_home())},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
@@ -61,7 +108,7 @@ class LocalCluster(Cluster):
         return job.name
 
     def status(self, job: SparkJob) -> PollResult:
-        last, log = supervisor.last_heartbeat(self._uri(job)), f"{self._uri(job)}.log"
+        last, log = self._heartbeat(job), self.run.uri(f"jobs/{job.name}.log")
         if last and last.code == 0:
             return PollResult(waiting=False)
         if last and last.code is not None:
@@ -74,11 +121,11 @@ class LocalCluster(Cluster):
     def cancel(self, job: SparkJob) -> None:
         """The supervisor acts on the job's stop file. This waits for it."""
         deadline = time.monotonic() + _CANCEL_SECONDS
-        while supervisor.last_heartbeat(self._uri(job)) and self.status(job).waiting and time.monotonic() < deadline:
+        while self._heartbeat(job) and self.status(job).waiting and time.monotonic() < deadline:
             time.sleep(0.2)
 
-    def _uri(self, job: SparkJob) -> str:
-        return job.stop_uri(self.run).removesuffix(".stop")
+    def _heartbeat(self, job: SparkJob) -> supervisor.Heartbeat | None:
+        return self.run.load(f"jobs/{job.name}.json", supervisor.Heartbeat)
 
 
 def _spark_home() -> Path:
@@ -86,3 +133,20 @@ def _spark_home() -> Path:
     if not (home / "bin/spark-submit").exists():
         raise OffkilterError(f"SPARK_HOME: {home} has no bin/spark-submit. Unset it to use the installed pyspark.")
     return home
+
+
+def _libraries() -> str:
+    try:
+        return f"LightGBM {import_module('lightgbm').__version__} on Python {platform.python_version()}"
+    except OSError as error:
+        raise OffkilterError(f"LightGBM does not load: {error}. Install libgomp1, or on macOS libomp.") from None
+
+
+def _master(master: str) -> str:
+    if master.startswith("spark://"):
+        address = urlsplit(master.partition(",")[0])
+        try:
+            socket.create_connection((address.hostname, address.port or _MASTER_PORT), _CONNECT_SECONDS).close()
+        except OSError as error:
+            raise OffkilterError(f"cluster.master: {master} does not answer: {error}.") from None
+    return master

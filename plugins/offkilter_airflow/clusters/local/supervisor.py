@@ -3,7 +3,6 @@
 python -m offkilter_airflow.clusters.local.supervisor JOB_URI COMMAND...
 """
 
-import json
 import os
 import signal
 import subprocess
@@ -11,31 +10,25 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
-from typing import IO, NamedTuple
+from typing import IO
 
 import psutil
 
 from offkilter import files
+from offkilter.store.manifest import Record
 
 HEARTBEAT_SECONDS = 10
 OWNER = "OFFKILTER_OWNER_PID"  # a command that started Airflow, and whose end is the job's end too
 _LOG_BYTES = 2**20
 
 
-class Heartbeat(NamedTuple):
+class Heartbeat(Record):
     beat: float  # seconds since the epoch
     code: int | None  # spark-submit's, once it has ended
 
 
-def last_heartbeat(job: str) -> Heartbeat | None:
-    try:
-        return Heartbeat(**json.loads(files.read(f"{job}.json")))
-    except FileNotFoundError:
-        return None
-
-
 def _heartbeat(code: int | None) -> bytes:
-    return json.dumps(Heartbeat(time.time(), code)._asdict()).encode()
+    return Heartbeat(beat=time.time(), code=code).model_dump_json().encode()
 
 
 def _publish(job: str, log: IO[bytes], code: int | None) -> None:

@@ -1,5 +1,4 @@
 import shlex
-import shutil
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -17,7 +16,6 @@ def package(
     airflow_cpu: Annotated[Literal["x86_64", "aarch64"], typer.Option(help="That Airflow's CPU.")] = "x86_64",
 ) -> None:
     """Build the cluster's archive, and what MWAA needs, ahead of time. Uploads nothing."""
-    from offkilter.archive import launch_script
     from offkilter.config import load_pipeline
     from offkilter_airflow.clusters.base import cluster_config
     from offkilter_airflow.mwaa import write_dags, write_plugins_zip
@@ -28,10 +26,8 @@ def package(
         raise OffkilterError(f"{file.name}: cluster: it runs on this machine's own Python, and needs no archive.")
     try:
         with console.status("Building the archive"):
-            built = Path(archive.uri(str(out / "store")))
-            built.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(archive.build(), built)
-            shutil.copyfile(launch_script(), archive.script_uri(str(out / "store")))
+            archive.upload(str(out / "store"))
+        built = Path(archive.uri(str(out / "store")))
         console.print(f"Wrote {built} ({built.stat().st_size / 1e6:.0f} MB).")
         if config.archive_in_store and mwaa:
             with console.status("Building plugins.zip"):
