@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from offkilter import files
 from offkilter.archive import Archive, package_folder
 from offkilter.config import Pipeline
 from offkilter.dag_file import REAPER_FILE_TEXT, dag_file_text
@@ -27,11 +28,8 @@ def write_plugins_zip(path: Path, python: str, architecture: str) -> None:
 
 def write_dags(folder: Path, pipeline: Pipeline) -> None:
     file = Path(pipeline.file)
-    folder.mkdir(parents=True, exist_ok=True)
     for path in (file, *map(Path, pipeline.side_files())):
         if path.is_relative_to(file.parent):
-            target = folder / path.relative_to(file.parent)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            target.write_bytes(path.read_bytes())
+            files.write(str(folder / path.relative_to(file.parent)), path.read_bytes())
     (folder / f"{file.stem}_dag.py").write_text(dag_file_text(file.name), encoding="utf-8")
     (folder / "offkilter_reaper.py").write_text(REAPER_FILE_TEXT)

@@ -32,8 +32,7 @@ def local_session(master: str, settings: dict[str, str], log: Path) -> SparkSess
     if master.startswith("local"):
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
         builder = builder.config("spark.python.daemon.module", "offkilter_spark.local_daemon")
-    for key, value in (SQL_SETTINGS | client_settings(master) | settings).items():
-        builder = builder.config(key, value)
+    builder = builder.config(map={**SQL_SETTINGS, **client_settings(master), **settings})
     log.parent.mkdir(parents=True, exist_ok=True)
     # The JVM inherits these descriptors when it starts, and keeps them after ours are restored.
     saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}

@@ -35,7 +35,7 @@ def allowed(wanted):
     return {action for statement in POLICY["Statement"] if wanted(statement["Sid"]) for action in statement["Action"]}
 
 
-@pytest.mark.usefixtures("hurried")
+@pytest.mark.usefixtures("fast_polling")
 def test_the_policy_allows_exactly_the_calls_that_we_make(emr, aws, tmp_path, monkeypatch):
     file, used, call = emr_pipeline(tmp_path, aws, **ready_account()), set(), BaseClient._make_api_call
 

@@ -22,7 +22,7 @@ from tests.rehearsal.account import DAY, assert_tidy, emr_pipeline, published_da
 from tests.rehearsal.emr import Step
 from tests.rehearsal.script import Script
 
-pytestmark = pytest.mark.usefixtures("hurried")
+pytestmark = pytest.mark.usefixtures("fast_polling")
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from tests.airflow.server import eventually
 from tests.rehearsal.account import assert_tidy, sample_on_s3
 from tests.rehearsal.yarn import Yarn
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("hurried")]
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("fast_polling")]
 
 SMALL = {"customers": 4, "days": 45}
 DATE = "2025-06-17"

@@ -34,8 +34,8 @@ def emr(emr_service, aws, monkeypatch):
 
 
 @pytest.fixture
-def hurried(monkeypatch):
-    """Hurries the operators that run in this process."""
+def fast_polling(monkeypatch):
+    """Shortens the waits of the operators that run in this process."""
     monkeypatch.setattr("offkilter_airflow.clusters.emr.api.LISTING_LAG_SECONDS", 2.0)
     monkeypatch.setattr("offkilter_airflow.clusters.emr.api.BACKOFF_SECONDS", 0.01)
     monkeypatch.setattr("offkilter_airflow.clusters.emr.cluster.SPACING_SECONDS", 0.0)

@@ -6,7 +6,7 @@ import yaml
 from offkilter import files
 from tests.airflow import runs
 from tests.rehearsal.account import CPU, assert_tidy
-from tests.rehearsal.fixtures import emr, emr_service, hurried  # noqa: F401
+from tests.rehearsal.fixtures import emr, emr_service, fast_polling  # noqa: F401
 from tests.rehearsal.yarn import Yarn
 from tests.supervised.cases import Project
 
@@ -38,7 +38,7 @@ def test_a_model_for_each_customer_and_then_only_scoring_from_the_trigger_form(t
     assert set(project.read("predictions").query("customer == 'A005'").model) == {"pooled"}
 
 
-def test_customers_are_classified_on_emr_with_a_users_module_and_two_xgboost_workers(tmp_path, aws, emr, hurried):  # noqa: F811
+def test_customers_are_classified_on_emr_with_a_users_module_and_two_xgboost_workers(tmp_path, aws, emr, fast_polling):  # noqa: F811
     project = Project(tmp_path, None)
     project.copy_example("meters", meters=300, days=7)
     files.write(f"{aws}/readings/june.parquet", (tmp_path / "data/readings/june.parquet").read_bytes())

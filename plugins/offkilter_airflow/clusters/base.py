@@ -180,7 +180,7 @@ class Cluster(ABC):
     def prepare(self) -> str:
         """Put the job's dependencies where the cluster will find them, and say what was done."""
         if self.archive is None:
-            return "There is nothing to ship."
+            return "The job needs no archive, so there is nothing to ship."
         new = self.archive.upload(self.run.shared_store)
         return f"{'Uploaded' if new else 'The store already has'} {self.archive.uri(self.run.shared_store)}."
 

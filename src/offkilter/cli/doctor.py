@@ -3,7 +3,7 @@
 import logging
 import os
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from offkilter import files
@@ -32,9 +32,14 @@ def _connect(pipeline: Pipeline) -> None:
 def run_checks(pipeline: Pipeline) -> Iterator[CheckResult]:
     _connect(pipeline)
     for name, check in _checks(pipeline):
-        yield (result := _result(name, check))
-        if result[:2] == ("FAILED", "credentials"):  # every later check would fail for the same reason
-            return
+        try:
+            yield "ok", name, check()
+        except DoctorWarning as warning:
+            yield "note", name, str(warning)
+        except Exception as error:  # whatever stops one check, the others still have something to tell
+            yield "FAILED", name, " ".join(str(error).split())
+            if name == "credentials":  # every later check would fail for the same reason
+                return
 
 
 def _checks(pipeline: Pipeline) -> Iterator[DoctorCheck]:
@@ -42,15 +47,6 @@ def _checks(pipeline: Pipeline) -> Iterator[DoctorCheck]:
     yield from cluster_config(pipeline).checks(pipeline)
     yield "store", lambda: _store(pipeline)
     yield "data", lambda: _data(pipeline)
-
-
-def _result(name: str, check: Callable[[], str]) -> CheckResult:
-    try:
-        return "ok", name, check()
-    except DoctorWarning as warning:
-        return "note", name, str(warning)
-    except Exception as error:  # whatever stops one check, the others still have something to tell
-        return "FAILED", name, " ".join(str(error).split())
 
 
 def _pipeline_file(pipeline: Pipeline) -> str:

@@ -8,7 +8,7 @@ from offkilter import files
 from tests.airflow.runs import pipeline_dag, run
 from tests.rehearsal.account import DAY, emr_pipeline, published_days
 
-pytestmark = pytest.mark.usefixtures("hurried")
+pytestmark = pytest.mark.usefixtures("fast_polling")
 
 CHICAGO = {"timezone": "America/Chicago"}
 

@@ -85,6 +85,29 @@ class EmrApi:
         for start in range(0, len(cluster_ids), _CLUSTERS_PER_TERMINATE):
             self.call("terminate_job_flows", JobFlowIds=cluster_ids[start : start + _CLUSTERS_PER_TERMINATE])
 
+    def find_eventually(self, find: Callable[[], str | None], asked: datetime) -> str | None:
+        """Look for what a request at `asked` may have made, for as long as it may take to show."""
+        while True:
+            expired = (datetime.now(UTC) - asked).total_seconds() > LISTING_LAG_SECONDS
+            if (found := find()) or expired:
+                return found
+            time.sleep(LISTING_LAG_SECONDS / 10)
+
+    def create_once(self, create: Callable[[], str], find: Callable[[], str | None], asked: datetime | None) -> str:
+        """The id of what `create` makes, unless an earlier request, at `asked` or in here, has made it."""
+        tries = 0
+        while True:
+            if asked and (found := self.find_eventually(find, asked)):
+                log.info("An earlier request made %s.", found)
+                return found
+            try:
+                return create()
+            except Exception as error:
+                tries, asked = tries + 1, datetime.now(UTC)
+                if not _unanswered(error) or tries == _TRIES_TO_CREATE:
+                    raise
+                log.warning("EMR's reply was lost (%s). Looking for what the request made.", error)
+
 
 def is_live(cluster: dict[str, Any]) -> bool:
     return cluster["Status"]["State"] in LIVE
@@ -97,28 +120,3 @@ def tags_of(cluster: dict[str, Any]) -> dict[str, str]:
 def seconds_lived(cluster: dict[str, Any]) -> float:
     timeline = cluster["Status"]["Timeline"]
     return (timeline.get("EndDateTime", datetime.now(UTC)) - timeline["CreationDateTime"]).total_seconds()
-
-
-def find_eventually(find: Callable[[], str | None], asked: datetime) -> str | None:
-    """Look for what a request at `asked` may have made, for as long as it may take to show."""
-    while True:
-        expired = (datetime.now(UTC) - asked).total_seconds() > LISTING_LAG_SECONDS
-        if (found := find()) or expired:
-            return found
-        time.sleep(LISTING_LAG_SECONDS / 10)
-
-
-def create_once(create: Callable[[], str], find: Callable[[], str | None], asked: datetime | None) -> str:
-    """The id of what `create` makes, unless an earlier request, at `asked` or in here, has made it."""
-    tries = 0
-    while True:
-        if asked and (found := find_eventually(find, asked)):
-            log.info("An earlier request made %s.", found)
-            return found
-        try:
-            return create()
-        except Exception as error:
-            tries, asked = tries + 1, datetime.now(UTC)
-            if not _unanswered(error) or tries == _TRIES_TO_CREATE:
-                raise
-            log.warning("EMR's reply was lost (%s). Looking for what the request made.", error)

@@ -17,15 +17,7 @@ from offkilter_airflow.clusters.base import (
     record_cluster_time,
 )
 from offkilter_airflow.clusters.emr import deployment, requests
-from offkilter_airflow.clusters.emr.api import (
-    EmrApi,
-    EmrRefusal,
-    create_once,
-    find_eventually,
-    is_live,
-    seconds_lived,
-    tags_of,
-)
+from offkilter_airflow.clusters.emr.api import EmrApi, EmrRefusal, is_live, seconds_lived, tags_of
 from offkilter_airflow.clusters.emr.config import EmrConfig
 
 log = logging.getLogger(__name__)
@@ -86,7 +78,7 @@ class EmrCluster(Cluster):
                 files.delete([self.run.uri(LAUNCH_RECORD)], below=self.run.store.root)
                 raise
 
-        cluster_id = create_once(create, lambda: self._oldest_live(owner), launch.asked if launch else None)
+        cluster_id = self.api.create_once(create, lambda: self._oldest_live(owner), launch.asked if launch else None)
         self.run.save(LAUNCH_RECORD, _LaunchRecord(deployment=owner, asked=datetime.now(UTC), id=cluster_id))
         return cluster_id
 
@@ -99,7 +91,7 @@ class EmrCluster(Cluster):
     def submit(self, job: SparkJob, *, again: bool) -> str:
         step = requests.step_request(self.run, self.config, job)
         try:
-            return create_once(
+            return self.api.create_once(
                 lambda: self.api.call("add_job_flow_steps", JobFlowId=job.cluster, Steps=[step])["StepIds"][0],
                 lambda: next(iter(self._steps(job)), None),
                 job.asked if again else None,
@@ -143,7 +135,7 @@ class EmrCluster(Cluster):
             launch = None
         owner = launch.deployment if launch else None
         if launch and not launch.id:
-            find_eventually(lambda: self._oldest_live(owner), launch.asked)
+            self.api.find_eventually(lambda: self._oldest_live(owner), launch.asked)
         clusters = {cluster["Id"]: cluster for cluster in self._live_clusters(owner)}
         if launch and launch.id not in clusters:
             clusters |= {cluster["Id"]: cluster for cluster in self._launched(launch)}

@@ -72,9 +72,7 @@ class LocalCluster(Cluster):
     config: LocalConfig
 
     def prepare(self) -> str:
-        if self.archive is None:
-            return f"{self.config.master} runs this Python, so there is nothing to ship."
-        return f"The executors get {self.archive.build()}."
+        return f"The executors get {self.archive.build()}." if self.archive else super().prepare()
 
     def start(self) -> str:
         require_java()
