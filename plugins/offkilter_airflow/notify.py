@@ -39,7 +39,7 @@ class NotifyOperator(RunOperator):
                 "Nothing is sent, since %s.", "this is a backfill" if self.pipeline.notify else "notify is empty"
             )
             return
-        from offkilter.notify import send_digests
+        from offkilter.notify.sending import send_digests
         from offkilter_airflow.notify_channels import deliver
 
         # Routes come from the file as it is now, so that mending one and clearing this task is enough.
@@ -59,7 +59,7 @@ def failure_notice(pipeline: Pipeline) -> Callable[[Context], None]:
             return
         from airflow.sdk.log import redact
 
-        from offkilter.notify import send_failure
+        from offkilter.notify.sending import send_failure
         from offkilter_airflow.notify_channels import deliver
 
         use_connection(pipeline)

@@ -1,31 +1,26 @@
 """Handing a message to the provider's notifier that fits the route's Airflow connection."""
 
-from __future__ import annotations
-
 import logging
 from copy import copy
-from typing import TYPE_CHECKING
+from typing import Any
 from urllib.parse import urlsplit
 
-from airflow.sdk import Connection
+from airflow.sdk import BaseNotifier, Connection
 from airflow.sdk.exceptions import AirflowNotFoundException
 from airflow.sdk.log import mask_secret, redact
 
 from offkilter.config.notify import Route
 from offkilter.config.section import as_list
 from offkilter.errors import OffkilterError
-from offkilter.notify import DeliveryError
-from offkilter.notify.message import Message
+from offkilter.notify.notification import Notification
+from offkilter.notify.sending import DeliveryError
 from offkilter_airflow.review.link import PREFIX, airflow_url
-
-if TYPE_CHECKING:
-    from airflow.sdk import BaseNotifier
 
 log = logging.getLogger(__name__)
 _TIMEOUT_SECONDS = 30
 
 
-def deliver(route: Route, message: Message) -> None:
+def deliver(route: Route, message: Notification) -> None:
     try:
         connection = Connection.get(route.connection)
     except AirflowNotFoundException:
@@ -38,8 +33,8 @@ def deliver(route: Route, message: Message) -> None:
             "Use smtp, slack, slackwebhook or http."
         )
     _mask_address(connection)
-    page = f"{airflow_url()}{PREFIX}/{message.pipeline.name}/"
-    notifier = _NOTIFIERS[connection.conn_type](connection, route, message, page)
+    root = f"{airflow_url()}{PREFIX}/{message.pipeline.name}/"
+    notifier = _NOTIFIERS[connection.conn_type](connection, route, message, root)
     try:
         # Calling the notifier itself would render the message as a template, customers' text and all.
         notifier.notify({})
@@ -63,7 +58,7 @@ def _recipients(connection: Connection, route: Route, what: str) -> list[str]:
     raise OffkilterError(f'notify: the route through "{route.connection}" needs `to`: {what}.')
 
 
-def _email(connection: Connection, route: Route, message: Message, page: str) -> BaseNotifier:
+def _email(connection: Connection, route: Route, message: Notification, root: str) -> BaseNotifier:
     from airflow.providers.smtp.notifications.smtp import SmtpNotifier
 
     extra = connection.extra_dejson
@@ -75,42 +70,35 @@ def _email(connection: Connection, route: Route, message: Message, page: str) ->
         from_email=extra["from_email"],
         to=_recipients(connection, route, "one or more email addresses"),
         subject=message.subject,
-        html_content=message.email(page),
+        html_content=message.email(root),
     )
 
 
-def _slack(connection: Connection, route: Route, message: Message, page: str) -> BaseNotifier:
+def _slack(connection: Connection, route: Route, message: Notification, root: str) -> BaseNotifier:
     from airflow.providers.slack.notifications.slack import SlackNotifier
 
     channel, *others = _recipients(connection, route, "a Slack channel")
     if others:
         raise OffkilterError(f'notify: a route through "{route.connection}" takes one channel. Add a route for each.')
-    return SlackNotifier(
-        slack_conn_id=route.connection,
-        channel=channel,
-        username="offkilter",
-        text=message.subject,
-        blocks=message.slack_blocks(page),
-        unfurl_links=False,
-    )
+    content = _slack_content(message, root)
+    return SlackNotifier(slack_conn_id=route.connection, channel=channel, username="offkilter", **content)
 
 
-def _slack_webhook(connection: Connection, route: Route, message: Message, page: str) -> BaseNotifier:
+def _slack_webhook(connection: Connection, route: Route, message: Notification, root: str) -> BaseNotifier:
     from airflow.providers.slack.notifications.slack_webhook import SlackWebhookNotifier
 
-    return SlackWebhookNotifier(
-        slack_webhook_conn_id=route.connection,
-        text=message.subject,
-        blocks=message.slack_blocks(page),
-        unfurl_links=False,
-    )
+    return SlackWebhookNotifier(slack_webhook_conn_id=route.connection, **_slack_content(message, root))
 
 
-def _webhook(connection: Connection, route: Route, message: Message, page: str) -> BaseNotifier:
+def _slack_content(message: Notification, root: str) -> dict[str, Any]:
+    return {"text": message.subject, "blocks": message.slack_blocks(root), "unfurl_links": False}
+
+
+def _webhook(connection: Connection, route: Route, message: Notification, root: str) -> BaseNotifier:
     from airflow.providers.http.notifications.http import HttpNotifier
 
     timeout = float(connection.extra_dejson.get("timeout", _TIMEOUT_SECONDS))
-    notifier = HttpNotifier(http_conn_id=route.connection, json=message.json(page), extra_options={"timeout": timeout})
+    notifier = HttpNotifier(http_conn_id=route.connection, json=message.json(root), extra_options={"timeout": timeout})
     if "://" not in (connection.host or "") and connection.schema not in {"http", "https"}:
         # Given as a plain URL, a connection has its path where the hook looks for the scheme, and loses its "https".
         whole = copy(connection)

@@ -4,7 +4,7 @@ from typing import Any
 
 from airflow.plugins_manager import AirflowPlugin
 
-from offkilter.review import ICON
+from offkilter.review.assets import ICON
 from offkilter_airflow.review.link import PREFIX, airflow_path
 from offkilter_airflow.timetable import DayBeforeTimetable
 

@@ -9,7 +9,7 @@ import trustme
 from airflow.sdk.exceptions import AirflowFailException
 
 from offkilter.errors import OffkilterError
-from offkilter.notify import DeliveryError
+from offkilter.notify.sending import DeliveryError
 from offkilter.run.attempt import record_failure
 from offkilter_airflow.notify import NotifyOperator, failure_notice
 from tests.notify.receivers import mail_server, web_server

@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from offkilter.anomaly.incidents.verdicts import current_verdicts, verdict_log
+from offkilter.anomaly.review.pages import AnomalyPages
 from offkilter.config import load_pipeline
 from offkilter.sample import PLANTED, account_name
 from offkilter.store import Store
@@ -24,10 +25,8 @@ VERDICT = "/orders/incidents/i9/verdict"
 @pytest.fixture(scope="module")
 def routes():
     """Every (method, path) that the page serves, so that a new route is tested without anyone remembering to."""
-    from offkilter_airflow.review.routes import app
-
-    paths = ((route.methods, route.path.format(dag_id="orders", incident="i9")) for route in app.routes)
-    return [(method, path) for methods, path in paths for method in methods]
+    own = [*(("GET", path) for path in ("", *AnomalyPages.tabs)), *AnomalyPages.routes]
+    return [("GET", "/"), *((method, f"/orders/{path.format(id='i9')}") for method, path in own)]
 
 
 def statuses(client, routes):

@@ -13,7 +13,7 @@ from fastapi.responses import HTMLResponse
 
 from offkilter.anomaly.incidents.verdicts import current_verdicts
 from offkilter.config import Pipeline
-from offkilter.review.results import Results
+from offkilter.review.pages import pages_of
 from offkilter.store import Store
 from tests.airflow.server import eventually, free_port
 from tests.review.stores import orders_pipeline
@@ -31,7 +31,7 @@ class Site:
         return Store.of(self.pipeline)
 
     @property
-    def current(self):
+    def verdicts(self):
         return {row["incident"]: row["verdict"] for row in current_verdicts(self.store).to_pylist()}
 
     @contextmanager
@@ -69,18 +69,18 @@ def serving():
         return SimpleNamespace(get_name=lambda: request.cookies["user"])
 
     @contextmanager
-    def results_of(dag_id):
-        yield Results.latest(site.pipeline)
+    def open_pages(dag_id, root, **fields):
+        yield pages_of(site.pipeline, root, **fields)
 
-    permissions = {router.dependencies[0].dependency: lambda: None for router in (routes.reading, routes.judging)}
+    permissions = {each.dependency: lambda: None for each in (routes.CAN_READ, routes.CAN_EDIT)}
     server = uvicorn.Server(uvicorn.Config(app, host="127.0.0.1", port=port, log_config=None, ws="none"))
     thread = threading.Thread(target=server.run)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(routes.app, "dependency_overrides", permissions | {routes.get_user: user_of})
-        patch.setattr(routes, "results_of", results_of)
+        patch.setattr(routes, "open_pages", open_pages)
         patch.setattr(routes, "readable_pipelines", lambda user: ["orders", "refunds"])
         patch.setattr(routes, "run_states", lambda dag_id: [])
-        patch.setattr(routes, "may_judge", lambda user, dag_id: True)
+        patch.setattr(routes, "may_edit", lambda user, dag_id: True)
         thread.start()
         try:
             eventually(lambda: server.started, "the server", seconds=60, every=0.05)

@@ -62,7 +62,7 @@ class CheckSourceOperator(RunOperator):
 
     def _end_if_published(self, request: Request) -> None:
         """That other run may have been one that sends nothing, so this one sends what has not been sent."""
-        from offkilter.notify import send_digests
+        from offkilter.notify.sending import send_digests
         from offkilter.run.readiness import published_meanwhile
         from offkilter.run.report import RunReport
         from offkilter_airflow.notify_channels import deliver

@@ -1,8 +1,7 @@
-"""Which pipelines a user may see and judge, and whether a write comes from our own page."""
+"""Which pipelines a user may see and edit, and whether a write comes from our own page."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -18,8 +17,7 @@ from sqlalchemy import select
 
 from offkilter.config import AnyPipeline, Pipeline, load_pipeline
 from offkilter.errors import OffkilterError
-from offkilter.review.pages import NotFound
-from offkilter.review.results import Results
+from offkilter.review.pages import NotFound, Pages, pages_of
 from offkilter_airflow.clusters.base import connected
 from offkilter_airflow.review.link import airflow_url
 
@@ -35,13 +33,13 @@ def readable_pipelines(user: BaseUser) -> list[str]:
         )
 
 
-def may_judge(user: BaseUser, dag_id: str) -> bool:
+def may_edit(user: BaseUser, dag_id: str) -> bool:
     details = DagDetails(id=dag_id, team_name=DagModel.get_team_name(dag_id))
     return get_auth_manager().is_authorized_dag(method="PUT", details=details, user=user)
 
 
 @contextmanager
-def results_of(dag_id: str) -> Iterator[Results]:
+def open_pages(dag_id: str, root: str, **fields: Any) -> Iterator[Pages]:
     """The pipeline file is the one that the DAG was built from. No part of a request names a path."""
     dag = SerializedDagModel.get_dag(dag_id)
     task: Any = dag.task_dict.get(_FIRST_TASK) if dag else None
@@ -57,7 +55,7 @@ def results_of(dag_id: str) -> Iterator[Results]:
     if pipeline is None or pipeline.name != dag_id:
         raise NotFound(f'Airflow has no offkilter pipeline called "{dag_id}".')
     with connected(pipeline):
-        yield replace(Results.latest(pipeline), file_error=problem)
+        yield pages_of(pipeline, root, file_error=problem, **fields)
 
 
 def refuse_cross_site(request: Request) -> None:

@@ -1,15 +1,9 @@
 """Where the review page is, and the button that leads there from a task."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from airflow.sdk import BaseOperatorLink, conf
-
-if TYPE_CHECKING:
-    from airflow.sdk import BaseOperator
-    from airflow.sdk.types import TaskInstanceKey
+from airflow.sdk import BaseOperator, BaseOperatorLink, conf
+from airflow.sdk.types import TaskInstanceKey
 
 PREFIX = "/offkilter"
 
@@ -17,9 +11,8 @@ PREFIX = "/offkilter"
 def airflow_url() -> str:
     """For messages, which are read outside Airflow. The fallback is the one that Airflow's own emails use."""
     given = conf.get("api", "base_url", fallback="")
-    return (
-        given.rstrip("/") if urlsplit(given).netloc else f"http://localhost:{conf.get('api', 'port')}{airflow_path()}"
-    )
+    local = f"http://localhost:{conf.get('api', 'port')}{airflow_path()}"
+    return given.rstrip("/") if urlsplit(given).netloc else local
 
 
 def airflow_path() -> str:

@@ -1,73 +1,39 @@
-"""The review page's routes. Airflow leaves a plugin's routes open, so each router here demands a permission."""
+"""Serves whatever pages a pipeline has. Airflow leaves a plugin's routes open, so each here demands a permission."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from datetime import date
+import inspect
+from collections.abc import Callable
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import urlencode
 
-from airflow.api_fastapi.auth.managers.models.base_user import BaseUser
 from airflow.api_fastapi.core_api.security import GetUserDep, get_user, requires_access_dag
-from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
+from fastapi import Body, Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, PlainTextResponse, RedirectResponse
-from pydantic import AwareDatetime, BaseModel, BeforeValidator, Field
+from pydantic import ValidationError, create_model
 from starlette.exceptions import HTTPException
+from starlette.routing import compile_path
 
-from offkilter.anomaly.incidents.verdicts import VerdictChanged, record_verdict, undo_verdict
 from offkilter.errors import OffkilterError
-from offkilter.review.incidents import Filter
-from offkilter.review.links import Links
-from offkilter.review.pages import NotFound, Pages, notice_page
-from offkilter.review.templating import content_policy
-from offkilter.store import Store
-from offkilter_airflow.review.access import may_judge, readable_pipelines, refuse_cross_site, results_of
+from offkilter.review.assets import CONTENT_POLICY
+from offkilter.review.pages import NotFound, Pages, View, notice_page
+from offkilter_airflow.review.access import may_edit, open_pages, readable_pipelines, refuse_cross_site
 from offkilter_airflow.review.link import PREFIX, airflow_path
 from offkilter_airflow.review.run_states import run_states
 
 _HEADERS = {
     # Airflow shows the page in a frame. No other site may, or it could get its buttons clicked.
-    "Content-Security-Policy": f"{content_policy()}; frame-ancestors 'self'",
+    "Content-Security-Policy": f"{CONTENT_POLICY}; frame-ancestors 'self'",
     "Cache-Control": "no-store",
     "X-Content-Type-Options": "nosniff",
 }
-_Day = Annotated[date, Field(ge=date(1900, 1, 1), le=date(9000, 1, 1))]
+CAN_READ, CAN_EDIT = Depends(requires_access_dag("GET")), Depends(requires_access_dag("PUT"))
 
 app = FastAPI(openapi_url=None, dependencies=[Depends(get_user)])
-reading = APIRouter(prefix="/{dag_id}", dependencies=[Depends(requires_access_dag("GET"))])
-judging = APIRouter(prefix="/{dag_id}", dependencies=[Depends(requires_access_dag("PUT")), Depends(refuse_cross_site)])
-
-
-class IncidentQuery(BaseModel):
-    day: Annotated[_Day | None, BeforeValidator(lambda given: given or None)] = None  # a form sends a blank date too
-    days: int = Field(1, ge=1, le=36_600)
-    customer: str = ""
-    kind: str = ""
-    verdict: str = ""
-    as_of: AwareDatetime | None = None
-    page: int = 1
-
-    @property
-    def filter(self) -> Filter:
-        return Filter(self.day, self.days, self.customer.strip(), self.kind, self.verdict, self.as_of)
-
-
-class Judgement(BaseModel):
-    verdict: str
-    until: _Day | None = None
 
 
 def _address(dag_id: str) -> str:
     return f"{airflow_path()}{PREFIX}/{dag_id}/"
-
-
-@contextmanager
-def _pages(dag_id: str, user: BaseUser) -> Iterator[Pages]:
-    pipelines = [(name, _address(name)) for name in readable_pipelines(user)]
-    can_judge = may_judge(user, dag_id)
-    with results_of(dag_id) as results:
-        yield Pages(results, Links(_address(dag_id)), can_judge, pipelines, run_states=partial(run_states, dag_id))
 
 
 def _html(page: str, status: int = 200) -> Response:
@@ -85,69 +51,50 @@ def home(user: GetUserDep) -> Response:
     return _html(notice_page("No pipelines yet", hint))
 
 
-@reading.get("/")
-def incidents(dag_id: str, user: GetUserDep, query: Annotated[IncidentQuery, Query()]) -> Response:
-    with _pages(dag_id, user) as pages:
-        return _html(pages.incidents(query.filter, query.page))
+@app.get("/{dag_id}/{path:path}", dependencies=[CAN_READ])
+def read(dag_id: str, path: str, request: Request, user: GetUserDep) -> Response:
+    pipelines = [(name, _address(name)) for name in readable_pipelines(user)]
+    fields = {"can_edit": may_edit(user, dag_id), "pipelines": pipelines, "run_states": partial(run_states, dag_id)}
+    with open_pages(dag_id, _address(dag_id), **fields) as pages:
+        return _answer(pages, request, path)
 
 
-@reading.get("/incidents.csv")
-def incidents_csv(dag_id: str, user: GetUserDep, query: Annotated[IncidentQuery, Query()]) -> Response:
-    with _pages(dag_id, user) as pages:
-        saved_as = {"Content-Disposition": f'attachment; filename="{dag_id}-incidents.csv"'}
-        return Response(pages.incidents_csv(query.filter), headers=_HEADERS | saved_as, media_type="text/csv")
+@app.api_route("/{dag_id}/{path:path}", methods=["POST", "DELETE"], dependencies=[CAN_EDIT, Depends(refuse_cross_site)])
+def write(dag_id: str, path: str, request: Request, user: GetUserDep, body: Annotated[Any, Body()] = None) -> Response:
+    with open_pages(dag_id, _address(dag_id), can_edit=True, user=user.get_name()) as pages:
+        return _answer(pages, request, path, body)
 
 
-@reading.get("/incidents/{incident}")
-def incident(dag_id: str, incident: str, user: GetUserDep, day: _Day | None = None) -> Response:
-    with _pages(dag_id, user) as pages:
-        return _html(pages.incident(incident, day))
+def _answer(pages: Pages, request: Request, path: str, body: Any = None) -> Response:
+    if path.endswith("/"):
+        return RedirectResponse(request.url.replace(path=request.url.path.rstrip("/")))
+    routes = {("GET", ""): pages.tabs[0], **{("GET", tab): tab for tab in pages.tabs}, **pages.routes}
+    handlers = {
+        accepted: (getattr(pages, name), found.groupdict())
+        for (accepted, pattern), name in routes.items()
+        if (found := compile_path(f"/{pattern}")[0].match(f"/{path}"))
+    }
+    if request.method not in handlers:
+        raise HTTPException(405 if handlers else 404)
+    (handler, in_path), query = handlers[request.method], dict(request.query_params)
+    given = query | in_path | {"query": query} | ({} if body is None else {"body": body})
+    reply = handler(**_arguments(handler, given))
+    if isinstance(reply, View):
+        return _html(pages.page(reply))
+    saved_as = {"Content-Disposition": f'attachment; filename="{reply.filename}"'} if reply.filename else {}
+    return Response(reply.body, reply.status, _HEADERS | saved_as, reply.media_type)
 
 
-@reading.get("/customers")
-def customers(
-    dag_id: str, user: GetUserDep, customer: str = "", status: str = "", page: int = 1, day: _Day | None = None
-) -> Response:
-    with _pages(dag_id, user) as pages:
-        return _html(pages.customers(customer.strip(), status, page, day))
-
-
-@reading.get("/customer")
-def customer(dag_id: str, user: GetUserDep, id: str = "") -> Response:
-    with _pages(dag_id, user) as pages:
-        return _html(pages.customer(id))
-
-
-@reading.get("/health")
-def health(dag_id: str, user: GetUserDep) -> Response:
-    with _pages(dag_id, user) as pages:
-        return _html(pages.health())
-
-
-@judging.post("/incidents/{incident}/verdict")
-def judge(dag_id: str, incident: str, judgement: Judgement, user: GetUserDep, replaces: str | None = None) -> Response:
-    write = partial(record_verdict, **judgement.model_dump(), user=user.get_name(), replaces=replaces)
-    return _write(dag_id, incident, write)
-
-
-@judging.delete("/incidents/{incident}/verdict")
-def undo(dag_id: str, incident: str, user: GetUserDep, replaces: str | None = None) -> Response:
-    return _write(dag_id, incident, partial(undo_verdict, user=user.get_name(), replaces=replaces))
-
-
-def _write(dag_id: str, incident: str, write: Callable[[Store, str], object]) -> Response:
-    """Answers with the verdict that stands afterwards, also if it is someone else's."""
-    with results_of(dag_id) as results:
-        pages = Pages(results, Links(_address(dag_id)), can_judge=True)
-        try:
-            write(results.store, incident)
-        except VerdictChanged as refusal:
-            return _html(pages.verdict(incident, str(refusal)), 409)
-        return _html(pages.verdict(incident))
-
-
-app.include_router(reading)
-app.include_router(judging)
+def _arguments(handler: Callable[..., object], given: dict[str, Any]) -> dict[str, Any]:
+    """Checked before the call, so that an error inside the handler is never taken for a bad request."""
+    fields: dict[str, Any] = {
+        name: (each.annotation, ... if each.default is each.empty else each.default)
+        for name, each in inspect.signature(handler, eval_str=True).parameters.items()
+    }
+    try:
+        return dict(create_model("Arguments", **fields).model_validate(given, from_attributes=True))
+    except ValidationError as error:
+        raise RequestValidationError(error.errors()) from None
 
 
 def _refusal(request: Request, status: int, title: str, text: str) -> Response:

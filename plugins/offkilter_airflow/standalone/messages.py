@@ -12,13 +12,13 @@ from offkilter.store.manifest import Record
 from offkilter_airflow.standalone.home import environment
 
 
-class _Order(Record):
+class _SendRequest(Record):
     pipeline: AnyPipeline
     run: str
     failure: str | None
 
 
-class _Answer(Record):
+class _SendOutcome(Record):
     digests: int = 0
     error: str = ""
 
@@ -28,36 +28,36 @@ def send_messages(pipeline: Pipeline, run: str, failure: str | None) -> int:
     with TemporaryDirectory(prefix="offkilter-airflow-") as folder:
         done = subprocess.run(
             [sys.executable, "-P", "-m", __name__],
-            input=_Order(pipeline=pipeline, run=run, failure=failure).model_dump_json().encode(),
+            input=_SendRequest(pipeline=pipeline, run=run, failure=failure).model_dump_json().encode(),
             env=environment(Path(folder)),
             capture_output=True,
         )
     if done.returncode:
         raise OffkilterError(f"notify: {done.stderr.decode(errors='replace').strip().rpartition(os.linesep)[2]}")
-    answer = _Answer.model_validate_json(done.stdout)
-    if answer.error:
-        raise OffkilterError(answer.error if failure else f"The results are published. {answer.error}")
-    return answer.digests
+    outcome = _SendOutcome.model_validate_json(done.stdout)
+    if outcome.error:
+        raise OffkilterError(outcome.error if failure else f"The results are published. {outcome.error}")
+    return outcome.digests
 
 
-def _send(order: _Order) -> _Answer:
-    from offkilter.notify import DeliveryError, send_digests, send_failure
+def _send(request: _SendRequest) -> _SendOutcome:
+    from offkilter.notify.sending import DeliveryError, send_digests, send_failure
     from offkilter.run.plan import load_plan, plan_uri
     from offkilter.run.report import run_report
     from offkilter.store import Store
     from offkilter_airflow.notify_channels import deliver
 
     try:
-        if order.failure:
-            send_failure(order.pipeline, order.run, order.failure, deliver, repeats=True)
-            return _Answer()
-        report = run_report(load_plan(plan_uri(Store.of(order.pipeline), order.run)))
-        return _Answer(digests=send_digests(order.pipeline, order.run, report, deliver))
+        if request.failure:
+            send_failure(request.pipeline, request.run, request.failure, deliver, repeats=True)
+            return _SendOutcome()
+        report = run_report(load_plan(plan_uri(Store.of(request.pipeline), request.run)))
+        return _SendOutcome(digests=send_digests(request.pipeline, request.run, report, deliver))
     except (DeliveryError, OffkilterError) as error:
-        return _Answer(error=str(error))
+        return _SendOutcome(error=str(error))
 
 
 if __name__ == "__main__":
     with os.fdopen(os.dup(1), "w") as channel:
         os.dup2(2, 1)
-        channel.write(_send(_Order.model_validate_json(sys.stdin.buffer.read())).model_dump_json())
+        channel.write(_send(_SendRequest.model_validate_json(sys.stdin.buffer.read())).model_dump_json())

@@ -7,6 +7,8 @@ KIND = Kind(
     stages={stage: f"offkilter_spark.anomaly.{stage}:run" for stage in ("features", "train", "evaluate", "score")},
     tables="offkilter.anomaly.tables:TABLES",
     scope="offkilter.series.scope:ready_days",
+    digest="offkilter.anomaly.notify.digest:IncidentDigest",
+    pages="offkilter.anomaly.review.pages:AnomalyPages",
     upkeep="offkilter.anomaly.upkeep:VerdictUpkeep",
     backtest="offkilter.anomaly.backtest:Backtest",
 )

@@ -1,21 +1,18 @@
 """The geometry of charts. One template macro draws them all as SVG, and the style sheet colours them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from offkilter.review import wording
+from offkilter.presentation import formatting
 
 _SIDE = 1000  # paths are drawn on a square of this side, which is stretched to the chart's box
 _MOST_STEPS = 5  # between the ticks of an axis
 _NARROWEST_STRIPE = 0.6  # percent, so that five minutes in a week can still be seen
-Stripe = Literal["incident", "holiday", "unknown"]
 
 
 @dataclass
@@ -30,12 +27,12 @@ class Chart:
     x_ticks: list[tuple[float, str]] = field(default_factory=list)
     y_ticks: list[tuple[float, str]] = field(default_factory=list)
     dividers: list[float] = field(default_factory=list)
-    stripes: dict[Stripe, list[tuple[float, float]]] = field(default_factory=dict)  # left edge, width
+    stripes: dict[str, list[tuple[float, float]]] = field(default_factory=dict)  # by CSS class: left edge, width
     paths: list[tuple[str, str]] = field(default_factory=list)  # CSS classes, path data
     tips: list[tuple[float, str]] = field(default_factory=list)  # what the pointer shows
     legend: list[tuple[str, str]] = field(default_factory=list)  # CSS classes, label
 
-    def scale_to(self, *values: ArrayLike, from_zero: bool = True, whole: bool = False) -> Chart:
+    def scale_to(self, *values: ArrayLike, from_zero: bool = True, whole: bool = False) -> Self:
         """Make the vertical axis hold all the values, with ticks at round numbers."""
         known = np.concatenate([np.ravel(np.asarray(each, float)) for each in values] + [[0.0] if from_zero else []])
         known = known[np.isfinite(known)]
@@ -48,7 +45,7 @@ class Chart:
         self.top = max(high, self.bottom + step)
         ticks = range(math.ceil(self.bottom / step - 1e-9), math.floor(self.top / step + 1e-9) + 1)
         self.y_ticks = [
-            (round(100 * (self.top - tick * step) / (self.top - self.bottom), 2), wording.short_number(tick * step))
+            (round(100 * (self.top - tick * step) / (self.top - self.bottom), 2), formatting.short_number(tick * step))
             for tick in ticks
         ]
         return self
@@ -61,10 +58,10 @@ class Chart:
         placed = [(self.percent(x), text) for x, text in ticks]
         self.x_ticks = placed[:: -max(1, math.ceil(len(placed) / most))][::-1]
 
-    def explain(self, tips: Iterable[tuple[float, str]]) -> None:
-        self.tips = [(self.percent(x), text) for x, text in tips]
+    def explain(self, places: Iterable[float], tips: Iterable[str]) -> None:
+        self.tips = [(self.percent(x), text) for x, text in zip(places, tips, strict=True)]
 
-    def mark(self, what: Stripe, spans: Iterable[tuple[float, float]]) -> None:
+    def mark(self, what: str, spans: Iterable[tuple[float, float]]) -> None:
         """Spans that overlap become one stripe, or it would be darker there."""
         joined: list[list[float]] = []
         for start, end in sorted(spans):
@@ -90,11 +87,12 @@ class Chart:
     def dots(self, style: str, x: ArrayLike, y: ArrayLike) -> None:
         self._add(f"dots {style}", "".join(f"M{point}h0" for point in self._points(x, y)), "")
 
-    def bars(self, stacks: Sequence[tuple[str, str, ArrayLike]]) -> None:
+    def bars(self, stacks: Sequence[tuple[str, str, ArrayLike]], tips: Sequence[str]) -> None:
         """(style, label, heights) from the bottom up. The first bar stands between 0 and 1, the next up to 2."""
         base: ArrayLike = 0
+        middle = np.arange(len(tips)) + 0.5
+        self.explain(middle, tips)
         for style, label, heights in stacks:
-            middle = np.arange(np.size(heights)) + 0.5
             roof = np.add(base, heights)
             floor = roof - heights
             corners = ((-0.36, floor), (-0.36, roof), (0.36, roof), (0.36, floor))

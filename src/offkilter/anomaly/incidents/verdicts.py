@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.json
+from pyarrow.json import ParseOptions, read_json
 
 from offkilter import files
 from offkilter.anomaly.tables import INCIDENTS, VERDICTS
@@ -32,12 +32,13 @@ UNDO = "undo"
 # The lines of one verdict share an `action`. An undo repeats the lines that it takes back, with its own user and time.
 # `fleet` is the fleet incident that a member's line came with. Such a line yields to the member's own verdict.
 LOG = VERDICTS.append(pa.field("action", pa.string())).append(pa.field("fleet", pa.string()))
+_AS_TEXT = ParseOptions(pa.schema((name, pa.string()) for name in LOG.names), unexpected_field_behavior="ignore")
 _MOST_FILES = 24
 _LOCK_SECONDS = 10  # a write takes under a second, so a lock this old was left by a writer that died
 
 
 class VerdictChanged(OffkilterError):
-    """The verdict that stands is not the one that a write meant to replace."""
+    """The current verdict is not the one that a write meant to replace."""
 
 
 def record_verdict(
@@ -68,8 +69,7 @@ def record_verdict(
         first["fleet"] = None if row["id"] == incident else incident
         judged.setdefault(row["id"], first)["end"] = row["end"]
     stamp = {"verdict": verdict, "until": until, "action": uuid.uuid4().hex}
-    with _locked(store):
-        earlier = _snapshot(store)
+    with _locked(store) as earlier:
         current = current_lines(_merged(earlier.values()))
         last = verdict_on(current, incident)
         # A member's verdict removes nothing of its fleet's, which this user may have given a moment ago.
@@ -81,9 +81,8 @@ def record_verdict(
 
 
 def undo_verdict(store: Store, incident: str, user: str, *, replaces: str | None = None) -> None:
-    """Take back the verdict that stands. The one before it, if any, stands again."""
-    with _locked(store):
-        earlier = _snapshot(store)
+    """Take back the current verdict. The one before it, if any, is current again."""
+    with _locked(store) as earlier:
         log = _merged(earlier.values())
         last = verdict_on(current_lines(log), incident)
         _check_unchanged(last, replaces)
@@ -101,7 +100,7 @@ def current_verdicts(store: Store) -> pa.Table:
 
 
 def current_lines(log: pa.Table) -> pa.Table:
-    """The line that stands for each incident, and whether it is the incident's `own` or came with a fleet's."""
+    """The current line for each incident, and whether it is the incident's `own` or came with a fleet's."""
     of_fleets = log.filter(pc.field("customer").is_null())["action"].combine_chunks()
     lines = _not_undone(log)
     inherited = pc.and_(pc.is_in(lines["action"], of_fleets), lines["customer"].is_valid())
@@ -139,7 +138,7 @@ def _check_unchanged(current: dict[str, Any] | None, replaces: str | None) -> No
 
 
 @contextmanager
-def _locked(store: Store) -> Iterator[None]:
+def _locked(store: Store) -> Iterator[dict[str, pa.Table]]:
     lock, folder = store.uri("verdicts/lock"), store.uri("verdicts")
     holder, since = None, time.monotonic()
     while not files.create(lock, uuid.uuid4().hex.encode()):
@@ -149,7 +148,7 @@ def _locked(store: Store) -> Iterator[None]:
             files.delete([lock], below=folder)
         time.sleep(0.05)
     try:
-        yield
+        yield _snapshot(store)
     finally:
         files.delete([lock], below=folder)
 
@@ -211,10 +210,7 @@ def _snapshot(store: Store) -> dict[str, pa.Table]:
 
 @lru_cache(maxsize=8 * _MOST_FILES)  # a file never changes
 def _read(uri: str) -> pa.Table:
-    as_text = pyarrow.json.ParseOptions(
-        pa.schema((name, pa.string()) for name in LOG.names), unexpected_field_behavior="ignore"
-    )
     try:
-        return pyarrow.json.read_json(io.BytesIO(files.read(uri)), parse_options=as_text).cast(LOG)
+        return read_json(io.BytesIO(files.read(uri)), parse_options=_AS_TEXT).cast(LOG)
     except pa.ArrowInvalid:
         raise OffkilterError(f"{uri}: is damaged. Restore it, or delete it and the verdicts in it with it.") from None

@@ -8,13 +8,10 @@ from offkilter.cli.console import console
 from offkilter.errors import OffkilterError
 
 _MARK = ".offkilter-demo"
+_Folder = Annotated[Path, typer.Argument(file_okay=False, help="Where the demo's files go.")]
 
 
-def demo(
-    folder: Annotated[Path, typer.Argument(file_okay=False, help="Where the demo's files go.")] = Path(
-        "offkilter-demo"
-    ),
-) -> None:
+def demo(folder: _Folder = Path("offkilter-demo")) -> None:
     """Make sample orders, run their DAG once in an embedded Airflow, and show the incidents."""
     from offkilter.cli.running import run_pipeline
     from offkilter.config import load_pipeline

@@ -16,15 +16,7 @@ def verdict(
     user: Annotated[str | None, typer.Option(help="Whose verdict it is.", show_default="your login")] = None,
 ) -> None:
     """Record what you make of an incident, or undo that. The next run acts on it."""
-    from offkilter.anomaly.incidents.verdicts import (
-        UNDO,
-        current_lines,
-        record_verdict,
-        undo_verdict,
-        verdict_in_words,
-        verdict_log,
-        verdict_on,
-    )
+    from offkilter.anomaly.incidents import verdicts
     from offkilter.config import load_pipeline
     from offkilter.store import Store
 
@@ -32,12 +24,12 @@ def verdict(
     verdict = verdict.lower().replace("-", "_").replace(" ", "_")
     if verdict == "mute" and until is None:
         raise OffkilterError("mute needs --until DATE, the last day that it lasts.")
-    before = verdict_on(current_lines(verdict_log(store)), incident)
-    replaces, replaced = (before["action"], verdict_in_words(before)) if before else ("", "")
-    if verdict == UNDO:
-        undo_verdict(store, incident, user, replaces=replaces)
+    before = verdicts.verdict_on(verdicts.current_lines(verdicts.verdict_log(store)), incident)
+    replaces, replaced = (before["action"], verdicts.verdict_in_words(before)) if before else ("", "")
+    if verdict == verdicts.UNDO:
+        verdicts.undo_verdict(store, incident, user, replaces=replaces)
         console.print(f"Undid the last verdict on {incident}: {replaced}.")
         return
-    members = record_verdict(store, incident, verdict, user, until, replaces=replaces) - 1
+    members = verdicts.record_verdict(store, incident, verdict, user, until, replaces=replaces) - 1
     with_members = f" and {members:,} of its members" if members else ""
     console.print(f"Recorded {verdict} for {incident}{with_members}{replaced and f', in place of {replaced}'}.")

@@ -6,10 +6,6 @@ const visible = (selector) => all(selector).filter((element) => element.offsetPa
 function followTheme() {
   document.documentElement.dataset.theme = localStorage.getItem("theme") ?? "system";
 }
-if (location.protocol.startsWith("http")) {
-  followTheme();
-  addEventListener("storage", followTheme);
-}
 
 let toastTimer;
 function say(text) {
@@ -223,16 +219,17 @@ addEventListener("keydown", (event) => {
   else judge(current, VERDICT_KEYS[key], { moveOn: true });
 });
 
-// The report has no server, so it hides what does not match. It folds text as search.py does.
+// The report has no server, so it hides what does not match. It folds text as the server's filters do.
 function filterInPage(form) {
   const view = form.closest(".view");
   const plain = JSON.parse(form.dataset.inPage);
   const fold = (text) => text.normalize("NFKD").replace(/\p{Mn}/gu, "").toLowerCase().replace(/[^ -~]/g, (letter) => plain[letter] ?? letter);
   const wanted = [...new FormData(form)].map(([name, value]) => [name, fold(value.trim())]).filter(([, value]) => value);
+  const fits = (name, text, value) => (name === "customer" ? text.includes(value) : text === value);
   const shown = new Set(); // an incident has a row for each of its days
   for (const row of all("[data-customer]", view)) {
     const id = row.dataset.id ?? row;
-    const matches = wanted.length ? wanted.every(([name, value]) => fold(row.dataset[name]).includes(value)) : !("foundOnly" in row.dataset);
+    const matches = wanted.length ? wanted.every(([name, value]) => fits(name, fold(row.dataset[name]), value)) : !("foundOnly" in row.dataset);
     row.hidden = !matches || shown.has(id);
     if (matches) shown.add(id);
   }
@@ -276,6 +273,8 @@ addEventListener("hashchange", showView);
 addEventListener("load", showView);
 focus(); // in Airflow's frame, keys would otherwise go to the page around it
 if (location.protocol.startsWith("http")) {
+  followTheme();
+  addEventListener("storage", followTheme);
   const label = sessionStorage.getItem("offkilter-field");
   sessionStorage.removeItem("offkilter-field");
   all("[data-go], .filters *").find((field) => label && field.ariaLabel === label)?.focus();

@@ -1,0 +1,121 @@
+"""A run's incidents: the new ones for each destination, and the most surprising for the terminal."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from offkilter.anomaly.incidents.published import Incident, IncidentLinks, describe, ranked
+from offkilter.anomaly.notify.routing import wanted_ids
+from offkilter.anomaly.results import AnomalyResults
+from offkilter.config.notify import Route
+from offkilter.notify.digest import Digest, StyledLine
+from offkilter.notify.notification import LISTED, Notification
+from offkilter.notify.receipts import Receipts, Topic
+from offkilter.plurals import counted
+from offkilter.presentation import formatting
+from offkilter.presentation.templating import template_of
+from offkilter.store.published import published_table
+
+_PRINTED, _PRINTED_MEMBERS = 10, 5
+
+
+class IncidentDigest(Digest):
+    results_type = AnomalyResults
+    results: AnomalyResults
+
+    def compose(
+        self, draft: Notification, days: Sequence[date], routes: Sequence[Route], receipts: Receipts
+    ) -> tuple[Notification | None, list[Topic]]:
+        rows = self.results.incidents.filter(pc.field("day").isin(pa.array(days, pa.date32())))
+        incidents = describe(self.results, ranked(rows))
+        wanted, ids = wanted_ids(incidents, routes), {each.id for each in incidents}
+        # Whoever wants a member of a fleet incident hears of the fleet incident.
+        wanted |= {each.parent for each in incidents if each.id in wanted and each.parent}
+        current = [each for each in incidents if each.id in wanted and each.parent not in ids]
+        new = [each for each in current if not receipts.has(("incident", each.id)) and not each.verdict]
+        # A member that goes on after its fleet incident is no news either.
+        told = {each.id for each in current}
+        topics: list[Topic] = [("incident", each.id) for each in incidents if told & {each.id, each.parent}]
+        day = ("day", max(draft.days, default=self.report.day))
+        all_clear = draft.days and any(route.all_clear for route in routes) and not receipts.has(day)
+        if not (new or draft.notices or all_clear):
+            return None, topics
+        continuing = sum(receipts.has(("incident", each.id)) for each in current)
+        about = sorted({*draft.days, *(each.day for each in new)})
+        fields = vars(replace(draft, days=about))
+        return IncidentNotification(**fields, incidents=new, continuing=continuing), [*topics, day]
+
+    def terminal_lines(self) -> Iterator[StyledLine]:
+        yield from super().terminal_lines()
+        if not (days := self.report.days):
+            return
+        rows = published_table(self.results.store, "incidents", self.results.manifest, days=days)
+        top = rows.filter(pc.field("parent").is_null()).sort_by([("surprise", "descending")])
+        top = top.take(pc.index_in(top["id"].unique(), top["id"]))  # each on its most surprising day
+        yield []
+        yield [(f"{counted(top.num_rows, 'incident')}:" if top.num_rows else "No incidents.", "bold")]
+        for row in top[:_PRINTED].to_pylist():
+            yield _terminal_line(f"  {row['day']} " if len(days) > 1 else "  ", row)
+            members = rows.filter((pc.field("parent") == row["id"]) & (pc.field("day") == row["day"]))
+            yield from (_terminal_line("      ", member) for member in members[:_PRINTED_MEMBERS].to_pylist())
+            if members.num_rows > _PRINTED_MEMBERS:
+                yield [(f"      and {members.num_rows - _PRINTED_MEMBERS:,} more", "dim")]
+        if top.num_rows > _PRINTED:
+            yield [(f"  and {top.num_rows - _PRINTED:,} more; see `offkilter export FILE incidents`", "")]
+
+
+def _terminal_line(lead: str, row: dict[str, Any]) -> StyledLine:
+    who, kind = row["customer"] or "many customers", f" ({row['kind']}) "
+    return [(lead, ""), (who, "bold"), (kind, "cyan"), (row["description"], ""), (f" {row['id']}", "dim")]
+
+
+@dataclass(frozen=True)
+class IncidentNotification(Notification):
+    incidents: Sequence[Incident] = ()  # those that are news, ranked
+    continuing: int = 0  # sent before, and still going on
+
+    @property
+    def headline(self) -> str:
+        if self.notices and not self.incidents:
+            return super().headline
+        news = counted(len(self.incidents), "new incident") if self.incidents else "no new incidents"
+        return f"{news}, {formatting.day_range(self.days[0], self.days[-1])}"
+
+    @property
+    def closing(self) -> Sequence[str]:
+        unlisted = len(self.incidents) - LISTED
+        more = [f"{unlisted:,} more on the review page."] if unlisted > 0 else []
+        going_on = [f"Still going on: {counted(self.continuing, 'incident')} sent before."]
+        return [*more, *(going_on if self.continuing else []), *self.summary]
+
+    def link(self, root: str) -> str:
+        if not self.days:
+            return super().link(root)
+        return IncidentLinks(root).to("incidents", day=self.days[-1], days=(self.days[-1] - self.days[0]).days + 1)
+
+    def email(self, root: str) -> str:
+        template = template_of(type(self), "incident_email.html")
+        return template.render(message=self, root=root, links=IncidentLinks(root), listed=self.incidents[:LISTED])
+
+    def slack_items(self, root: str) -> list[tuple[str, str, str]]:
+        links, listed = IncidentLinks(root), self.incidents[:LISTED]
+        return [(each.title, links.incident(each.id), f"{each.kind_label}. {each.description}") for each in listed]
+
+    def json(self, root: str) -> dict[str, Any]:
+        incidents = [_as_json(each, IncidentLinks(root)) for each in self.incidents]
+        return super().json(root) | {"incidents": incidents, "continuing": self.continuing}
+
+
+def _as_json(incident: Incident, links: IncidentLinks) -> dict[str, Any]:
+    return {
+        "id": incident.id,
+        "url": links.incident(incident.id),
+        **incident.customer_columns,
+        **{key: getattr(incident, key).isoformat() for key in ("day", "start", "end")},
+        **{key: formatting.finite(getattr(incident, key)) for key in ("actual", "expected", "surprise")},
+        **{key: getattr(incident, key) for key in ("metric", "kind", "description", "drivers", "members")},
+    }

@@ -1,0 +1,94 @@
+"""What the list of customers and a customer's own page show."""
+
+import json
+from collections import Counter
+from datetime import date, timedelta
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from offkilter.anomaly.incidents.published import describe, ranked
+from offkilter.anomaly.results import AnomalyResults, of_customers
+from offkilter.anomaly.review.filters import customer_search
+from offkilter.anomaly.review.series import ChartWindow, read_series
+from offkilter.anomaly.review.series_charts import USUAL_WEEKS, history_chart, week_chart
+from offkilter.anomaly.tables import TABLES
+from offkilter.presentation.results import among
+from offkilter.review.pages import View, paginate
+from offkilter.store.tables import MODELS
+
+STATUSES = ("scored", "learning", "inactive", "unknown", "failed")
+CUSTOMERS_A_PAGE = 50
+_HISTORY_DAYS = 365
+_INCIDENTS_LISTED = 50
+_FEATURES_LISTED = 6
+
+
+def customer_list(results: AnomalyResults, day: date | None, text: str, status: str, page: int, size: int) -> View:
+    """The failed first, then the unknown, then the most surprising."""
+    day = day or results.last_day
+    rows = results.read("customers", days=[day] if day else [])
+    if text:
+        rows = rows.filter(customer_search(results, text))
+    if status:
+        rows = rows.filter(pc.field("status") == status)
+    rows = rows.append_column("trouble", pc.index_in(rows["status"], pa.array(["failed", "unknown"])))
+    rows = rows.sort_by([("trouble", "ascending"), ("surprise", "descending"), ("customer", "ascending")])
+    shown, paging = paginate(rows, page, size)
+    query = {"customer": text, "status": status, "day": day}
+    values = {"query": query, "listed": CUSTOMERS_A_PAGE, "lines": _lines(results, shown), "paging": paging}
+    return View("customers.html", "Customers", "customers", values)
+
+
+def status_counts(results: AnomalyResults, days: list[date]) -> dict[date, Counter[str]]:
+    counts: dict[date, Counter[str]] = {day: Counter() for day in days}
+    rows = results.read("customers", days=days, columns=["day", "status"])
+    for row in rows.group_by(["day", "status"]).aggregate([([], "count_all")]).to_pylist():
+        counts[row["day"]][row["status"]] = row["count_all"]
+    return counts
+
+
+def _lines(results: AnomalyResults, rows: pa.Table) -> list[dict[str, Any]]:
+    profiles = results.profiles(rows["customer"].to_pylist())
+    counted = results.incidents.filter(among("customer", rows["customer"])).group_by("customer")
+    past = {row["customer"]: row for row in counted.aggregate([("id", "count_distinct"), ("day", "max")]).to_pylist()}
+    none = {"id_count_distinct": 0, "day_max": None}
+    return [row | past.get(row["customer"], none) | {"profile": profiles[row["customer"]]} for row in rows.to_pylist()]
+
+
+def customer_view(results: AnomalyResults, id: str) -> View | None:
+    """None for a customer that the published results do not know."""
+    if results.last_day is None:
+        return None
+    pipeline, theirs, last = results.pipeline, of_customers([id]), results.last_day
+    today = results.read("customers", days=[last], where=theirs).to_pylist()
+    past = ranked(results.incidents.filter(theirs)).sort_by([("start", "descending")])
+    if not today and not past.num_rows:
+        return None
+    profile, incidents = results.profiles([id])[id], describe(results, past)
+    windows = [ChartWindow(profile, name, last - timedelta(days=_HISTORY_DAYS - 1), last) for name in pipeline.metrics]
+    columns = TABLES["models"].public(MODELS)
+    models = {row["metric"]: _model(row) for row in results.read("models", where=theirs, columns=columns).to_pylist()}
+    metrics = []
+    for series in read_series(results, windows, scored=False):
+        name = series.window.metric
+        history = history_chart(results, series, incidents, total=pipeline.missing_is_zero(name))
+        week = week_chart(series, results.bucket)
+        metrics.append({"name": name, "history": history, "week": week, "model": models.get(name)})
+    muted = results.verdicts.filter(theirs & (pc.field("verdict") == "mute") & (pc.field("until") >= last))
+    values = {
+        "customer": profile,
+        "status": today[0] if today else None,
+        "muted_until": pc.max(muted["until"]).as_py(),
+        "metrics": metrics,
+        "weeks": USUAL_WEEKS,
+        "incidents": incidents[:_INCIDENTS_LISTED],
+        "incident_count": len(incidents),
+    }
+    return View("customer.html", profile.label, "customers", values)
+
+
+def _model(row: dict[str, Any]) -> dict[str, Any]:
+    relies_on = sorted(json.loads(row["importance"] or "{}").items(), key=lambda pair: -pair[1])
+    return row | {"params": json.loads(row["params"] or "{}"), "relies_on": relies_on[:_FEATURES_LISTED]}

@@ -1,0 +1,116 @@
+"""What the health page shows of an anomaly pipeline: its customers, its models and its alerts."""
+
+from collections import Counter
+from datetime import date, timedelta
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from offkilter.anomaly.incidents.published import without_members
+from offkilter.anomaly.results import AnomalyResults
+from offkilter.anomaly.review.customer_views import STATUSES, status_counts
+from offkilter.buckets import days_between
+from offkilter.plurals import counted
+from offkilter.presentation import formatting
+from offkilter.review.charts import Chart
+
+_HEALTH_DAYS = 30
+_BUDGET_DAYS = 30  # the budget is stated for this many active customer-days
+_FAILED_LISTED = 10
+_FEWEST_BARS = 10  # room is left for this many, so that a first day's bar does not fill the chart
+# Edges of the histogram of a model's error over its baseline's. The outer bars hold all that is beyond.
+_RATIO_EDGES = np.round(np.arange(0.5, 1.21, 0.05), 2)
+
+
+def anomaly_health(results: AnomalyResults) -> dict[str, Any] | None:
+    last = results.last_day
+    if last is None:
+        return None
+    days = days_between(max(min(results.scored_days), last - timedelta(days=_HEALTH_DAYS - 1)), last)
+    customers = status_counts(results, days)
+    failed = results.read("customers", days=[last], where=pc.field("status") == "failed").slice(0, _FAILED_LISTED)
+    profiles = results.profiles(failed["customer"].to_pylist())
+    return {
+        "days": days,
+        "statuses": {status: customers[last][status] for status in STATUSES},
+        "status_chart": _status_chart(days, customers),
+        "failed": [(profiles[row["customer"]], row["reason"]) for row in failed.to_pylist()],
+        "alerts": _alerts(results, days, customers),
+        "models": _models(results),
+    }
+
+
+def _over_days(title: str, days: list[date], stacks: list[Any], tips: list[str], *lines: np.ndarray) -> Chart:
+    """A bar for each day, on an axis that also has room for `lines`."""
+    chart = Chart(title, 0, max(len(days), _FEWEST_BARS))
+    chart.scale_to(np.sum([heights for _, _, heights in stacks], axis=0), *lines, whole=True)
+    chart.bars(stacks, [f"{formatting.day(day)}\n{tip}" for day, tip in zip(days, tips, strict=True)])
+    chart.label(((index + 0.5, formatting.short_day(day)) for index, day in enumerate(days)), most=5)
+    return chart
+
+
+def _status_chart(days: list[date], customers: dict[date, Counter[str]]) -> Chart:
+    stacks = [(status, status.capitalize(), [customers[day][status] for day in days]) for status in STATUSES]
+    tips = ["\n".join(f"{customers[day][status]:,} {status}" for status in STATUSES) for day in days]
+    return _over_days("Customers by status", days, stacks, tips)
+
+
+def _alerts(results: AnomalyResults, days: list[date], customers: dict[date, Counter[str]]) -> dict[str, Any]:
+    """Each incident counts once, on its first day, and a fleet incident for all its members."""
+    begun = without_members(results.incidents).group_by(["id", "verdict"]).aggregate([("day", "min")])
+    begun = begun.filter(pc.field("day_min") >= days[0])
+    by_day, verdicts = Counter(begun["day_min"].to_pylist()), Counter(begun["verdict"].to_pylist())
+    false = Counter(begun.filter(pc.field("verdict") == "false_alarm")["day_min"].to_pylist())
+    rate = results.pipeline.alerts.per_customer_month
+    active = np.array([customers[day]["scored"] for day in days])
+    budget = active * rate / _BUDGET_DAYS
+    stacks = [
+        ("failed", "Judged false", [false[day] for day in days]),
+        ("scored", "Other incidents" if false else "Incidents", [by_day[day] - false[day] for day in days]),
+    ]
+    tips = [f"{by_day[day]} new, budget {formatting.number(budget[at])}" for at, day in enumerate(days)]
+    chart = _over_days("New incidents against the budget", days, stacks, tips, budget)
+    chart.line("budget", np.arange(len(days) + 1).repeat(2)[1:-1], budget.repeat(2), "False alarm budget")
+    return {
+        "chart": chart,
+        "new": begun.num_rows,
+        "rate": begun.num_rows * _BUDGET_DAYS / active.sum() if active.any() else None,
+        "budget_rate": rate,
+        "budget": float(budget.sum()),
+        "verdicts": verdicts,
+    }
+
+
+def _models(results: AnomalyResults) -> dict[str, Any] | None:
+    models = results.read("models", columns=["customer", "metric", "type", "holdout_loss", "baseline_loss"])
+    models = models.filter(pc.field("customer").is_valid())
+    if not models.num_rows:
+        return None
+    loss, baseline = models["holdout_loss"].to_numpy(), models["baseline_loss"].to_numpy()
+    ratios = np.divide(loss, baseline, out=np.full(len(loss), np.nan), where=baseline > 0)
+    lines = []
+    for metric in results.pipeline.metrics:
+        own = pc.equal(models["metric"], metric).fill_null(False).to_numpy()
+        types = Counter(models["type"].filter(own).to_pylist()).most_common()
+        lines.append({"metric": metric, "types": types, **_against_baseline(ratios[own])})
+    return {"lines": lines, "chart": _ratio_chart(ratios[np.isfinite(ratios)]), **_against_baseline(ratios)}
+
+
+def _against_baseline(ratios: np.ndarray) -> dict[str, float | None]:
+    known = ratios[np.isfinite(ratios)]
+    median, better = (float(np.median(known)), float(np.mean(known < 1))) if known.size else (None, None)
+    return {"median": median, "better": better}
+
+
+def _ratio_chart(ratios: np.ndarray) -> Chart:
+    counts, _ = np.histogram(ratios.clip(_RATIO_EDGES[0], _RATIO_EDGES[-1]), _RATIO_EDGES)
+    better = _RATIO_EDGES[:-1] < 1
+    stacks = [("scored", "Better than the baseline", counts * better), ("inactive", "No better", counts * ~better)]
+    spans = [f"{low:.2f} to {high:.2f}" for low, high in pairwise(_RATIO_EDGES)]
+    spans[0], spans[-1] = f"Below {_RATIO_EDGES[1]:.2f}", f"{_RATIO_EDGES[-2]:.2f} and more"
+    chart = Chart("Models by their error over the baseline's", 0, len(counts)).scale_to(counts, whole=True)
+    chart.bars(stacks, [f"{span}\n{counted(n, 'model')}" for span, n in zip(spans, counts, strict=True)])
+    chart.label((index, f"{edge:.1f}") for index, edge in enumerate(_RATIO_EDGES) if index % 2 == 0)
+    return chart

@@ -1,0 +1,183 @@
+"""A customer's values over time, with the buckets that had no rows put back as zero or as unknown."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import date, timedelta
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from offkilter.anomaly.results import AnomalyResults, NamedCustomer, of_customers
+from offkilter.anomaly.tables import SCORES, TABLES
+from offkilter.buckets import day_buckets, day_end, days_between
+from offkilter.store.manifest import Part
+from offkilter.store.parts import read_parts
+
+_VALUES = ("actual", "expected", "low", "high")
+
+
+@dataclass(frozen=True)
+class ChartWindow:
+    customer: NamedCustomer
+    metric: str
+    first: date
+    last: date
+
+    @property
+    def days(self) -> list[date]:
+        return days_between(self.first, self.last)
+
+
+@dataclass(frozen=True)
+class ChartSeries:
+    """An entry for every bucket of the window. NaN is unknown; a day that was not scored has only `actual`."""
+
+    window: ChartWindow
+    start: np.ndarray  # epoch seconds
+    end: np.ndarray
+    day: np.ndarray  # days since the window's first
+    slot: np.ndarray  # place in the day, on the wall clock
+    actual: np.ndarray
+    expected: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    gaps: dict[tuple[float, float], str]  # from when to when the data is damaged or has not come, and why
+
+
+def read_series(results: AnomalyResults, windows: Sequence[ChartWindow], *, scored: bool) -> list[ChartSeries]:
+    """History, and with `scored` the scores instead on the days that have any."""
+    wanted = [(window, set(window.days)) for window in windows]
+    scores = _read(results, "scores", wanted, _VALUES) if scored else [SCORES.empty_table()] * len(wanted)
+    for (_, days), rows in zip(wanted, scores, strict=True):
+        days -= set(pc.unique(rows["day"]).to_pylist())
+    history = _read(results, "history", wanted, ("actual", "events"))
+    return [_on_grid(results, *each) for each in zip(windows, _unknown(results, windows), history, scores, strict=True)]
+
+
+def part_of(results: AnomalyResults, series: ChartSeries, dimension: str, value: str | None) -> np.ndarray:
+    """The metric over only the rows that have this value, in the same buckets."""
+    window, pipeline = series.window, results.pipeline
+    has_value = pc.field("value").is_null() if value is None else pc.field("value") == value
+    where = of_customers([window.customer.id]) & (pc.field("dimension") == dimension) & has_value
+    rows = results.read("breakdown", days=window.days, where=where, columns=["time", "actuals"])
+    part = series.actual * (0 if pipeline.missing_is_zero(window.metric) else np.nan)
+    # Stored in the order that the metrics had at the last run. The file may have gained one since.
+    index = list(pipeline.metrics).index(window.metric)
+    rows = rows.filter(pc.list_value_length(pc.field("actuals")) > index)
+    part[_places(series.start, rows)] = pc.list_element(rows["actuals"], index).to_numpy()
+    return np.where(np.isnan(series.actual), np.nan, part)
+
+
+def _places(starts: np.ndarray, rows: pa.Table) -> np.ndarray:
+    seconds = rows["time"].cast(pa.int64()).to_numpy() // 1_000_000
+    return (np.searchsorted(starts, seconds, "right") - 1).clip(0)
+
+
+def _read(
+    results: AnomalyResults, table: str, wanted: Sequence[tuple[ChartWindow, Collection[date]]], values: Sequence[str]
+) -> list[pa.Table]:
+    """The rows of each window on the given days, from one pass over the files."""
+    days_of: dict[str, set[date]] = defaultdict(set)
+    for window, days in wanted:
+        days_of[window.customer.id].update(days)
+    columns = ["customer", "metric", "day", "time", *values]
+
+    def read(parts: Sequence[Part]) -> pa.Table:
+        # A file is searched only for the customers who need it.
+        held = {day for part in parts for day in part.days or ()}
+        needing = [customer for customer, days in days_of.items() if not days.isdisjoint(held)]
+        schema, where = TABLES[table].schema, of_customers(needing)
+        return read_parts(results.store, parts if needing else [], schema, where=where, columns=columns)
+
+    rows = results.read_each(table, read).combine_chunks()
+    return [
+        rows.filter(
+            of_customers([window.customer.id])
+            & (pc.field("metric") == window.metric)
+            & pc.field("day").isin(pa.array(days, pa.date32()))
+        )
+        for window, days in wanted
+    ]
+
+
+def _unknown(results: AnomalyResults, windows: Sequence[ChartWindow]) -> list[pa.Table]:
+    """For each window, the times at which its customer's data is damaged or has not come."""
+    days, customers = {day for window in windows for day in window.days}, {window.customer.id for window in windows}
+    rows = results.read("unknown", days=days, where=of_customers(customers))
+    # Of a customer whose rows are still awaited, only its status tells.
+    provisional = [day for day, scored in results.manifest.scored.items() if scored.provisional and day in days]
+    awaited = of_customers(customers) & (pc.field("status") == "unknown")
+    statuses = results.read("customers", days=provisional, where=awaited, columns=["customer", "day", "reason"])
+    rows = pa.concat_tables([rows, statuses], promote_options="default")
+    return [rows.filter(of_customers([window.customer.id])) for window in windows]
+
+
+def _on_grid(
+    results: AnomalyResults, window: ChartWindow, unknown: pa.Table, history: pa.Table, scores: pa.Table
+) -> ChartSeries:
+    zone, days = window.customer.zone, window.days
+    by_day = [np.array(day_buckets(day, zone, results.bucket), np.int64).reshape(-1, 2) for day in days]
+    start, slot = np.concatenate(by_day).T
+    end = np.append(start[1:], int(day_end(window.last, zone).timestamp()))
+    day = np.repeat(np.arange(len(days)), [len(buckets) for buckets in by_day])
+    values = {name: np.full(len(start), np.nan) for name in _VALUES}
+
+    def place(rows: pa.Table) -> None:
+        at = _places(start, rows)
+        for name in set(_VALUES) & set(rows.column_names):
+            values[name][at] = rows[name].to_numpy()
+
+    place(history)
+    if results.pipeline.missing_is_zero(window.metric):
+        empty = np.isnan(values["actual"])
+        has_begun = day >= day[~empty].min(initial=len(days))
+        delivered_until = np.array([_delivered_until(results, each) for each in days])
+        # Rows that were gone when the metric was defined could not be counted.
+        uncounted = history.filter(pc.field("actual").is_null() & pc.field("events").is_null())
+        is_counted = ~np.isin(day, day[_places(start, uncounted)])
+        values["actual"][empty & has_begun & is_counted & (end <= delivered_until[day])] = 0
+    place(scores)
+    gaps: dict[tuple[float, float], str] = {}
+    for row in unknown.to_pylist():
+        since = row["start"].timestamp() if row["start"] else -np.inf
+        until = row["end"].timestamp() if row["end"] else np.inf
+        inside = np.flatnonzero((day == (row["day"] - window.first).days) & (end > since) & (start <= until))
+        values["actual"][inside] = np.nan
+        if len(inside):
+            gaps.setdefault((start[inside[0]], end[inside[-1]]), row["reason"])
+    return ChartSeries(window, start, end, day, slot, **values, gaps=gaps)
+
+
+def _delivered_until(results: AnomalyResults, day: date) -> float:
+    """Data that has not arrived is not zero."""
+    scored, sources = results.manifest.scored.get(day), results.manifest.sources
+    if scored:
+        return scored.until.timestamp() if scored.until else np.inf
+    return np.inf if (sources and day in sources.days) or results.pipeline.calendar.is_closed(day) else -np.inf
+
+
+def by_day(series: ChartSeries, *, total: bool) -> np.ndarray:
+    """Each day's total or mean. A day that is known only in part has no total: it would look like a drop."""
+    known = ~np.isnan(series.actual)
+    size = len(series.window.days)
+    sums = np.bincount(series.day[known], series.actual[known], minlength=size)
+    if total:
+        return np.where(np.bincount(series.day[~known], minlength=size) == 0, sums, np.nan)
+    buckets = np.bincount(series.day[known], minlength=size)
+    return np.where(buckets > 0, sums / buckets.clip(1), np.nan)
+
+
+def usual_week(series: ChartSeries, bucket: timedelta, weeks: int) -> np.ndarray:
+    """The lower quartile, median and upper quartile of each bucket from Monday on, over the last weeks."""
+    per_day, days = timedelta(days=1) // bucket, len(series.window.days)
+    recent = series.day >= days - 7 * weeks
+    weekday = (series.day[recent] + series.window.first.weekday()) % 7
+    seen = np.full((weeks, 7 * per_day), np.nan)
+    seen[(days - 1 - series.day[recent]) // 7, weekday * per_day + series.slot[recent]] = series.actual[recent]
+    # np.nanquantile loops over the columns in Python. Sorting puts the unknown last.
+    seen.sort(axis=0)
+    places = np.outer([0.25, 0.5, 0.75], ((~np.isnan(seen)).sum(axis=0) - 1).clip(0))
+    below, above = (np.take_along_axis(seen, rounded(places).astype(int), 0) for rounded in (np.floor, np.ceil))
+    return below + (above - below) * (places % 1)

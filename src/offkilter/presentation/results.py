@@ -1,0 +1,52 @@
+"""One version of a pipeline's published results. A page or a digest reads through one of these."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+from typing import Any, Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from offkilter.config import Pipeline
+from offkilter.store import Store
+from offkilter.store.manifest import Manifest, Part
+from offkilter.store.parts import read_parts
+from offkilter.store.tables import table_spec
+from offkilter.threads import side_by_side
+
+
+@dataclass(frozen=True)
+class Results:
+    pipeline: Pipeline
+    store: Store
+    manifest: Manifest
+
+    @classmethod
+    def latest(cls, pipeline: Pipeline, *, backtest: bool = False) -> Self:
+        store = Store.of(pipeline, backtest=backtest)
+        return cls(pipeline, store, store.latest())
+
+    @cached_property
+    def scored_days(self) -> set[date]:
+        return {day for day, state in self.manifest.scored.items() if not state.missing}
+
+    @cached_property
+    def last_day(self) -> date | None:
+        return max(self.scored_days, default=None)
+
+    def read(self, name: str, **filters: Any) -> pa.Table:
+        """A table, with the `days`, `where` and `columns` that `read_parts` takes."""
+        schema = table_spec(self.pipeline.kind, name).schema
+        return self.read_each(name, lambda parts: read_parts(self.store, parts, schema, **filters))
+
+    def read_each(self, name: str, read: Callable[[tuple[Part, ...]], pa.Table]) -> pa.Table:
+        """`read` gets each of a table's files on a thread, or no file if the table has none."""
+        return pa.concat_tables(side_by_side(read, [(part,) for part in self.manifest.parts(name)] or [()]))
+
+
+def among(column: str, values: Collection[str]) -> pc.Expression:
+    # An empty chunked array would lose its type.
+    listed = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else pa.array(values, pa.string())
+    return pc.field(column).isin(listed)
