@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from offkilter.errors import did_you_mean
-from offkilter.sources.files.cells import as_typed
 from offkilter.sources.parsing.numbers import parse_numbers
+from offkilter.spellings import float_texts
 from offkilter.store.manifest import Record, forgotten_name
 from offkilter.supervised.features.layout import FeatureLayout
 from offkilter.supervised.features.spellings import places_in, plain_flags
@@ -137,7 +137,7 @@ def stack(matrices: list[Matrix]) -> Matrix:
 
 def as_text(values: pa.ChunkedArray) -> pa.ChunkedArray:
     """12 and 12.0 are the same category, whichever way a file happens to type them."""
-    return as_typed(values) if pa.types.is_floating(values.type) else values.cast(pa.string())
+    return float_texts(values) if pa.types.is_floating(values.type) else values.cast(pa.string())
 
 
 def as_numbers(values: pa.ChunkedArray, decimal: str = ".") -> np.ndarray:
