@@ -2,8 +2,8 @@
 
 It gives what `read_rows` would, and declines wherever that could reject or change a row.
 Only infinite values pass as they are, since a series leaves them out as it does missing ones.
-Reading and packing 4 million readings takes 0.26 CPU-seconds this way against 0.43 through `read_rows` where each
-meter's readings lie together, and 0.15 against 0.34 from daily files in time order.
+Once warm, it reads and packs 4 million readings in 0.06 CPU-seconds against 0.21 through `read_rows` where each
+meter's readings lie together, and in 0.09 against 0.27 from daily files in time order.
 """
 
 from collections.abc import Sequence
