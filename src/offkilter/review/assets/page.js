@@ -77,7 +77,7 @@ function undoLast() {
   undo(last.item, last.action);
 }
 
-// Gives the action of the verdict that stands afterwards, or null if nothing was saved.
+// Gives the action of the verdict that is current afterwards, or null if nothing was saved.
 function write(item, replaces, judgement) {
   const before = saving.get(item)?.action;
   const action = (async () => {
