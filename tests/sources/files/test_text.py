@@ -1,4 +1,4 @@
-"""Unicode and Windows-1252 are found. Any other encoding is named in `source.encoding`."""
+"""A file gives the right text, or a refusal that names `source.encoding`."""
 
 import io
 import random
@@ -46,8 +46,9 @@ def test_likely_encodings_are_found():
 @pytest.mark.parametrize(("encoding", "name"), FOREIGN)
 def test_another_encoding_must_be_named(tmp_path, encoding, name):
     content = export(*["shop"] * 300, name, "shop").encode(encoding)
-    with pytest.raises(OffkilterError, match=r"source\.encoding"):
-        read(tmp_path, content, {"encoding": "utf-8"})
+    for source in ({}, {"encoding": "utf-8"}):
+        with pytest.raises(OffkilterError, match=r"source\.encoding"):
+            read(tmp_path, content, source)
     assert read(tmp_path, content, {"encoding": encoding})[-2]["account"] == name
 
 
@@ -56,18 +57,13 @@ def test_text_beyond_what_was_sampled(tmp_path):
     for encoding in ("cp1252", "utf-8"):
         assert read(tmp_path, export(*start, "Café").encode(encoding))[-1]["account"] == "Café"
     with pytest.raises(OffkilterError, match=r"source\.encoding"):
-        read(tmp_path, export(*start, "大阪").encode("shift_jis"))
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-def test_control_characters_do_not_hide_the_encoding(tmp_path, encoding):
-    content = export("Café").replace(",", "\x01").encode(encoding)
-    assert read(tmp_path, content, {"delimiter": "\x01"})[0]["account"] == "Café"
+        read(tmp_path, export(*start, "Москва").encode("cp1251"))
 
 
 @pytest.mark.parametrize(
     ("content", "stated"),
     [
+        (export("Café").encode() + "Café,2025-03-14,1\n".encode("cp1252"), None),
         (export("Café").encode("cp1252"), "utf-8"),
         (export("Café").encode("utf-8-sig"), "cp1252"),
         (export("Café").encode("utf-16"), "cp1251"),

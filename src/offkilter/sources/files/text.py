@@ -1,22 +1,34 @@
-"""Bytes as text, in the encoding that `source.encoding` states or that chardet finds."""
+"""Bytes as text, in the encoding that `source.encoding` states or that charset-normalizer finds."""
 
 import codecs
 import io
+import math
+import re
 from typing import IO, Any
 
-# Left free, chardet garbled 8 of 40 small Windows-1252 files. Held to these, it read all of 280 files rightly.
-_LIKELY = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-_MARKED = {"utf-8-sig", "utf-16", "utf-32"}  # chardet gives these names only to text with a byte-order mark
+from charset_normalizer import from_bytes
+from charset_normalizer.utils import identify_sig_or_bom
+
+_LIKELY = ["utf_8", "utf_16", "utf_32", "cp1252"]  # left free, the library garbles small Western files
+_WIDE = ["utf_16_le", "utf_16_be", "utf_16", "utf_32"]
+_MAX_CHAOS = 0.35  # the library's score for Windows-1252: Järvenpää has 0.2, and Russian words 0.8 or more
+_REPEATS = 4  # it gives no score to a few letters
 _CHUNK = 1 << 20
+# The library scores prose. In a table, figures would drown the few words that tell, so it is given those:
+# the words with three bytes beyond ASCII, or with an accent in UTF-8. Given whole files, it misread 7 of 93 in UTF-8,
+# and chardet took 11 of 13 in other scripts for Windows-1252.
+_TELLING_WORD = re.compile(rb"(?<![A-Za-z])[A-Za-z]*+(?:(?:[\x80-\xff][@-~]*){3,}|[\xc2\xc3][\x80-\xbf])")
 
 
 def encoding_of(head: bytes, stated: str | None) -> str | None:
     """Of the file that starts like this. None if it is to be found for each part, as the rest may be UTF-8 or not."""
-    found = _detected(head)
-    name = found.removesuffix("-sig")
-    if stated and found in _MARKED and not stated.startswith(name):
-        raise UnicodeError(f"its byte-order mark says that it is not {stated}")
-    return stated or (None if name == "cp1252" or (name == "utf-8" and head.isascii()) else name)
+    if stated:
+        marked = identify_sig_or_bom(head)[0]
+        if marked in _LIKELY and not stated.startswith(codecs.lookup(marked).name):
+            raise UnicodeError(f"its byte-order mark says that it is not {stated}")
+        return stated
+    found = _detected(head[: (head.rfind(b"\n") + 1) // 2 * 2] or head)  # whole characters, in UTF-16 too
+    return None if found == "cp1252" or (found == "utf-8" and head.isascii()) else found
 
 
 def as_text(stream: IO[bytes], encoding: str | None) -> IO[str]:
@@ -26,10 +38,15 @@ def as_text(stream: IO[bytes], encoding: str | None) -> IO[str]:
 
 
 def _detected(content: bytes) -> str:
-    import chardet  # slow to import, and a task that reads Parquet or ASCII never needs it
-
-    found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_LIKELY)["encoding"]
-    return codecs.lookup(found or "cp1252").name  # it names none where cells are parted by a control character
+    is_wide = b"\0" in content[:4] or identify_sig_or_bom(content)[0] in _WIDE
+    words = b"" if is_wide else b" ".join([*dict.fromkeys(_TELLING_WORD.findall(content))] * _REPEATS)
+    among = _WIDE if is_wide else _LIKELY
+    matches = from_bytes(words or content, cp_isolation=among, threshold=math.inf, preemptive_behaviour=False)
+    # Valid Unicode is no coincidence, however odd its ids look.
+    match = min(matches, key=lambda each: set(each.could_be_from_charset) == {"cp1252"}, default=None)
+    if match is None or (match.encoding == "cp1252" and words and match.chaos > _MAX_CHAOS):
+        raise UnicodeError("it does not read as UTF-8, UTF-16 or Windows-1252")
+    return codecs.lookup(match.encoding).name
 
 
 class _AsUtf8(io.RawIOBase):
