@@ -80,9 +80,12 @@ def test_a_search_that_fails_for_one_customer_fails_that_customer_alone(monkeypa
     assert run.fleet.shortlist
 
 
-def test_a_state_that_can_not_be_read_is_trained_again():
+@pytest.mark.parametrize("damage", [("{", ""), ('"mixes":{}', '"mixes":{"a":null}')], ids=["JSON", "a detector's part"])
+def test_a_state_that_can_not_be_read_is_trained_again(damage):
     run = fleet(readings(usual(), AT, "a"))
     run.train(day(-1))
-    rows = [row | {"state": "{"} if row["customer"] == "m1" else row for row in run.everything.models.to_pylist()]
-    change(run, models=pa.Table.from_pylist(rows, MODELS)).run(DAY)
+    rows = run.everything.models.to_pylist()
+    rows = [row | {"state": row["state"].replace(*damage)} if row["customer"] == "m1" else row for row in rows]
+    assert change(run, models=pa.Table.from_pylist(rows, MODELS)).train(DAY) == ["m1"]
+    run.run(DAY)
     assert [row["status"] for row in statuses(run).values()] == ["scored"] * 4

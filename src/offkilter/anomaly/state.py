@@ -1,7 +1,7 @@
 """What training leaves behind for scoring: a customer's part in `models.state`, and the fleet's in `Fleet`."""
 
 from datetime import date
-from typing import Any
+from typing import Self
 
 from pydantic import Field, model_validator
 
@@ -22,11 +22,13 @@ class CustomerState(StoredModel, extra="allow"):
     memory_digest: str = Field(alias="lessons")
     daily_maxima: list[float] = Field([], alias="evidence")  # each recent day's highest negative log p-value
 
-    @model_validator(mode="before")
-    @classmethod
-    def _with_detector_states(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        adapters = {name: each.state for name, each in detectors().items() if each.state}
-        return {**fields, **{name: adapter.validate_python(fields.get(name, {})) for name, adapter in adapters.items()}}
+    @model_validator(mode="after")
+    def _with_detector_states(self) -> Self:
+        assert self.model_extra is not None
+        for name, detector in detectors().items():
+            if detector.state:
+                self.model_extra[name] = detector.state.validate_python(self.model_extra.get(name, {}))
+        return self
 
 
 class MetricState(StoredModel):

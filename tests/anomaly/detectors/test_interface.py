@@ -1,11 +1,14 @@
 """A new detector is one module and one line in the registry."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from offkilter.anomaly.detectors import DETECTORS
+from offkilter.anomaly.detectors.interface import Detection
+from tests.anomaly.detectors import stuck
 from tests.anomaly.fleets import DAY, day, during, incidents, judge, readings, replay, statuses, times
 
 AT = times(last=5)
@@ -31,6 +34,14 @@ def test_it_raises_one_incident_of_its_own_kind_over_all_its_days(monkeypatch, v
     assert [(row["customer"], row["day"], row["kind"]) for row in found] == [("s0", day(n), "stuck") for n in range(3)]
     assert len({row["id"] for row in found}) == 1
     assert found[0]["description"].startswith(f"Tue, all day: level was stuck at {value:g}.")
+
+
+def test_a_kind_with_a_direction_goes_on_too(monkeypatch):
+    register(monkeypatch)
+    monkeypatch.setattr(stuck, "Detection", lambda **fields: Detection(**fields | {"sign": 1}))
+    monkeypatch.setattr(stuck, "DETECTOR", replace(stuck.DETECTOR, undirected_kinds={}))
+    found = incidents(sensors(21.0).run(DAY, day(5)))
+    assert [(row["id"], row["kind"]) for row in found] == [(found[0]["id"], "stuck")] * 3
 
 
 def test_it_is_stored_and_calibrated_with_the_others(monkeypatch):

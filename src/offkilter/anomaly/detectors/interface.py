@@ -30,7 +30,7 @@ class Detector:
     fit: Callable[[CustomerForecasts, TailScales], tuple[Any, list[Statistics]]]
     # Gives the same statistics for the last day alone, from that state. It is empty until the customer is retrained.
     score: Callable[[CustomerForecasts, Any], list[Statistics]]
-    # Gives None if the change is too small to matter.
+    # Of one of its detections. Gives None if the change is too small to matter.
     describe: Callable[[CustomerForecasts, Any], Description | None]
     state: TypeAdapter | None = None  # of a dictionary, if it stores any
     # Its kinds of incident that are neither high nor low, each with the verb for a fleet incident.

@@ -13,7 +13,8 @@ COMPONENTS = ("same weekday", "like days", "like days, smoothed", "all days", "f
 _WEEKS, _LIKE_DAYS, _ALL_DAYS, _RECENT_DAYS = 6, 20, 21, (1, 6)
 _SMOOTHING = 48  # a 48th of the day either side, half an hour, is averaged. More would blur an opening hour.
 _PSEUDOCOUNT = 20  # a 20th of the mean is added under ratios, so that quiet days give tame ones rather than wild
-_CARRY_RIDGE, _BLEND_RIDGE = 2.5, 0.2  # ridge penalties, in days' worth of error: short histories keep the defaults
+_CARRY_RIDGE = 10 / 4  # ridge penalty, as if ten more days had borne out the default
+_BLEND_RIDGE = 0.2  # ridge penalty, over the number of days: a short history stays near the default blend
 _SUM_TO_ONE = 100.0  # weight of the equation that holds the blend's sum to 1: it must outweigh all the errors
 # Standard deviations by which a calendar effect must stand out: more for one that the rest of the fleet does not have.
 _OWN_EFFECT, _COMMON_EFFECT = 4.0, 1.5

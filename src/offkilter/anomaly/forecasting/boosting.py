@@ -154,9 +154,8 @@ def pool(parts: list[Examples], most: int) -> Examples:
     names = ("day", "features", "target", "weight", "start")
     order = np.argsort(np.concatenate([part.day for part in parts]), kind="stable")
     order = order[_sampled(len(order), most)]
-    return Examples(
-        parts[0].count_like, *(np.concatenate([getattr(part, name) for part in parts])[order] for name in names)
-    )
+    columns = (np.concatenate([getattr(part, name) for part in parts])[order] for name in names)
+    return Examples(parts[0].count_like, *columns)
 
 
 @lru_cache(maxsize=16)

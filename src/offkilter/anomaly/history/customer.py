@@ -1,4 +1,4 @@
-"""Which of a customer's days each fit may learn from. Every mask has a value for each day, and is made anew."""
+"""Which of a customer's days each fit may learn from. A mask is made anew each time, so no caller can change it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,9 +13,9 @@ from offkilter.anomaly.history.memory import IncidentMemory
 from offkilter.anomaly.history.status import GONE_DAYS
 from offkilter.anomaly.history.timeline import Timeline
 
-_REFERENCE_DAYS = 182  # at most: older noise is that of another business
+_REFERENCE_DAYS = 182  # at most. More would be slower to follow a change in a customer's noise.
 _LONG_HISTORY = 6 * WEEK  # from which the first two weeks can be spared, whose forecasts overstate the noise
-_HELD_OUT_WEEKS, _HELD_OUT_PART = 4, 5  # at most, and a fifth of a short history: the rest is needed for the fit
+_HELD_OUT_WEEKS, _HELD_OUT_PART = 4, 5  # at most, and a fifth of a short history: the fit needs the rest
 
 
 @dataclass(frozen=True)

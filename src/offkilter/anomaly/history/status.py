@@ -9,7 +9,7 @@ from offkilter.plurals import counted
 
 _ACTIVE_DAYS = 6  # with events, before anything can be called usual
 GONE_DAYS = 14  # of silence, at least, before a customer has left
-_GONE_PAUSES = 3  # and this many times its longest pause
+_GONE_PAUSES = 3  # and this many times its longest pause, so that a customer who orders monthly has not
 
 
 def has_left(batch: CustomerBatch, customer: Customer, active: np.ndarray, day: date) -> str | None:

@@ -14,8 +14,8 @@ from offkilter.anomaly.stored import StoredModel
 _BODY = (0.01, 0.5, 0.75, 0.9)  # quantiles that are read off the data; the tail starts at the last
 _PRIOR_DAYS = 150  # customer-days that the Gumbel prior is worth, so that a small fleet stays near it
 _MOST_INCIDENTS = 0.02  # share of days. Anything commoner is this fleet's way of life.
-_INCIDENT_SHAPE, _INCIDENT_SCALE = 4, 5.0  # of the incidents' gamma: nearer than its 20 nats, it would take noise too
-_EM_STEPS = 50  # of expectation maximisation; fixed rather than to a tolerance, so that the cost is too
+_INCIDENT_SHAPE, _INCIDENT_SCALE = 4, 5.0  # of the incidents' gamma. A mean nearer than 20 nats would take more noise.
+_EM_STEPS = 50  # of expectation maximisation; a fixed number rather than a tolerance, which bounds the cost
 
 
 class Calibration(StoredModel):

@@ -34,7 +34,7 @@ _FIRST_TERM_FLOOR = 20  # the first term keeps a 20th of what it would have alon
 _KNOTS, _KNOT_BUCKETS = 4, 100  # levels at which a gauge's variance is measured, given this many buckets: else just one
 _KNOT_QUANTILE = 0.99  # at which errors are capped there, so that one spike does not set a level's variance
 _KNOT_SHRINKAGE = 0.25  # toward the mean of all levels, since a day's errors move together and few days fill a level
-_NEWTON_STEPS, _REWEIGHTINGS = 14, 5  # fixed rather than to a tolerance, so that the cost is too
+_NEWTON_STEPS, _REWEIGHTINGS = 14, 5  # a fixed number rather than a tolerance, which bounds the cost
 _NEARLY_WHOLE = 0.05  # a count's range takes in the whole numbers either side of its forecast, unless this near one
 
 
