@@ -5,7 +5,8 @@ import shutil
 import pytest
 from typer.testing import CliRunner
 
-from offkilter.cli import build_app, running
+from offkilter.cli import build_app
+from offkilter.cli.commands import maintenance
 from tests.pipelines import run_day
 from tests.shop import Shop
 
@@ -36,5 +37,5 @@ def shop(_scored_shop):
 @pytest.fixture
 def command(spark, monkeypatch):
     """Calls `offkilter`, whose runs use the tests' Spark session."""
-    monkeypatch.setattr(running, "run_pipeline", lambda file, day: run_day(file, spark, day))
+    monkeypatch.setattr(maintenance, "run_pipeline", lambda file, day: run_day(file, spark, day))
     return lambda *words: CliRunner().invoke(build_app(), list(map(str, words)), catch_exceptions=False)

@@ -71,7 +71,8 @@ def failure_notice(pipeline: Pipeline) -> Callable[[Context], None]:
 
 def _cause(pipeline: Pipeline, context: Context) -> str:
     from offkilter.run.attempt import read_failure
-    from offkilter.run.plan import load_plan, plan_uri
+    from offkilter.run.folder import plan_uri
+    from offkilter.run.plan import load_plan
     from offkilter.store import Store
 
     if error := context.get("exception"):

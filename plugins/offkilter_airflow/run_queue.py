@@ -9,7 +9,8 @@ from contextlib import suppress
 from datetime import datetime
 
 from offkilter import files
-from offkilter.run.plan import Request, run_key
+from offkilter.run.folder import run_key
+from offkilter.run.plan import Request
 from offkilter.store import Store
 from offkilter.store.manifest import Record
 

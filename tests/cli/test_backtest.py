@@ -5,9 +5,10 @@ import pytest
 from typer.testing import CliRunner
 
 import offkilter
-from offkilter.anomaly.backtest import Known, grade
+from offkilter.anomaly.backtest import Known, grade, read_known
 from offkilter.buckets import days_between
-from offkilter.cli import backtesting, build_app
+from offkilter.cli import build_app
+from offkilter.cli.commands import runs
 from offkilter.config import load_pipeline
 from offkilter.errors import OffkilterError
 from offkilter.store import Store
@@ -17,7 +18,7 @@ FIRST, MISSING, LAST = date(2025, 6, 10), date(2025, 6, 11), date(2025, 6, 12)
 
 
 def test_a_backtest_equals_daily_runs_and_leaves_them_alone(tmp_path, spark, monkeypatch):
-    monkeypatch.setattr(backtesting, "start_spark", lambda *_: spark)
+    monkeypatch.setattr(runs, "start_spark", lambda *_: spark)
     days = [day for day in days_between(FIRST - timedelta(days=35), LAST) if day != MISSING]
     burst = day_of_orders(LAST, ["007"], seed=1, per_hour=30)
     write_rows(tmp_path, "orders", pd.concat([*(day_of_orders(day, ["007", "b"]) for day in days), burst]))
@@ -43,10 +44,10 @@ def test_a_backtest_equals_daily_runs_and_leaves_them_alone(tmp_path, spark, mon
 def test_known_incidents_by_date_or_by_time(tmp_path):
     pipeline, known = load_pipeline(write_pipeline(tmp_path, {"timezone": "Asia/Tokyo"})), tmp_path / "known.csv"
     known.write_text("Customer;Start;End\na;2025-06-10 22:00;2025-06-12 00:00\n;2025-06-09T20:00:00Z;\n")
-    assert backtesting.read_known(known, pipeline) == [Known("a", FIRST, MISSING), Known(None, FIRST, FIRST)]
+    assert read_known(known, pipeline) == [Known("a", FIRST, MISSING), Known(None, FIRST, FIRST)]
     known.write_text("customer,start,end\na,2025-06-10,2025-06-01\n")
     with pytest.raises(OffkilterError, match="incident 1 has no start, or ends before it"):
-        backtesting.read_known(known, pipeline)
+        read_known(known, pipeline)
 
 
 def test_a_fleet_incident_with_its_members_is_one_alert():
@@ -58,4 +59,4 @@ def test_a_fleet_incident_with_its_members_is_one_alert():
 
 def test_a_range_that_runs_backwards_is_refused(tmp_path):
     with pytest.raises(OffkilterError, match="--from 2025-06-12 is after --to 2025-06-10"):
-        backtesting.run_backtest(write_pipeline(tmp_path), LAST, FIRST, None)
+        runs.backtest(write_pipeline(tmp_path), LAST, FIRST, None)

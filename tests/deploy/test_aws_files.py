@@ -10,7 +10,7 @@ import pytest
 import yaml
 from botocore.client import BaseClient
 
-from offkilter.cli.doctor import run_checks
+from offkilter.cli.commands.doctor import run_checks
 from offkilter.config import load_pipeline
 from offkilter_airflow.clusters.emr.reaper import reap_account
 from tests.airflow.runs import pipeline_dag, run

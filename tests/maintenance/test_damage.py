@@ -14,7 +14,7 @@ import pytest
 from offkilter import files
 from offkilter.anomaly.tables import CUSTOMERS
 from offkilter.maintenance.damage import find_damage
-from offkilter.run.lease import take_lease
+from offkilter.run.folder import take_lease
 from offkilter.run.retention import KEPT_MANIFESTS, sweep
 from offkilter.store import Damaged, Store, parts, query
 from offkilter.store.compaction import compact

@@ -8,7 +8,7 @@ import pytest
 import offkilter
 from offkilter import OffkilterError, files
 from offkilter.anomaly.incidents.verdicts import current_verdicts, record_verdict
-from offkilter.cli.doctor import run_checks
+from offkilter.cli.commands.doctor import run_checks
 from offkilter.config import load_pipeline
 from offkilter.maintenance.damage import find_damage
 from offkilter.maintenance.forget import forget_customer

@@ -1,4 +1,4 @@
-from offkilter.cli.results import print_summary
+from offkilter.cli.running import print_summary
 from offkilter.config import load_pipeline
 from tests.notify.runs import finished_run, notify
 from tests.pipelines import write_pipeline

@@ -1,6 +1,6 @@
 from offkilter.presentation.results import Results
 from offkilter.review.run_times import RunState, run_times
-from offkilter.run.remarks import leave_remark
+from offkilter.run.folder import leave_remark
 from offkilter.store import Store
 from offkilter.store.timings import record_timing
 from tests.review.reading import html_of, text_of

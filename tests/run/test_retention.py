@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 from offkilter import files
 from offkilter.anomaly.tables import CUSTOMERS
 from offkilter.run import retention
-from offkilter.run.lease import drop_lease, take_lease
-from offkilter.run.plan import run_key
+from offkilter.run.folder import drop_lease, run_key, take_lease
 from offkilter.run.retention import kept_model_versions, sweep
 from offkilter.store import Store
 from offkilter.store.compaction import compact

@@ -9,7 +9,7 @@ import pytest
 
 from offkilter.archive import launch_script
 from offkilter.run.attempt import read_failure
-from offkilter.run.plan import plan_uri
+from offkilter.run.folder import plan_uri
 from offkilter.store import Store
 from offkilter_spark.preflight import PreflightError, check_executors
 

@@ -19,7 +19,8 @@ from offkilter.archive import THIS_PYTHON, Archive
 from offkilter.config import Pipeline
 from offkilter.config.cluster import parse_cluster
 from offkilter.config.section import Duration, Section, as_list
-from offkilter.run.plan import SPARK_STAGES, plan_uri, run_uri
+from offkilter.run.folder import plan_uri, run_uri
+from offkilter.run.plan import SPARK_STAGES
 from offkilter.store import Store
 from offkilter.store.manifest import Record
 from offkilter.store.timings import record_timing

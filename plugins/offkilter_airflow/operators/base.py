@@ -12,8 +12,8 @@ from airflow.sdk.log import redact
 
 from offkilter.config import Pipeline
 from offkilter.errors import OffkilterError
-from offkilter.run.plan import Plan, load_plan, plan_uri
-from offkilter.run.remarks import leave_remark
+from offkilter.run.folder import leave_remark, plan_uri
+from offkilter.run.plan import Plan, load_plan
 from offkilter.store import Store
 from offkilter.store.timings import record_timing
 from offkilter_airflow.clusters.base import use_connection

@@ -6,7 +6,7 @@ from airflow.sdk import Asset, Context
 
 from offkilter import files
 from offkilter.config import Pipeline
-from offkilter.run.plan import run_uri
+from offkilter.run.folder import run_uri
 from offkilter_airflow.operators.base import RunOperator
 from offkilter_airflow.review.link import ReviewLink
 from offkilter_airflow.triggers import TriggerPayload

@@ -42,7 +42,8 @@ def send_messages(pipeline: Pipeline, run: str, failure: str | None) -> int:
 
 def _send(request: _SendRequest) -> _SendOutcome:
     from offkilter.notify.sending import DeliveryError, send_digests, send_failure
-    from offkilter.run.plan import load_plan, plan_uri
+    from offkilter.run.folder import plan_uri
+    from offkilter.run.plan import load_plan
     from offkilter.run.report import run_report
     from offkilter.store import Store
     from offkilter_airflow.notify_channels import deliver

@@ -27,13 +27,12 @@ from offkilter.series.history.past import Past, past_of, signatures
 from offkilter.series.history.row_ids import IdMatch, kept_ids
 from offkilter.series.history.supply import fragments
 from offkilter.series.history.unknown import new_notices, unknown_rows, with_unknown
-from offkilter.series.tables import SPELLINGS, UNKNOWN
+from offkilter.series.tables import REJECTED, SPELLINGS, UNKNOWN
 from offkilter.sources.copies import Copies
 from offkilter.sources.meters.use import context_days
 from offkilter.sources.origins import export_key, feed_key, file_key
 from offkilter.store.manifest import DayTotals, Output, Part, Sources, on_days, without_days
 from offkilter.store.parts import read_parts
-from offkilter.store.tables import REJECTED
 from offkilter_spark.series.aggregation import aggregate
 from offkilter_spark.series.intake import Intake, take_in
 from offkilter_spark.series.merging import is_on, merged, not_yet_counted

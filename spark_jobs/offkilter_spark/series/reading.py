@@ -14,7 +14,7 @@ from offkilter.series.tables import PROFILES
 from offkilter.spellings import ZEROS, plain_id
 from offkilter.store.manifest import SourceFile
 from offkilter_spark.series.buckets import with_buckets
-from offkilter_spark.sources.scan import keyed_rows
+from offkilter_spark.sources.scan import is_one_of, keyed_rows
 from offkilter_spark.transfer import as_frame
 
 PLACED = "_customer IS NOT NULL AND _time IS NOT NULL"
@@ -53,7 +53,7 @@ class CustomerRows:
             plain = F.when(typed.contains(".0"), F.regexp_replace(typed, ZEROS, "$1")).otherwise(typed)
             rows = rows.withColumn("_customer", plain)
         if self.forgotten:
-            is_forgotten = F.sha2(typed, 256).isin(*self.forgotten) | F.sha2(customer, 256).isin(*self.forgotten)
+            is_forgotten = is_one_of("_as_typed", self.forgotten) | is_one_of("_customer", self.forgotten)
             rows = rows.where(customer.isNull() | ~is_forgotten)
         if self.spellings:
             known = pa.table({"_customer": list(self.spellings), "_spelt": list(self.spellings.values())})

@@ -1,7 +1,5 @@
 """One pass over new files: the span of each customer's day, and what each file holds in all."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,10 +12,10 @@ from pyspark.sql import functions as F
 from offkilter.run.attempt import Workspace
 from offkilter.series.history.conflicts import Overlaps
 from offkilter.series.history.spans import Overlap
-from offkilter.series.tables import SPANS
+from offkilter.series.tables import REJECTED, SPANS
 from offkilter.sources.origins import export_key, feed_key, file_key, name_key
 from offkilter.store.manifest import Part, Record, SourceFile
-from offkilter.store.tables import INSTANT, REJECTED
+from offkilter.store.tables import INSTANT
 from offkilter_spark.fanout import use_task_cores
 from offkilter_spark.series.reading import USABLE, CustomerRows
 from offkilter_spark.sources.scan import DAMAGED

@@ -49,6 +49,15 @@ def read_source(
     return finished_rows(without_copies(rows, files, copies), pipeline, files)
 
 
+def usable(rows: DataFrame, forgotten: Sequence[str]) -> DataFrame:
+    """Of `read_source`'s rows, those that are readable, pass `source.where`, and are no forgotten customer's."""
+    return rows.where("_rejected IS NULL AND _kept AND _customer IS NOT NULL").where(~is_one_of("_customer", forgotten))
+
+
+def is_one_of(customer: str, forgotten: Sequence[str]) -> Column:
+    return F.sha2(customer, 256).isin(*forgotten) if forgotten else F.lit(False)
+
+
 def keyed_rows(
     spark: SparkSession,
     pipeline: Pipeline,

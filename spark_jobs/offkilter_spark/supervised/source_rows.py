@@ -27,7 +27,7 @@ from offkilter.supervised.features.series.readings import (
 )
 from offkilter.supervised.grouping import even_runs
 from offkilter_spark.fanout import task_slots
-from offkilter_spark.sources.scan import read_source
+from offkilter_spark.sources.scan import read_source, usable
 from offkilter_spark.sources.sql import column
 from offkilter_spark.supervised.exchange import Exchange, whole_waves
 from offkilter_spark.supervised.frames import as_view, label_values, null_for_zero_divisors, require_column
@@ -83,10 +83,7 @@ class SourceRows:
 
     @cached_property
     def view(self) -> DataFrame:
-        rows = self._all.where("_rejected IS NULL AND _kept AND _customer IS NOT NULL")
-        if self.forgotten and self.pipeline.source.customer:
-            rows = rows.where(~F.sha2("_customer", 256).isin(*self.forgotten))
-        return as_view(rows, self.pipeline)
+        return as_view(usable(self._all, self.forgotten), self.pipeline)
 
     @cached_property
     def _pieces(self) -> list[SizedPiece]:

@@ -1,7 +1,5 @@
 """Which days a run scores, and with which models. Decided once `features` knows what the source holds."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from datetime import date, datetime, timedelta
 

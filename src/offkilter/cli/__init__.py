@@ -1,21 +1,28 @@
 """The `offkilter` command."""
 
-import pkgutil
 import sys
-from importlib import import_module
+from collections.abc import Callable
 
 import typer
 
-from offkilter.cli import commands
+from offkilter.cli.commands import demo, doctor, init, maintenance, package, results, runs
 from offkilter.cli.console import console
 from offkilter.errors import OffkilterError
+
+_COMMANDS: dict[str, list[Callable]] = {
+    "Set up": [demo.demo, init.init, doctor.doctor, package.package],
+    "Run": [runs.run, runs.backtest, runs.up],
+    "Results": [results.report, results.export, results.query, results.verdict],
+    "The store": [maintenance.withdraw, maintenance.repair, maintenance.rollback, maintenance.forget],
+}
 
 
 def build_app() -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback(help="A model for every customer: says each day who behaved unusually, and how.")(lambda: None)
-    for module in pkgutil.iter_modules(commands.__path__):
-        app.command()(getattr(import_module(f"{commands.__name__}.{module.name}"), module.name))
+    for panel, commands in _COMMANDS.items():
+        for command in commands:
+            app.command(rich_help_panel=panel)(command)
     return app
 
 

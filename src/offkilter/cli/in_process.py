@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pyspark.sql import SparkSession
 
 from offkilter.config import Pipeline
-from offkilter.run.lease import drop_lease
+from offkilter.run.folder import drop_lease
 from offkilter.run.plan import SPARK_STAGES, Plan, Request
 from offkilter.run.planner import make_plan
 from offkilter.run.publish import Overtaken, publish

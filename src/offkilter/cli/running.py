@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import traceback
 import uuid
 from collections.abc import Iterator
@@ -10,14 +11,16 @@ from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rich.text import Text
+
 from offkilter import files
 from offkilter.cli.console import console
 from offkilter.cli.progress import StageProgress
-from offkilter.cli.results import print_summary
 from offkilter.config import Pipeline, load_pipeline
 from offkilter.errors import NothingToDo, OffkilterError
 from offkilter.plurals import counted
 from offkilter.run.plan import Plan, Request
+from offkilter.run.report import run_report
 from offkilter.store import Store
 from offkilter_airflow.clusters.base import cluster_config
 
@@ -59,6 +62,14 @@ def run_pipeline(
     if day is None:
         _notify(pipeline, plan.request.run)
     return plan
+
+
+def print_summary(plan: Plan) -> None:
+    from offkilter.notify.digest import digest_of
+
+    for line in digest_of(plan.pipeline, run_report(plan)).terminal_lines():
+        # Text from the data must not drive the terminal.
+        console.print(Text.assemble(*((re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text), style) for text, style in line)))
 
 
 def _notify(pipeline: Pipeline, run: str, failure: str | None = None) -> None:

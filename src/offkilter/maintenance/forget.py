@@ -13,8 +13,7 @@ from offkilter import files
 from offkilter.config import Pipeline
 from offkilter.errors import OffkilterError
 from offkilter.maintenance.upkeep import upkeep_of
-from offkilter.run.lease import drop_lease, take_lease
-from offkilter.run.plan import run_key
+from offkilter.run.folder import drop_lease, run_key, take_lease
 from offkilter.run.source_files import names_one_of
 from offkilter.spellings import is_customer, plain_id
 from offkilter.store import Damaged, Store

@@ -11,8 +11,8 @@ import numpy as np
 from offkilter.presentation import formatting
 from offkilter.presentation.results import Results, among
 from offkilter.review.charts import Chart
+from offkilter.run.folder import read_remark
 from offkilter.run.plan import SPARK_STAGES
-from offkilter.run.remarks import read_remark
 from offkilter.store.published import published_table
 
 _CHARTED, LISTED = 30, 10

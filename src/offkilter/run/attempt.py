@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 
 from offkilter import files
 from offkilter.errors import OffkilterError
-from offkilter.run.plan import SPARK_STAGES, Plan, run_uri
-from offkilter.run.remarks import leave_remark
+from offkilter.run.folder import leave_remark, run_uri
+from offkilter.run.plan import SPARK_STAGES, Plan
 from offkilter.store import Store
 from offkilter.store.manifest import Manifest, Output, Part, Record
 from offkilter.store.timings import record_timing

@@ -1,15 +1,12 @@
 """The plan: everything that a run's stages depend on, fixed before any of them starts."""
 
-from __future__ import annotations
-
-import re
 from datetime import date, datetime
 
 from pydantic import Field
 
 from offkilter import files
 from offkilter.config import AnyPipeline
-from offkilter.hashing import digest
+from offkilter.run.folder import plan_uri, run_key
 from offkilter.store import Store
 from offkilter.store.manifest import Owner, Record, SourceFile
 
@@ -57,20 +54,6 @@ class Plan(Record):
     @property
     def uri(self) -> str:
         return plan_uri(self.store, self.request.run)
-
-
-def run_key(run: str) -> str:
-    """A run's name as it stands in paths. Airflow's run ids hold characters that Hadoop and YARN mangle."""
-    return f"{re.sub(r'[^A-Za-z0-9]+', '-', run).strip('-')[:48]}-{digest(run)[:8]}".lstrip("-")
-
-
-def run_uri(store: Store, run: str, name: str) -> str:
-    """A file in the run's own folder, which retention removes some time after the run."""
-    return store.uri(f"runs/{run_key(run)}/{name}")
-
-
-def plan_uri(store: Store, run: str) -> str:
-    return run_uri(store, run, "plan.json")
 
 
 def load_plan(uri: str) -> Plan:

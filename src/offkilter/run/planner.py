@@ -12,9 +12,9 @@ from offkilter.config import Pipeline
 from offkilter.errors import OffkilterError
 from offkilter.hashing import digest
 from offkilter.kinds import KINDS
-from offkilter.run.lease import take_lease
+from offkilter.run.folder import run_uri, take_lease
 from offkilter.run.ownership import rival_owner
-from offkilter.run.plan import Plan, Request, run_uri
+from offkilter.run.plan import Plan, Request
 from offkilter.run.readiness import require_marker
 from offkilter.run.source_files import inspected_files
 from offkilter.store import Store

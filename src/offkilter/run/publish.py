@@ -5,7 +5,7 @@ import time
 
 from offkilter.errors import OffkilterError
 from offkilter.run.attempt import base_manifest, finished_stages, run_day
-from offkilter.run.lease import drop_lease
+from offkilter.run.folder import drop_lease
 from offkilter.run.plan import SPARK_STAGES, Plan
 from offkilter.run.retention import kept_model_versions, sweep
 from offkilter.sources.origins import file_key

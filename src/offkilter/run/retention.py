@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 from offkilter import files
-from offkilter.run.lease import LEASE, leased_manifest
+from offkilter.run.folder import LEASE, leased_manifest
 from offkilter.store import Store
 from offkilter.store.manifest import ModelVersion
 

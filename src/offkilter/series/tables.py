@@ -47,6 +47,7 @@ SPANS = schema_of(
 IDS = schema_of(customer=TEXT, day=DAY, file=COUNT, modified=NUMBER, id=COUNT)
 # The ids that are published with zeros after a point, as in 6100.0.
 SPELLINGS = schema_of(customer=TEXT)
+REJECTED = schema_of(file=TEXT, customer=TEXT, reason=TEXT, row=TEXT)
 PROFILES = schema_of(customer=TEXT, name=TEXT, timezone=TEXT, holidays=TEXT, owner=TEXT, end_date=DAY)
 
 # Those that hold days of the source.
@@ -60,6 +61,7 @@ HISTORY_TABLES = {
     "ids": TableSpec(IDS, listed=False),
 }
 SERIES_TABLES = HISTORY_TABLES | {
+    "rejected": TableSpec(REJECTED, order=("file", "reason", "row"), remade=True),
     "spellings": TableSpec(SPELLINGS, listed=False, remade=True),
     "profiles": TableSpec(PROFILES, listed=False, remade=True),
 }

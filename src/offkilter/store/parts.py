@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -125,18 +126,8 @@ def scan_parts(
         yield rows
 
 
-def read_parts(
-    store: Store,
-    parts: Sequence[Part],
-    schema: pa.Schema | None = None,
-    *,
-    days: Collection[date] | None = None,
-    where: pc.Expression | None = None,
-    columns: list[str] | None = None,
-) -> pa.Table:
+def read_parts(store: Store, parts: Sequence[Part], schema: pa.Schema | None = None, **which: Any) -> pa.Table:
     """`scan_parts`, as one table."""
-    pieces = list(scan_parts(store, parts, schema, days=days, where=where, columns=columns))
-    if pieces:
+    if pieces := list(scan_parts(store, parts, schema, **which)):
         return pa.concat_tables(pieces)
-    empty = (schema or pa.schema([])).empty_table()
-    return empty.select(columns) if columns and schema else empty
+    return schema.empty_table().select(which.get("columns") or schema.names) if schema else pa.table({})

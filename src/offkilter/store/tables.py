@@ -45,12 +45,8 @@ MODELS = schema_of(
 )
 EVALUATION = schema_of(metric=TEXT, value=NUMBER)
 RUNS = schema_of(run=TEXT, day=DAY, stage=TEXT, status=TEXT, seconds=NUMBER, finished=INSTANT)
-REJECTED = schema_of(file=TEXT, customer=TEXT, reason=TEXT, row=TEXT)
 
-COMMON_TABLES = {
-    "rejected": TableSpec(REJECTED, order=("file", "reason", "row"), remade=True),
-    "runs": TableSpec(RUNS, order=("finished",)),
-}
+COMMON_TABLES = {"runs": TableSpec(RUNS, order=("finished",))}
 
 
 def tables_of(kind: str | None) -> dict[str, TableSpec]:

@@ -9,5 +9,5 @@ TABLES = {
     "predictions": TableSpec(order=_ROW_ORDER, remade=True),
     "models": TableSpec(order=("customer", "metric"), private=("booster", "state")),
     "fold_models": TableSpec(private=("booster", "state")),
-    "runs": COMMON_TABLES["runs"],  # and no `rejected`: unreadable rows are counted, but not kept
+    **COMMON_TABLES,
 }

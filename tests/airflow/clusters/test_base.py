@@ -12,7 +12,7 @@ import pytest
 
 import offkilter
 from offkilter import OffkilterError
-from offkilter.cli.doctor import run_checks
+from offkilter.cli.commands.doctor import run_checks
 from offkilter.config import load_pipeline
 from offkilter.config.cluster import CLUSTERS
 from offkilter_airflow import build_dag, build_reaper

@@ -4,7 +4,7 @@ import pytest
 
 from offkilter import files
 from offkilter.anomaly.incidents.verdicts import record_verdict
-from offkilter.cli.results import print_summary
+from offkilter.cli.running import print_summary
 from offkilter.errors import OffkilterError
 from offkilter.notify.sending import DeliveryError, send_digests
 from offkilter.run.report import run_report

@@ -7,7 +7,7 @@ from typing import Any
 from offkilter import archive
 from offkilter.errors import OffkilterError
 from offkilter.hashing import digest
-from offkilter.run.plan import run_key
+from offkilter.run.folder import run_key
 from offkilter_airflow.clusters.base import ClusterRun, SparkJob, conf_arguments
 from offkilter_airflow.clusters.emr.config import EmrConfig
 from offkilter_airflow.clusters.emr.deployment import this_airflow

@@ -1,1 +1,1 @@
-"""One module a command, holding a function of the same name. Heavy imports go inside that function."""
+"""The commands. Heavy imports go inside their functions, so that `--help` is quick."""

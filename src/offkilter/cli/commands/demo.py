@@ -5,7 +5,11 @@ from typing import Annotated
 import typer
 
 from offkilter.cli.console import console
+from offkilter.cli.running import run_pipeline
+from offkilter.config import load_pipeline
+from offkilter.dag_file import dag_file_text
 from offkilter.errors import OffkilterError
+from offkilter.java import require_java
 
 _MARK = ".offkilter-demo"
 _Folder = Annotated[Path, typer.Argument(file_okay=False, help="Where the demo's files go.")]
@@ -13,10 +17,6 @@ _Folder = Annotated[Path, typer.Argument(file_okay=False, help="Where the demo's
 
 def demo(folder: _Folder = Path("offkilter-demo")) -> None:
     """Make sample orders, run their DAG once in an embedded Airflow, and show the incidents."""
-    from offkilter.cli.running import run_pipeline
-    from offkilter.config import load_pipeline
-    from offkilter.dag_file import dag_file_text
-    from offkilter.java import require_java
     from offkilter.review.report import write_report
     from offkilter.sample import write_sample
 

@@ -1,13 +1,22 @@
+import logging
+import os
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
 import typer
 
+from offkilter import files
+from offkilter.cache import cache_folder
 from offkilter.cli.console import PipelineFile, console
+from offkilter.config import Pipeline, load_pipeline
+from offkilter.errors import OffkilterError
+from offkilter.store import Store
+from offkilter_airflow.clusters.base import DoctorCheck, DoctorWarning, cluster_config, use_connection
 
 
 def doctor(file: PipelineFile) -> None:
     """Check the cluster's set-up, the store and the data, without starting a cluster."""
-    from offkilter.cli.doctor import run_checks
-    from offkilter.config import load_pipeline
-
     styles, failed = {"ok": "green", "note": "yellow", "FAILED": "red"}, 0
     for verdict, name, detail in run_checks(load_pipeline(file)):
         console.print(f"{verdict:<7}", style=styles[verdict], end="")
@@ -15,3 +24,69 @@ def doctor(file: PipelineFile) -> None:
         failed += verdict == "FAILED"
     if failed:
         raise typer.Exit(1)
+
+
+def run_checks(pipeline: Pipeline) -> Iterator[tuple[str, str, str]]:
+    """Each check's verdict, its name, and what it found."""
+    _connect(pipeline)
+    for name, check in _checks(pipeline):
+        try:
+            yield "ok", name, check()
+        except DoctorWarning as warning:
+            yield "note", name, str(warning)
+        except Exception as error:  # whatever stops one check, the others still have something to tell
+            yield "FAILED", name, " ".join(str(error).split())
+            if name == "credentials":  # every later check would fail for the same reason
+                return
+
+
+def _connect(pipeline: Pipeline) -> None:
+    """Use the pipeline's Airflow connection: from the environment, or from this machine's Airflow if it has one."""
+    home = Path(os.environ.get("AIRFLOW_HOME", "~/airflow")).expanduser()
+    if (home / "airflow.cfg").exists() or "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN" in os.environ:
+        # Lets a hook read Airflow's database, as `airflow connections` does. There is no public setting for that.
+        os.environ.setdefault("_AIRFLOW_PROCESS_CONTEXT", "server")
+    else:
+        os.environ.setdefault("AIRFLOW_HOME", str(cache_folder() / "airflow"))
+    os.environ.setdefault("AIRFLOW__LOGGING__LOGGING_LEVEL", "CRITICAL")
+    logging.captureWarnings(True)
+    use_connection(pipeline)
+
+
+def _checks(pipeline: Pipeline) -> Iterator[DoctorCheck]:
+    yield "pipeline file", lambda: _pipeline_file(pipeline)
+    yield from cluster_config(pipeline).checks(pipeline)
+    yield "store", lambda: _store(pipeline)
+    yield "data", lambda: _data(pipeline)
+
+
+def _pipeline_file(pipeline: Pipeline) -> str:
+    from offkilter_airflow.schedule import timetable
+
+    cluster_config(pipeline).require_reachable_data(pipeline)
+    when = f"at {pipeline.schedule} in {pipeline.source.timezone}" if timetable(pipeline) else "by hand"
+    return f"{pipeline.name} runs {when}"
+
+
+def _store(pipeline: Pipeline) -> str:
+    from offkilter.maintenance.damage import find_damage
+
+    store = Store.of(pipeline)
+    manifest, probe = store.latest(), store.uri(f"doctor-{uuid.uuid4().hex}")
+    if damaged := find_damage(store, manifest, pipeline.kind).uris:
+        raise OffkilterError(f"{', '.join(damaged)}: damaged or missing. Run `offkilter repair`.")
+    try:
+        if not files.create(probe, b"") or files.create(probe, b""):
+            raise OffkilterError(f"{store.root} does not refuse to create a file twice, which publishing relies on.")
+        files.read(probe)
+    finally:
+        files.delete([probe], below=store.root)
+    state = f"at version {manifest.number}, with no damaged file" if manifest.number else "empty"
+    return f"{store.root} can be written, and is {state}"
+
+
+def _data(pipeline: Pipeline) -> str:
+    from offkilter.run.source_files import inspected_files
+
+    found = inspected_files(pipeline, Store.of(pipeline).latest())
+    return f"{len(found):,} files, {sum(file.size for file in found) / 1e6:,.1f} MB, with the columns that are named"

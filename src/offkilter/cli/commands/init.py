@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from offkilter.cli.console import console
+from offkilter.config import load_pipeline
 from offkilter.dag_file import dag_file_text
 from offkilter.errors import OffkilterError
 
@@ -83,7 +84,6 @@ def _checked_proposal(name: str, address: str, folder: Path, keys: dict[str, Any
 
 
 def _loaded(text: str) -> Any:
-    from offkilter.config import load_pipeline
 
     with tempfile.TemporaryDirectory() as scratch:
         file = Path(scratch, "draft")

@@ -5,7 +5,9 @@ from typing import Annotated, Literal
 import typer
 
 from offkilter.cli.console import PipelineFile, console
+from offkilter.config import load_pipeline
 from offkilter.errors import OffkilterError
+from offkilter_airflow.clusters.base import cluster_config
 
 
 def package(
@@ -16,8 +18,6 @@ def package(
     airflow_cpu: Annotated[Literal["x86_64", "aarch64"], typer.Option(help="That Airflow's CPU.")] = "x86_64",
 ) -> None:
     """Build the cluster's archive, and what MWAA needs, ahead of time. Uploads nothing."""
-    from offkilter.config import load_pipeline
-    from offkilter_airflow.clusters.base import cluster_config
     from offkilter_airflow.mwaa import write_dags, write_plugins_zip
 
     pipeline = load_pipeline(file)

@@ -1,7 +1,5 @@
 """The days on which new rows meet rows from lost files: finding them, and gathering what decides them."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field

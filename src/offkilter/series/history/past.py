@@ -4,8 +4,6 @@ When the pipeline file defines its data anew, all that was published is set asid
 Meanwhile, a day whose files are gone keeps each metric that is still defined as it was.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import date

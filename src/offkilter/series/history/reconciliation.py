@@ -4,8 +4,6 @@ The store keeps aggregates, not rows. So a bucket is either aggregated again fro
 held: it keeps its stored value, to which new rows can be added, but from which none can be taken.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace

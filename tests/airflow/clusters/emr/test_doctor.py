@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from offkilter import files
-from offkilter.cli.doctor import run_checks
+from offkilter.cli.commands.doctor import run_checks
 from offkilter.config import load_pipeline
 from offkilter.dag_file import REAPER_FILE_TEXT
 from tests.deploy.account import ready_account

@@ -1,0 +1,105 @@
+"""Commands that run a pipeline."""
+
+import signal
+import time
+import uuid
+from contextlib import ExitStack, suppress
+from datetime import UTC, date, datetime
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Annotated
+
+import typer
+
+from offkilter import files
+from offkilter.buckets import days_between
+from offkilter.cli.console import PipelineFile, console, parse_day
+from offkilter.cli.progress import StageProgress
+from offkilter.cli.running import run_log, run_pipeline, start_spark
+from offkilter.config import load_pipeline
+from offkilter.errors import NothingToDo, NotReady, OffkilterError
+from offkilter.kinds import KINDS
+from offkilter.plurals import counted
+from offkilter.run.plan import Request
+from offkilter.store import Store
+
+
+def run(
+    file: PipelineFile,
+    day: Annotated[
+        date | None,
+        typer.Option(
+            "--date", parser=parse_day, metavar="YYYY-MM-DD", help="Default: the last complete day with data."
+        ),
+    ] = None,
+    airflow: Annotated[bool, typer.Option("--airflow", help="Run the DAG in an embedded Airflow.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Retrain every model, due or not.")] = False,
+    score_only: Annotated[bool, typer.Option("--score-only", help="Use the current models as they are.")] = False,
+) -> None:
+    """Run a pipeline once."""
+    run_pipeline(file, day=day, airflow=airflow, force=force, score_only=score_only)
+
+
+def backtest(
+    file: PipelineFile,
+    first: Annotated[date, typer.Option("--from", parser=parse_day, metavar="YYYY-MM-DD", help="The first day.")],
+    last: Annotated[date, typer.Option("--to", parser=parse_day, metavar="YYYY-MM-DD", help="The last day.")],
+    known: Annotated[
+        Path | None,
+        typer.Option("--known", "--incidents", metavar="FILE", help="Known incidents: customer, start and end."),
+    ] = None,
+) -> None:
+    """Replay past days as daily runs would, and leave live results alone."""
+    from offkilter.cli.in_process import run_in_process
+    from offkilter.sources.connector import connector_of
+
+    pipeline = load_pipeline(file)
+    if (address := KINDS[pipeline.kind].backtest) is None:
+        raise OffkilterError(f"{file.name}: a pipeline of kind {pipeline.kind} has no days to replay.")
+    if first > last:
+        raise OffkilterError(f"--from {first} is after --to {last}.")
+    grader = resolve_name(address)(pipeline, known)
+    connector_of(pipeline).list_files()  # a wrong path must not cost the last backtest
+    store = Store.of(pipeline, backtest=True)
+    files.delete([entry.uri for entry in files.walk(store.root)], below=store.root)
+    with run_log(pipeline) as log, StageProgress() as progress:
+        spark, skipped = start_spark(pipeline, log), []
+        for day in days_between(first, last):
+            sources = store.latest().sources
+            if sources and day not in sources.days:
+                skipped.append(day)
+                continue
+            progress.advance(str(day))
+            request = Request(run=f"backtest__{day}_{uuid.uuid4().hex[:4]}", now=datetime.now(UTC), day=day)
+            try:
+                run_in_process(pipeline, request, spark, backtest=True)
+            except (NothingToDo, NotReady):
+                skipped.append(day)
+    if not store.latest().scored:
+        raise OffkilterError(f"There is no data to score from {first} to {last}.")
+    if skipped:
+        console.print(f"Skipped {counted(len(skipped), 'day')} with no data, the first on {skipped[0]}.")
+    typer.echo("\n".join(grader.report(store, first, last, console.print)))
+
+
+def up(
+    folder: Annotated[Path, typer.Argument(exists=True, file_okay=False, help="Holds the pipeline files.")] = Path(),
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The web server's port, on 127.0.0.1.")] = 8080,
+) -> None:
+    """Run Airflow for the pipeline files in a folder, until Ctrl-C."""
+    from offkilter_airflow.standalone.up import USER, StandaloneAirflow
+
+    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, signal.default_int_handler)
+    airflow = StandaloneAirflow(folder.resolve(), port)
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        with console.status("Starting Airflow"):
+            stack.enter_context(airflow.running())
+        console.print(f"Airflow   {airflow.url}")
+        console.print(f"Review    {airflow.url}/offkilter/")
+        console.print(f"Log in    {USER} / {airflow.password}")
+        console.print(f"Logs      {airflow.home}")
+        console.print("The pipelines now run on their schedules. Ctrl-C stops Airflow.")
+        while True:
+            time.sleep(2)
+            airflow.refresh()
