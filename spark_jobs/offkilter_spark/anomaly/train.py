@@ -43,7 +43,7 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
     )
     trained = [result for trainer in trainers if (result := trainer.run(spark, groups))]
     summary = [
-        f"TrainedRound {counted(each.customers, 'customer')} on days through {each.as_of - timedelta(days=1)}."
+        f"Trained {counted(each.customers, 'customer')} on days through {each.as_of - timedelta(days=1)}."
         for each in trained
     ]
     if attempt.view.held and not trained:
