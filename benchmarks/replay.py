@@ -57,7 +57,7 @@ def aggregate(pipeline: AnomalyPipeline, events: pd.DataFrame) -> CustomerBatch:
 
     history = []
     for name, metric in pipeline.metrics.items():
-        size = f"avg(ln(nullif(abs({metric.size_sql}), 0)))" if metric.size_sql else "NULL::DOUBLE"
+        size = f"avg(ln(nullif(abs({metric.aggregate.size_sql}), 0)))" if metric.aggregate.size_sql else "NULL::DOUBLE"
         history.append((f"? AS metric, ({metric.sql})::DOUBLE AS actual, {size} AS log_size", name))
     actuals = ", ".join(f"({metric.sql})::DOUBLE" for metric in pipeline.metrics.values())
     splits = [

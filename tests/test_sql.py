@@ -53,7 +53,7 @@ METRICS = {
 @pytest.mark.parametrize("sql", METRICS)
 def test_a_metric_knows_what_it_is(tmp_path, sql):
     pipeline = load_pipeline(write_pipeline(tmp_path, metrics={"m": sql}))
-    assert (pipeline.metrics["m"].shape, pipeline.metrics["m"].merge) == METRICS[sql]
+    assert (pipeline.metrics["m"].shape, pipeline.metrics["m"].aggregate.merge) == METRICS[sql]
     assert pipeline.missing_is_zero("m") == (METRICS[sql][0] in {"count", "sum"})
 
 
@@ -65,7 +65,7 @@ def test_parts_merge_into_the_value_of_the_whole():
     database.executemany("INSERT INTO t VALUES (?, ?, ?, ?, ?)", rows)
     merged = {"add": "sum(v)", "min": "min(v)", "max": "max(v)", "mean": "sum(v * n) / sum(n)"}
     for sql in METRICS:
-        if merge := Metric(sql=sql).merge:
+        if merge := Metric(sql=sql).aggregate.merge:
             parts = f"SELECT bucket, count(*) n, {sql}\n v FROM t GROUP BY bucket, part"
             found = database.sql(f"SELECT {merged[merge]} FROM ({parts}) GROUP BY bucket ORDER BY bucket").fetchall()
             whole = database.sql(f"SELECT {sql}\n FROM t GROUP BY bucket ORDER BY bucket").fetchall()
@@ -85,7 +85,7 @@ def test_parts_merge_into_the_value_of_the_whole():
 )
 def test_what_a_row_gives_a_metric(sql, size, counts_rows, divides):
     metric = Metric(sql=sql)
-    assert (metric.size_sql, metric.counts_rows, metric.divides) == (size, counts_rows, divides)
+    assert (metric.aggregate.size_sql, metric.aggregate.counts_rows, metric.divides) == (size, counts_rows, divides)
 
 
 @pytest.mark.parametrize(

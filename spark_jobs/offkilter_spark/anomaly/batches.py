@@ -1,12 +1,11 @@
 """Dividing the customers among Spark's tasks, and loading a task's batch from the store."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 from itertools import pairwise
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -43,7 +42,7 @@ class BatchLoader:
     verdicts: pa.Table
 
     @classmethod
-    def of(cls, attempt: Attempt) -> BatchLoader:
+    def of(cls, attempt: Attempt) -> Self:
         pipeline, store = attempt.plan.pipeline, attempt.plan.store
         assert isinstance(pipeline, AnomalyPipeline)
         scoring_plan = ScoringPlan.model_validate(attempt.earlier["features"].facts["agenda"])
@@ -51,6 +50,9 @@ class BatchLoader:
 
     def read(self, name: str, days: Collection[date], where: pc.Expression) -> pa.Table:
         return read_parts(self.store, self.tables.get(name, ()), TABLES[name].schema, days=days, where=where)
+
+    def fleet(self, part: Part) -> Fleet:
+        return Fleet.model_validate_json(read_file(self.store, part).to_pybytes())
 
     def kept_incidents(self, last_day: date, where: pc.Expression) -> pa.Table:
         """Published incidents, but not those that this run replaces."""
@@ -120,7 +122,6 @@ class BatchLoader:
                 first_day=_first_day(row),
                 timezone=row["timezone"] or self.pipeline.source.timezone,
                 holidays=row["holidays"],
-                name=row["name"],
                 end_date=row["end_date"],
             )
             for row in roster.to_pylist()
@@ -148,10 +149,6 @@ def version_named(attempt: Attempt, name: str | None) -> ModelVersion | None:
 
 def write_fleet(workspace: Workspace, name: str, fleet: Fleet) -> Part:
     return write_file(workspace.store, f"{workspace.folder}/fleet-{name}.json", fleet.to_json().encode())
-
-
-def read_fleet(store: Store, part: Part) -> Fleet:
-    return Fleet.model_validate_json(read_file(store, part).to_pybytes())
 
 
 def _window(last_day: date, days: int) -> list[date]:

@@ -14,14 +14,7 @@ from offkilter.run.attempt import Attempt, Workspace
 from offkilter.store.manifest import ModelVersion, Output, Part
 from offkilter.store.parts import read_parts
 from offkilter.store.tables import MODELS
-from offkilter_spark.anomaly.batches import (
-    BatchLoader,
-    CustomerGroup,
-    of_customers,
-    read_fleet,
-    version_named,
-    write_fleet,
-)
+from offkilter_spark.anomaly.batches import BatchLoader, CustomerGroup, of_customers, version_named, write_fleet
 from offkilter_spark.anomaly.train import TrainedRound
 from offkilter_spark.fanout import fan_out, task_slots
 
@@ -33,7 +26,10 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
     loader = BatchLoader.of(attempt)
     groups = loader.divide(task_slots(spark))
     versions = tuple(_new_version(attempt, spark, loader, groups, each) for each in trained)
-    return Output(generations=versions, summary=_against_baseline(loader, versions[-1]))
+    overall = pc.field("metric") == "loss_over_baseline"
+    ratios = read_parts(loader.store, versions[-1].tables["evaluation"], where=overall)["value"].to_pylist()
+    summary = (f"On held-out days, the models' loss averages {each:.0%} of the seasonal baseline's." for each in ratios)
+    return Output(generations=versions, summary=tuple(summary))
 
 
 def _new_version(
@@ -42,7 +38,7 @@ def _new_version(
     workspace, previous = attempt.workspace, version_named(attempt, trained.previous)
     results = fan_out(spark, partial(_evaluate, loader, workspace, trained, previous), groups)
     histograms = pa.concat_tables([histograms for _, histograms in results])
-    fleet, evaluation = engine.calibrate(loader.pipeline, read_fleet(loader.store, trained.fleet), histograms)
+    fleet, evaluation = engine.calibrate(loader.pipeline, loader.fleet(trained.fleet), histograms)
     name = uuid.uuid4().hex[:12]
     tables = {
         "models": tuple(part for parts, _ in results for part in parts),
@@ -55,7 +51,7 @@ def _new_version(
 def _evaluate(
     loader: BatchLoader, workspace: Workspace, trained: TrainedRound, current: ModelVersion | None, group: CustomerGroup
 ) -> tuple[tuple[Part, ...], pa.Table]:
-    last_day, fleet = trained.as_of - timedelta(days=1), read_fleet(loader.store, trained.fleet)
+    last_day, fleet = trained.as_of - timedelta(days=1), loader.fleet(trained.fleet)
     candidates = read_parts(loader.store, trained.models, MODELS, where=of_customers(group))
     retrained = set(candidates["customer"].to_pylist())
     # Customers who keep their models need far less of their data loaded.
@@ -64,11 +60,3 @@ def _evaluate(
     old = loader.batch(rest, last_day, current, history_days=SCORING_DAYS, breakdown_days=0)
     models, histograms = zip(*(engine.evaluate(batch, fleet, candidates) for batch in (new, old)), strict=True)
     return workspace.write("models", pa.concat_tables(models).sort_by("customer")), pa.concat_tables(histograms)
-
-
-def _against_baseline(loader: BatchLoader, model_version: ModelVersion) -> tuple[str, ...]:
-    figure = pc.field("metric") == "loss_over_baseline"
-    ratios = read_parts(loader.store, model_version.tables["evaluation"], where=figure)["value"].to_pylist()
-    return tuple(
-        f"On held-out days, the models' loss averages {each:.0%} of the seasonal baseline's." for each in ratios
-    )

@@ -1,7 +1,7 @@
 """score: expected values, ranges, each customer's status, and incidents, for every day of the scoring plan."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import date
 from functools import partial
 
@@ -19,15 +19,8 @@ from offkilter.hashing import digest
 from offkilter.plurals import counted
 from offkilter.run.attempt import Attempt, Workspace
 from offkilter.store.manifest import Manifest, ModelVersion, Output, Part, Scored
-from offkilter_spark.anomaly.batches import BatchLoader, CustomerGroup, read_fleet
+from offkilter_spark.anomaly.batches import BatchLoader, CustomerGroup
 from offkilter_spark.fanout import fan_out, task_slots
-
-
-@dataclass(frozen=True)
-class _ScoredGroup:
-    scores: tuple[Part, ...]
-    customers: pa.Table
-    incidents: pa.Table
 
 
 def run(attempt: Attempt, spark: SparkSession) -> Output:
@@ -39,15 +32,15 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         assert model_version is not None  # train and evaluate made one where there was none
         rounds.append((each, model_version))
     results = fan_out(spark, partial(_score, loader, workspace, rounds), loader.divide(task_slots(spark)))
-    customers = pa.concat_tables([CUSTOMERS.empty_table(), *(each.customers for each in results)])
-    incidents = pa.concat_tables([INCIDENTS.empty_table(), *(each.incidents for each in results)])
+    customers = pa.concat_tables([CUSTOMERS.empty_table(), *(rows for _, rows, _ in results)])
+    incidents = pa.concat_tables([INCIDENTS.empty_table(), *(rows for _, _, rows in results)])
     for day in scoring_plan.days:
         _check_failures(customers.filter(pc.field("day") == day), day, loader.pipeline.model.max_failed)
     if scoring_plan.days:
         earlier = loader.kept_incidents(scoring_plan.days[-1], pc.field("customer").is_null())
         incidents = link(loader.pipeline, incidents, customers, earlier)
     tables = {
-        "scores": tuple(part for each in results for part in each.scores),
+        "scores": tuple(part for parts, _, _ in results for part in parts),
         "customers": workspace.write("customers", customers, by_day=True),
         "incidents": workspace.write("incidents", incidents, by_day=True),
     }
@@ -62,7 +55,8 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
 
 def _score(
     loader: BatchLoader, workspace: Workspace, rounds: list[tuple[Round, ModelVersion]], group: CustomerGroup
-) -> _ScoredGroup:
+) -> tuple[tuple[Part, ...], pa.Table, pa.Table]:
+    """The written scores, the statuses and the incidents."""
     scores: tuple[Part, ...] = ()
     customers: list[pa.Table] = []
     incidents: list[pa.Table] = []
@@ -72,11 +66,11 @@ def _score(
             group, each.days[-1], model_version, history_days=SCORING_DAYS + span, breakdown_days=USUAL_DAYS + 1 + span
         )
         batch = replace(batch, incidents=pa.concat_tables([batch.incidents, *incidents]))
-        scoring = engine.score(batch, read_fleet(loader.store, model_version.tables["fleet"][0]), list(each.days))
+        scoring = engine.score(batch, loader.fleet(model_version.tables["fleet"][0]), list(each.days))
         scores += workspace.write("scores", scoring.scores.sort_by("customer"), by_day=True)
         customers.append(scoring.customers)
         incidents.append(scoring.incidents)
-    return _ScoredGroup(scores, pa.concat_tables(customers), pa.concat_tables(incidents))
+    return scores, pa.concat_tables(customers), pa.concat_tables(incidents)
 
 
 def _check_failures(customers: pa.Table, day: date, max_failed: float) -> None:

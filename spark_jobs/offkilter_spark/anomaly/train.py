@@ -17,7 +17,7 @@ from offkilter.run.attempt import Attempt, Workspace
 from offkilter.series.tables import HISTORY_TABLES
 from offkilter.store.manifest import ModelVersion, Output, Part, Record
 from offkilter.store.parts import large_parts, verify_parts
-from offkilter_spark.anomaly.batches import BatchLoader, CustomerGroup, read_fleet, version_named, write_fleet
+from offkilter_spark.anomaly.batches import BatchLoader, CustomerGroup, version_named, write_fleet
 from offkilter_spark.fanout import fan_out, task_slots
 
 _BATCH_TABLES = (*HISTORY_TABLES, "incidents")
@@ -38,10 +38,9 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
     _verify_inputs(attempt, spark, loader)
     rounds = [each for each in loader.scoring_plan.rounds if each.refresh]
     groups = loader.divide(task_slots(spark)) if rounds else []
-    trainers = (
-        _RoundTrainer(loader, attempt.workspace, each, version_named(attempt, each.generation)) for each in rounds
-    )
-    trained = [result for trainer in trainers if (result := trainer.run(spark, groups))]
+    trainer = partial(_RoundTrainer, loader, attempt.workspace)
+    results = (trainer(each, version_named(attempt, each.generation)).run(spark, groups) for each in rounds)
+    trained = [result for result in results if result]
     summary = [
         f"Trained {counted(each.customers, 'customer')} on days through {each.as_of - timedelta(days=1)}."
         for each in trained
@@ -62,9 +61,8 @@ def _verify_inputs(attempt: Attempt, spark: SparkSession, loader: BatchLoader) -
     first = rounds[0].as_of - timedelta(days=HISTORY_DAYS)
     parts = [part for name in _BATCH_TABLES for part in loader.tables.get(name, ())]
     parts = [part for part in parts if part.days and part.days[-1] >= first]
-    for model_version in attempt.view.generations:
-        if any(each.generation == model_version.id for each in rounds):
-            parts += model_version.tables["models"]
+    in_use = {each.generation for each in rounds}
+    parts += [part for version in attempt.view.generations if version.id in in_use for part in version.tables["models"]]
     stored = large_parts(part for part in parts if not part.path.startswith(f"data/{attempt.plan.key}/"))
     count = min(task_slots(spark), len(stored))
     fan_out(spark, partial(verify_parts, loader.store), [stored[index::count] for index in range(count)])
@@ -97,10 +95,10 @@ class _RoundTrainer:
         return set(engine.due(self._batch(group, history_days=SCORING_DAYS, breakdown_days=0), self.round.force))
 
     def _train_fleet(self, sample: list[Customer]) -> Part:
-        earlier = read_fleet(self.loader.store, self.previous.tables["fleet"][0]) if self.previous else None
+        earlier = self.loader.fleet(self.previous.tables["fleet"][0]) if self.previous else None
         fleet = engine.train_fleet(self._batch(sample), earlier, self.round.force)
         return write_fleet(self.workspace, uuid.uuid4().hex[:12], fleet)
 
     def _train(self, fleet: Part, due: list[Customer]) -> tuple[Part, ...]:
         batch, ids = self._batch(due, breakdown_days=0), [customer.id for customer in due]
-        return self.workspace.write("candidates", engine.train(batch, read_fleet(self.loader.store, fleet), ids))
+        return self.workspace.write("candidates", engine.train(batch, self.loader.fleet(fleet), ids))

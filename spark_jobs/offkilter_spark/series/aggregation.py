@@ -54,7 +54,7 @@ def _check_metric(rows: DataFrame, name: str, metric: Metric) -> None:
 
 
 def _log_size(metric: Metric) -> Column:
-    if metric.size_sql is None:
+    if metric.aggregate.size_sql is None:
         return F.lit(None).cast("double")
-    size = F.log(F.abs(F.expr(metric.size_sql).cast("double")))  # the log of 0 is null
+    size = F.log(F.abs(F.expr(metric.aggregate.size_sql).cast("double")))  # the log of 0 is null
     return F.avg(F.when(F.col("_split") == 0, size))

@@ -78,7 +78,7 @@ def merged(
     stays = F.max("_held").over(bucket) | (F.col("_stored") == ((lead > 0) | alone))
     combined = [F.sum("events").alias("events"), F.max("last").alias("last")]
     for index, metric in enumerate(pipeline.metrics.values()):
-        for name, how in ((f"actual_{index}", metric.merge), (f"log_size_{index}", "mean")):
+        for name, how in ((f"actual_{index}", metric.aggregate.merge), (f"log_size_{index}", "mean")):
             combined.append(_combined(name, how).alias(name))
     return both.withColumn("_stays", stays).where("_stays").groupBy(*_BUCKET, "split", "value").agg(*combined)
 

@@ -24,7 +24,6 @@ class Customer:
     first_day: date
     timezone: str
     holidays: str | None = None  # its own region, if it has one
-    name: str | None = None
     end_date: date | None = None
 
 

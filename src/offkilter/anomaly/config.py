@@ -4,17 +4,7 @@ import math
 from datetime import timedelta
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    TypeAdapter,
-    ValidationError,
-    field_validator,
-)
+from pydantic import BeforeValidator, Field, NonNegativeFloat, TypeAdapter, ValidationError, field_validator
 
 from offkilter.config.section import Duration, Section, Share, as_list
 from offkilter.errors import did_you_mean
@@ -23,16 +13,17 @@ from offkilter.series.config import SeriesPipeline
 
 MONTH = 30  # scored days in a customer-month
 _Fraction = Annotated[float, Field(gt=0, le=1)]
+_Count = Annotated[int, Field(ge=0)]
 _SEARCHABLE: dict[str, Any] = {
     "num_leaves": Annotated[int, Field(ge=2, le=131072)],
     "max_depth": int,
-    "learning_rate": PositiveFloat,
-    "n_estimators": PositiveInt,
-    "min_child_samples": NonNegativeInt,
+    "learning_rate": Annotated[float, Field(gt=0)],
+    "n_estimators": Annotated[int, Field(gt=0)],
+    "min_child_samples": _Count,
     "min_child_weight": NonNegativeFloat,
     "min_split_gain": NonNegativeFloat,
     "subsample": _Fraction,
-    "subsample_freq": NonNegativeInt,
+    "subsample_freq": _Count,
     "colsample_bytree": _Fraction,
     "reg_alpha": NonNegativeFloat,
     "reg_lambda": NonNegativeFloat,
@@ -82,10 +73,7 @@ class AnomalyPipeline(SeriesPipeline):
     @property
     def row_counter(self) -> str | None:
         """The first metric that counts events."""
-        return next((name for name, metric in self.metrics.items() if metric.counts_rows), None)
-
-    def adds_up(self, metric: str) -> bool:
-        return self.metrics[metric].shape in {"count", "sum"}
+        return next((name for name, metric in self.metrics.items() if metric.aggregate.counts_rows), None)
 
     def model_fingerprint(self) -> str:
         rest = self._digest_of({"metrics", "dimensions", "calendar", "alerts"})

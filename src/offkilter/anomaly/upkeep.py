@@ -7,7 +7,7 @@ from functools import partial
 import pyarrow as pa
 
 from offkilter import files
-from offkilter.anomaly.incidents.verdicts import LABELS, LOG, UNDO, erase_verdicts, verdict_log
+from offkilter.anomaly.incidents.verdicts import LABELS, LOG, UNDO, erase_verdicts, verdict_files, verdict_log
 from offkilter.maintenance.upkeep import Remedy, Upkeep
 from offkilter.plurals import counted
 from offkilter.spellings import is_customer
@@ -22,7 +22,7 @@ class VerdictUpkeep(Upkeep):
 
     def loose_damage(self) -> list[Remedy]:
         remedies = []
-        for uri in (entry.uri for entry in files.walk(self.store.uri("verdicts")) if entry.uri.endswith(".jsonl")):
+        for uri in sorted(verdict_files(self.store)):
             lines = files.read(uri).splitlines(keepends=True)
             if not lines or not _are_verdicts(lines):
                 readable = [line for line in lines if _are_verdicts([line])]

@@ -3,21 +3,17 @@
 from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    field_validator,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from offkilter.config import Pipeline
 from offkilter.config.section import Duration, Location, Names, Section
 from offkilter.hashing import digest
 
 if TYPE_CHECKING:
-    from offkilter.sql.aggregates import Aggregate, Merge, Shape
+    from offkilter.sql.aggregates import Aggregate, Shape
 
 _HOUR, _DAY = timedelta(hours=1), timedelta(days=1)
+_FROM_SQL = BeforeValidator(lambda given: {"sql": given} if isinstance(given, str) else given)
 
 
 class Metric(Section):
@@ -26,28 +22,18 @@ class Metric(Section):
     min_effect: float = Field(0, ge=0)
 
     @property
-    def _aggregate(self) -> "Aggregate":
+    def aggregate(self) -> "Aggregate":
         from offkilter.sql.aggregates import aggregate_of
 
         return aggregate_of(self.sql)
 
     @property
     def shape(self) -> "Shape":
-        return self._aggregate.shape
+        return self.aggregate.shape
 
     @property
-    def counts_rows(self) -> bool:
-        return self._aggregate.counts_rows
-
-    @property
-    def merge(self) -> "Merge | None":
-        """How its values over disjoint rows of a bucket combine, skipping a null. A mean is weighted by rows."""
-        return self._aggregate.merge
-
-    @property
-    def size_sql(self) -> str | None:
-        """What one row puts into a sum or an average."""
-        return self._aggregate.size_sql
+    def adds_up(self) -> bool:
+        return self.aggregate.adds_up
 
     @property
     def divides(self) -> bool:
@@ -57,9 +43,7 @@ class Metric(Section):
 
 
 class SeriesPipeline(Pipeline):
-    metrics: dict[
-        str, Annotated[Metric, BeforeValidator(lambda given: {"sql": given} if isinstance(given, str) else given)]
-    ] = Field(min_length=1)
+    metrics: dict[str, Annotated[Metric, _FROM_SQL]] = Field(min_length=1)
     dimensions: Names = Field(default_factory=list)
     explain_by: Names = Field(default_factory=list)
     every: Duration | None = None  # a plan always has it settled
@@ -94,7 +78,7 @@ class SeriesPipeline(Pipeline):
         spec = self.metrics[metric]
         if spec.missing:
             return spec.missing == "zero"
-        return spec.shape in {"count", "sum"} and not (self.source.cumulative or self.source.wide)
+        return spec.adds_up and not (self.source.cumulative or self.source.wide)
 
     def data_fingerprint(self) -> str:
         metrics = [(name, metric.sql) for name, metric in self.metrics.items()]

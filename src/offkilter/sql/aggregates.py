@@ -12,7 +12,7 @@ from offkilter.sql.columns import COALESCE, OF_NUMBERS
 from offkilter.sql.parsing import bare, function_of, parsed
 
 Shape = Literal["count", "sum", "average", "gauge"]
-Merge = Literal["add", "min", "max", "mean"]
+Merge = Literal["add", "min", "max", "mean"]  # each skips a null, and a mean is weighted by rows
 
 _AGGREGATES: dict[str, tuple[Shape, Merge | None]] = {
     **dict.fromkeys(("count", "count_if"), ("count", "add")),

@@ -10,14 +10,19 @@ from offkilter.anomaly.detectors.interface import LONG, Description, Detection, 
 from offkilter.anomaly.explanation import wording
 from offkilter.anomaly.explanation.drivers import find_drivers, usual_buckets
 from offkilter.anomaly.explanation.figures import Figures, figures, figures_today, locate
+from offkilter.anomaly.forecasting.matrices import WEEK, ratio
 from offkilter.anomaly.history.forecasts import ChannelForecast, CustomerForecasts
-from offkilter.anomaly.significance.records import record_gains
+from offkilter.anomaly.significance.noise import scan_windows
 from offkilter.anomaly.significance.scan import RANGE_Z
 
 # Log weights within a day, and for drifts. A sum's total mostly repeats what its parts show, with more noise.
 _TOTAL_WEIGHTS, _SIZE_WEIGHTS, _INTERMITTENT_WEIGHTS = (-2.5, -2.5), (-0.7, -2.0), (0.0, -np.inf)
 _QUIET_HOURS = 0.3  # of a customer's mean rate, below which it is off hours
 _STILL_OFF = 2.5  # deviations of a whole day, below which a sudden incident is over rather than a drift
+_RECORD_GAIN = 15.0  # beating a record by a 15th of the range seen before doubles the negative log p-value
+# Deviations from which a record starts to count, and counts in full. Ordinary noise sets records too, in a short
+# history on one day in ten, and must not gain by them.
+_OUTSIDE_THE_NOISE = (5.0, 10.0)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -46,8 +51,7 @@ def score(customer: CustomerForecasts, _state: None) -> list[Statistics]:
         statistics, channel = replace(_statistics(each), detection=partial(_detection, customer, each)), each.channel
         # Records count only for a measurement that has no number or size of events tested in its place.
         if channel.aspect == "value" and not (channel.demand_size or channel.decomposed or each.series.integer):
-            gain = record_gains(each.series, each.scan.noise, ~customer.history.excused, each.deviations)
-            statistics = replace(statistics, gain=gain)
+            statistics = replace(statistics, gain=_record_gains(each, ~customer.history.excused))
         found.append(statistics)
     return found
 
@@ -58,6 +62,25 @@ def _statistics(forecast: ChannelForecast) -> Statistics:
     within, drift = _INTERMITTENT_WEIGHTS if channel.demand_size else weights
     log_weights = np.array([drift if test.days else within for test in forecast.scan.tests])
     return Statistics(channel.key, forecast.scan.tails, forecast.deviations, log_weights)
+
+
+def _record_gains(forecast: ChannelForecast, counted: np.ndarray) -> np.ndarray:
+    """Extra weight for the last day's windows that go beyond anything on the `counted` earlier days.
+
+    Far outside its noise, a fitted tail is a guess. That the series has never gone this far is a fact.
+    """
+    series, noise, deviations = forecast.series, forecast.scan.noise, forecast.deviations
+    past = counted[:-1] & series.weights[:-1].any(axis=1)
+    if past.sum() < 2 * WEEK or deviations.max() <= _OUTSIDE_THE_NOISE[0]:
+        return np.ones_like(deviations)
+    windows = scan_windows(noise.slots)
+    totals = noise.totals(series, np.zeros_like(series.values), windows.start, windows.end)
+    mean = np.where(totals.valid, ratio(totals.actual, totals.weight) if series.count_like else totals.actual, np.nan)
+    peaks = np.stack([np.fmax.reduceat(side, windows.offsets, axis=1) for side in (mean, -mean)], axis=1)
+    records = np.fmax.reduce(peaks[:-1][past])
+    margin = np.clip(np.nan_to_num(ratio(peaks[-1] - records, records.sum(axis=0))), 0, 1).ravel()
+    margin = np.pad(margin, (0, deviations.shape[1] - len(margin)))  # drifts set no records
+    return 1 + _RECORD_GAIN * margin * np.interp(deviations, _OUTSIDE_THE_NOISE, (0, 1))
 
 
 def _detection(customer: CustomerForecasts, forecast: ChannelForecast, surprise: float, place: int) -> Detection | None:

@@ -42,7 +42,7 @@ def find_drivers(
         periods = np.isin(rows.bucket, buckets), usual[rows.bucket]
         if periods[0].any() and periods[1].any():
             amounts = timeline.index.amounts(metric, rows)
-            leads += _leads(rows, amounts, periods, figures, timeline.pipeline.adds_up(metric), by_number)
+            leads += _leads(rows, amounts, periods, figures, timeline.pipeline.metrics[metric].adds_up, by_number)
     drivers: list[Driver] = []
     for _, driver in sorted(leads, key=lambda lead: -lead[0]):
         if not drivers or driver.share <= drivers[-1].share:

@@ -53,7 +53,7 @@ def figures(timeline: Timeline, forecast: ChannelForecast, buckets: np.ndarray, 
     """From the real buckets, so that they can be checked against the data."""
     metric, aspect = forecast.channel.metric, forecast.channel.aspect
     weights = timeline.bucket_weights(metric, aspect)[buckets]
-    if not timeline.pipeline.adds_up(metric):
+    if not timeline.pipeline.metrics[metric].adds_up:
         weights = weights / (weights.sum() or 1)
     actual = np.nan_to_num(getattr(timeline.readings[metric], aspect)[buckets])
     expected = forecast.band.week_ahead if drift else forecast.band.expected
@@ -69,7 +69,7 @@ def figures_today(timeline: Timeline, forecast: ChannelForecast, slots: tuple[in
         float(forecast.scan.noise.bound(forecast.totals_today(side, *window), limit)[0, 0])
         for side, limit in zip((forecast.band.floor, forecast.band.ceiling), limits, strict=True)
     )
-    if timeline.pipeline.adds_up(channel.metric):
+    if timeline.pipeline.metrics[channel.metric].adds_up:
         # The limits are of a gauge's mean, or of a count's slots, of which a clock change may have doubled one.
         known = np.count_nonzero(timeline.bucket_weights(channel.metric, channel.aspect)[buckets])
         covered = np.count_nonzero(forecast.series.weights[-1, slice(*slots)]) if channel.count_like else 1

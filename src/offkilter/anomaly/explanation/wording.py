@@ -1,15 +1,15 @@
 """The sentences of an incident."""
 
 import math
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from offkilter.anomaly.config import AnomalyPipeline
 from offkilter.anomaly.explanation.drivers import Driver
 from offkilter.anomaly.explanation.figures import Figures
+from offkilter.anomaly.forecasting.matrices import WEEKDAYS
 
 _NOTHING = 1e-5  # of the actual value. A usual value that is smaller is shown as 0, not as a row of decimals.
-_WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")  # `strftime` would follow the node's locale
 
 
 def number(value: float, digits: int = 4) -> str:
@@ -27,15 +27,11 @@ def percent(share: float) -> str:
     return "under 1%" if 0 < share < 0.005 else f"{share:,.0%}"
 
 
-def weekday(day: date) -> str:
-    return _WEEKDAYS[day.weekday()]
-
-
 def when(start: datetime, end: datetime, zone: str) -> str:
     first, after, last = (instant.astimezone(ZoneInfo(zone)) for instant in (start, end, end - timedelta(seconds=1)))
-    day, closes = weekday(first), f"{after:%H:%M}" if after.date() == last.date() else "24:00"
+    day, closes = WEEKDAYS[first.weekday()], f"{after:%H:%M}" if after.date() == last.date() else "24:00"
     if last.date() > first.date():
-        return f"The {(last.date() - first.date()).days + 1} days to {weekday(last)}"
+        return f"The {(last.date() - first.date()).days + 1} days to {WEEKDAYS[last.weekday()]}"
     opens_day = (start - timedelta(seconds=1)).astimezone(ZoneInfo(zone)).date() < first.date()
     return f"{day}, all day" if opens_day and closes == "24:00" else f"{day} {first:%H:%M}-{closes}"
 
@@ -70,7 +66,7 @@ def combined(pipeline: AnomalyPipeline, metric: str, figures: Figures) -> str:
     shape, text = pipeline.metrics[metric].shape, compared(pipeline, metric, figures, buckets=2)
     if shape == "count" and figures.actual != 1:
         return f"Between them they had {text}"
-    return f"{'Between' if pipeline.adds_up(metric) else 'Across'} them, {text}"
+    return f"{'Between' if pipeline.metrics[metric].adds_up else 'Across'} them, {text}"
 
 
 def _digits_apart(figures: Figures) -> int:

@@ -34,18 +34,11 @@ INTERMITTENT = Baseline(blend=[0, 0, 0, 0.5, 0.5], carry=[0, 0])
 
 @dataclass(frozen=True)
 class Forecast:
-    count_like: bool
     expected: np.ndarray
     profile: np.ndarray  # before the recent level and calendar effects
     components: np.ndarray
     recent_level: np.ndarray  # days by _RECENT_DAYS
     calendar_effect: np.ndarray  # by day
-
-    @property
-    def week_ahead(self) -> np.ndarray:
-        """What was expected of each day a week before it: a drift has not yet pulled this along."""
-        lagged = np.concatenate([self.profile[:WEEK], self.profile[:-WEEK]])
-        return shifted(lagged, self.calendar_effect, self.count_like)
 
 
 def shifted(values: np.ndarray, by_day: np.ndarray, count_like: bool) -> np.ndarray:
@@ -127,7 +120,7 @@ def _assemble(adjusted: SeriesMatrix, components: np.ndarray, effect: np.ndarray
     sums[:WEEK] = 0
     recent = np.stack([_residual(adjusted, *_exponential_sum(sums, life).T) for life in _RECENT_DAYS], axis=1)
     expected = shifted(profile, (recent * baseline.carry).sum(axis=1) + effect, adjusted.count_like)
-    return Forecast(adjusted.count_like, expected, profile, components, recent, effect)
+    return Forecast(expected, profile, components, recent, effect)
 
 
 def forecast(series: SeriesMatrix, days: CalendarDays, baseline: Baseline) -> Forecast:

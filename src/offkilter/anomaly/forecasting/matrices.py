@@ -1,17 +1,17 @@
 """A series as a matrix of local days by slots of the wall clock."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from functools import lru_cache
+from typing import Self
 
 import numpy as np
 
 from offkilter.buckets import day_buckets, day_end, days_between
 
 WEEK = 7  # also the days before every weekday has been seen, whose forecasts are guesses
+WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")  # `strftime` would follow the node's locale
 
 
 def ratio(top: np.ndarray, bottom: np.ndarray, otherwise: np.ndarray | float = 0.0) -> np.ndarray:
@@ -38,10 +38,10 @@ class SeriesMatrix:
     count_like: bool
     integer: bool = False
 
-    def without(self, days: np.ndarray) -> SeriesMatrix:
+    def without(self, days: np.ndarray) -> Self:
         return replace(self, weights=self.weights * ~days[:, None])
 
-    def rows(self, days: slice | np.ndarray) -> SeriesMatrix:
+    def rows(self, days: slice | np.ndarray) -> Self:
         return replace(self, values=self.values[days], weights=self.weights[days])
 
     @property
@@ -68,8 +68,15 @@ class BucketGrid:
     def day(self, row: int | np.integer) -> date:
         return self.first + timedelta(days=int(row))
 
-    def buckets(self, row: int) -> np.ndarray:
-        return np.arange(self.offsets[row], self.offsets[row + 1])
+    def buckets(self, day: date) -> np.ndarray:
+        row = self.row(day)
+        return np.arange(self.offsets[row], self.offsets[row + 1]) if 0 <= row < self.shape[0] else np.arange(0)
+
+    def touching(self, day: date, start: datetime | None, end: datetime | None) -> np.ndarray:
+        """The day's buckets that hold any instant from `start` through `end`. None leaves that side open."""
+        buckets = self.buckets(day)
+        since, until = start.timestamp() if start else -np.inf, end.timestamp() if end else np.inf
+        return buckets[(self.end[buckets] > since) & (self.start[buckets] <= until)]
 
     def mask(self, days: Iterable[date]) -> np.ndarray:
         marked = np.zeros(self.shape[0], bool)

@@ -1,8 +1,7 @@
 """The series of each metric that are forecast: its value, and often the number and the size of its events."""
 
-from __future__ import annotations
-
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 from pydantic import Field
@@ -54,7 +53,7 @@ class Channel(StoredModel):
             series = restated(series, history.hidden, history.days, start)
         return series
 
-    def fitted(self, series: SeriesMatrix, days: CalendarDays, until: int | None = None) -> tuple[Channel, Forecast]:
+    def fitted(self, series: SeriesMatrix, days: CalendarDays, until: int | None = None) -> tuple[Self, Forecast]:
         """With a baseline from the days before row `until`."""
         if self.demand_size:
             return self.changed(baseline=INTERMITTENT), forecast(series, days, INTERMITTENT)
@@ -70,13 +69,13 @@ def find_channels(history: CustomerHistory) -> list[Channel]:
         readings, is_sum = history.timeline.readings[name], metric.shape == "sum"
         values, events = np.nan_to_num(readings.value), readings.events[readings.events > 0]
         negative = -values[values < 0].sum() > _NEGATIVE_SHARE * values[values > 0].sum()
-        size = _demand_size(history, name) if pipeline.adds_up(name) else 0.0
+        size = _demand_size(history, name) if metric.adds_up else 0.0
         # A meter has about as many readings in every bucket. Orders do not, and their number and size are each far
         # steadier than their sum.
         orders = not size and len(events) > 0 and np.mean(events == np.median(events)) <= _METER_SHARE
         orders = orders and (pipeline.missing_is_zero(name) if is_sum else metric.shape == "average")
         sized = bool(orders and not negative and np.isfinite(readings.size).any())
-        count_like = pipeline.adds_up(name) and (not negative or size > 0)
+        count_like = metric.adds_up and (not negative or size > 0)
         value = Channel(metric=name, aspect="value", count_like=count_like, demand_size=size)
         found.append(value.changed(decomposed=sized and is_sum))
         if orders and is_sum and not counted:

@@ -15,6 +15,7 @@ from offkilter.anomaly.history.timeline import Timeline
 
 _REFERENCE_DAYS = 182  # at most. More would be slower to follow a change in a customer's noise.
 _LONG_HISTORY = 6 * WEEK  # from which the first two weeks can be spared, whose forecasts overstate the noise
+_SPARED_PART = 3  # a shorter history spares one week, or a third of its days if that is less
 _HELD_OUT_WEEKS, _HELD_OUT_PART = 4, 5  # at most, and a fifth of a short history: the fit needs the rest
 
 
@@ -28,9 +29,9 @@ class CustomerHistory:
 
     @cached_property
     def days(self) -> CalendarDays:
-        calendar, grid = self.timeline.pipeline.calendar, self.timeline.grid
-        region, last = self.timeline.customer.holidays or calendar.holidays, grid.day(self.timeline.today)
-        return calendar_days(grid.first, last, region, tuple(calendar.dates), tuple(calendar.closed))
+        timeline, calendar = self.timeline, self.timeline.pipeline.calendar
+        region = timeline.customer.holidays or calendar.holidays
+        return calendar_days(timeline.grid.first, timeline.last, region, tuple(calendar.dates), tuple(calendar.closed))
 
     @property
     def level_shifts(self) -> list[int]:
@@ -75,7 +76,7 @@ class CustomerHistory:
     def reference(self) -> np.ndarray:
         """The days that tails are fitted to. Without their unconfirmed incidents, each alert would invite the next."""
         days = self.timeline.today + 1
-        first = max(days - _REFERENCE_DAYS, 2 * WEEK if days >= _LONG_HISTORY else min(WEEK, days // 3))
+        first = max(days - _REFERENCE_DAYS, 2 * WEEK if days >= _LONG_HISTORY else min(WEEK, days // _SPARED_PART))
         return (np.arange(days) >= first) & ~self.days.holiday & ~self.excluded
 
     @property

@@ -49,7 +49,7 @@ class CustomerForecasts:
         return next(each for each in self.channels if (each.channel.metric, each.channel.aspect) == (metric, "value"))
 
     def counts_events(self, channel: Channel) -> bool:
-        return channel.aspect == "events" or self.timeline.pipeline.metrics[channel.metric].counts_rows
+        return channel.aspect == "events" or self.timeline.pipeline.metrics[channel.metric].aggregate.counts_rows
 
 
 def forecast_band(
@@ -62,11 +62,13 @@ def forecast_band(
     long_run = shifted(seasonal.profile, seasonal.calendar_effect, channel.count_like)
     near = _NEAR_LONG_RUN if channel.count_like else 1
     floor, ceiling = np.minimum(floor, long_run / near), np.maximum(ceiling, long_run * near)
-    if channel.aspect != "size" and history.timeline.pipeline.adds_up(channel.metric):
+    if channel.aspect != "size" and history.timeline.pipeline.metrics[channel.metric].adds_up:
         floor, ceiling = _on_clock_changes(history.timeline, floor, ceiling)
     if channel.count_like:
         floor[days.closed | bool(channel.demand_size)] = 0
-    return ForecastBand(expected, floor, ceiling, seasonal.week_ahead, steady & ~days.closed & ~days.holiday_period)
+    lagged = np.concatenate([seasonal.profile[:WEEK], seasonal.profile[:-WEEK]])
+    week_ahead = shifted(lagged, seasonal.calendar_effect, channel.count_like)
+    return ForecastBand(expected, floor, ceiling, week_ahead, steady & ~days.closed & ~days.holiday_period)
 
 
 def _on_holidays(days: CalendarDays, channel: Channel, seasonal: Forecast, expected: np.ndarray) -> list[np.ndarray]:

@@ -1,7 +1,5 @@
 """A batch's tables as arrays, for one customer at a time."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -120,7 +118,7 @@ class Timeline:
         self.index, self.customer, self.pipeline = index, customer, index.batch.pipeline
         first = max(last - timedelta(days=days - 1), customer.first_day, index.batch.first_day)
         self.grid = bucket_grid(first, last, customer.timezone, self.pipeline.bucket)
-        self.today = self.grid.shape[0] - 1
+        self.last, self.today = last, self.grid.shape[0] - 1
         self.delivered = self._delivered()
         self.readings = {metric: self._read(metric) for metric in self.pipeline.metrics}
         self._breakdowns: dict[tuple[str, int], DimensionRows] = {}
@@ -128,15 +126,10 @@ class Timeline:
     def _delivered(self) -> np.ndarray:
         grid, delivered = self.grid, np.ones(len(self.grid.start), bool)
         for day, instant in self.index.batch.gaps.items():
-            if 0 <= (row := grid.row(day)) <= self.today:
-                buckets = grid.buckets(row)
-                delivered[buckets] = instant is not None and grid.end[buckets] <= instant.timestamp()
+            buckets = grid.buckets(day)
+            delivered[buckets] = instant is not None and grid.end[buckets] <= instant.timestamp()
         for each in self.index.unknown(self.customer):
-            if 0 <= (row := grid.row(each["day"])) <= self.today:
-                buckets = grid.buckets(row)
-                start = each["start"].timestamp() if each["start"] else -np.inf
-                end = each["end"].timestamp() if each["end"] else np.inf
-                delivered[buckets] &= (grid.end[buckets] <= start) | (grid.start[buckets] > end)
+            delivered[grid.touching(each["day"], each["start"], each["end"])] = False
         return delivered
 
     def _read(self, metric: str) -> Readings:
@@ -170,7 +163,7 @@ class Timeline:
 
     def buckets_today(self, slots: tuple[int, int] | None = None) -> np.ndarray:
         """Those delivered, from the first of `slots` to the one before the second."""
-        buckets, (first, end) = self.grid.buckets(self.today), slots or (0, self.grid.shape[1])
+        buckets, (first, end) = self.grid.buckets(self.last), slots or (0, self.grid.shape[1])
         return buckets[(self.grid.slot[buckets] >= first) & (self.grid.slot[buckets] < end) & self.delivered[buckets]]
 
     def bucket_weights(self, metric: str, aspect: Aspect) -> np.ndarray:

@@ -14,6 +14,7 @@ from offkilter.anomaly.config import MONTH, AnomalyPipeline
 from offkilter.anomaly.detectors import undirected_kinds
 from offkilter.anomaly.explanation import wording
 from offkilter.anomaly.explanation.figures import Figures
+from offkilter.anomaly.forecasting.matrices import WEEKDAYS
 from offkilter.anomaly.incidents.continuation import direction
 from offkilter.anomaly.incidents.selection import incident_id
 from offkilter.anomaly.tables import INCIDENTS
@@ -82,12 +83,12 @@ def _parent(pipeline: AnomalyPipeline, members: list[Row], way: int, fleet: int)
     typical = [row for row in members if row["kind"] != "drift"] or members
     metric = Counter(row["metric"] for row in typical).most_common(1)[0][0]
     alike = [row for row in typical if row["metric"] == metric]
-    combine = np.sum if not way or pipeline.adds_up(metric) else np.mean
+    combine = np.sum if not way or pipeline.metrics[metric].adds_up else np.mean
     actual, expected = (float(combine([row[column] for row in alike])) for column in ("actual", "expected"))
     [(kind, _), *other_kinds] = Counter(row["kind"] for row in typical).most_common()
     start, end = min(row["start"] for row in typical), max(row["end"] for row in typical)
     one_day = kind != "drift" and end - start > _LONGEST_DAY
-    when = wording.weekday(members[0]["day"]) if one_day else wording.when(start, end, pipeline.source.timezone)
+    when = WEEKDAYS[members[0]["day"].weekday()] if one_day else wording.when(start, end, pipeline.source.timezone)
     text = f"{when}: {len(members):,} of {fleet:,} customers {_VERBS.get(way) or undirected_kinds()[kind]} together."
     if way and len(alike) == len(members) and math.isfinite(actual - expected):
         text += f" {wording.combined(pipeline, metric, Figures(actual, expected))}."

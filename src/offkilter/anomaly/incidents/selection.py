@@ -101,10 +101,10 @@ def _row(customer: CustomerForecasts, description: Description, more: str, surpr
     start, end = (datetime.fromtimestamp(at, UTC) for at in (grid.start[buckets[0]], grid.end[buckets[-1]]))
     drivers = [{"dimension": each.dimension, "value": each.value, "share": each.share} for each in description.drivers]
     return {
-        "id": incident_id(timeline.customer.id, grid.day(timeline.today)),
+        "id": incident_id(timeline.customer.id, timeline.last),
         "parent": None,
         "customer": timeline.customer.id,
-        "day": grid.day(timeline.today),
+        "day": timeline.last,
         "start": start,
         "end": end,
         "metric": description.metric,

@@ -188,22 +188,22 @@ def _write(store: Store, lines: list[dict[str, Any]]) -> str:
 def _replace(store: Store, old: Collection[str], lines: pa.Table) -> None:
     new = [_write(store, lines.to_pylist())] if lines.num_rows else []
     # If another writer has replaced some of them meanwhile, our copy could bring back lines that it erased.
-    files.delete(old if set(old) <= _listing(store) else new, below=store.uri("verdicts"))
+    files.delete(old if set(old) <= verdict_files(store) else new, below=store.uri("verdicts"))
 
 
-def _listing(store: Store) -> set[str]:
+def verdict_files(store: Store) -> set[str]:
     return {entry.uri for entry in files.walk(store.uri("verdicts")) if entry.uri.endswith(".jsonl")}
 
 
 def _snapshot(store: Store) -> dict[str, pa.Table]:
     """The lines of each file. A listing made during a fold can miss both sides of it, so it is checked by another."""
-    listed = _listing(store)
+    listed = verdict_files(store)
     while True:
         try:
             found = dict(zip(listed, side_by_side(_read, listed), strict=True))
         except FileNotFoundError:
             found = {}
-        listed = _listing(store)
+        listed = verdict_files(store)
         if listed == found.keys():
             return found
 

@@ -5,22 +5,28 @@ from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any
 
+import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from offkilter.anomaly.incidents.published import Incident, IncidentLinks, describe, ranked
-from offkilter.anomaly.notify.routing import wanted_ids
 from offkilter.anomaly.results import AnomalyResults
+from offkilter.anomaly.tables import INCIDENTS
 from offkilter.config.notify import Route
+from offkilter.errors import OffkilterError
 from offkilter.notify.digest import Digest, StyledLine
 from offkilter.notify.notification import LISTED, Notification
 from offkilter.notify.receipts import Receipts, Topic
 from offkilter.plurals import counted
 from offkilter.presentation import formatting
 from offkilter.presentation.templating import template_of
+from offkilter.sql.queries import with_duckdb_quotes
 from offkilter.store.published import published_table
+from offkilter.store.tables import TEXT
 
 _PRINTED, _PRINTED_MEMBERS = 10, 5
+# What `notify.where` can use. DuckDB evaluates it, since no cluster is up when `notify` runs.
+_WHERE_COLUMNS = pa.schema([*(each for each in INCIDENTS if each.name != "drivers"), ("name", TEXT), ("owner", TEXT)])
 
 
 class IncidentDigest(Digest):
@@ -32,7 +38,7 @@ class IncidentDigest(Digest):
     ) -> tuple[Notification | None, list[Topic]]:
         rows = self.results.incidents.filter(pc.field("day").isin(pa.array(days, pa.date32())))
         incidents = describe(self.results, ranked(rows))
-        wanted, ids = wanted_ids(incidents, routes), {each.id for each in incidents}
+        wanted, ids = _wanted_ids(incidents, routes), {each.id for each in incidents}
         # Whoever wants a member of a fleet incident hears of the fleet incident.
         wanted |= {each.parent for each in incidents if each.id in wanted and each.parent}
         current = [each for each in incidents if each.id in wanted and each.parent not in ids]
@@ -66,6 +72,26 @@ class IncidentDigest(Digest):
                 yield [(f"      and {members.num_rows - _PRINTED_MEMBERS:,} more", "dim")]
         if top.num_rows > _PRINTED:
             yield [(f"  and {top.num_rows - _PRINTED:,} more; see `offkilter export FILE incidents`", "")]
+
+
+def _wanted_ids(incidents: Sequence[Incident], routes: Sequence[Route]) -> set[str]:
+    """The incidents that any of the routes wants. A bad filter is an error on a day without incidents too."""
+    rows = pa.Table.from_pylist([vars(each) | each.customer_columns for each in incidents], _WHERE_COLUMNS)
+    wanted: set[str] = set()
+    with duckdb.connect(config={"enable_external_access": False}) as database:
+        for route in routes:
+            try:
+                # A value that the filter fails on, such as the id "abc" in `customer > 100`, must not hold up the
+                # other customers' incidents. Its own is sent, since one too many is seen and one too few is not.
+                condition = f"TRY(({with_duckdb_quotes(route.where or 'true')}\n) IS TRUE) IS NOT FALSE"
+                kept = database.from_arrow(rows).filter(condition)
+                wanted.update(each for (each,) in kept.project("id").fetchall())
+            except duckdb.Error as error:
+                raise OffkilterError(
+                    f'notify: where: "{route.where}": {str(error).splitlines()[0]} '
+                    f"A filter can use {', '.join(_WHERE_COLUMNS.names)}."
+                ) from None
+    return wanted
 
 
 def _terminal_line(lead: str, row: dict[str, Any]) -> StyledLine:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from offkilter.anomaly.config import MONTH
 from offkilter.anomaly.incidents.published import without_members
 from offkilter.anomaly.results import AnomalyResults
 from offkilter.anomaly.review.customer_views import STATUSES, status_counts
@@ -17,7 +18,6 @@ from offkilter.presentation import formatting
 from offkilter.review.charts import Chart
 
 _HEALTH_DAYS = 30
-_BUDGET_DAYS = 30  # the budget is stated for this many active customer-days
 _FAILED_LISTED = 10
 _FEWEST_BARS = 10  # room is left for this many, so that a first day's bar does not fill the chart
 # Edges of the histogram of a model's error over its baseline's. The outer bars hold all that is beyond.
@@ -65,7 +65,7 @@ def _alerts(results: AnomalyResults, days: list[date], customers: dict[date, Cou
     false = Counter(begun.filter(pc.field("verdict") == "false_alarm")["day_min"].to_pylist())
     rate = results.pipeline.alerts.per_customer_month
     active = np.array([customers[day]["scored"] for day in days])
-    budget = active * rate / _BUDGET_DAYS
+    budget = active * rate / MONTH
     stacks = [
         ("failed", "Judged false", [false[day] for day in days]),
         ("scored", "Other incidents" if false else "Incidents", [by_day[day] - false[day] for day in days]),
@@ -76,7 +76,7 @@ def _alerts(results: AnomalyResults, days: list[date], customers: dict[date, Cou
     return {
         "chart": chart,
         "new": begun.num_rows,
-        "rate": begun.num_rows * _BUDGET_DAYS / active.sum() if active.any() else None,
+        "rate": begun.num_rows * MONTH / active.sum() if active.any() else None,
         "budget_rate": rate,
         "budget": float(budget.sum()),
         "verdicts": verdicts,

@@ -1,9 +1,11 @@
 """What the list of incidents and an incident's own page show."""
 
-from collections import Counter
+import io
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -11,12 +13,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offkilter.anomaly.incidents.published import KIND_LABELS, Incident, describe, ranked
-from offkilter.anomaly.results import AnomalyResults, of_customers
+from offkilter.anomaly.results import AnomalyResults, look_up, of_customers
 from offkilter.anomaly.review.customer_views import status_counts
-from offkilter.anomaly.review.filters import IncidentFilter, between, matching
+from offkilter.anomaly.review.filters import IncidentFilter, between, matching, select
 from offkilter.anomaly.review.series import ChartSeries, ChartWindow, read_series
 from offkilter.anomaly.review.series_charts import bucket_name, range_chart
 from offkilter.buckets import days_between, local_day
+from offkilter.export import write_csv
 from offkilter.presentation.results import among
 from offkilter.review.charts import Chart
 from offkilter.review.pages import View, paginate
@@ -84,6 +87,37 @@ def _day_strip(results: AnomalyResults, rows: pa.Table, last: date) -> list[dict
     waiting = Counter(rows.filter(pc.field("verdict").is_null())["day"].to_pylist())
     scored = results.scored_days
     return [{"day": day, "total": total[day], "open": waiting[day], "scored": day in scored} for day in days]
+
+
+def incidents_csv(results: AnomalyResults, wanted: IncidentFilter) -> bytes:
+    """The listed incidents for a spreadsheet: a row for each, which covers all its days."""
+    listed, days_of = select(results, wanted), defaultdict(list)
+    for row in results.incidents.filter(among("id", listed["id"])).sort_by("day").to_pylist():
+        days_of[row["id"]].append(row)
+    whole = [row | _over_days(results, days_of[row["id"]]) for row in listed.to_pylist()]
+    rows = pa.Table.from_pylist(whole, listed.schema)
+    for column in ("name", "owner"):
+        rows = rows.append_column(column, look_up(rows["customer"], results.profile_rows, "customer", column))
+    sink = io.BytesIO()
+    write_csv(rows.append_column("days", pa.array([len(days_of[row["id"]]) for row in whole], pa.int64())), sink)
+    return sink.getvalue()
+
+
+def _over_days(results: AnomalyResults, days: list[dict[str, Any]]) -> dict[str, Any]:
+    if len(days) == 1:
+        return {}
+    whole = {
+        "start": min(row["start"] for row in days),
+        "end": max(row["end"] for row in days),
+        "description": " ".join(row["description"] for row in days),
+    }
+    metric, kinds = results.pipeline.metrics.get(days[0]["metric"]), {row["kind"] for row in days}
+    # A drift's figures cover several days already, and those of a mix count events.
+    one_measure = len({(row["metric"], row["kind"] == "mix") for row in days}) == 1 and "drift" not in kinds
+    if metric is None or not one_measure or any(None in (row["actual"], row["expected"]) for row in days):
+        return whole | {"actual": None, "expected": None}
+    combine = sum if metric.adds_up or kinds == {"mix"} else fmean
+    return whole | {column: combine([row[column] for row in days]) for column in ("actual", "expected")}
 
 
 def find_incident(results: AnomalyResults, id: str, day: date | None = None) -> Incident | None:
@@ -173,11 +207,8 @@ def _mix(results: AnomalyResults, incident: Incident) -> dict[str, Any] | None:
     if not seen or not usual:
         return None
     values = sorted(seen | usual, key=lambda value: (value != driver["value"], -seen[value] - usual[value]))
-    return {
-        "dimension": driver["dimension"],
-        "days": _USUAL_MIX_DAYS,
-        "shares": [(value, seen[value], usual[value]) for value in values[:_MIX_VALUES]],
-    }
+    shares = [(value, seen[value], usual[value]) for value in values[:_MIX_VALUES]]
+    return {"dimension": driver["dimension"], "days": _USUAL_MIX_DAYS, "shares": shares}
 
 
 def _shares(rows: pa.Table) -> Counter[Any]:

@@ -12,8 +12,7 @@ from offkilter.anomaly.results import AnomalyResults
 from offkilter.anomaly.review.customer_views import CUSTOMERS_A_PAGE, STATUSES, customer_list, customer_view
 from offkilter.anomaly.review.filters import PLAIN_LETTERS, IncidentFilter
 from offkilter.anomaly.review.health import anomaly_health
-from offkilter.anomaly.review.incident_views import find_incident, incident_list, incident_view
-from offkilter.anomaly.review.incidents_csv import incidents_csv
+from offkilter.anomaly.review.incident_views import find_incident, incident_list, incident_view, incidents_csv
 from offkilter.anomaly.review.report import report_views
 from offkilter.presentation.links import Links
 from offkilter.review.pages import NotFound, Pages, Reply, SaneDate, View
@@ -59,10 +58,8 @@ class AnomalyPages(Pages):
         raise NotFound(f'The published results have no customer "{id}".')
 
     def judge(self, id: str, body: VerdictBody, replaces: str | None = None) -> Reply:
-        store = self.results.store
-        return self._write(
-            id, lambda: record_verdict(store, id, body.verdict, self.user, body.until, replaces=replaces)
-        )
+        store, user = self.results.store, self.user
+        return self._write(id, lambda: record_verdict(store, id, body.verdict, user, body.until, replaces=replaces))
 
     def undo(self, id: str, replaces: str | None = None) -> Reply:
         return self._write(id, lambda: undo_verdict(self.results.store, id, self.user, replaces=replaces))

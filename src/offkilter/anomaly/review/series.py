@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from offkilter.anomaly.forecasting.matrices import WEEK, bucket_grid, ratio
 from offkilter.anomaly.results import AnomalyResults, NamedCustomer, of_customers
 from offkilter.anomaly.tables import SCORES, TABLES
-from offkilter.buckets import day_buckets, day_end, days_between
+from offkilter.buckets import days_between
 from offkilter.store.manifest import Part
 from offkilter.store.parts import read_parts
 
@@ -52,8 +53,8 @@ def read_series(results: AnomalyResults, windows: Sequence[ChartWindow], *, scor
     scores = _read(results, "scores", wanted, _VALUES) if scored else [SCORES.empty_table()] * len(wanted)
     for (_, days), rows in zip(wanted, scores, strict=True):
         days -= set(pc.unique(rows["day"]).to_pylist())
-    history = _read(results, "history", wanted, ("actual", "events"))
-    return [_on_grid(results, *each) for each in zip(windows, _unknown(results, windows), history, scores, strict=True)]
+    history, unknown = _read(results, "history", wanted, ("actual", "events")), _unknown(results, windows)
+    return [_on_grid(results, unknown, *each) for each in zip(windows, history, scores, strict=True)]
 
 
 def part_of(results: AnomalyResults, series: ChartSeries, dimension: str, value: str | None) -> np.ndarray:
@@ -102,26 +103,22 @@ def _read(
     ]
 
 
-def _unknown(results: AnomalyResults, windows: Sequence[ChartWindow]) -> list[pa.Table]:
-    """For each window, the times at which its customer's data is damaged or has not come."""
+def _unknown(results: AnomalyResults, windows: Sequence[ChartWindow]) -> pa.Table:
+    """The times at which the customers' data is damaged or has not come."""
     days, customers = {day for window in windows for day in window.days}, {window.customer.id for window in windows}
     rows = results.read("unknown", days=days, where=of_customers(customers))
     # Of a customer whose rows are still awaited, only its status tells.
     provisional = [day for day, scored in results.manifest.scored.items() if scored.provisional and day in days]
     awaited = of_customers(customers) & (pc.field("status") == "unknown")
     statuses = results.read("customers", days=provisional, where=awaited, columns=["customer", "day", "reason"])
-    rows = pa.concat_tables([rows, statuses], promote_options="default")
-    return [rows.filter(of_customers([window.customer.id])) for window in windows]
+    return pa.concat_tables([rows, statuses], promote_options="default")
 
 
 def _on_grid(
-    results: AnomalyResults, window: ChartWindow, unknown: pa.Table, history: pa.Table, scores: pa.Table
+    results: AnomalyResults, unknown: pa.Table, window: ChartWindow, history: pa.Table, scores: pa.Table
 ) -> ChartSeries:
-    zone, days = window.customer.zone, window.days
-    by_day = [np.array(day_buckets(day, zone, results.bucket), np.int64).reshape(-1, 2) for day in days]
-    start, slot = np.concatenate(by_day).T
-    end = np.append(start[1:], int(day_end(window.last, zone).timestamp()))
-    day = np.repeat(np.arange(len(days)), [len(buckets) for buckets in by_day])
+    grid = bucket_grid(window.first, window.last, window.customer.zone, results.bucket)
+    start, end, day, days = grid.start, grid.end, grid.day_row, window.days
     values = {name: np.full(len(start), np.nan) for name in _VALUES}
 
     def place(rows: pa.Table) -> None:
@@ -140,14 +137,12 @@ def _on_grid(
         values["actual"][empty & has_begun & is_counted & (end <= delivered_until[day])] = 0
     place(scores)
     gaps: dict[tuple[float, float], str] = {}
-    for row in unknown.to_pylist():
-        since = row["start"].timestamp() if row["start"] else -np.inf
-        until = row["end"].timestamp() if row["end"] else np.inf
-        inside = np.flatnonzero((day == (row["day"] - window.first).days) & (end > since) & (start <= until))
+    for row in unknown.filter(of_customers([window.customer.id])).to_pylist():
+        inside = grid.touching(row["day"], row["start"], row["end"])
         values["actual"][inside] = np.nan
         if len(inside):
             gaps.setdefault((start[inside[0]], end[inside[-1]]), row["reason"])
-    return ChartSeries(window, start, end, day, slot, **values, gaps=gaps)
+    return ChartSeries(window, start, end, day, grid.slot, **values, gaps=gaps)
 
 
 def _delivered_until(results: AnomalyResults, day: date) -> float:
@@ -165,17 +160,16 @@ def by_day(series: ChartSeries, *, total: bool) -> np.ndarray:
     sums = np.bincount(series.day[known], series.actual[known], minlength=size)
     if total:
         return np.where(np.bincount(series.day[~known], minlength=size) == 0, sums, np.nan)
-    buckets = np.bincount(series.day[known], minlength=size)
-    return np.where(buckets > 0, sums / buckets.clip(1), np.nan)
+    return ratio(sums, np.bincount(series.day[known], minlength=size), np.nan)
 
 
 def usual_week(series: ChartSeries, bucket: timedelta, weeks: int) -> np.ndarray:
     """The lower quartile, median and upper quartile of each bucket from Monday on, over the last weeks."""
     per_day, days = timedelta(days=1) // bucket, len(series.window.days)
-    recent = series.day >= days - 7 * weeks
-    weekday = (series.day[recent] + series.window.first.weekday()) % 7
-    seen = np.full((weeks, 7 * per_day), np.nan)
-    seen[(days - 1 - series.day[recent]) // 7, weekday * per_day + series.slot[recent]] = series.actual[recent]
+    recent = series.day >= days - WEEK * weeks
+    weekday = (series.day[recent] + series.window.first.weekday()) % WEEK
+    seen = np.full((weeks, WEEK * per_day), np.nan)
+    seen[(days - 1 - series.day[recent]) // WEEK, weekday * per_day + series.slot[recent]] = series.actual[recent]
     # np.nanquantile loops over the columns in Python. Sorting puts the unknown last.
     seen.sort(axis=0)
     places = np.outer([0.25, 0.5, 0.75], ((~np.isnan(seen)).sum(axis=0) - 1).clip(0))

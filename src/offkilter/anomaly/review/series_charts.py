@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from offkilter.anomaly.forecasting.matrices import WEEK, WEEKDAYS
 from offkilter.anomaly.incidents.published import Incident
 from offkilter.anomaly.results import AnomalyResults
 from offkilter.anomaly.review.series import ChartSeries, ChartWindow, by_day, part_of, usual_week
@@ -14,7 +15,6 @@ from offkilter.presentation import formatting
 from offkilter.review.charts import Chart
 
 USUAL_WEEKS = 8
-_WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 _DAY = timedelta(days=1)
 
 
@@ -82,15 +82,15 @@ def history_chart(results: AnomalyResults, series: ChartSeries, incidents: Seque
 
 def week_chart(series: ChartSeries, bucket: timedelta) -> Chart:
     low, median, high = quartiles = usual_week(series, bucket, USUAL_WEEKS)
-    chart = Chart(f"{series.window.metric}, usual week", 0, 7).scale_to(quartiles, from_zero=_near_zero(quartiles))
-    per_day = len(median) // 7
+    chart = Chart(f"{series.window.metric}, usual week", 0, WEEK).scale_to(quartiles, from_zero=_near_zero(quartiles))
+    per_day = len(median) // WEEK
     middle = (np.arange(len(median)) + 0.5) / per_day
     chart.band("range", middle, low, high, "Middle half")
     chart.line("actual", middle, median, "Median")
-    chart.label((index + 0.5, name) for index, name in enumerate(_WEEKDAYS))
-    chart.dividers = [chart.percent(index) for index in range(1, 7)]
+    chart.label((index + 0.5, name) for index, name in enumerate(WEEKDAYS))
+    chart.dividers = [chart.percent(index) for index in range(1, WEEK)]
     clocks = [f" {datetime.min + slot * bucket:%H:%M}" if per_day > 1 else "" for slot in range(per_day)]
-    names = [f"{weekday}{clock}" for weekday in _WEEKDAYS for clock in clocks]
+    names = [f"{weekday}{clock}" for weekday in WEEKDAYS for clock in clocks]
     chart.explain(middle, map("{}\n{}".format, names, map(formatting.number, median)))
     return chart
 

@@ -14,6 +14,7 @@ from offkilter.anomaly.stored import StoredModel
 _BODY = (0.01, 0.5, 0.75, 0.9)  # quantiles that are read off the data; the tail starts at the last
 _PRIOR_DAYS = 150  # customer-days that the Gumbel prior is worth, so that a small fleet stays near it
 _MOST_INCIDENTS = 0.02  # share of days. Anything commoner is this fleet's way of life.
+_FIRST_GUESS = _MOST_INCIDENTS / 4  # of that share, low so that the fit starts from mostly ordinary days
 _INCIDENT_SHAPE, _INCIDENT_SCALE = 4, 5.0  # of the incidents' gamma. A mean nearer than 20 nats would take more noise.
 _EM_STEPS = 50  # of expectation maximisation; a fixed number rather than a tolerance, which bounds the cost
 
@@ -38,7 +39,7 @@ def fit_calibration(maxima: np.ndarray, days: np.ndarray) -> Calibration:
     body = (total * seen + _PRIOR_DAYS * np.array(Calibration().body)) / (total + _PRIOR_DAYS)
     excess, weight = maxima[maxima > body[-1]] - body[-1], days[maxima > body[-1]]
     prior = _PRIOR_DAYS * (1 - _BODY[-1])
-    scale, incidents = 1.0, _MOST_INCIDENTS * total / 4
+    scale, incidents = 1.0, _FIRST_GUESS * total
     far = excess ** (_INCIDENT_SHAPE - 1) * np.exp(-excess / _INCIDENT_SCALE)
     far /= math.gamma(_INCIDENT_SHAPE) * _INCIDENT_SCALE**_INCIDENT_SHAPE
     for _ in range(_EM_STEPS):

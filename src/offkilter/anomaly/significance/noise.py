@@ -5,8 +5,6 @@ variance depends on the value expected. It is normal, or near to gamma if it is 
 latency does. Real tails are heavier than any of these distributions: `tails` corrects for that.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cache
 

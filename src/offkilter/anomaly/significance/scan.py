@@ -32,7 +32,7 @@ class ForecastBand:
     expected: np.ndarray
     floor: np.ndarray
     ceiling: np.ndarray
-    week_ahead: np.ndarray
+    week_ahead: np.ndarray  # what was expected a week before: a drift has not yet pulled this along
     steady: np.ndarray  # days that count toward a drift
 
 

@@ -61,7 +61,7 @@ def can_learn(examples: boosting.Examples, buckets: int = _OWN_MODEL_BUCKETS) ->
 
 def train_customer(history: CustomerHistory, fleet: Fleet, current: dict[str, Row]) -> list[Row]:
     (history, channels), timeline = screen(history, fleet), history.timeline
-    pipeline, last = timeline.pipeline, timeline.grid.day(timeline.today)
+    pipeline, last = timeline.pipeline, timeline.last
     search_every = min(_SEARCH_EVERY, timedelta(days=timeline.today) / _SEARCH_PART)
     customer = CustomerState(outliers=list(history.outliers), memory_digest=history.memory.digest)
     rows: list[Row] = []

@@ -2,10 +2,10 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import date
-from itertools import chain
+from itertools import chain, islice
 from typing import TypeVar
 
 import numpy as np
@@ -26,6 +26,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _FULL_SEARCHES, _SHORTLIST = 4, 3  # series that try the whole grid, and candidates that the rest try: both cost time
+_RANK_OFFSET = 1  # of reciprocal rank fusion: small, so that winning one search counts for much
 _POOLED_ROWS = 40_000  # at most, which bounds the cost
 _POOLED_CUSTOMERS = 3  # at least, or the pooled model would be one customer's own
 _POOLED_BUCKETS = 40  # with events: enough to show sparse customers the hours in which the fleet trades
@@ -47,10 +48,10 @@ def learn_fleet(
     pipeline: AnomalyPipeline, customers: list[Customer], history_of: Callable[[Customer], CustomerHistory], last: date
 ) -> Fleet:
     """A customer that can not be learnt from is left out. Its own training will fail the same way, and say why."""
-    screened = _each_that_works(lambda customer: screen(history_of(customer), Fleet()), customers)
+    screened = list(_each_that_works(lambda customer: screen(history_of(customer), Fleet()), customers))
     outliers = Counter(day for history, _ in screened for day in history.outliers)
     events = sorted(day for day in outliers if outliers[day] >= max(_EVENT_SHARE * len(screened), _EVENT_CUSTOMERS))
-    parts = _each_that_works(lambda each: _contribution(replace(each[0], fleet_events=events), each[1]), screened)
+    parts = list(_each_that_works(lambda each: _contribution(*each, events), screened))
     shortlists, pooled = {}, {}
     for key, examples in _by_key(part.examples for part in parts).items():
         if shortlist := _shortlist(pipeline, [each for each in examples if can_learn(each)]):
@@ -65,20 +66,18 @@ def learn_fleet(
     return fleet.changed(pooled=pooled, shortlist=shortlists)
 
 
-def _each_that_works(work: Callable[[Item], Result], items: Iterable[Item], most: int | None = None) -> list[Result]:
-    results: list[Result] = []
+def _each_that_works(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     for item in items:
         try:
             with np.errstate(over="raise"):
-                results.append(work(item))
+                result = work(item)
+            yield result
         except Exception as error:
             log.warning("The fleet's training goes on without one of its parts. %s", failure(error))
-        if len(results) == most:
-            break
-    return results
 
 
-def _contribution(history: CustomerHistory, channels: list[Channel]) -> _Contribution:
+def _contribution(history: CustomerHistory, channels: list[Channel], events: list[date]) -> _Contribution:
+    history = replace(history, fleet_events=events)
     examples = {each.key: training_data(history, each)[2] for each in channels if each.aspect == "value"}
     forecasts = CustomerForecasts(history, [refit(history, Fleet(), each, 0.0) for each in channels])
     scales = {each.key: each.tails.scale for each in fit_detectors(forecasts, Fleet())[1]}
@@ -107,7 +106,7 @@ def _shortlist(pipeline: AnomalyPipeline, examples: list[boosting.Examples]) -> 
     if len(candidates) <= _SHORTLIST:
         return []
     points = np.zeros(len(candidates))
-    for trials in _each_that_works(lambda each: each.search(candidates, folds), examples, _FULL_SEARCHES):
-        for place, trial in enumerate(trials):
-            points[candidates.index(trial.candidate)] += 1 / (place + 2)
+    for trials in islice(_each_that_works(lambda each: each.search(candidates, folds), examples), _FULL_SEARCHES):
+        for place, trial in enumerate(trials, 1):
+            points[candidates.index(trial.candidate)] += 1 / (place + _RANK_OFFSET)
     return [candidates[index] for index in np.argsort(-points, kind="stable")[:_SHORTLIST]] if points.any() else []

@@ -103,7 +103,7 @@ class Conflicts:
         undisputed, lost, new = self._sorted_out
         reopened = set(self._reopened)
         decision = Decision((*without_days(self.stored, reopened), *without_days(self.fresh, reopened), *undisputed))
-        is_mergeable = all(metric.merge for metric in pipeline.metrics.values())
+        is_mergeable = all(metric.aggregate.merge for metric in pipeline.metrics.values())
         exports, customers = self._exports(known_feeds)
         context = DayContext(
             exports,
