@@ -37,8 +37,8 @@ class ScoringPlan(Record):
     rounds: tuple[Round, ...]
     news: tuple[date, ...]  # the days that are not mere repairs
     skipped: dict[date, Scored]  # due but not delivered; their old results go
-    gaps: dict[date, datetime | None] = Field(default_factory=dict)  # as in `Batch`
-    awaited: tuple[date, ...] = ()  # as in `Batch`
+    gaps: dict[date, datetime | None] = Field(default_factory=dict)  # as in `CustomerBatch`
+    awaited: tuple[date, ...] = ()  # as in `CustomerBatch`
     notices: tuple[str, ...] = ()
 
     @property
@@ -51,7 +51,7 @@ class ScoringPlan(Record):
 
 
 def plan_scoring(plan: Plan, completeness: Completeness, zones: Collection[str]) -> ScoringPlan:
-    """`deliveries` is of the store with this run's features in it; `zones` are the customers' own."""
+    """`completeness` is of the store with this run's features in it; `zones` are the customers' own."""
     view = completeness.manifest
     _require_events(completeness)
     day = plan.day or _last_complete_day(plan, completeness)

@@ -55,7 +55,7 @@ def require_first_marker(pipeline: SeriesPipeline, manifest: Manifest, day: date
 def require_data(
     completeness: Completeness, source_files: list[SourceFile], request: Request, day: date, until: datetime
 ) -> None:
-    """Raise if the manifest and a glance at the new files show that the day is not there. No cluster need start."""
+    """Raise if the manifest and a look at the new files show that the day is not there. No cluster need start."""
     pipeline, sources = completeness.pipeline, completeness.manifest.sources
     read = sources.files if sources and sources.fingerprint == pipeline.data_fingerprint() else ()
     known, waits = {file.uri: file for file in read}, request.day is None and not request.backfill
