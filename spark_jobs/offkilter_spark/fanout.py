@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
-from pyspark import TaskContext
+import pyarrow as pa
+from pyspark import RDD, TaskContext
 from pyspark.sql import SparkSession
 
 from offkilter.errors import OffkilterError
@@ -14,9 +15,12 @@ Result = TypeVar("Result")
 
 
 def fan_out(spark: SparkSession, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """One task an item, results in order. An OffkilterError comes back as itself, and is not retried."""
-    if not items:
-        return []
+    """One task an item, results in order."""
+    return collect_each(spark.sparkContext.parallelize(items, len(items)), function) if items else []
+
+
+def collect_each(items: RDD, function: Callable[[Item], Result]) -> list[Result]:
+    """An OffkilterError comes back as itself, and is not retried."""
 
     def task(item: Item) -> Result | OffkilterError:
         use_task_cores()
@@ -26,7 +30,7 @@ def fan_out(spark: SparkSession, function: Callable[[Item], Result], items: Sequ
             return error
 
     results = []
-    for result in spark.sparkContext.parallelize(items, len(items)).map(task).collect():
+    for result in items.map(task).collect():
         if isinstance(result, OffkilterError):
             raise result
         results.append(result)
@@ -35,8 +39,6 @@ def fan_out(spark: SparkSession, function: Callable[[Item], Result], items: Sequ
 
 def use_task_cores() -> None:
     """Arrow would start a thread for each of the node's cores, in every task. Spark sees to OpenMP itself."""
-    import pyarrow as pa
-
     context = TaskContext.get()
     pa.set_cpu_count(context.cpus() if context else 1)
 

@@ -7,6 +7,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
+from offkilter.grouping import batches_of
 from offkilter.store import Store
 from offkilter.store.manifest import Part, on_days
 from offkilter.store.parts import scan_parts
@@ -35,11 +36,4 @@ def stored_frame(
 
 
 def chunks(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
-    held: list[pa.RecordBatch] = []
-    for batch in batches:
-        held.append(batch)
-        if sum(each.num_rows for each in held) >= FILE_ROWS:
-            yield pa.Table.from_batches(held)
-            held = []
-    if held:
-        yield pa.Table.from_batches(held)
+    return map(pa.Table.from_batches, batches_of(batches, len, FILE_ROWS))

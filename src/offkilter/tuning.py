@@ -22,7 +22,7 @@ Fold = tuple[np.ndarray, np.ndarray]  # rows to fit on, and rows to judge on
 AnyFold = TypeVar("AnyFold")
 
 # One thread: Spark gives a task one core, and LightGBM would take all of the node's.
-_ALWAYS = {"num_threads": 1, "verbosity": -1, "seed": 0, "deterministic": True, "force_col_wise": True}
+BASE_PARAMS = {"num_threads": 1, "verbosity": -1, "seed": 0, "deterministic": True, "force_col_wise": True}
 _DEFAULT_TREES = 100
 _PATIENCE = 0.6  # trees without gain before a fit stops, times the learning rate
 _MIN_PATIENCE = 3
@@ -104,14 +104,15 @@ def binned(
     import lightgbm  # slow to import, and most days train nothing
 
     # Without the filter, one binning serves every `min_child_samples`.
-    params = _ALWAYS | {"max_bin": max_bin, "bin_construct_sample_cnt": bin_rows, "feature_pre_filter": False}
-    return lightgbm.Dataset(features, target, params=params, free_raw_data=False, **more).construct()
+    params = {"max_bin": max_bin, "bin_construct_sample_cnt": bin_rows, "feature_pre_filter": False}
+    return lightgbm.Dataset(features, target, params=BASE_PARAMS | params, free_raw_data=False, **more).construct()
 
 
 def _booster(data: lightgbm.Dataset, params: Params) -> lightgbm.Booster:
     import lightgbm
 
-    return lightgbm.Booster(_ALWAYS | {name: value for name, value in params.items() if name != "n_estimators"}, data)
+    settings = {name: value for name, value in params.items() if name != "n_estimators"}
+    return lightgbm.Booster(BASE_PARAMS | settings, data)
 
 
 def fit(data: lightgbm.Dataset, params: Params) -> lightgbm.Booster:

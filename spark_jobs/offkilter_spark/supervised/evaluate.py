@@ -13,21 +13,15 @@ from offkilter.run.attempt import Attempt
 from offkilter.store.manifest import ModelVersion, Output, Part
 from offkilter.store.parts import read_parts
 from offkilter.store.tables import EVALUATION, MODELS
+from offkilter.supervised.evaluation import promotion
 from offkilter.supervised.evaluation.drift import Samples, add_to_samples
 from offkilter.supervised.evaluation.metrics import EXACT_ROWS, MetricTotals
-from offkilter.supervised.evaluation.promotion import (
-    Performance,
-    PromotionDecision,
-    compare,
-    is_guess,
-    target_difference,
-)
+from offkilter.supervised.evaluation.promotion import Performance, PromotionDecision, is_guess
 from offkilter.supervised.evaluation.split import ValidationSplit
 from offkilter.supervised.features.layout import GIVEN, LABEL, FeatureLayout
 from offkilter.supervised.features.table import BuiltFeatures, FeatureFiles
 from offkilter.supervised.inputs import is_in_the_past, model_day, pipeline_of
-from offkilter.supervised.models.model_set import ModelSet, ModelSpec, TrainFacts, model_table
-from offkilter.supervised.models.scorer import Scorer
+from offkilter.supervised.models.model_set import ModelSet, ModelSpec, Scorer, TrainFacts
 from offkilter_spark.supervised.scoring import drift_from, with_scorer
 
 Measure = Callable[[ModelSet, ValidationSplit], tuple[MetricTotals, MetricTotals, list[Samples]]]
@@ -59,8 +53,8 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         summary.append(f"It scores this run alone, since the current model has seen {plan.day} or later days.")
         return Output(summary=tuple(summary), notices=tuple(notices), facts=model_version.model_dump(mode="json"))
 
-    if champion and current:
-        decision = _decide(attempt, measure, built.layout, champion, current, new.spec, Performance(figures, shared))
+    if current:
+        decision = _decide(attempt, measure, built.layout, current, new.spec, Performance(figures, shared))
         if decision.is_no_worse:
             summary.append(f"It is no worse than the one before, and is the current model now: {decision.reason}")
         elif plan.request.force:
@@ -82,28 +76,23 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
 
 
 def _decide(
-    attempt: Attempt,
-    measure: Measure,
-    layout: FeatureLayout,
-    champion: ModelVersion,
-    current: ModelSet,
-    spec: ModelSpec,
-    new: Performance,
+    attempt: Attempt, measure: Measure, layout: FeatureLayout, current: ModelSet, spec: ModelSpec, new: Performance
 ) -> PromotionDecision:
-    """`current` are the models of `champion`, and `spec` is the new model's."""
+    """`spec` is the new model's."""
     if spec.stray_labels > current.spec.stray_labels:
         return PromotionDecision(False, "comes from labels that have a new value, which may be misspelt.")
-    pipeline = pipeline_of(attempt.plan)
+    pipeline, champion = pipeline_of(attempt.plan), attempt.view.current
+    assert champion is not None
     stored = read_parts(attempt.plan.store, champion.tables.get("evaluation", ()), EVALUATION).to_pylist()
     caveat, theirs = current.spec.mismatch(layout), MetricTotals(current.spec.target)
-    if not (caveat or target_difference(current.spec.target, spec.target)):
+    if not (caveat or promotion.target_difference(current.spec.target, spec.target)):
         _, theirs, samples = measure(current, spec.split)
         if (drift := drift_from(attempt, current, samples, layout)).is_fatal:
             caveat = f"{drift}."
         elif champion.fingerprint != pipeline.model_fingerprint():
             caveat = "`source` or `features` has changed."
     recorded = {row["metric"]: row["value"] for row in stored}
-    return compare(new, Performance(recorded, theirs), caveat, pipeline.model.tolerance, layout.unit)
+    return promotion.compare(new, Performance(recorded, theirs), caveat, pipeline.model.tolerance, layout.unit)
 
 
 def _measure(
@@ -155,7 +144,7 @@ def _reports(
     if totals.rows:
         row |= {"holdout_loss": totals.loss, "baseline_loss": totals.baseline_loss}
     return {
-        "models": (*write("models", model_table([row])), *own),
+        "models": (*write("models", pa.Table.from_pylist([row], MODELS)), *own),
         "evaluation": write("evaluation", pa.table([list(figures), list(figures.values())], schema=EVALUATION)),
         "importance": write("importance", pa.table({"feature": list(shares), "importance": list(shares.values())})),
         "curves": write("curves", totals.curves()),

@@ -3,17 +3,16 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 from pyspark import RDD
 from pyspark.sql import DataFrame, SparkSession
 
-from offkilter.errors import OffkilterError
+from offkilter.grouping import NamedTables, batches_of
 from offkilter.supervised.features.layout import text_hashes
-from offkilter.supervised.grouping import NamedTables, batches_of
-from offkilter_spark.fanout import use_task_cores
+from offkilter_spark.fanout import collect_each, use_task_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -50,25 +49,17 @@ class Exchange:
         return pieces.rdd.map(lambda row: (row[0], (row[1], row[2])))
 
     def receive(self, sent: list[RDD], work: Callable[[dict[str, pa.Table]], Result]) -> list[Result]:
-        """Run `work` on each bucket that has rows. An OffkilterError comes back as itself, and is not retried."""
+        """Run `work` on each bucket that has rows."""
+        return collect_each(reduce(RDD.union, sent).partitionBy(self.buckets, int).mapPartitions(_joined), work)
 
-        def task(pieces: Iterable[tuple[int, tuple[str, bytes]]]) -> list[Result | OffkilterError]:
-            use_task_cores()
-            arrived: dict[str, list[pa.Table]] = {}
-            for _, (name, content) in pieces:
-                arrived.setdefault(name, []).append(pa.ipc.open_stream(content).read_all())
-            # Joined a name at a time, so that the pieces' bytes are freed as their copy is made.
-            tables = {name: pa.concat_tables(arrived.pop(name)).combine_chunks() for name in list(arrived)}
-            try:
-                return [work(tables)] if tables else []
-            except OffkilterError as error:
-                return [error]
 
-        results = reduce(RDD.union, sent).partitionBy(self.buckets, int).mapPartitions(task).collect()
-        for result in results:
-            if isinstance(result, OffkilterError):
-                raise result
-        return cast(list[Result], results)
+def _joined(pieces: Iterable[tuple[int, tuple[str, bytes]]]) -> Iterator[dict[str, pa.Table]]:
+    use_task_cores()
+    arrived: dict[str, list[pa.Table]] = {}
+    for _, (name, content) in pieces:
+        arrived.setdefault(name, []).append(pa.ipc.open_stream(content).read_all())
+    if arrived:  # joined a name at a time, so that the pieces' bytes are freed as their copy is made
+        yield {name: pa.concat_tables(arrived.pop(name)).combine_chunks() for name in list(arrived)}
 
 
 def _to_bytes(table: pa.Table) -> bytes:

@@ -17,16 +17,9 @@ from offkilter.store.manifest import Output, SourceFile
 from offkilter.supervised import inputs
 from offkilter.supervised.config import SupervisedPipeline, series_names
 from offkilter.supervised.failures import FailureCount, check_failures
+from offkilter.supervised.features import labels
 from offkilter.supervised.features.column_types import binding_kinds, inferred_kinds, inferred_texts
 from offkilter.supervised.features.joins import one_row_each, outer_join, with_labels
-from offkilter.supervised.features.labels import (
-    MAX_CLASSES,
-    ClassLabel,
-    blank_labels,
-    label_key,
-    read_labels,
-    stray_labels,
-)
 from offkilter.supervised.features.layout import LABEL, FeatureLayout, FeatureType
 from offkilter.supervised.features.series.extraction import FilesOverlap, series_features
 from offkilter.supervised.features.table import BuiltFeatures, FeatureWriter, WrittenFeatures, without_forgotten
@@ -131,12 +124,12 @@ class _FeatureBuilder:
             early = "" if self.cutoff is None else " A model learns only from the days before the run's date."
             read = " ".join(report.summary)
             raise OffkilterError(f"There is no row to build features from. {read} Check {keys}.{early}")
-        strays: dict[ClassLabel, int] = {}
-        if len(written.labels) <= MAX_CLASSES:  # or else they have not all been counted
-            blank = tuple(sorted({*blank, *blank_labels(dict(written.labels))}))
+        strays: dict[labels.ClassLabel, int] = {}
+        if len(written.labels) <= labels.MAX_CLASSES:  # or else they have not all been counted
+            blank = tuple(sorted({*blank, *labels.blank_labels(dict(written.labels))}))
             counts = dict(written.without_labels(blank).labels)
             if self.table == "features":
-                strays = {label: counts[label] for label in stray_labels(self.pipeline, counts)}
+                strays = {label: counts[label] for label in labels.stray_labels(self.pipeline, counts)}
         built = BuiltFeatures(
             layout=layout,
             features=written.without_labels([*blank, *strays]).model_copy(update={"failures": ()}),
@@ -191,7 +184,7 @@ class _FeatureBuilder:
         source.account()
         if label_files := self._label_files():
             pipeline, keys = self.pipeline, frame.keys
-            (key,) = fan_out(self.spark, lambda uri: label_key(pipeline, uri, keys), label_files[:1])
+            (key,) = fan_out(self.spark, lambda uri: labels.label_key(pipeline, uri, keys), label_files[:1])
             exchange = Exchange(key, whole_waves(source.rows / BUCKET_ROWS, task_slots(self.spark)))
             sent = [exchange.send_frame(frame.rows, lambda rows: [("rows", rows)]), self._send_labels(exchange)]
             written = exchange.receive(sent, lambda tables: _labelled(tables.get("rows"), tables, key, writer))
@@ -199,7 +192,7 @@ class _FeatureBuilder:
         if not frame.has_label:
             self._refuse_missing_label(frame.columns, frame.where)
         reports = map_tables(frame.rows, lambda rows: [{"json": writer.write(rows).model_dump_json()}], "json string")
-        return WrittenFeatures.total(WrittenFeatures.model_validate_json(row.json) for row in reports.collect())
+        return WrittenFeatures.total([WrittenFeatures.model_validate_json(row.json) for row in reports.collect()])
 
     def _of_customers(self, source: SourceRows, frames: list[FeatureFrame], writer: FeatureWriter) -> WrittenFeatures:
         pipeline, plan = self.pipeline, self.attempt.plan
@@ -228,17 +221,15 @@ class _FeatureBuilder:
 
         results = exchange.receive(sent, assemble)
         source.take_counts([counts for _, counts in results if counts is not None])
-        return WrittenFeatures.total(written for written, _ in results)
+        return WrittenFeatures.total([written for written, _ in results])
 
     def _label_files(self) -> list[str]:
         path = self.pipeline.label_path
         return [file.uri for file in inputs.side_files_at(self.attempt.plan, path)] if path else []
 
     def _send_labels(self, exchange: Exchange) -> RDD:
-        pipeline = self.pipeline
-        return exchange.send(
-            self.spark, [self._label_files()], lambda uris: [("labels", read_labels(pipeline, uris, exchange.key))]
-        )
+        pipeline, key, shards = self.pipeline, exchange.key, [self._label_files()]
+        return exchange.send(self.spark, shards, lambda uris: [("labels", labels.read_labels(pipeline, uris, key))])
 
     def _refuse_missing_label(self, columns: Sequence[str], where: str) -> None:
         """Rows that are only scored need none."""

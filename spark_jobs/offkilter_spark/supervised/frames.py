@@ -1,8 +1,8 @@
 """The source and the user's SQL as DataFrames whose columns are keys, features and the label."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from pyspark.sql import Column, DataFrame, SparkSession
@@ -13,6 +13,7 @@ from offkilter.errors import OffkilterError, did_you_mean
 from offkilter.sql.queries import also_selecting, as_subquery
 from offkilter.supervised.config import SupervisedPipeline
 from offkilter.supervised.features.layout import DRAW, LABEL, FeatureType
+from offkilter_spark.fanout import setting
 from offkilter_spark.sources.sql import checked_sql, column, quoted
 
 # Columns of the view that carry a row's keys through `SELECT *`.
@@ -65,14 +66,9 @@ def label_values(rows: DataFrame, name: str) -> Column:
     return column(name).cast("double" if isinstance(kind, T.NumericType) else "string")
 
 
-@contextmanager
-def null_for_zero_divisors(spark: SparkSession, sql: Iterable[str]) -> Iterator[None]:
+def null_for_zero_divisors(spark: SparkSession, sql: Iterable[str]) -> AbstractContextManager[None]:
     """Also for a failed cast, or an index past an array's end: one customer's value must not end the run."""
-    spark.conf.set("spark.sql.ansi.enabled", not any(sql))
-    try:
-        yield
-    finally:
-        spark.conf.set("spark.sql.ansi.enabled", True)
+    return setting(spark, "spark.sql.ansi.enabled", not any(sql))
 
 
 def query_frames(spark: SparkSession, view: DataFrame, pipeline: SupervisedPipeline) -> list[FeatureFrame]:

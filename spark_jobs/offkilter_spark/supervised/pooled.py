@@ -1,25 +1,46 @@
 """The one model over all rows: where to train it, and its search and fit for each round of the split."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 from pyspark.sql import SparkSession
 
 from offkilter.plurals import counted
-from offkilter.run.attempt import Workspace
+from offkilter.run.attempt import Attempt
 from offkilter.supervised.config import SupervisedModel
+from offkilter.supervised.evaluation.metrics import MetricTotals
 from offkilter.supervised.evaluation.split import SplitSide
 from offkilter.supervised.features.profiling import FeatureStatistics
 from offkilter.supervised.features.table import FeatureFiles
+from offkilter.supervised.inputs import pipeline_of
 from offkilter.supervised.models.fitted import FittedModel
 from offkilter.supervised.models.model_set import ModelSpec
 from offkilter.supervised.models.one_node import OneNodeLearner, memory_needed
-from offkilter.supervised.models.params import candidates, check_parameters, untranslated
-from offkilter.supervised.models.search import Learner, is_fixed, search_round
-from offkilter.tuning import Params, Trial
-from offkilter_spark.fanout import fan_out
+from offkilter.supervised.models.params import TREES, UNTUNED_TREES, candidates, check_parameters, untranslated
+from offkilter.tuning import FoldScore, Params, Trial, search
+from offkilter_spark.fanout import Result, fan_out
 from offkilter_spark.supervised.resources import barrier_slots, node_cores, node_memory
 
 ROWS_PER_WORKER = 50_000  # with fewer, XGBoost's workers spend longer agreeing on a split than finding it
+ONE_FOLD_ROWS = 50_000  # a fold this large ranks candidates reliably by itself
+MIN_TREES = 30  # on a few dozen rows, early stopping can stop before the model has left its starting guess
+
+
+class Learner(Protocol):
+    """What the search needs of a library, on one node or many."""
+
+    @property
+    def library(self) -> str: ...
+
+    @property
+    def stops_early(self) -> bool: ...
+
+    def fit(self, params: Params, rows: SplitSide) -> FittedModel: ...
+
+    def trial(self, params: Params, train: SplitSide, test: SplitSide) -> tuple[MetricTotals, int | None] | None:
+        """The result on `test`, and how many trees early stopping chose. None if either side has no rows."""
 
 
 @dataclass(frozen=True)
@@ -76,39 +97,57 @@ def check_parameter_names(model: SupervisedModel, task: str | None) -> None:
 
 
 def fit_rounds(
-    spark: SparkSession,
-    workspace: Workspace,
-    model: SupervisedModel,
-    spec: ModelSpec,
-    rows: FeatureFiles,
-    method: TrainingMethod,
+    attempt: Attempt, spark: SparkSession, spec: ModelSpec, rows: FeatureFiles, method: TrainingMethod
 ) -> tuple[list[FittedModel], list[Trial]]:
     """A model for each of `spec.fitted_rounds`, each tuned on its own training rows, and the last one's trials."""
+    model = pipeline_of(attempt.plan).model
     check_parameter_names(model, spec.target.task)
     library, threads, rounds = method.library, node_cores(spark), spec.fitted_rounds
     grid = candidates(model, library, spec.target, method.rows)
 
     def tune(learner: Learner) -> list[list[Trial]]:
-        return [search_round(learner, grid, round, spec.split.folds) for round in rounds]
+        return [_search_round(learner, grid, round, spec.split.folds) for round in rounds]
 
-    def fit(learner: Learner, best: list[Params]) -> list[FittedModel]:
-        return [learner.fit(params, SplitSide("train", round)) for round, params in zip(rounds, best, strict=True)]
+    def fit(learner: Learner, trials: list[list[Trial]]) -> tuple[list[FittedModel], list[Trial]]:
+        return [learner.fit(trials[round][0].candidate, SplitSide("train", round)) for round in rounds], trials[-1]
 
-    def on_one_node(also_fit: bool) -> tuple[list[list[Trial]], list[FittedModel]]:
-        learner = OneNodeLearner.load(library, spec, rows, threads)
-        trials = tune(learner)
-        return trials, fit(learner, [each[0].candidate for each in trials]) if also_fit else []
+    def on_one_node(work: Callable[[Learner], Result]) -> Result:
+        """In a task, because a cluster's driver is its smallest process."""
+        return fan_out(spark, lambda files: work(OneNodeLearner.load(library, spec, files, threads)), [rows])[0]
 
-    # In a task, because a cluster's driver is its smallest process.
     if library == "lightgbm":
-        trials, fitted = fan_out(spark, on_one_node, [True])[0]
-        return fitted, trials[-1]
+        return on_one_node(lambda learner: fit(learner, tune(learner)))
     from offkilter_spark.supervised.distributed import DistributedLearner
 
-    distributed = DistributedLearner(library, spec, spark, rows, workspace, method.workers)
+    distributed = DistributedLearner(library, spec, spark, rows, attempt.workspace, method.workers)
     # Starting XGBoost's workers takes seconds, which a search would pay for each candidate and fold.
-    if library == "xgboost" and method.fits_one_node and not is_fixed(grid, library):
-        trials, _ = fan_out(spark, on_one_node, [False])[0]
-    else:
-        trials = tune(distributed)
-    return fit(distributed, [each[0].candidate for each in trials]), trials[-1]
+    tunes_on_one_node = library == "xgboost" and method.fits_one_node and not _is_fixed(grid, library)
+    return fit(distributed, on_one_node(tune) if tunes_on_one_node else tune(distributed))
+
+
+def _is_fixed(grid: list[Params], library: str) -> bool:
+    """Whether there is nothing to choose, not even the number of trees."""
+    return len(grid) == 1 and TREES.get(library) in grid[0]
+
+
+def _search_round(learner: Learner, grid: list[Params], round: int, folds: int) -> list[Trial]:
+    """The candidates, best first, each with its number of trees settled. It never sees what `round` holds out."""
+    trees = TREES.get(learner.library)
+    untuned = {trees: UNTUNED_TREES} if trees else {}
+
+    def validate(params: Params, fold: int) -> FoldScore | None:
+        sides = SplitSide("train", round, fold), SplitSide("test", round, fold)
+        result = learner.trial(params if learner.stops_early else untuned | params, *sides)
+        # A fold that lacks a class has no AUC, and its early stopping only ever learns to say no.
+        if result is None or math.isnan(result[0].merit):
+            return None
+        totals, chosen = result
+        return FoldScore(totals.loss, chosen, totals.merit, conclusive=totals.rows >= ONE_FOLD_ROWS)
+
+    def with_trees(trial: Trial) -> Trial:
+        chosen = {trees: max(trial.trees, MIN_TREES)} if trees and trial.trees else {}
+        return Trial(untuned | trial.candidate | chosen, trial.scores)
+
+    has_choice = not _is_fixed(grid, learner.library) and (len(grid) > 1 or learner.stops_early)
+    # By time, the last fold has the most to train on. Users compare all of a grid's candidates, so none is dropped.
+    return list(map(with_trees, search(grid, reversed(range(folds * has_choice)), validate, halving=False)))

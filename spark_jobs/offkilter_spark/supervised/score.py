@@ -13,8 +13,7 @@ from offkilter.store.manifest import ModelVersion, Output, Part
 from offkilter.supervised.evaluation.drift import Samples, add_to_samples
 from offkilter.supervised.features.table import BuiltFeatures, FeatureFiles
 from offkilter.supervised.inputs import cutoffs, is_in_the_past
-from offkilter.supervised.models.model_set import ModelSet
-from offkilter.supervised.models.scorer import Scorer
+from offkilter.supervised.models.model_set import ModelSet, Scorer
 from offkilter_spark.supervised.scoring import drift_from, with_scorer
 
 
@@ -29,7 +28,7 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         raise OffkilterError(
             f"The current model can not score these features: {mismatch} Retrain it, or restore the pipeline file."
         )
-    round = models.round_in_use
+    round = models.spec.fitted_rounds[-1]  # that of the model in use
 
     def work(tables: Iterable[pa.Table], scorer: Scorer) -> tuple[list[Part], int, Samples]:
         parts: list[Part] = []
@@ -45,7 +44,7 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
             add_to_samples(samples, rows)
         return parts, unscored, samples
 
-    rows = replace(FeatureFiles.of(workspace.store, built, labelled_only=False), validation=())
+    rows = replace(FeatureFiles.of(workspace.store, built), validation=(), labelled_only=False)
     results = with_scorer(spark, rows, models, work)
     unscored = sum(count for _, count, _ in results)
     notices = []

@@ -8,15 +8,14 @@ import pyarrow.compute as pc
 from pyspark import RDD
 from pyspark.sql import SparkSession
 
+from offkilter.grouping import NamedTables
 from offkilter.run.attempt import Attempt, base_manifest
 from offkilter.store.manifest import Part
 from offkilter.supervised.evaluation.drift import DriftReport, Samples, add_to_samples, find_drift, fit_references
 from offkilter.supervised.features.layout import GIVEN, FeatureLayout
 from offkilter.supervised.features.table import FeatureFiles, read_part
-from offkilter.supervised.grouping import NamedTables
 from offkilter.supervised.inputs import pipeline_of
-from offkilter.supervised.models.model_set import ModelSet
-from offkilter.supervised.models.scorer import Scorer
+from offkilter.supervised.models.model_set import ModelSet, Scorer
 from offkilter_spark.fanout import fan_out, task_slots
 from offkilter_spark.supervised.exchange import Exchange, whole_waves
 

@@ -11,6 +11,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from offkilter.errors import OffkilterError
+from offkilter.grouping import even_runs
 from offkilter.plurals import counted
 from offkilter.run.rejects import account_rows
 from offkilter.sources.layout import Layout
@@ -25,7 +26,6 @@ from offkilter.supervised.features.series.readings import (
     packed,
     plan_pieces,
 )
-from offkilter.supervised.grouping import even_runs
 from offkilter_spark.fanout import task_slots
 from offkilter_spark.sources.scan import read_source, usable
 from offkilter_spark.sources.sql import column

@@ -3,36 +3,35 @@
 import json
 from collections import Counter
 from dataclasses import replace
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from offkilter.buckets import local_day
 from offkilter.errors import OffkilterError
-from offkilter.run.attempt import Attempt
+from offkilter.grouping import row_numbers_by
+from offkilter.plurals import counted
+from offkilter.run.attempt import Attempt, Workspace
 from offkilter.store.manifest import Output, Part, forgotten_name
 from offkilter.supervised.evaluation.drift import fit_references
 from offkilter.supervised.evaluation.split import HOLD_OUT_ALL, SplitSide, plan_split
+from offkilter.supervised.failures import FailureCount, check_failures, count_failures
 from offkilter.supervised.features.profiling import DataProfile, profile_tables
 from offkilter.supervised.features.table import BuiltFeatures, FeatureFiles
 from offkilter.supervised.features.target import Target, choose_target
 from offkilter.supervised.inputs import cutoffs, inputs_digest, pipeline_of, why_not_train
 from offkilter.supervised.models import checks
-from offkilter.supervised.models.fitted import FittedModel, given_model
-from offkilter.supervised.models.model_set import (
-    ModelSet,
-    ModelSpec,
-    TrainFacts,
-    model_row,
-    write_model_files,
-    write_models,
-)
+from offkilter.supervised.models.fitted import given_model
+from offkilter.supervised.models.model_set import ModelSet, ModelSpec, TrainFacts, write_models, write_pooled
 from offkilter.supervised.models.per_customer import CustomerTrainer
 from offkilter.tuning import Trial
 from offkilter_spark.fanout import fan_out, task_slots
-from offkilter_spark.supervised.per_customer import train_own_models
 from offkilter_spark.supervised.pooled import choose_method, fit_rounds
+from offkilter_spark.supervised.scoring import send_by_customer
+
+_ROWS_PER_TASK = 50_000  # a model's size follows its rows, and a task holds its models until it writes them
+_MAX_TASKS_PER_SLOT = 64
 
 
 def run(attempt: Attempt, spark: SparkSession) -> Output:
@@ -45,7 +44,7 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         return _take_coefficients(attempt, built, earlier)
 
     checks.require_labels(pipeline, built)
-    target = choose_target(pipeline, Counter(dict(built.features.labels)), earlier)
+    target = choose_target(pipeline, dict(built.features.labels), earlier)
     examples = FeatureFiles.of(plan.store, built)
     rows = replace(examples, validation=())
     profiles = fan_out(spark, lambda shard: profile_tables(shard, built, target), rows.divided(task_slots(spark)))
@@ -71,11 +70,11 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
     spec = spec.model_copy(update={"usual": fit_references(spec.encoding, profile.plain.filter(learnt))})
 
     method = choose_method(spark, pipeline.model, spec, profile.stats)
-    fitted, trials = fit_rounds(spark, attempt.workspace, pipeline.model, spec, rows, method)
+    fitted, trials = fit_rounds(attempt, spark, spec, rows, method)
     cutoff, _ = cutoffs(plan)
     latest = plan.listed if cutoff is None else datetime.fromtimestamp(cutoff / 1e6 - 1, UTC)
     through = local_day(_last_seen(spec, profile.keys) or latest, pipeline.source.timezone)
-    tables = _write_pooled(attempt, spec, fitted, through, method.reason)
+    tables = write_pooled(attempt.workspace, spec, fitted, through, method.reason)
     summary = [_describe_problem(built, target), checks.describe_split(pipeline, spec.split), method.reason]
     if len(trials) > 1:
         tables["trials"] = attempt.workspace.write("trials", _trials_table(trials, target))
@@ -85,7 +84,7 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         summary.append(f"Of {len(trials)} candidates, the best had {values}.")
     if spec.per_customer:
         trainer = CustomerTrainer(pipeline.model, spec, through)
-        own = train_own_models(spark, attempt.workspace, trainer, examples, built.features.labelled)
+        own = _train_own_models(spark, attempt.workspace, trainer, examples, built.features.labelled)
         for name, parts in own.tables.items():
             tables[name] += parts
         summary, notices = [*summary, *own.summary], [*notices, *own.notices]
@@ -94,10 +93,42 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
     return Output(summary=tuple(summary), notices=tuple(notices), facts=facts)
 
 
+def _train_own_models(
+    spark: SparkSession, workspace: Workspace, trainer: CustomerTrainer, examples: FeatureFiles, labelled: int
+) -> Output:
+    """Each customer's model is trained in the task that a shuffle has brought its rows to."""
+
+    def train(tables: dict[str, pa.Table]) -> tuple[dict[str, tuple[Part, ...]], Counter[str], FailureCount]:
+        members = {name: row_numbers_by(rows["customer"]) for name, rows in tables.items()}
+        held_out, in_use, of_folds = members.get("validation", {}), [], []
+        for customer, own in sorted(members.get("features", {}).items()):
+            given = tables["validation"].take(held_out[customer]) if customer in held_out else None
+            *earlier, last = trainer.rows_for(customer, tables["features"].take(own), given)
+            in_use.append(last)
+            of_folds += earlier
+        failed = (row for row in in_use if row["type"] == "failed")
+        errors = [f'the model of "{row["customer"]}" failed: {row["reason"].rstrip(".")}.' for row in failed]
+        failures = count_failures("model.per_customer", "The pooled model scores them.", len(in_use), errors)
+        return write_models(workspace, in_use, of_folds), Counter(row["type"] for row in in_use), failures
+
+    tasks = min(labelled / _ROWS_PER_TASK, _MAX_TASKS_PER_SLOT * task_slots(spark))
+    exchange, sent = send_by_customer(spark, examples, tasks)
+    written, counts, failures = zip(*exchange.receive([sent], train), strict=True)
+    types = sum(counts, Counter[str]())
+    return Output(
+        tables={name: tuple(part for each in written for part in each[name]) for name in written[0]},
+        summary=(
+            f"Tuned a model of its own for {counted(types['lightgbm'], 'customer')}. "
+            f"The pooled model scores the {types['pooled']:,} with too few labelled rows, and any with none.",
+        ),
+        notices=tuple(check_failures(failures, trainer.model.max_failed)),
+    )
+
+
 def _take_coefficients(attempt: Attempt, built: BuiltFeatures, earlier: Target | None) -> Output:
     pipeline = pipeline_of(attempt.plan)
     fitted, encoding = given_model(pipeline.model, built.layout)
-    counts = Counter(dict(built.features.labels))
+    counts = dict(built.features.labels)
     if len(counts) > 2:
         raise OffkilterError("model.coefficients: tell two classes apart, but the label has more than two values.")
     target = Target(name="label", task="binary", classes=(0, 1))
@@ -106,21 +137,8 @@ def _take_coefficients(attempt: Attempt, built: BuiltFeatures, earlier: Target |
     inputs = inputs_digest(attempt.plan)
     spec = ModelSpec(target=target, encoding=encoding, split=HOLD_OUT_ALL, kinds=built.kinds, inputs=inputs)
     reason = "Took the logistic coefficients from the pipeline file."
-    tables = _write_pooled(attempt, spec, [fitted], None, reason)
+    tables = write_pooled(attempt.workspace, spec, [fitted], None, reason)
     return Output(summary=(reason,), facts=TrainFacts(tables=tables).model_dump(mode="json"))
-
-
-def _write_pooled(
-    attempt: Attempt, spec: ModelSpec, fitted: list[FittedModel], through: date | None, reason: str
-) -> dict[str, tuple[Part, ...]]:
-    workspace, described = attempt.workspace, spec.model_dump(mode="json")
-    rows = [
-        model_row(each, spec.target.name, {"round": round, "recipe": described}, through, reason=reason)
-        for round, each in enumerate(fitted)
-    ]
-    saved = {f"model/{name}": content for name, content in fitted[-1].files.items()}
-    model_files = write_model_files(workspace.store, workspace.folder, saved, spec)
-    return write_models(workspace, rows[-1:], rows[:-1]) | {"model_files": model_files}
 
 
 def _describe_problem(built: BuiltFeatures, target: Target) -> str:

@@ -3,6 +3,7 @@
 import json
 import re
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from offkilter import files
@@ -10,7 +11,7 @@ from offkilter.maintenance.upkeep import Upkeep
 from offkilter.store.manifest import ModelVersion, Part
 from offkilter.store.parts import read_parts, write_part
 from offkilter.store.tables import MODELS
-from offkilter.supervised.models.model_set import ModelSet, ModelSpec, model_table, write_model_files
+from offkilter.supervised.models.model_set import ModelSet, ModelSpec, write_model_files
 
 
 class ModelUpkeep(Upkeep):
@@ -42,4 +43,4 @@ class ModelUpkeep(Upkeep):
         for row in rows:
             if spec and row["customer"] is None:
                 row["state"] = json.dumps(json.loads(row["state"]) | {"recipe": spec.model_dump(mode="json")})
-        return write_part(self.store, folder, name, model_table(rows))
+        return write_part(self.store, folder, name, pa.Table.from_pylist(rows, MODELS))

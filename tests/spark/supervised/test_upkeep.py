@@ -7,8 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from offkilter.store.parts import read_parts
-from offkilter.supervised.models.model_set import ModelSet
-from offkilter.supervised.models.scorer import Scorer
+from offkilter.supervised.models.model_set import ModelSet, Scorer
 from offkilter.supervised.upkeep import ModelUpkeep
 from tests.supervised.cases import events
 
@@ -42,7 +41,7 @@ def test_the_id_leaves_every_file_of_the_model_and_no_other_prediction_changes(p
     ]
     models, others = ModelSet.load(store, after.tables), rows.account != GONE
     features = pa.Table.from_pandas(project.read("features")).sort_by("id").filter(others.to_numpy())
-    scores, is_own = Scorer(models, read_parts(store, models.parts)).scores(features, models.round_in_use)
+    scores, is_own = Scorer(models, read_parts(store, models.parts)).scores(features, models.spec.fitted_rounds[-1])
     assert is_own.all()
     np.testing.assert_array_equal(
         scores[:, 0], project.read("predictions").sort_values("id").probability.to_numpy()[others]

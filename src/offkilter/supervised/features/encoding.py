@@ -8,11 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from offkilter.errors import did_you_mean
 from offkilter.sources.parsing.numbers import parse_numbers
-from offkilter.spellings import float_texts
 from offkilter.store.manifest import Record, forgotten_name
-from offkilter.supervised.features.layout import FeatureLayout
 from offkilter.supervised.features.spellings import places_in, plain_flags
 
 _LARGEST = float(np.finfo(np.float32).max) / 2
@@ -76,16 +73,6 @@ class Encoding(Record):
     def hashing(self, is_secret: Callable[[str], bool]) -> Self:
         return self.model_copy(update={"columns": tuple(column.hashing(is_secret) for column in self.columns)})
 
-    def mismatch(self, layout: FeatureLayout) -> str | None:
-        """Why rows of this layout can not be encoded, if they can not."""
-        if layout.sparse != bool(self.sparse_width):
-            return f"it needs {'sparse rows' if self.sparse_width else 'named columns'}."
-        for column in self.columns:
-            if column.name not in layout.features:
-                hint = did_you_mean(column.name, layout.features.keys() - {each.name for each in self.columns})
-                return f'it needs the feature "{column.name}", which is not there.{hint}'
-        return None
-
     def matrix(self, rows: pa.Table, dtype: type = np.float32) -> Matrix:
         """Categories are codes, and a missing value is NaN."""
         if self.sparse_width:
@@ -131,13 +118,14 @@ class Encoding(Record):
         return np.repeat(np.arange(self.width), widths or 1)
 
 
-def stack(matrices: list[Matrix]) -> Matrix:
-    return sparse.vstack(matrices, "csr") if sparse.issparse(matrices[0]) else np.concatenate(matrices)
-
-
 def as_text(values: pa.ChunkedArray) -> pa.ChunkedArray:
     """12 and 12.0 are the same category, whichever way a file happens to type them."""
-    return float_texts(values) if pa.types.is_floating(values.type) else values.cast(pa.string())
+    if not pa.types.is_floating(values.type):
+        return values.cast(pa.string())
+    # Not `float_texts`, which stops at 1e18: stored models have categories in digits for all that 64 bits hold.
+    whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2.0**63))
+    digits = pc.if_else(whole, values, None).cast(pa.int64()).cast(pa.string())
+    return pc.coalesce(digits, pc.if_else(pc.is_nan(values), None, values).cast(pa.string()))
 
 
 def as_numbers(values: pa.ChunkedArray, decimal: str = ".") -> np.ndarray:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from offkilter.grouping import distinct_rows
 from offkilter.supervised.failures import FailureCount
 from offkilter.supervised.features.labels import one_label_each, without_repeats
 from offkilter.supervised.features.layout import LABEL
-from offkilter.supervised.grouping import distinct_rows
 
 
 def one_row_each(rows: pa.Table, where: str) -> tuple[pa.Table, FailureCount]:
@@ -30,10 +30,8 @@ def one_row_each(rows: pa.Table, where: str) -> tuple[pa.Table, FailureCount]:
 def outer_join(tables: Sequence[pa.Table], schema: pa.Schema) -> pa.Table:
     """On `customer`, and in order of it. A column that no table has is null."""
     tables = [schema.empty_table(), *tables]
-    customers = pc.unique(
-        pa.chunked_array([chunk for each in tables for chunk in each["customer"].chunks], pa.string())
-    )
-    customers = customers.sort()
+    chunks = [chunk for each in tables for chunk in each["customer"].chunks]
+    customers = pc.unique(pa.chunked_array(chunks, pa.string())).sort()
     columns = {"customer": customers}
     for table in tables:
         aligned = table.drop_columns("customer").take(pc.index_in(customers, table["customer"].combine_chunks()))

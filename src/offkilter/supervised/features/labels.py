@@ -1,6 +1,5 @@
 """Labels: reading them from `label.path`, cleaning them, and giving each customer or row at most one."""
 
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
@@ -8,13 +7,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offkilter.errors import OffkilterError
+from offkilter.grouping import distinct_rows
 from offkilter.sources.files.side_tables import read_small_table, small_column
 from offkilter.sources.layout import OPEN
 from offkilter.sources.parsing.numbers import MISSING, has_no_result, parse_numbers, read_either_way, without_missing
 from offkilter.supervised.config import SupervisedPipeline
 from offkilter.supervised.failures import FailureCount
 from offkilter.supervised.features.layout import LABEL
-from offkilter.supervised.grouping import distinct_rows
 
 MAX_CLASSES = 100
 MIN_LABELLED = 4  # two to learn from and two to judge by
@@ -105,12 +104,6 @@ def without_repeats(rows: pa.Table, key: str) -> tuple[pa.Table, int, pa.Table]:
     repeated = seen.field("values").filter(pc.greater(seen.field("counts"), 1))
     single = rows.filter(pc.invert(pc.is_in(rows[key], repeated)))
     return single, len(repeated), rows.filter(pc.equal(rows[key], pc.min(repeated)))
-
-
-def count_labels(labels: pa.ChunkedArray) -> Counter[ClassLabel]:
-    """Rows for each label. It stops once there are too many labels for them to be classes."""
-    seen = pc.value_counts(labels.drop_null())[: MAX_CLASSES + 1]
-    return Counter(dict(zip(seen.field("values").to_pylist(), seen.field("counts").to_pylist(), strict=True)))
 
 
 def label_key(pipeline: SupervisedPipeline, uri: str, keys: Sequence[str]) -> str:

@@ -1,7 +1,7 @@
 """The `features` table: how tasks write it, what they report, and how later stages read it."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -10,15 +10,15 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from offkilter.errors import OffkilterError
+from offkilter.grouping import even_runs
 from offkilter.run.attempt import Workspace
 from offkilter.store import Store
 from offkilter.store.manifest import Part, Record, forgotten_name
 from offkilter.store.parts import read_file
 from offkilter.store.tables import INSTANT
 from offkilter.supervised.failures import FailureCount
-from offkilter.supervised.features.labels import MAX_CLASSES, ClassLabel, cleaned_labels, count_labels
+from offkilter.supervised.features.labels import MAX_CLASSES, ClassLabel, cleaned_labels
 from offkilter.supervised.features.layout import DRAW, GIVEN, LABEL, FeatureLayout, with_distinct_draws
-from offkilter.supervised.grouping import even_runs
 
 PART_ROWS = 250_000
 
@@ -32,18 +32,18 @@ class WrittenFeatures(Record):
     failures: tuple[FailureCount, ...] = ()
 
     @classmethod
-    def total(cls, each: Iterable[Self]) -> Self:
-        parts: list[Part] = []
-        failures: list[FailureCount] = []
-        sums: Counter[str] = Counter()
+    def total(cls, tasks: Sequence[Self]) -> Self:
         labels: Counter[ClassLabel] = Counter()
-        for written in each:
-            parts += written.parts
-            failures += written.failures
-            sums.update(written.model_dump(exclude={"parts", "labels", "failures"}))
-            labels.update(dict(written.labels))
-        counts = tuple(sorted(labels.items())[: MAX_CLASSES + 1])
-        return cls(parts=tuple(parts), labels=counts, failures=tuple(failures), **sums)
+        for each in tasks:
+            labels.update(dict(each.labels))
+        return cls(
+            parts=tuple(part for each in tasks for part in each.parts),
+            rows=sum(each.rows for each in tasks),
+            labelled=sum(each.labelled for each in tasks),
+            labels=tuple(sorted(labels.items())[: MAX_CLASSES + 1]),
+            unmatched=sum(each.unmatched for each in tasks),
+            failures=tuple(failure for each in tasks for failure in each.failures),
+        )
 
     def without_labels(self, blank: Collection[ClassLabel]) -> Self:
         kept = tuple((label, rows) for label, rows in self.labels if label not in blank)
@@ -82,11 +82,12 @@ class FeatureWriter:
         features = self.layout.features or ("indices", "values")
         rows = rows.select([*self.layout.keys, *features, *draws]).append_column(LABEL, labels.cast(pa.string()))
         slices = (rows.slice(start, PART_ROWS) for start in range(0, rows.num_rows, PART_ROWS))
+        seen = pc.value_counts(labels.drop_null())[: MAX_CLASSES + 1]  # with more, they are no classes
         return WrittenFeatures(
             parts=tuple(part for each in slices for part in self.workspace.write(self.table, each)),
             rows=rows.num_rows,
             labelled=rows.num_rows - labels.null_count,
-            labels=tuple(count_labels(labels).items()),
+            labels=tuple((each["values"], each["counts"]) for each in seen.to_pylist()),
         )
 
 
@@ -105,13 +106,13 @@ class FeatureFiles:
     store: Store
     features: tuple[Part, ...]
     validation: tuple[Part, ...] = ()
-    labelled_only: bool = True
     blank_labels: tuple[str, ...] = ()
+    labelled_only: bool = True
 
     @classmethod
-    def of(cls, store: Store, built: BuiltFeatures, *, labelled_only: bool = True) -> "FeatureFiles":
+    def of(cls, store: Store, built: BuiltFeatures) -> "FeatureFiles":
         strays = pa.array([label for label, _ in built.stray_labels]).cast(pa.string()).to_pylist()
-        return cls(store, built.features.parts, built.validation.parts, labelled_only, (*built.blank_labels, *strays))
+        return cls(store, built.features.parts, built.validation.parts, (*built.blank_labels, *strays))
 
     def __iter__(self) -> Iterator[pa.Table]:
         """A file at a time, and never an empty table."""

@@ -1,7 +1,6 @@
 """What a model predicts: two classes, several, or an amount."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -55,7 +54,7 @@ def likeliest(scores: np.ndarray) -> np.ndarray:
     return (scores[:, 0] > 0.5).astype(np.int64) if scores.shape[1] == 1 else scores.argmax(axis=1)
 
 
-def choose_target(pipeline: SupervisedPipeline, counts: Counter[ClassLabel], earlier: Target | None) -> Target:
+def choose_target(pipeline: SupervisedPipeline, counts: Mapping[ClassLabel, int], earlier: Target | None) -> Target:
     name = pipeline.label_name
     numeric = not any(isinstance(each, str | bool) for each in counts)
     whole = numeric and all(float(each).is_integer() for each in counts)
@@ -76,7 +75,10 @@ def choose_target(pipeline: SupervisedPipeline, counts: Counter[ClassLabel], ear
     if len(classes) > (2 if task == "binary" else MAX_CLASSES):
         limit = "two values" if task == "binary" else f"{MAX_CLASSES} classes"
         raise OffkilterError(f'label: "{name}" has more than {limit}: {first_few(classes)}. Is it the right column?')
-    _refuse_spellings(name, classes)
+    spelt: dict[str, ClassLabel] = {}
+    for each in classes:
+        if (other := spelt.setdefault(str(each).casefold(), each)) != each:
+            raise OffkilterError(f'label: "{name}" holds both "{other}" and "{each}". Spell each class one way.')
     if len(classes) > 2:
         if pipeline.label and pipeline.label.positive is not None:
             raise OffkilterError(f'label.positive: needs two classes, but "{name}" holds {first_few(classes)}.')
@@ -85,15 +87,8 @@ def choose_target(pipeline: SupervisedPipeline, counts: Counter[ClassLabel], ear
     return Target(name=name, task="binary", classes=(*(each for each in classes if each != positive), positive))
 
 
-def _refuse_spellings(name: str, classes: Sequence[ClassLabel]) -> None:
-    spelt: dict[str, ClassLabel] = {}
-    for each in classes:
-        if (other := spelt.setdefault(str(each).casefold(), each)) != each:
-            raise OffkilterError(f'label: "{name}" holds both "{other}" and "{each}". Spell each class one way.')
-
-
 def _positive(
-    pipeline: SupervisedPipeline, classes: list[ClassLabel], counts: Counter[ClassLabel], earlier: Target | None
+    pipeline: SupervisedPipeline, classes: list[ClassLabel], counts: Mapping[ClassLabel, int], earlier: Target | None
 ) -> ClassLabel:
     said_yes = [each for each in classes if str(each).casefold() in YES_WORDS]
     if pipeline.label and (given := pipeline.label.positive) is not None:

@@ -127,6 +127,5 @@ def given_model(model: SupervisedModel, layout: FeatureLayout) -> tuple[FittedMo
         raise OffkilterError("model.coefficients: needs the coefficient of at least one feature.")
     booster = json.dumps({"coefficients": [list(terms.values())], "intercepts": [intercept]})
     params = {"coefficients": terms, "intercept": intercept}
-    return FittedModel("logistic", params, booster), Encoding(
-        columns=tuple(ColumnEncoding(name=name) for name in terms)
-    )
+    encoding = Encoding(columns=tuple(ColumnEncoding(name=name) for name in terms))
+    return FittedModel("logistic", params, booster), encoding

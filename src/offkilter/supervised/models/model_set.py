@@ -1,15 +1,18 @@
-"""The models of one model version, as rows of the `models` and `fold_models` tables, and what they share."""
+"""The models of one model version, as rows of the `models` and `fold_models` tables, and scoring with them."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
+from functools import cache
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from offkilter.errors import did_you_mean
+from offkilter.grouping import row_numbers_by
 from offkilter.run.attempt import Workspace
 from offkilter.store import Store
 from offkilter.store.manifest import Part, Record
@@ -45,7 +48,13 @@ class ModelSpec(Record):
         """Why the model can not score rows of this layout, if it can not."""
         if self.per_customer and "customer" not in layout.keys:
             return "it needs each row's customer."
-        return self.encoding.mismatch(layout)
+        if layout.sparse != bool(self.encoding.sparse_width):
+            return f"it needs {'named columns' if layout.sparse else 'sparse rows'}."
+        needed = [column.name for column in self.encoding.columns]
+        if lacking := [name for name in needed if name not in layout.features]:
+            hint = did_you_mean(lacking[0], layout.features.keys() - needed)
+            return f'it needs the feature "{lacking[0]}", which is not there.{hint}'
+        return None
 
 
 class TrainFacts(Record):
@@ -70,13 +79,22 @@ def model_row(
     }
 
 
-def model_table(rows: Sequence[dict[str, Any]]) -> pa.Table:
-    return pa.Table.from_pylist(list(rows), MODELS)
-
-
 def write_models(workspace: Workspace, in_use: list[dict], of_folds: list[dict]) -> dict[str, tuple[Part, ...]]:
     tables = {"models": in_use, "fold_models": of_folds}
-    return {name: workspace.write(name, model_table(rows)) for name, rows in tables.items()}
+    return {name: workspace.write(name, pa.Table.from_pylist(rows, MODELS)) for name, rows in tables.items()}
+
+
+def write_pooled(
+    workspace: Workspace, spec: ModelSpec, fitted: list[FittedModel], through: date | None, reason: str
+) -> dict[str, tuple[Part, ...]]:
+    described = spec.model_dump(mode="json")
+    rows = [
+        model_row(each, spec.target.name, {"round": round, "recipe": described}, through, reason=reason)
+        for round, each in enumerate(fitted)
+    ]
+    saved = {f"model/{name}": content for name, content in fitted[-1].files.items()}
+    model_files = write_model_files(workspace.store, workspace.folder, saved, spec)
+    return write_models(workspace, rows[-1:], rows[:-1]) | {"model_files": model_files}
 
 
 def write_model_files(store: Store, folder: str, saved: dict[str, bytes], spec: ModelSpec) -> tuple[Part, ...]:
@@ -86,7 +104,7 @@ def write_model_files(store: Store, folder: str, saved: dict[str, bytes], spec: 
     return tuple(write_file(store, f"{folder}/{name}", content) for name, content in contents.items())
 
 
-def fitted_from(row: dict[str, Any]) -> FittedModel:
+def _fitted_from(row: dict[str, Any]) -> FittedModel:
     return FittedModel(row["type"], json.loads(row["params"]), row["booster"], json.loads(row["importance"]))
 
 
@@ -104,12 +122,8 @@ class ModelSet:
         parts = (*tables["models"], *tables.get("fold_models", ()))
         rows = read_parts(store, parts, MODELS, where=pc.field("customer").is_null()).to_pylist()
         states = [json.loads(row["state"]) for row in rows]
-        pooled = {state["round"]: fitted_from(row) for state, row in zip(states, rows, strict=True)}
+        pooled = {state["round"]: _fitted_from(row) for state, row in zip(states, rows, strict=True)}
         return cls(ModelSpec.model_validate(states[0]["recipe"]), pooled, parts, rows[0]["trained_through"])
-
-    @property
-    def round_in_use(self) -> int:
-        return self.spec.fitted_rounds[-1]
 
     def importance(self, store: Store) -> dict[str, float]:
         """Each feature's share in the pooled model, or its mean share in some customers' own if that is larger."""
@@ -123,4 +137,36 @@ class ModelSet:
 
     @property
     def in_use(self) -> FittedModel:
-        return self.pooled[self.round_in_use]
+        return self.pooled[self.spec.fitted_rounds[-1]]
+
+
+class Scorer:
+    """Scores rows with each customer's own model where it has one, and with the pooled model otherwise."""
+
+    def __init__(self, models: ModelSet, own: pa.Table | None = None) -> None:
+        """`own` has the rows of `models` and `fold_models` for the customers that will be scored."""
+        self.spec = spec = models.spec
+        self._pooled = cache(lambda round: models.pooled[round].predictor(spec.encoding, spec.target))
+        rows = own.to_pylist() if own is not None else []
+        self._own = {(row["customer"], json.loads(row["state"])["round"]): row for row in rows if row["booster"]}
+
+    def scores(self, rows: pa.Table, round: int) -> tuple[np.ndarray, np.ndarray]:
+        """Also which rows were scored by their customer's own model."""
+        encoding, target = self.spec.encoding, self.spec.target
+        is_own = np.zeros(rows.num_rows, bool)
+        if not self._own:
+            return self._pooled(round)(rows), is_own
+        scores = np.empty((rows.num_rows, target.outputs))
+        for customer, members in row_numbers_by(rows["customer"]).items():
+            if model := self._own.get((customer, round)):
+                scores[members] = _fitted_from(model).predictor(encoding, target)(rows.take(members))
+                is_own[members] = True
+        scores[~is_own] = self._pooled(round)(rows.filter(~is_own))
+        return scores, is_own
+
+    def held_out_scores(self, rows: pa.Table, rounds: np.ndarray) -> np.ndarray:
+        """Each row's score from the model of the round that held it out. NaN if none did."""
+        scores = np.full((rows.num_rows, self.spec.target.outputs), np.nan)
+        for round in np.unique(rounds[rounds >= 0]).tolist():
+            scores[rounds == round] = self.scores(rows.filter(rounds == round), round)[0]
+        return scores

@@ -9,17 +9,18 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from scipy import sparse
 
 from offkilter.errors import OffkilterError
 from offkilter.supervised.evaluation.metrics import MetricTotals
 from offkilter.supervised.evaluation.split import SplitPositions, SplitSide
-from offkilter.supervised.features.encoding import Encoding, Matrix, stack
+from offkilter.supervised.features.encoding import Encoding, Matrix
 from offkilter.supervised.features.layout import LABEL, row_hashes
 from offkilter.supervised.features.profiling import FeatureStatistics
 from offkilter.supervised.models.fitted import FittedModel, feature_types, from_lightgbm, from_xgboost
 from offkilter.supervised.models.model_set import ModelSpec
 from offkilter.supervised.models.params import TREES
-from offkilter.tuning import Params
+from offkilter.tuning import BASE_PARAMS, Params
 
 MAX_TREES = 1000
 PATIENCE = 30  # trees without a gain before early stopping gives up
@@ -56,7 +57,7 @@ class OneNodeLearner:
         labels, position, rounds, hashes = map(np.concatenate, zip(*columns, strict=True))
         # The libraries sample rows by their number, so the order must not depend on how the files were divided.
         order = np.argsort(hashes, kind="stable")
-        matrix = stack(matrices)
+        matrix = sparse.vstack(matrices, "csr") if spec.encoding.sparse_width else np.concatenate(matrices)
         del matrices, columns
         threads = min(max(matrix.size // _VALUES_PER_THREAD, 1), threads)
         return cls(library, spec, threads, matrix[order], labels[order], SplitPositions(position[order], rounds[order]))
@@ -90,8 +91,7 @@ class OneNodeLearner:
     def _lightgbm(self, settings: Params, trees: int, learn: np.ndarray, valid: np.ndarray | None) -> tuple[Any, Any]:
         import lightgbm
 
-        settings = {"verbosity": -1, "deterministic": True, "force_col_wise": True, "seed": 0} | settings
-        settings["num_threads"] = self.threads
+        settings = BASE_PARAMS | settings | {"num_threads": self.threads}
         names, categorical = lightgbm_names(self.spec.encoding), self.spec.encoding.categorical
         data = lightgbm.Dataset(
             self.matrix[learn], self.labels[learn], feature_name=names, categorical_feature=categorical
@@ -114,10 +114,8 @@ class OneNodeLearner:
         settings["nthread"] = self.threads
         if valid is None:
             return xgboost.train(settings, data(learn), trees), None
-        valid_sets = [(data(valid), "fold")]
-        booster = xgboost.train(
-            settings, data(learn), trees, evals=valid_sets, early_stopping_rounds=PATIENCE, verbose_eval=False
-        )
+        stopping: Params = {"evals": [(data(valid), "fold")], "early_stopping_rounds": PATIENCE, "verbose_eval": False}
+        booster = xgboost.train(settings, data(learn), trees, **stopping)
         return booster, booster.best_iteration + 1
 
 
@@ -133,9 +131,8 @@ def library_errors(library: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        reason = re.search(
-            r"(?:LightGBMError|XGBoostError): (?:\[[\d:]+\] \S+ )?(.+)", f"{type(error).__name__}: {error}"
-        )
+        message = f"{type(error).__name__}: {error}"
+        reason = re.search(r"(?:LightGBMError|XGBoostError): (?:\[[\d:]+\] \S+ )?(.+)", message)
         if not reason or re.search(r"bad_alloc|collective|[Tt]racker|socket", reason[1]):
             raise
         cause = re.sub(r" at /\S+, line \d+", "", reason[1]).rstrip(" .")

@@ -97,25 +97,20 @@ def _number(value: Any) -> Any:
 
 def candidates(model: SupervisedModel, library: str, target: Target, rows: int) -> list[Params]:
     """The parameters of each point of the grid, on top of the defaults."""
-    found = []
+    found, usual = [], defaults(library, target, rows)
     for values in product(*model.grid.values()):
         given = model.params | dict(zip(model.grid, values, strict=True))
         if model.type == "auto" and library == "xgboost":
             given = _for_xgboost(main_names(given, "lightgbm"))
-        params = defaults(library, target, rows) | main_names(given, library)
-        if target.task != "regression" and library in TREES:
-            _require_probabilities(params["objective"], library, target)
+        params = usual | main_names(given, library)
+        if target.task != "regression" and library in TREES and params["objective"] != usual["objective"]:
+            raise OffkilterError(
+                f'model.params: "{target.name}" has {len(target.classes)} classes, so the objective is '
+                f"{usual['objective']}, not {params['objective']}. Remove it, or set model.task to regression."
+            )
         if params not in found:
             found.append(params)
     return found
-
-
-def _require_probabilities(objective: str, library: str, target: Target) -> None:
-    if objective != (needed := defaults(library, target, 0)["objective"]):
-        raise OffkilterError(
-            f'model.params: "{target.name}" has {len(target.classes)} classes, so the objective is {needed}, '
-            f"not {objective}. Remove it, or set model.task to regression."
-        )
 
 
 def untranslated(model: SupervisedModel) -> list[str]:

@@ -30,11 +30,6 @@ class RaggedSeries:
         return np.cumsum(self.counts) - self.counts
 
     @cached_property
-    def owner(self) -> np.ndarray:
-        """The number of the series that each reading belongs to."""
-        return self.spread(np.arange(len(self.counts)))
-
-    @cached_property
     def _local_hours(self) -> tuple[np.ndarray, np.ndarray]:
         """Hours since the epoch on the local clock, as a table and each reading's place in it."""
         quarters = self.times // _QUARTER_US
@@ -135,7 +130,8 @@ def _longest_run(series: RaggedSeries, holds: np.ndarray) -> np.ndarray:
 
 def _hourly_means(series: RaggedSeries) -> tuple[np.ndarray, np.ndarray]:
     """The mean and the number of readings at each hour of the day, a row for each series."""
-    cells, size = series.owner * 24 + series.hours, len(series.counts) * 24
+    size = len(series.counts) * 24
+    cells = series.spread(np.arange(0, size, 24)) + series.hours
     readings = np.bincount(cells, minlength=size).reshape(-1, 24)
     return np.bincount(cells, series.values, size).reshape(-1, 24) / readings, readings
 

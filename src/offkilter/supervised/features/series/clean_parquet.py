@@ -64,8 +64,6 @@ def _read(piece: Piece, names: list[str], coded: Sequence[str]) -> dict[str, pa.
         file = pq.ParquetFile(piece.content().stored.open(), read_dictionary=texts, coerce_int96_timestamp_unit="us")
         ends = piece.start, piece.size if piece.end is None else piece.end
         groups = range(*(file.num_row_groups * at // piece.size for at in ends))
-        if not groups:
-            return None
         rows = file.read_row_groups(groups, [fields[name].at for name in names], use_threads=False)
     return {name: rows[fields[name].at].combine_chunks() for name in names} if rows.num_rows else None
 

@@ -16,7 +16,7 @@ from offkilter.supervised.config import SupervisedPipeline, series_names
 from offkilter.supervised.failures import FailureCount, count_failures
 from offkilter.supervised.features.series.built_ins import BUILT_INS, RaggedSeries
 from offkilter.supervised.features.series.packing import ReadingBlock, unpack
-from offkilter.supervised.features.series.user_code import ChildDied, importable, load_function, map_isolated
+from offkilter.supervised.features.series.user_code import importable, load_function, map_isolated
 
 
 class FilesOverlap(OffkilterError):
@@ -99,13 +99,12 @@ def _apply(name: str, series: RaggedSeries, customers: list[str], seconds: float
             cause = f"{type(error).__name__}: {str(error).rstrip('.')}"
             return f"{name} failed for {who}{_line_of(name, error)}: {cause}."
 
-    outcomes, errors = map_isolated(result_or_error, len(customers), seconds), []
-    for customer, outcome in zip(customers, outcomes, strict=True):
-        if isinstance(outcome, ChildDied):
-            how = f"took longer than features.timeout ({seconds:g}s)" if outcome.timed_out else "crashed its process"
-            errors.append(f'{name} {how} for customer "{customer}".')
-        elif isinstance(outcome, str):
-            errors.append(outcome)
+    def died(place: int, timed_out: bool) -> str:
+        how = f"took longer than features.timeout ({seconds:g}s)" if timed_out else "crashed its process"
+        return f'{name} {how} for customer "{customers[place]}".'
+
+    outcomes = map_isolated(result_or_error, died, len(customers), seconds)
+    errors = [each for each in outcomes if isinstance(each, str)]
     return [each if isinstance(each, float) else np.nan for each in outcomes], errors
 
 

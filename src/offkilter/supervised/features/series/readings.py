@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offkilter.config.source import FILE
+from offkilter.grouping import NamedTables, batches_of, distinct_rows
 from offkilter.sources.files.content import reading
 from offkilter.sources.files.formats import parquet
 from offkilter.sources.files.pieces import Piece, split
@@ -22,7 +23,6 @@ from offkilter.supervised.config import SupervisedPipeline
 from offkilter.supervised.features.layout import LABEL
 from offkilter.supervised.features.series.clean_parquet import read_clean
 from offkilter.supervised.features.series.packing import pack
-from offkilter.supervised.grouping import NamedTables, batches_of, distinct_rows
 from offkilter.threads import side_by_side
 
 PACK_ROWS = 2_000_000
@@ -84,7 +84,7 @@ class RowCount:
     rows: int = 0
     rejected: int = 0
     no_customer: int = 0
-    example: str | None = None  # of why a row was rejected
+    example: str = ""  # of why a row was rejected
 
 
 @dataclass(frozen=True)
@@ -109,8 +109,7 @@ class SeriesReader:
                     held[name].append(table)
             yield from ((name, pa.concat_tables(tables)) for name, tables in held.items())
         # They ride in the shuffle, under a customer that can not exist. Accumulators would count a retried task twice.
-        rows = [asdict(count) | {"customer": "", "example": count.example or ""} for count in counts]
-        yield "counts", pa.Table.from_pylist(rows)
+        yield "counts", pa.Table.from_pylist([asdict(count) | {"customer": ""} for count in counts])
 
     @property
     def _coded(self) -> list[str]:

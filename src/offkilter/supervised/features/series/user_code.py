@@ -8,7 +8,6 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, TypeVar
@@ -55,9 +54,6 @@ def _imports(file: Path, package: list[str]) -> Iterator[str]:
 @contextmanager
 def importable(sources: dict[str, bytes]) -> Iterator[None]:
     """Python workers outlive a run, so the modules are forgotten afterwards: an edited one must not stay cached."""
-    if not sources:
-        yield
-        return
     roots = {name.split("/")[0].removesuffix(".py") for name in sources}
 
     def forget() -> dict[str, Any]:
@@ -93,14 +89,14 @@ def load_function(function: str) -> Callable[..., Any]:
     return found
 
 
-@dataclass(frozen=True)
-class ChildDied:
-    timed_out: bool
+def map_isolated(
+    work: Callable[[int], Result], died: Callable[[int, bool], Result], count: int, seconds: float
+) -> list[Result]:
+    """`work` for each number below `count`, with a time limit for each.
 
-
-def map_isolated(work: Callable[[int], Result], count: int, seconds: float) -> list[Result | ChildDied]:
-    """`work` for each number below `count`, with a time limit for each. A new child goes on where one has died."""
-    results: list[Result | ChildDied] = []
+    Where a child dies, `died` gives the result, from the number and whether time ran out. A new child goes on.
+    """
+    results: list[Result] = []
 
     def serve(receiver: Connection, sender: Connection) -> None:
         receiver.close()
@@ -119,5 +115,5 @@ def map_isolated(work: Callable[[int], Result], count: int, seconds: float) -> l
                 results.append(receiver.recv())
         child.join()
         if len(results) < count:
-            results.append(ChildDied(timed_out=child.exitcode == -signal.SIGALRM))
+            results.append(died(len(results), child.exitcode == -signal.SIGALRM))
     return results

@@ -1,6 +1,6 @@
 import pyarrow as pa
 
-from offkilter.supervised.grouping import batches_of, distinct_rows, even_runs, row_numbers_by
+from offkilter.grouping import batches_of, distinct_rows, even_runs, row_numbers_by
 
 
 def test_rows_are_distinct_whatever_their_columns_are_called():
