@@ -3,8 +3,6 @@
 Not fsspec: s3fs 2026.9 does not install beside botocore 1.45, and its local `find` missed a linked folder's files.
 """
 
-from __future__ import annotations
-
 import os
 import time
 import uuid
@@ -14,12 +12,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from offkilter.errors import OffkilterError
-
-if TYPE_CHECKING:
-    from pyarrow.fs import FileSystem
 
 _DELETES_PER_CALL = 1000
 _CONFLICT_TRIES = 8
@@ -186,10 +181,8 @@ def delete(uris: Iterable[str], *, below: str) -> None:
         with _s3(below) as (client, bucket, _):
             keys = [{"Key": uri.removeprefix(f"s3://{bucket}/")} for uri in doomed]
             for start in range(0, len(keys), _DELETES_PER_CALL):
-                reply = client.delete_objects(
-                    Bucket=bucket, Delete={"Objects": keys[start : start + _DELETES_PER_CALL]}
-                )
-                for refused in reply.get("Errors", []):
+                batch = {"Objects": keys[start : start + _DELETES_PER_CALL]}
+                for refused in client.delete_objects(Bucket=bucket, Delete=batch).get("Errors", []):
                     raise OffkilterError(f"s3://{bucket}/{refused['Key']}: not deleted: {refused['Message']}.")
         return
     for path in map(Path, doomed):
@@ -199,8 +192,8 @@ def delete(uris: Iterable[str], *, below: str) -> None:
                 folder.rmdir()
 
 
-def arrow_path(uri: str) -> tuple[FileSystem, str]:
-    """The file as pyarrow addresses it, for reading or writing a piece at a time."""
+def arrow_path(uri: str) -> tuple[Any, str]:
+    """pyarrow's file system and its path to the file, for reading or writing a piece at a time."""
     from pyarrow import fs
 
     if not is_s3(uri):
@@ -213,7 +206,7 @@ def arrow_path(uri: str) -> tuple[FileSystem, str]:
 
 
 @lru_cache(maxsize=32)
-def _arrow_s3(client: Any, bucket: str, access: str | None, secret: str | None, token: str | None) -> FileSystem:
+def _arrow_s3(client: Any, bucket: str, access: str | None, secret: str | None, token: str | None) -> Any:
     from pyarrow import fs
 
     # boto3 follows a redirect to the bucket's region, but pyarrow has to be told.

@@ -10,13 +10,12 @@ from offkilter.config import Pipeline
 from offkilter.sources.connector import connector_of
 from offkilter.sources.copies import Comparison, Copies, Exports, decide, to_compare_in_full
 from offkilter.sources.origins import export_key
+from offkilter.sources.parsing.dates import DAY
 from offkilter.store.manifest import SourceFile
 from offkilter_spark.sources.sql import number_by_index
 from offkilter_spark.transfer import as_frame
 
 Read = Callable[[Sequence[SourceFile]], DataFrame]  # gives keyed rows
-_DAY = 86_400_000_000
-_PAIR = ["customer", "first", "second"]
 
 
 def find_copies(
@@ -52,13 +51,11 @@ def without_copies(
 
 def _overlapping(rows: DataFrame) -> set[int]:
     """The exports that share some hours of a customer with another."""
-    day = F.floor(F.col("time") / _DAY).alias("day")
+    day = F.floor(F.col("time") / DAY).alias("day")
     spans = rows.groupBy("customer", day, "export").agg(F.min("time").alias("start"), F.max("time").alias("end"))
     on = "a.customer = b.customer AND a.day = b.day AND a.export != b.export AND a.start <= b.end AND b.start <= a.end"
-    return {
-        row.export
-        for row in spans.alias("a").join(spans.alias("b"), F.expr(on), "semi").select("export").distinct().collect()
-    }
+    shared = spans.alias("a").join(spans.alias("b"), F.expr(on), "semi")
+    return {row.export for row in shared.select("export").distinct().collect()}
 
 
 def _compare(rows: DataFrame) -> list[Comparison]:
@@ -87,7 +84,7 @@ def _compare(rows: DataFrame) -> list[Comparison]:
             OR in_first < in_second AND time IN (first_start, first_end)
             OR in_second < in_first AND time IN (second_start, second_end)"""
         alike_at = "if(in_first > 0 AND in_second > 0, time, NULL)"
-        found = contents.groupBy(*_PAIR, *bounds).agg(
+        found = contents.groupBy("customer", "first", "second", *bounds).agg(
             F.expr("greatest(sum(in_first), sum(in_second)) AS rows"),
             F.expr("sum(least(in_first, in_second)) AS alike"),
             F.expr(f"nvl(min({alike_at}) < max({alike_at}), false) AS lasts"),

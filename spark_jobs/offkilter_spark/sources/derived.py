@@ -14,7 +14,7 @@ from offkilter.sources.needs import RowParser, columns_in, inputs_of
 from offkilter.sources.parsing.dates import FIRST_DAY, LAST_DAY
 from offkilter.spellings import float_text_sql
 from offkilter.store.manifest import SourceFile
-from offkilter_spark.sources.failures import guard_the_rest, rejecting, succeeds, with_derived
+from offkilter_spark.sources.failures import reject_failing_rows, rejecting, succeeds, with_derived
 from offkilter_spark.sources.meter_use import with_use
 from offkilter_spark.sources.sql import checked_sql, column, quoted
 
@@ -29,7 +29,7 @@ def keyed(rows: DataFrame, pipeline: Pipeline, parser: RowParser) -> DataFrame:
     rows = _with_keys(rows, pipeline, parser)
     if source.where:
         rows = rejecting(rows, "source.where", source.where, sound | F.col("_excusable"), parser.kinds)
-    return guard_the_rest(_with_kept(rows, source.where), pipeline, parser, first)
+    return reject_failing_rows(_with_kept(rows, source.where), pipeline, parser, first)
 
 
 def finished_rows(rows: DataFrame, pipeline: Pipeline, files: Sequence[SourceFile]) -> DataFrame:

@@ -15,7 +15,7 @@ from offkilter_spark.sources.sql import checked_sql, column
 _OUTCOME = {"_rejected", "_row", "_kept"}
 
 
-def guard_the_rest(rows: DataFrame, pipeline: Pipeline, parser: RowParser, derived: Collection[str]) -> DataFrame:
+def reject_failing_rows(rows: DataFrame, pipeline: Pipeline, parser: RowParser, derived: Collection[str]) -> DataFrame:
     """Tries the metrics and the columns that are not yet `derived`, so that every rejection is known from the start."""
     source, kept, metrics = pipeline.source, F.col("_kept"), _of_metrics(pipeline)
     later = {name: sql for name, sql in source.columns.items() if name not in derived}

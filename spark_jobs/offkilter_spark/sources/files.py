@@ -4,9 +4,8 @@ Spark's own Parquet scan took 0.6 of the CPU time by itself, but saved `features
 """
 
 import heapq
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -63,7 +62,18 @@ def read_files(
     if positions:  # split files are then read twice
         work = _with_rows_before(spark, work, parser)
     tasks = _bin_packed(work, max(1, min(len(work), -(-total // size))))
-    read = partial(_read_tasks, tasks, parser, to_arrow_schema(schema), mark_damage)
+    arrow_schema = to_arrow_schema(schema)
+
+    def read(numbers: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for each in (each for batch in numbers for task in batch["id"].to_pylist() for each in tasks[task]):
+            try:
+                yield from _read_split(each, parser, arrow_schema)
+            except DamagedFile as error:
+                if not mark_damage:
+                    raise
+                mark = {"_index": each.index, "_rejected": DAMAGED + error.problem, "_excusable": False}
+                yield pa.RecordBatch.from_pylist([mark], arrow_schema)
+
     return spark.range(len(tasks), numPartitions=len(tasks)).mapInArrow(read, schema)
 
 
@@ -86,30 +96,10 @@ def _with_rows_before(spark: SparkSession, work: list[_Split], parser: RowParser
     followed = [number for number in range(len(work) - 1) if work[number].index == work[number + 1].index]
     if followed:
         pieces = spark.sparkContext.parallelize([work[number].piece for number in followed], len(followed))
-        for number, count in zip(followed, pieces.map(partial(_count, parser)).collect(), strict=True):
+        counts = pieces.map(lambda piece: sum(batch.num_rows for batch in read_rows(piece, parser))).collect()
+        for number, count in zip(followed, counts, strict=True):
             work[number + 1] = replace(work[number + 1], rows_before=work[number].rows_before + count)
     return work
-
-
-def _count(parser: RowParser, piece: Piece) -> int:
-    return sum(batch.num_rows for batch in read_rows(piece, parser))
-
-
-def _read_tasks(
-    tasks: list[list[_Split]],
-    parser: RowParser,
-    schema: pa.Schema,
-    mark_damage: bool,
-    numbers: Iterator[pa.RecordBatch],
-) -> Iterator[pa.RecordBatch]:
-    for work in (each for batch in numbers for task in batch["id"].to_pylist() for each in tasks[task]):
-        try:
-            yield from _read_split(work, parser, schema)
-        except DamagedFile as error:
-            if not mark_damage:
-                raise
-            mark = {"_index": work.index, "_rejected": DAMAGED + error.problem, "_excusable": False}
-            yield pa.RecordBatch.from_pylist([mark], schema)
 
 
 def _read_split(work: _Split, parser: RowParser, schema: pa.Schema) -> Iterator[pa.RecordBatch]:

@@ -42,10 +42,6 @@ def checked_sql(key: str, build: Callable[[], Built]) -> Built:
     try:
         return build()
     except AnalysisException as error:  # a ParseException is one too
-        raise OffkilterError(f"{key}: {_sentence(str(error))}") from None
-
-
-def _sentence(message: str) -> str:
-    first = re.split(r"\n|\s*SQLSTATE|;\s*line \d+", message.strip())[0]
-    first = re.sub(r"^\[[A-Z_.0-9]+\]\s*", "", first).rstrip(" ;")
-    return first if first.endswith((".", "?")) else f"{first}."
+        first = re.split(r"\n|\s*SQLSTATE|;\s*line \d+", str(error).strip())[0]
+        sentence = re.sub(r"^\[[A-Z_.0-9]+\]\s*", "", first).rstrip(" ;")
+        raise OffkilterError(f"{key}: {sentence}{'' if sentence.endswith(('.', '?')) else '.'}") from None

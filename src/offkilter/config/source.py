@@ -78,11 +78,9 @@ class Source(Section):
     @field_validator("time", mode="before")
     @classmethod
     def _one_or_two_columns(cls, given: Any) -> Any:
-        if isinstance(given, list | tuple) and len(given) != 2:
-            if len(given) != 1:
-                raise ValueError("must be one column, or [date column, clock column].")
-            return given[0]
-        return given
+        if isinstance(given, list | tuple) and len(given) not in {1, 2}:
+            raise ValueError("must be one column, or [date column, clock column].")
+        return given[0] if isinstance(given, list | tuple) and len(given) == 1 else given
 
     @field_validator("time_format")
     @classmethod

@@ -98,7 +98,7 @@ def to_compare_in_full(exports: Exports, comparisons: Sequence[Comparison]) -> s
 def decide(exports: Exports, in_use: Sequence[Comparison], in_full: Sequence[Comparison]) -> Copies:
     """Comparisons on the columns in use, and on all."""
     result, used, full = Copies(), _by_pair(in_use), _by_pair(in_full)
-    copied_rows, doubted = {}, []
+    copied_rows, doubts = {}, []
     for pair in sorted({*used, *full}):
         found = full.get(pair, ())
         copied = _copied(exports, found)
@@ -112,35 +112,31 @@ def decide(exports: Exports, in_use: Sequence[Comparison], in_full: Sequence[Com
         rest_in_use = [each for each in used.get(pair, ()) if each.customer not in resolved]
         is_suspect = any(each.alike for each in rest) or _mostly_alike(rest_in_use)
         if _mostly_alike(rest) or (is_suspect and exports.regular_feeds(pair) < 2):
-            doubted.append((*pair, max(rest + rest_in_use, key=lambda each: each.alike).customer))
+            customer = max(rest + rest_in_use, key=lambda each: each.alike).customer
+            doubts.append(
+                f"{exports.uri(pair[1])} and {exports.uri(pair[0])} have rows that look alike, but also differ in the "
+                f'hours that they share, so both are counted for customers such as "{customer}". '
+                "If a column identifies each row, name it as source.id."
+            )
     # Exports that overlap every day are no news.
     routine = {pair for pair in copied_rows if exports.regular_feeds(pair) == 1 and not _is_twin(exports, pair)}
     if routine:
         total = sum(copied_rows[pair] for pair in routine)
         result.summary.append(f"Counted {counted(total, 'row')} once, where exports overlap.")
-    result.notices += _first_few(
-        [
-            f"{exports.uri(second)} repeats {counted(rows, 'row')} of {exports.uri(first)}. They are counted once."
-            for (first, second), rows in copied_rows.items()
-            if (first, second) not in routine
-        ]
-    )
-    result.notices += _first_few(
-        [
-            f"{exports.uri(second)} and {exports.uri(first)} have rows that look alike, but also differ in the hours "
-            f'that they share, so both are counted for customers such as "{customer}". '
-            "If a column identifies each row, name it as source.id."
-            for first, second, customer in doubted
-        ]
-    )
+    repeats = [
+        f"{exports.uri(second)} repeats {counted(rows, 'row')} of {exports.uri(first)}. They are counted once."
+        for (first, second), rows in copied_rows.items()
+        if (first, second) not in routine
+    ]
+    result.notices = _first_few(repeats) + _first_few(doubts)
     return result
 
 
-def _by_pair(comparisons: Sequence[Comparison]) -> dict[Pair, tuple[Comparison, ...]]:
+def _by_pair(comparisons: Sequence[Comparison]) -> dict[Pair, list[Comparison]]:
     groups = defaultdict(list)
     for each in comparisons:
         groups[each.pair].append(each)
-    return {pair: tuple(group) for pair, group in groups.items()}
+    return groups
 
 
 def _copied(exports: Exports, found: Sequence[Comparison]) -> list[Comparison]:

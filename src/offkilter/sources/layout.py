@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import Field as Default
+from pydantic import Field
 
 from offkilter.store.manifest import Record
 
@@ -20,13 +20,18 @@ BOOLEAN = "boolean"
 TIME = "time"
 DATE = "date"  # only where every file stores dates
 
-OPEN = "?"  # as `Field.shows`: the values can be read in two ways
-AS_DATES = "dates"  # as `Field.style`: midnight in any zone stands for its date
-IN_PATH = "path"  # as `Field.stored`: a Hive partition, whose value is in a folder's name
+OPEN = "?"  # as `FieldLayout.shows`: the values can be read in two ways
+AS_DATES = "dates"  # as `FieldLayout.style`: midnight in any zone stands for its date
+IN_PATH = "path"  # as `FieldLayout.stored`: a Hive partition, whose value is in a folder's name
 WIDE_VALUE, WIDE_TIME = "_value", "_interval"  # the keys that a wide table's cells and headings get
 
 
-class Field(Record):
+class LayoutRecord(Record):
+    def replace(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+class FieldLayout(LayoutRecord):
     """One column of one table."""
 
     at: Key
@@ -43,7 +48,7 @@ class Field(Record):
         return self.mark or (None if self.shows == OPEN else self.shows)
 
 
-class TableLayout(Record):
+class TableLayout(LayoutRecord):
     """A file's table. An archive or a workbook may hold several."""
 
     format: Format
@@ -58,10 +63,10 @@ class TableLayout(Record):
     wide: Literal["clock", "time"] | None = None  # what the headings of the intervals give
     rhythm: Rhythm | None = None  # how often its meters are read
     read_on: int | None = None  # the day since 1970, if no meter is read twice
-    fields: dict[str, Field] = Default(default_factory=dict)
+    fields: dict[str, FieldLayout] = Field(default_factory=dict)
 
 
-class Layout(Record):
+class Layout(LayoutRecord):
     """A source that is not files needs only `source` and `kinds`."""
 
     source: str = "files"  # the name in SOURCES of the type that reads it

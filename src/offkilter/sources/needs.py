@@ -24,6 +24,10 @@ class Need:
     def key(self) -> str:
         return self.asked[0][0] if self.asked else "source"
 
+    @property
+    def is_certain(self) -> bool:
+        return any(mention.certain for _, mention in self.asked)
+
 
 @dataclass(frozen=True)
 class Needs:
@@ -35,7 +39,7 @@ class Needs:
 
     def uses(self, name: str) -> set[str]:
         need = self.get(name)
-        return need.uses if need else set()
+        return (need.uses if need else set()) | ({"any"} if self.everything else set())
 
 
 @dataclass(frozen=True)

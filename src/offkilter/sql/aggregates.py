@@ -1,10 +1,10 @@
 """What kind of quantity an aggregate expression is, whatever scaling, rounding and defaults surround it."""
 
-import operator
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Literal
+from operator import add, mul, sub, truediv
+from typing import Any, Literal
 
 from sqlglot import exp
 
@@ -25,14 +25,7 @@ _AGGREGATES: dict[str, tuple[Shape, Merge | None]] = {
 _OTHER_AGGREGATES = {"percentile", "percentile_approx", "approx_percentile", "std", "collect_set", "collect_list"}
 _ROUNDING = {"round", "bround", "rint", "floor", "ceil", "ceiling", "int", "bigint", "decimal"}
 _OPERATORS = {"try_add": exp.Add, "try_subtract": exp.Sub, "try_multiply": exp.Mul, "try_divide": exp.Div}
-_OF_CONSTANTS: dict[str, Callable[[float, float], float]] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "div": operator.truediv,
-    "pow": operator.pow,
-    "power": operator.pow,
-}
+_OF_CONSTANTS: dict[str, Any] = {"add": add, "sub": sub, "mul": mul, "div": truediv, "pow": pow, "power": pow}
 _REVERSED: dict[Merge | None, Merge | None] = {"min": "max", "max": "min"}
 
 
@@ -196,6 +189,6 @@ def _constant(node: exp.Expr) -> float | None:
             return _constant(node.this)
         rule = _OF_CONSTANTS.get(function_of(node) or node.key)
         values = [_constant(each) for each in node.iter_expressions()] if rule else []
-        return float(rule(*values)) if rule and None not in values else None  # type: ignore[arg-type]
+        return float(rule(*values)) if rule and None not in values else None
     except (ValueError, TypeError, ArithmeticError):
         return None

@@ -54,9 +54,8 @@ def mentions(key: str, sql: str) -> list[Mention]:
     tree, found = parsed(sql, key), []
     for column in _columns(tree):
         first, *members = column.parts
-        certain = not tree.find(exp.Select) and (
-            bool(first.args.get("quoted")) or first.name.lower() not in _BARE_CALLS
-        )
+        is_name = bool(first.args.get("quoted")) or first.name.lower() not in _BARE_CALLS
+        certain = is_name and not tree.find(exp.Select)
         # The innermost coalesce around it, however deep: coalesce(round(a), b).
         call = column.parent
         while call and function_of(call) not in COALESCE:

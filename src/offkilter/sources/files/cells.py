@@ -32,8 +32,7 @@ class Cells:
     def values(self, key: Key) -> pa.Array:
         """Text comes trimmed, and blank is null."""
         if key not in self._cleaned:
-            found = self.columns.get(key, None)
-            found = pa.nulls(self.length, pa.string()) if found is None else found
+            found = self.columns[key] if key in self.columns else pa.nulls(self.length, pa.string())
             self._cleaned[key] = cleaned(found) if pa.types.is_string(found.type) else found
         return self._cleaned[key]
 
@@ -43,10 +42,8 @@ class Cells:
         return [{key: values[row] for key, values in texts.items()} for row in range(len(indices))]
 
     def texts(self, indices: Sequence[int]) -> list[str]:
-        mark = self.delimiter
-        joined = (
-            mark.join(f'"{cell}"' if mark in cell else cell for cell in row.values()) for row in self.rows(indices)
-        )
+        mark, rows = self.delimiter, self.rows(indices)
+        joined = (mark.join(f'"{cell}"' if mark in cell else cell for cell in row.values()) for row in rows)
         return [(self.lines.get(index) or text)[:_MAX_ROW_TEXT] for index, text in zip(indices, joined, strict=True)]
 
 

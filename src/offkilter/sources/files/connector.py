@@ -77,7 +77,7 @@ class FileConnector(Connector):
             if not (parser := self._parser(file)).time:
                 return None
             for table in Layout.of(file.layout).tables:
-                times = table.model_copy(update={"fields": {name: table.fields[name] for name in parser.time}})
+                times = table.replace(fields={name: table.fields[name] for name in parser.time})
                 with reading(file.uri):
                     for cells in _times_near(Piece(file.uri, file.size, times), parser, low, high):
                         timestamps = row_timestamps(cells, times, parser)
@@ -117,7 +117,7 @@ class FileConnector(Connector):
                     and not (each.stored == IN_PATH and is_load_date(name, parquet.partitions(file.uri)[name]))
                 }
                 kinds |= dict.fromkeys(others, layout.TEXT)
-                tables.append(table.model_copy(update={"fields": table.fields | others}))
+                tables.append(table.replace(fields=table.fields | others))
             widened.append((file, tuple(tables)))
         return [_with_layout(file, tables, Layout.of(file.layout).kinds | kinds) for file, tables in widened]
 
@@ -131,9 +131,8 @@ class FileConnector(Connector):
         }
         if not known:
             return list(files)
-        merged = merge_schemas(
-            [each.tables for each in layouts], needs, lambda at: self._infer(files[at], needs), known
-        )
+        tables = [each.tables for each in layouts]
+        merged = merge_schemas(tables, needs, lambda at: self._infer(files[at], needs), known)
         return [_with_layout(file, each.tables, each.kinds) for file, each in zip(files, merged, strict=True)]
 
     def _infer(self, file: SourceFile, needs: Needs) -> list[InferredSchema]:
@@ -157,8 +156,7 @@ class FileConnector(Connector):
 
 
 def _with_layout(file: SourceFile, tables: tuple[layout.TableLayout, ...], kinds: dict[str, str]) -> SourceFile:
-    changed = Layout.of(file.layout).model_copy(update={"tables": tables, "kinds": kinds})
-    return file.model_copy(update={"layout": changed.stored()})
+    return file.model_copy(update={"layout": Layout.of(file.layout).replace(tables=tables, kinds=kinds).stored()})
 
 
 def _times_near(piece: Piece, parser: RowParser, low: int, high: int) -> Iterator[Cells]:

@@ -65,8 +65,7 @@ class StoredFile:
 
     @cached_property
     def archive(self) -> zipfile.ZipFile:
-        stream = self.open()
-        return zipfile.ZipFile(stream if isinstance(stream, io.BytesIO) else io.BufferedReader(stream, MB))
+        return zipfile.ZipFile(io.BufferedReader(self.open(), MB))
 
     @cached_property
     def contents(self) -> list["Content"]:
@@ -115,9 +114,7 @@ class Content:
             if self.packing == "zip":
                 yield stack.enter_context(self.stored.archive.open(self.stored.archive.infolist()[self.member]))
                 return
-            stream = stack.enter_context(self.stored.open())
-            if not isinstance(stream, io.BytesIO):
-                stream = io.BufferedReader(stream, MB)
+            stream: Any = io.BufferedReader(stack.enter_context(self.stored.open()), MB)
             if self.packing:
                 stream = io.BufferedReader(_Bounded(stream, stack.enter_context(_UNPACKERS[self.packing](stream))))
             yield stream

@@ -1,14 +1,14 @@
 """Which files a `source.path` names."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from fnmatch import fnmatchcase
 from itertools import islice
 
 from offkilter import files
 from offkilter.errors import NoFiles, OffkilterError
-from offkilter.sources.files.lake_tables import is_table_mark, refuse_tables
 from offkilter.sources.files.own_output import marks_output, without_output
 from offkilter.store.manifest import SourceFile
 
@@ -20,9 +20,12 @@ _NOT_DATA = re.compile(
     r"|\.(tmp|part|partial|crdownload|crc|done|ready|md5|sha256|bak|md|pdf|html|py|ya?ml)$",
     re.IGNORECASE,
 )
+# The folder that marks each format of lake table, and how the name of some file in it ends.
+_LAKE_MARKS = {"_delta_log": ("Delta", ""), ".hoodie": ("Hudi", ""), "metadata": ("Iceberg", "metadata.json")}
+_LOOKED_AT = 1000  # files in such a folder: one request to S3
 
 
-def source_root(path: str) -> str:
+def _source_root(path: str) -> str:
     """The folder that the names of a source's files are relative to."""
     if files.stat(path):
         return path.rpartition("/")[0]
@@ -41,11 +44,11 @@ def list_files(path: str, *, leave_out: Sequence[str] = (), empty: list[str] | N
     Files of 0 bytes are not among them. Their addresses are added to `empty`.
     """
     single = files.stat(path)
-    root, marks = source_root(path), set[str]()
+    root, marks = _source_root(path), set[str]()
     # Stores are told only once all is listed, so there is room for their files.
     found = [single] if single else list(islice(_matches(path, root, leave_out, marks), 2 * MAX_FILES))
     entries = without_output(found, marks)
-    refuse_tables(root, sorted(marks), [entry.uri for entry in entries])
+    _refuse_lake_tables(root, sorted(marks), [entry.uri for entry in entries])
     if len(entries) > MAX_FILES or len(found) == 2 * MAX_FILES:
         raise OffkilterError(f"source.path: {path} has more than {MAX_FILES:,} files. Merge them, or narrow the path.")
     if empty is not None:
@@ -61,7 +64,7 @@ def _matches(path: str, root: str, leave_out: Sequence[str], marks: set[str]) ->
     """Adds to `marks` the files that tell what those around them are."""
     pattern = [step for step in path.removeprefix(root).split("/") if step]
     for entry in files.walk(root):
-        if marks_output(entry.uri) or is_table_mark(entry.uri):
+        if marks_output(entry.uri) or any(_lake_tables([entry.uri])):
             marks.add(entry.uri)
         steps = entry.uri.removeprefix(f"{root}/").split("/")
         # Hive partitions may start with an underscore; Spark's `_temporary` is unfinished work.
@@ -78,3 +81,29 @@ def _fits(steps: list[str], pattern: list[str]) -> bool:
     if pattern[0] == "**":
         return any(_fits(steps[skipped:], pattern[1:]) for skipped in range(len(steps)))
     return bool(steps) and fnmatchcase(steps[0], pattern[0]) and _fits(steps[1:], pattern[1:])
+
+
+def _refuse_lake_tables(root: str, marks: Sequence[str], listed: Sequence[str]) -> None:
+    """They keep files whose rows were replaced. `marks` were found below `root`, the folder of the `listed` files."""
+    stored = [uri for uri in listed if uri.endswith((".parquet", ".orc", ".avro"))]
+    for folder, name in dict(_lake_tables([*marks, *(_marks_above(root) if stored else ())])).items():
+        if any(uri.startswith(f"{folder}/") for uri in stored):
+            raise OffkilterError(
+                f"source.path: {folder} is a table in the {name} format, which offkilter does not read. Its files"
+                " also hold rows that were changed or deleted. Export the table to a folder of plain Parquet."
+            )
+
+
+def _lake_tables(uris: Iterable[str]) -> Iterator[tuple[str, str]]:
+    for uri in uris:
+        for mark, (name, ending) in _LAKE_MARKS.items():
+            if f"/{mark}/" in uri and uri.removesuffix(".gz").endswith(ending):
+                yield uri.rpartition(f"/{mark}/")[0], name
+
+
+def _marks_above(folder: str) -> Iterator[str]:
+    while folder not in {"", "s3:/"}:
+        for mark in _LAKE_MARKS:
+            with suppress(OffkilterError):  # a user may be allowed to list only the source itself
+                yield from (entry.uri for entry in islice(files.walk(f"{folder}/{mark}"), _LOOKED_AT))
+        folder = folder.rpartition("/")[0]

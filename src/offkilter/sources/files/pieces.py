@@ -54,24 +54,23 @@ def read_cells(
     """`readings` says that a wide table holds a meter's totals."""
     content, table = content or piece.content(), piece.table
     in_path = {field.at for field in table.fields.values() if field.stored == IN_PATH}
-    constants = {name: value for name, value in parquet.partitions(piece.uri).items() if name in in_path}
-    labels, keys = _intervals(content, table, readings) if table.wide else ({}, [])
+    partitions = parquet.partitions(piece.uri).items()
+    constants = {name: pa.scalar(value, pa.string()) for name, value in partitions if name in in_path}
+    intervals = _intervals(content, table, readings) if table.wide else {}
     used = {field.at for field in table.fields.values()} - in_path
-    runs = _runs(piece, content, used, keys, block)
+    runs = _runs(piece, content, used, list(intervals), block)
     cells, first = next(runs, None), piece.start == 0
     while cells is not None:
         following = next(runs, None)
         cells.first, cells.last = first, following is None and piece.end is None
-        cells.columns |= {
-            name: pa.repeat(pa.scalar(value, pa.string()), cells.length) for name, value in constants.items()
-        }
+        cells.columns |= {name: pa.repeat(value, cells.length) for name, value in constants.items()}
         if cells.length:
-            yield wide.melted(cells, labels, keys) if table.wide else cells
+            yield wide.melted(cells, intervals) if table.wide else cells
         cells, first = following, False
 
 
 def header_of(content: Content, table: TableLayout) -> dict[Key, str]:
-    """Each column's heading, by its key."""
+    """Each column's heading, by its key. Not for libsvm, which has none."""
     if table.format == "parquet":
         return {name: name for name in parquet.opened(content).schema_arrow.names}
     if table.format == "xlsx":
@@ -79,24 +78,20 @@ def header_of(content: Content, table: TableLayout) -> dict[Key, str]:
     if table.format == "csv":
         with content.open() as stream:
             return dict(enumerate(delimited.split_header(as_text(stream, table.encoding).read(MB), table)[0]))
-    if table.format == "libsvm":
-        return {name: name for name in libsvm.COLUMNS}
     found = next(_runs(Piece(content.stored.uri, content.stored.size, table), content, None, [], MB), None)
     return {key: str(key) for key in found.columns} if found else {}
 
 
-def _intervals(content: Content, table: TableLayout, readings: bool) -> tuple[dict[int, str], list[Key]]:
+def _intervals(content: Content, table: TableLayout, readings: bool) -> dict[Key, str]:
     header = header_of(content, table)
     found = wide.intervals(list(header.values()), readings=readings)
     if found is None:
         raise DamagedFile(content.stored.uri, "changed while it was being read. Run again.")
     keys = list(header)
-    return found[1], [keys[index] for index in found[1]]
+    return {keys[index]: label for index, label in found[1].items()}
 
 
-def _runs(
-    piece: Piece, content: Content, used: Collection[Key] | None, intervals: list[Key], block: int
-) -> Iterator[Cells]:
+def _runs(piece: Piece, content: Content, used: set[Key] | None, intervals: list[Key], block: int) -> Iterator[Cells]:
     table = piece.table
     keys = None if used is None else [*used, *intervals]
     commas = {field.at for field in table.fields.values() if field.convention == ","}

@@ -11,12 +11,11 @@ from offkilter.sources.files.cells import Cells, as_typed, cleaned, composed
 from offkilter.sources.files.content import reading
 from offkilter.sources.files.non_data import ParsedColumns, non_data
 from offkilter.sources.files.pieces import Piece, read_cells
-from offkilter.sources.layout import WIDE_TIME, Field, TableLayout
+from offkilter.sources.layout import WIDE_TIME, FieldLayout, TableLayout
 from offkilter.sources.needs import RowParser
 from offkilter.sources.parsing.dates import DAY, FIRST_DAY, LAST_DAY, SECOND
 from offkilter.sources.parsing.numbers import finite, has_no_result, parse_numbers, without_missing
-from offkilter.sources.parsing.times import Timestamps, mask, parse_timestamps, with_clocks
-from offkilter.sources.parsing.zones import to_utc
+from offkilter.sources.parsing.times import Timestamps, mask, parse_timestamps, to_utc, with_clocks
 from offkilter.store.tables import INSTANT
 
 TYPES = dict.fromkeys((layout.TEXT, layout.CODE, layout.NUMERAL), pa.string())
@@ -32,10 +31,10 @@ def read_rows(piece: Piece, parser: RowParser) -> Iterator[pa.RecordBatch]:
     """The columns in use, then `_rejected`, `_row`, and `_excusable`: what `where` reads of the row is sound."""
     with reading(piece.uri):
         for cells in read_cells(piece, readings=parser.readings):
-            yield typed_rows(cells, piece.table, parser)
+            yield _typed_rows(cells, piece.table, parser)
 
 
-def typed_rows(cells: Cells, table: TableLayout, parser: RowParser) -> pa.RecordBatch:
+def _typed_rows(cells: Cells, table: TableLayout, parser: RowParser) -> pa.RecordBatch:
     columns: dict[str, pa.Array] = {}
     unreadable: dict[str, np.ndarray] = {}
     if parser.time:
@@ -50,13 +49,12 @@ def typed_rows(cells: Cells, table: TableLayout, parser: RowParser) -> pa.Record
     if table.format in {"csv", "xlsx"}:
         skipped = non_data(cells, _parsed(table, parser, columns, unreadable))
     reasons, texts, excusable = _rejections(cells, table, parser, unreadable, skipped)
-    batch = pa.record_batch(
-        {name: columns[name] for name in parser.kinds} | {"_rejected": reasons, "_row": texts, "_excusable": excusable}
-    )
+    checks = {"_rejected": reasons, "_row": texts, "_excusable": excusable}
+    batch = pa.record_batch({name: columns[name] for name in parser.kinds} | checks)
     return batch.filter(pa.array(~skipped)) if skipped.any() else batch
 
 
-def typed(values: pa.Array, name: str, field: Field, parser: RowParser) -> tuple[pa.Array, np.ndarray | None]:
+def typed(values: pa.Array, name: str, field: FieldLayout, parser: RowParser) -> tuple[pa.Array, np.ndarray | None]:
     """A column as its kind, and which of its values are unreadable."""
     kind, text = parser.kinds[name], pa.types.is_string(values.type)
     if kind in {layout.TEXT, layout.CODE}:
@@ -90,7 +88,7 @@ def _filled(values: pa.Array) -> np.ndarray:
     return mask((without_missing(values) if pa.types.is_string(values.type) else values).is_valid())
 
 
-def _timestamps(values: pa.Array, name: str, field: Field, parser: RowParser) -> Timestamps:
+def _timestamps(values: pa.Array, name: str, field: FieldLayout, parser: RowParser) -> Timestamps:
     time_format = parser.time_format if name in parser.row_times else None
     return parse_timestamps(values, parser.zone, field.convention, field.style, time_format)
 

@@ -15,7 +15,7 @@ from offkilter.sources.files.content import MB, StoredFile, reading
 from offkilter.sources.files.non_data import TOTAL_LABEL, ParsedColumns, non_data
 from offkilter.sources.files.pieces import Piece, read_cells
 from offkilter.sources.files.schema.discovery import FoundTable, find_tables
-from offkilter.sources.layout import AS_DATES, OPEN, Field
+from offkilter.sources.layout import AS_DATES, OPEN, FieldLayout
 from offkilter.sources.names import position, suggestion
 from offkilter.sources.parsing.dates import DAY
 from offkilter.sources.parsing.numbers import parse_numbers, without_missing
@@ -46,12 +46,11 @@ def _texts(found: FoundTable) -> pa.Table:
     header = {key: name for key, name in found.header.items() if name}
     for name in header.values():
         position(name, list(header.values()), str(found.content))  # refuses two columns of one name
-    table = found.table.model_copy(update={"fields": {name: Field(at=key) for key, name in header.items()}})
-    stored, batches, size = found.content.stored, [], 0
+    table = found.table.replace(fields={name: FieldLayout(at=key) for key, name in header.items()})
+    stored, batches, size, by_hand = found.content.stored, [], 0, table.format in {"csv", "xlsx"}
+    parsed = ParsedColumns(header, {}, None, frozenset(), None)
     for cells in read_cells(Piece(stored.uri, stored.size, table), content=found.content):
-        skipped = np.zeros(cells.length, bool)
-        if table.format in {"csv", "xlsx"}:
-            skipped = non_data(cells, ParsedColumns(header, {}, None, frozenset(), None))
+        skipped = non_data(cells, parsed) if by_hand else np.zeros(cells.length, bool)
         for row, fault in cells.faults.items():
             # People leave off the empty cells at the end of a row that they type.
             short = table.format == "csv" and cells.texts([row])[0].count(table.delimiter) < table.width
@@ -62,7 +61,7 @@ def _texts(found: FoundTable) -> pa.Table:
         if (size := size + batches[-1].nbytes) > MAX_BYTES:
             raise _too_large(stored.uri)
     rows = pa.Table.from_batches(batches, pa.schema(dict.fromkeys(header.values(), pa.string())))
-    return rows[:-1] if table.format in {"csv", "xlsx"} and _ends_in_total(rows) else rows
+    return rows[:-1] if by_hand and _ends_in_total(rows) else rows
 
 
 def _ends_in_total(rows: pa.Table) -> bool:

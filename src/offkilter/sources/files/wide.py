@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from offkilter.config.time_format import DAY_FIRST, MONTH_FIRST
 from offkilter.sources.files.cells import Cells
-from offkilter.sources.layout import WIDE_TIME, WIDE_VALUE
-from offkilter.sources.parsing.dates import DAY, SECOND, clock_time
+from offkilter.sources.layout import WIDE_TIME, WIDE_VALUE, Key
+from offkilter.sources.parsing.dates import DAY, MINUTE, clock_time
 from offkilter.sources.parsing.numbers import without_missing
 from offkilter.sources.parsing.times import parse_timestamps
 
@@ -30,7 +30,7 @@ def intervals(header: Sequence[str], *, readings: bool) -> tuple[Literal["clock"
     if dated.sum() > 1:
         return "time", {index: header[index] for index in np.flatnonzero(dated).tolist()}
     clocks = _clocks(header, readings) or _numbered(header)
-    minutes = {index: micros // (60 * SECOND) for index, micros in clocks.items()}
+    minutes = {index: micros // MINUTE for index, micros in clocks.items()}
     return ("clock", {index: f"{at // 60:02}:{at % 60:02}" for index, at in minutes.items()}) if clocks else None
 
 
@@ -70,17 +70,16 @@ def _numbered(header: Sequence[str]) -> dict[int, int]:
     return {index: (number - first) * DAY // len(numbers) for index, number in numbers.items()}
 
 
-def melted(cells: Cells, labels: dict[int, str], keys: Sequence[int | str]) -> Cells:
-    """`keys` are the intervals' columns, in the order of `labels`. A blank cell is no reading, so it gives no row."""
-    values = without_missing(pa.concat_arrays([cells.values(key).cast(pa.string()) for key in keys]))
-    wanted = values.is_valid().to_numpy(zero_copy_only=False).reshape(len(keys), cells.length)
+def melted(cells: Cells, labels: dict[Key, str]) -> Cells:
+    """`labels` has the clock or time of each interval's column. A blank cell is no reading, so it gives no row."""
+    values = without_missing(pa.concat_arrays([cells.values(key).cast(pa.string()) for key in labels]))
+    wanted = values.is_valid().to_numpy(zero_copy_only=False).reshape(len(labels), cells.length)
     faulty = [row for row in cells.faults if wanted[:, row].any()]
     if faulty:  # such a row is rejected once
         wanted[:, faulty] = False
         wanted[0, faulty] = True
     interval, row = np.nonzero(wanted)
-    others = cells.columns.keys() - set(keys)
-    columns = {key: column.take(row) for key, column in cells.columns.items() if key in others}
+    columns = {key: column.take(row) for key, column in cells.columns.items() if key not in labels}
     columns[WIDE_TIME] = pc.take(pa.array(labels.values(), pa.string()), interval)
     columns[WIDE_VALUE] = values.filter(wanted.ravel())
     moved = {old: int(np.searchsorted(row[interval == 0], old)) for old in faulty}

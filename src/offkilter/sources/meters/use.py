@@ -17,16 +17,14 @@ from offkilter.config import Pipeline
 from offkilter.sources.layout import Layout, Rhythm
 from offkilter.sources.meters.glitches import corrected_steps, is_suspect
 from offkilter.sources.meters.restarts import without_restarts
-from offkilter.sources.parsing.dates import DAY, SECOND
-from offkilter.sources.parsing.times import mask
-from offkilter.sources.parsing.zones import to_utc, to_wall
+from offkilter.sources.parsing.dates import DAY, HOUR, MINUTE
+from offkilter.sources.parsing.times import mask, to_utc, to_wall
 from offkilter.store.manifest import SourceFile
 
 _DAYS_AROUND = {"frequent": 1, "daily": 3, "occasional": 731}
 _LATE = 1.5  # times the meter's rhythm: nearer to two intervals than to one, so a reading is missing
 _NEIGHBOURS = 5  # intervals on either side that give the rhythm
 _NEGLIGIBLE = 1 / 8  # of a bucket: a gap this short may lie on either side of a boundary
-_MINUTE, _HOUR = 60 * SECOND, 3600 * SECOND
 _METER = 1 << 20  # more days than any two readings are apart
 _DIGITS = 9  # 522.94 - 522.14 is 0.8, not 0.8000000000000682
 _MICRO = timedelta(microseconds=1)
@@ -87,7 +85,7 @@ def _with_use(rows: pa.Table, uses: dict[str, np.ndarray], time: np.ndarray, *, 
 
 def _on_the_minute(time: np.ndarray, zone: str) -> np.ndarray:
     """Else readings at 00:59:58 and 02:00:01 would leave one hour with none, and another with two."""
-    rounded = (time + _MINUTE // 2) // _MINUTE * _MINUTE
+    rounded = (time + MINUTE // 2) // MINUTE * MINUTE
     early = np.flatnonzero(rounded > time)
     moved = time.copy()
     moved[early] = np.where(to_wall(rounded[early], zone) % DAY == 0, time[early], rounded[early])
@@ -111,17 +109,17 @@ def _use(meter: np.ndarray, time: np.ndarray, totals: np.ndarray, rule: MeterRul
         return np.where(known, use, np.nan), none, none
     same_bucket = follows & (np.diff(wall // bucket, prepend=0) == 0)
     use[~(known | same_bucket)] = np.nan
-    use[_in_partial_bucket(np.isnan(use), same_bucket, wall % bucket, elapsed, rhythm, bucket)] = np.nan
+    use[_in_partial_bucket(np.isnan(use), same_bucket, wall, elapsed, rhythm, bucket)] = np.nan
     # Use over a long interval is shared evenly between the buckets, or the readings, that it stands for.
     unit = np.fmin(rhythm, bucket).astype(np.int64)
     long = np.flatnonzero(np.isfinite(use) & ~same_bucket & (elapsed > _LATE * np.maximum(unit, _NEGLIGIBLE * bucket)))
-    unit = np.maximum(unit[long], _MINUTE)
-    clock, clock_before = (np.where(unit > _HOUR, wall[rows], time[rows]) for rows in (long, long - 1))
+    unit = np.maximum(unit[long], MINUTE)
+    clock, clock_before = (np.where(unit > HOUR, wall[rows], time[rows]) for rows in (long, long - 1))
     shares = np.maximum(clock // unit - clock_before // unit, 1)
     use[long] /= shares
     whose = np.repeat(np.arange(len(long)), shares - 1)
     earlier = clock[whose] - (np.arange(len(whose)) - np.searchsorted(whose, whose) + 1) * unit[whose]
-    return use, long[whose], np.where(unit[whose] > _HOUR, to_utc(earlier, rule.zone), earlier)
+    return use, long[whose], np.where(unit[whose] > HOUR, to_utc(earlier, rule.zone), earlier)
 
 
 def _steps(day: np.ndarray, time: np.ndarray, wall: np.ndarray, totals: np.ndarray, around: int) -> np.ndarray:
@@ -152,14 +150,10 @@ def _rhythm(elapsed: np.ndarray, day: np.ndarray, rule: MeterRule) -> np.ndarray
 
 
 def _in_partial_bucket(
-    unknown: np.ndarray,
-    same_bucket: np.ndarray,
-    offset: np.ndarray,
-    elapsed: np.ndarray,
-    rhythm: np.ndarray,
-    bucket: int,
+    unknown: np.ndarray, same_bucket: np.ndarray, wall: np.ndarray, elapsed: np.ndarray, rhythm: np.ndarray, bucket: int
 ) -> np.ndarray:
     """A bucket that lacks some of its readings' use would look like a drop."""
+    offset = wall % bucket
     before = np.where(np.isnan(elapsed), offset, np.fmin(elapsed, offset + rhythm))
     breaks_off = np.append(unknown[1:] & ~same_bucket[1:], True)
     lost = np.where(unknown, before, 0) + np.where(breaks_off, np.maximum(bucket - offset - rhythm, 0), 0)

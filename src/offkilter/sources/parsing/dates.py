@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 from offkilter.config.time_format import DAY_FIRST, MONTH_FIRST, YEAR_FIRST
 
 SECOND = 1_000_000
-DAY = 86_400 * SECOND
+MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86_400 * SECOND
 # A row's time lies between these days (2 January 1900 and 2200). Beyond them are placeholders and typing errors.
 FIRST_DAY, LAST_DAY = -25_566, 84_006
 _EPOCH = date(1970, 1, 1).toordinal()
@@ -119,7 +119,7 @@ def clock_time(text: str, style: str | None, zone: str) -> tuple[int, int | None
         return None
     if match["sign"]:
         minutes = int(match["hours"]) * 60 + int(match["minutes"] or 0)
-        return (micros, int(f"{match['sign']}{minutes}") * 60 * SECOND) if minutes <= 14 * 60 else None
+        return (micros, int(f"{match['sign']}{minutes}") * MINUTE) if minutes <= 14 * 60 else None
     if match["name"]:
         offset = _zone_names(zone).get(match["name"].lower())
         return None if offset is None else (micros, offset)
@@ -130,5 +130,5 @@ def clock_time(text: str, style: str | None, zone: str) -> tuple[int, int | None
 def _zone_names(zone: str) -> dict[str, int]:
     seasons = [datetime(2024, month, 1, tzinfo=ZoneInfo(zone)) for month in (1, 7)]
     own = {str(moment.tzname()).lower(): moment.utcoffset() for moment in seasons}
-    known = {name: hours * 3600 * SECOND for name, hours in _ZONE_NAMES.items()}
+    known = {name: hours * HOUR for name, hours in _ZONE_NAMES.items()}
     return known | {name: int(offset.total_seconds()) * SECOND for name, offset in own.items() if offset is not None}

@@ -39,7 +39,7 @@ def has_no_result(values: pa.Array) -> pa.Array:
 
 def parse_numbers(values: pa.Array, decimal: str | None) -> tuple[pa.Array, pa.Array]:
     """The numbers, and which values are unreadable. With no `decimal`, one that could be two numbers is."""
-    if decimal == "." and (plain := _plain(values)) is not None:
+    if decimal == "." and (plain := try_cast(values, pa.float64())) is not None:
         return finite(plain)
     encoded = values.dictionary_encode()
     distinct = without_missing(encoded.dictionary)
@@ -61,7 +61,7 @@ def finite(numbers: pa.Array) -> tuple[pa.Array, pa.Array]:
 
 def read_either_way(values: pa.Array) -> tuple[pa.Array, str | None]:
     """Which values are numbers, and the decimal mark that they prove: OPEN if it matters and none does."""
-    plain = _plain(values)
+    plain = try_cast(values, pa.float64())
     if plain is not None and not pc.any(pc.match_substring_regex(values, r"^[-+]?[1-9]\d{0,2}\.\d{3}$")).as_py():
         return pc.is_finite(plain), "." if pc.any(pc.match_substring(values, ".")).as_py() else None
     bare = _bare(values)
@@ -81,10 +81,11 @@ def two_way_example(values: pa.Array) -> str:
     return (with_comma or marked)[0].as_py() if marked else ""
 
 
-def _plain(values: pa.Array) -> pa.Array | None:
+def try_cast(values: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    """None unless Arrow can read every value."""
     try:
-        values[:8].cast(pa.float64())  # a cast that fails is slow
-        return values.cast(pa.float64())
+        values[:64].cast(kind)  # a cast that fails is slow
+        return values.cast(kind)
     except pa.ArrowInvalid:
         return None
 
@@ -92,13 +93,13 @@ def _plain(values: pa.Array) -> pa.Array | None:
 def _bare(values: pa.Array) -> pa.Array:
     if pc.match_substring_regex(values, r"[\x{ff10}-\x{ff19}]").true_count:
         values = pa.array([each and each.translate(_FULL_WIDTH) for each in values.to_pylist()], values.type)
-    dressed = pc.invert(pc.match_substring_regex(values, r"^-?[\d.,]+$|^\D*$")).fill_null(False)
-    if not dressed.true_count:
+    decorated = pc.invert(pc.match_substring_regex(values, r"^-?[\d.,]+$|^\D*$")).fill_null(False)
+    if not decorated.true_count:
         return values
-    rewritten = values.filter(dressed)
+    rewritten = values.filter(decorated)
     for pattern, replacement in _REWRITES:
         rewritten = pc.replace_substring_regex(rewritten, pattern, replacement)
-    return pc.replace_with_mask(values, dressed, rewritten)
+    return pc.replace_with_mask(values, decorated, rewritten)
 
 
 def _with_mark(bare: pa.Array, decimal: str) -> pa.Array:

@@ -2,9 +2,11 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +16,7 @@ from offkilter.config.time_format import DAY_FIRST, MONTH_FIRST, PROBE, YEAR_FIR
 from offkilter.sources.layout import AS_DATES, OPEN
 from offkilter.sources.parsing import dates
 from offkilter.sources.parsing.dates import DAY, SECOND
-from offkilter.sources.parsing.zones import to_utc, to_wall
+from offkilter.sources.parsing.numbers import try_cast
 from offkilter.store.tables import INSTANT
 
 _SPLIT = (
@@ -34,6 +36,9 @@ _WESTERN_OFFSET = re.compile(r"(0?\d|1[0-2]):00|0?[2349]:30")
 _EPOCH_SECONDS = (631_152_000, 2_000_000_000)  # 1990 to 2033; from there on it could be yyyymmddhh
 _SERIAL_DAYS = (32_874, 54_789)  # 1990 to 2050, as spreadsheets count
 _SERIAL_1970 = 25_569
+_QUARTER = 900 * SECOND  # clocks change on a quarter of an hour
+_EPOCH = datetime(1970, 1, 1)
+_SAFE = (-719_000 * DAY, 2_932_000 * DAY)  # inside the years that Python's datetime has
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,26 @@ class Timestamps:
 
     def instants(self, zone: str) -> pa.Array:
         return pa.array(self.utc(zone), INSTANT, mask=~self.valid)
+
+
+def to_utc(wall: np.ndarray, zone: str, *, later: bool = False) -> np.ndarray:
+    """As in Spark: a repeated time is its first pass, and a skipped one moves on by the length of the skip."""
+    place = ZoneInfo(zone)
+    return wall - _offsets(wall, zone, lambda moment: moment.replace(tzinfo=place, fold=int(later)))
+
+
+def to_wall(utc: np.ndarray, zone: str) -> np.ndarray:
+    place = ZoneInfo(zone)
+    return utc + _offsets(utc, zone, lambda moment: place.fromutc(moment.replace(tzinfo=place)))
+
+
+def _offsets(micros: np.ndarray, zone: str, placed: Callable[[datetime], datetime]) -> np.ndarray | int:
+    if zone == "UTC" or not len(micros):
+        return 0
+    slots = pa.array(np.clip(micros, *_SAFE) // _QUARTER).dictionary_encode()
+    moments = (placed(_EPOCH + timedelta(microseconds=slot * _QUARTER)) for slot in slots.dictionary.to_pylist())
+    offsets = [(moment.utcoffset() or timedelta()) // timedelta(microseconds=1) for moment in moments]
+    return np.array(offsets, np.int64)[slots.indices.to_numpy()]
 
 
 def mask(flags: pa.Array) -> np.ndarray:
@@ -123,14 +148,8 @@ def _nothing(count: int) -> Timestamps:
 
 
 def _iso(values: pa.Array) -> pa.Array | None:
-    start = values.drop_null()[:8]  # a cast that fails is slow
-    for kind in (pa.timestamp("us"), INSTANT, pa.timestamp("ns"), pa.timestamp("ns", "UTC")):
-        try:
-            start.cast(kind)
-            return values.cast(kind)
-        except pa.ArrowInvalid:
-            continue
-    return None
+    kinds = (pa.timestamp("us"), INSTANT, pa.timestamp("ns"), pa.timestamp("ns", "UTC"))
+    return next((typed for kind in kinds if (typed := try_cast(values, kind)) is not None), None)
 
 
 def _from_numbers(texts: pa.Array) -> Timestamps:
@@ -164,9 +183,8 @@ def _from_text(texts: pa.Array, zone: str, order: str | None, style: str | None)
     numbers = [dates.day_number(text, order) for text in encoded.dictionary.to_pylist()]
     days = pa.array(numbers, pa.int64()).take(encoded.indices)
     clock = _from_clocks(pc.if_else(pc.equal(clock_texts, ""), "00:00", clock_texts), zone, style)
-    return Timestamps(
-        days.fill_null(0).to_numpy() * DAY + clock.micros, mask(days.is_valid()) & clock.valid, clock.absolute
-    )
+    valid = mask(days.is_valid()) & clock.valid
+    return Timestamps(days.fill_null(0).to_numpy() * DAY + clock.micros, valid, clock.absolute)
 
 
 def _from_clocks(texts: pa.Array, zone: str, style: str | None) -> Timestamps:
@@ -197,7 +215,7 @@ def _by_pattern(texts: pa.Array, pattern: str) -> Timestamps:
             moment = datetime.strptime(text, pattern)
         except ValueError:
             continue
-        since = moment - datetime(1970, 1, 1, tzinfo=UTC if moment.tzinfo else None)
+        since = moment - _EPOCH.replace(tzinfo=UTC if moment.tzinfo else None)
         found.micros[index] = since // timedelta(microseconds=1)
         found.valid[index], found.absolute[index] = True, moment.tzinfo is not None
     return found

@@ -12,12 +12,11 @@ import pyarrow.compute as pc
 from offkilter.config.ready import Weekday
 from offkilter.sources import layout
 from offkilter.sources.meters.restarts import falls_at_midnight
-from offkilter.sources.parsing.dates import DAY, SECOND
+from offkilter.sources.parsing.dates import DAY, HOUR
 from offkilter.sources.suggest.roles import is_id, says, words
 from offkilter.sources.suggest.sample import ColumnSample
 from offkilter.sql.parsing import is_plain_name
 
-_HOUR = 3600 * SECOND
 _MONEY = "amount amt total revenue sales spend cost net gross paid charge betrag umsatz bedrag montant importe"
 _QUANTITY = "quantity qty units menge anzahl"
 _PRICE = "price preis prix"
@@ -30,13 +29,13 @@ _UNIT = "unit uom eenheid einheit unité currency"
 _MOST = 3  # metrics of single columns, and dimensions: each one more takes a share of the false-alarm budget
 _DIMENSION_VALUES, _EXPLAINING_VALUES = 200, 20_000
 _ROWS_A_VALUE = 5
-_DAY_COUNTER_RHYTHM = 4 * _HOUR  # with fewer readings, an ordinary figure may well rise all day, every day
+_DAY_COUNTER_RHYTHM = 4 * HOUR  # with fewer readings, an ordinary figure may well rise all day, every day
 _BUSY_HOURS = 3  # a day
 _ENOUGH_WEEKS = 8  # to take a weekday that has no rows for a closed one
 
 
 @dataclass(frozen=True)
-class SeriesShape:
+class SampleSeries:
     """The sample's rows that have a customer and a time, in order of both."""
 
     rows: np.ndarray
@@ -44,7 +43,7 @@ class SeriesShape:
     wall: np.ndarray
 
     @classmethod
-    def of(cls, customer: np.ndarray, wall: np.ndarray, valid: np.ndarray) -> "SeriesShape":
+    def of(cls, customer: np.ndarray, wall: np.ndarray, valid: np.ndarray) -> "SampleSeries":
         rows = np.flatnonzero(valid & (customer >= 0))
         rows = rows[np.lexsort((wall[rows], customer[rows]))]
         return cls(rows, customer[rows], wall[rows])
@@ -74,9 +73,9 @@ def measures(columns: list[ColumnSample]) -> list[ColumnSample]:
     return [each for each in numeric if not words(each.name) <= set(_NOT_A_MEASURE.split()) or not words(each.name)]
 
 
-def is_running_total(column: ColumnSample, series: SeriesShape) -> bool:
+def is_running_total(column: ColumnSample, series: SampleSeries) -> bool:
     present = np.isfinite(column.numbers[series.rows])
-    own = SeriesShape(series.rows[present], series.customer[present], series.wall[present])
+    own = SampleSeries(series.rows[present], series.customer[present], series.wall[present])
     steps, apart = own.steps(column.numbers[own.rows]), own.steps(own.wall)
     if own.rhythm and own.rhythm <= _DAY_COUNTER_RHYTHM:
         steps = steps[~falls_at_midnight(own.wall, column.numbers[own.rows])[np.diff(own.customer) == 0]]
@@ -87,7 +86,7 @@ def is_running_total(column: ColumnSample, series: SeriesShape) -> bool:
 
 
 def metrics_of(
-    columns: list[ColumnSample], series: SeriesShape, *, readings: bool
+    columns: list[ColumnSample], series: SampleSeries, *, readings: bool
 ) -> tuple[dict[str, str], dict[str, str]]:
     """Metrics, and the derived columns that they need."""
     numeric = measures(columns)
@@ -138,7 +137,7 @@ def _by_unit(function: str, column: ColumnSample, columns: list[ColumnSample]) -
     }
 
 
-def breakdowns(columns: list[ColumnSample], series: SeriesShape) -> tuple[list[str], list[str]]:
+def breakdowns(columns: list[ColumnSample], series: SampleSeries) -> tuple[list[str], list[str]]:
     """Dimensions, and columns with too many values to watch, which can still explain."""
     rows = len(series.rows)
     texts = [each for each in columns if each.everywhere and each.kind in {layout.TEXT, layout.BOOLEAN}]
@@ -162,21 +161,21 @@ def _says_the_same(one: ColumnSample, other: ColumnSample) -> bool:
     return pairs <= 1.2 * min(one.distinct, other.distinct) + 1 and one.distinct > 2
 
 
-def bucket_of(series: SeriesShape, *, meters: bool) -> str:
+def bucket_of(series: SampleSeries, *, meters: bool) -> str:
     if not (series.wall % DAY).any():
         return "1d"
     apart = series.steps(series.wall)
     if rhythm := series.rhythm or (meters and apart.any() and np.median(apart[apart > 0])):
-        return next((f"{hours}h" for hours in (1, 2, 3, 4, 6, 8, 12) if rhythm <= 1.1 * hours * _HOUR), "1d")
+        return next((f"{hours}h" for hours in (1, 2, 3, 4, 6, 8, 12) if rhythm <= 1.1 * hours * HOUR), "1d")
     # Hours are worth watching only if the usual customer is active in a good share of them.
-    hours = series.wall // _HOUR
+    hours = series.wall // HOUR
     starts_an_hour = (np.diff(hours, prepend=-1) != 0) | (np.diff(series.customer, prepend=-1) != 0)
     active = np.bincount(series.customer[starts_an_hour])
     covered = min(np.ptp(hours) + 1, 24 * len(np.unique(hours // 24)))
     return "1h" if np.median(active[active > 0]) >= covered * _BUSY_HOURS / 24 else "1d"
 
 
-def closed_weekdays(series: SeriesShape) -> list[str]:
+def closed_weekdays(series: SampleSeries) -> list[str]:
     days = np.bincount((np.unique(series.wall // DAY) + 3) % 7, minlength=7)  # 1970 began on a Thursday
     if (days >= _ENOUGH_WEEKS).sum() < 5:
         return []

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,18 +11,8 @@ import yaml
 from offkilter.config.source import FILE
 from offkilter.errors import OffkilterError
 from offkilter.sources.files.config import FileSource
-from offkilter.sources.suggest import roles
-from offkilter.sources.suggest.metrics import (
-    SeriesShape,
-    breakdowns,
-    bucket_of,
-    closed_weekdays,
-    in_sql,
-    is_running_total,
-    measures,
-    metric_name,
-    metrics_of,
-)
+from offkilter.sources.suggest import metrics, roles
+from offkilter.sources.suggest.metrics import SampleSeries, in_sql, metric_name
 from offkilter.sources.suggest.sample import ColumnSample, sample_source
 from offkilter.store.manifest import SourceFile
 
@@ -35,21 +26,23 @@ def propose(name: str, path: str, given: FileSource, files: list[SourceFile]) ->
     times, timestamps = roles.choose_time(sample)
     customer = roles.choose_customer(sample, times, timestamps)
     codes = customer.codes if isinstance(customer, ColumnSample) else sample.files * (customer == FILE)
-    series = SeriesShape.of(codes, timestamps.wall(given.timezone), timestamps.valid)
+    series = SampleSeries.of(codes, timestamps.wall(given.timezone), timestamps.valid)
     if not len(series.rows):
         raise OffkilterError(f'--time: no row has both a customer and a time that can be read in "{times[0].name}".')
     others = [each for each in sample.columns if each is not customer and each not in times]
     wide = sample.source.wide
-    numeric = [sample.named(wide.value, "")] if wide else [each for each in measures(others) if each.everywhere]
-    totals = [each.name for each in numeric if _is_total(each, series, sample.wide)]
+    numeric = [sample.named(wide.value, "")] if wide else [each for each in metrics.measures(others) if each.everywhere]
+    # A table with a column for each clock has only dates here, and the sample keeps a day's intervals in order.
+    ordered = replace(series, wall=np.arange(len(series.rows))) if sample.wide == "clock" else series
+    totals = [each.name for each in numeric if metrics.is_running_total(each, ordered)]
     derived: dict[str, str] = {}
     if totals or wide:
         summed = totals or [each.name for each in numeric]
-        metrics = {metric_name(each) if len(summed) > 1 else "use": f"sum({in_sql(each)})" for each in summed}
+        watched = {metric_name(each) if len(summed) > 1 else "use": f"sum({in_sql(each)})" for each in summed}
     else:
-        metrics, derived = metrics_of(others, series, readings=series.rhythm is not None)
+        watched, derived = metrics.metrics_of(others, series, readings=series.rhythm is not None)
     readings = bool(totals or wide or series.rhythm)
-    dimensions, explain_by = ([], []) if readings and "rows" not in metrics else breakdowns(others, series)
+    dimensions, explain_by = ([], []) if readings and "rows" not in watched else metrics.breakdowns(others, series)
 
     lines = [_line("name", name), _line("kind", "anomaly"), "source:", _line("  path", path)]
     if customer is None:
@@ -64,35 +57,26 @@ def propose(name: str, path: str, given: FileSource, files: list[SourceFile]) ->
     if totals:
         lines.append(_line("  cumulative", totals, "running totals, read as the use since the reading before"))
     if derived:
-        lines += [
-            "  columns:",
-            *(_line(f"    {key}", sql, "some files lack the first") for key, sql in derived.items()),
-        ]
-    every = "1h" if sample.wide == "clock" else bucket_of(series, meters=bool(totals))
+        lines.append("  columns:")
+        lines += [_line(f"    {key}", sql, "some files lack the first") for key, sql in derived.items()]
+    every = "1h" if sample.wide == "clock" else metrics.bucket_of(series, meters=bool(totals))
     lines.append(_line("every", every, "the bucket, from 5min to 1d"))
     lines.append(f"{'metrics:':<{_COMMENT_AT}}# what to watch: any aggregate in Spark SQL")
-    lines += [_line(f"  {_scalar(key)}", sql) for key, sql in metrics.items()]
+    lines += [_line(f"  {_scalar(key)}", sql) for key, sql in watched.items()]
     if dimensions:
         lines.append(_line("dimensions", dimensions, "watched for changes of mix, and used to explain"))
     if explain_by:
         lines.append(_line("explain_by", explain_by, "only used to explain"))
-    if closed := closed_weekdays(series):
+    if closed := metrics.closed_weekdays(series):
         lines += ["calendar:", _line("  closed", closed, "the data has no such day, so none is waited for")]
     return "\n".join(lines) + "\n"
 
 
-def _is_total(column: ColumnSample, series: SeriesShape, wide: str | None) -> bool:
-    if wide == "clock":  # its rows have only their date here, and the sample keeps a day's intervals in order
-        order = np.arange(len(series.rows))
-        series = SeriesShape(series.rows, series.customer, order)
-    return is_running_total(column, series)
-
-
 def _line(key: str, value: Any, comment: str = "") -> str:
-    shown = (
-        f"[{', '.join(_scalar(each, listed=True) for each in value)}]" if isinstance(value, list) else _scalar(value)
-    )
-    line = f"{key}: {shown}"
+    if isinstance(value, list):
+        line = f"{key}: [{', '.join(_scalar(each, listed=True) for each in value)}]"
+    else:
+        line = f"{key}: {_scalar(value)}"
     return f"{line + '  ':<{_COMMENT_AT}}# {comment}" if comment else line
 
 

@@ -22,6 +22,7 @@ _CUSTOMER_WORDS = (
     "store shop site station carrier merchant vendor supplier seller",
 )
 _ID_WORDS = "id key no nr num number code ref uuid nummer sku zip postcode phone ip"
+_JOINED_IDS = {"customerid", "userid", "accountid", "meterid", "orderid", "clientid"}
 _ATTRIBUTE_WORDS = (
     "type status state segment group category class country city region count total reading age balance agent"
 )
@@ -33,12 +34,7 @@ _LATER_WORDS = "end to until tot bis updated modified due expiry expires birth d
 def words(name: str) -> set[str]:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
     found = set(re.findall(r"[^\W\d_]+", spaced))
-    return found | {
-        part
-        for word in found
-        if re.fullmatch(r"(customer|user|account|meter|order|client)id", word)
-        for part in (word[:-2], "id")
-    }
+    return found | {part for word in found & _JOINED_IDS for part in (word.removesuffix("id"), "id")}
 
 
 def says(column: ColumnSample, vocabulary: str) -> bool:
@@ -96,9 +92,7 @@ def _with_clock(days: Timestamps, column: ColumnSample, zone: str) -> Timestamps
     return with_clocks(days, column.texts, zone, clock_style(column.texts.drop_null().unique()))
 
 
-def choose_customer(
-    sample: SourceSample, times: list[ColumnSample], timestamps: Timestamps
-) -> ColumnSample | str | None:
+def choose_customer(sample: SourceSample, times: list[ColumnSample], when: Timestamps) -> ColumnSample | str | None:
     """A column, `_file`, or None for a single series."""
     given = sample.source.customer
     if given:
@@ -118,7 +112,7 @@ def choose_customer(
             f"Which column names the customer? It could be any of {listed}. Pass --customer with one of them,"
             " --customer _file if each file is one customer, or --customer none for a single series."
         )
-    return repeating[0] if repeating else FILE if _files_overlap(sample, timestamps) else None
+    return repeating[0] if repeating else FILE if _files_overlap(sample, when) else None
 
 
 def _can_name(column: ColumnSample) -> bool:
@@ -131,7 +125,6 @@ def _files_overlap(sample: SourceSample, timestamps: Timestamps) -> bool:
     """Files that cover the same time are customers, and files that follow one another are periods."""
     files, times = sample.files[timestamps.valid], timestamps.micros[timestamps.valid]
     starts = np.flatnonzero(np.diff(files, prepend=-1))
-    lengths = np.maximum.reduceat(times, starts) - np.minimum.reduceat(times, starts)
-    spans = sorted(zip(np.minimum.reduceat(times, starts), lengths, strict=True))
-    overlapping = sum(later < start + length / 2 for (start, length), (later, _) in pairwise(spans))
+    spans = sorted(zip(np.minimum.reduceat(times, starts), np.maximum.reduceat(times, starts), strict=True))
+    overlapping = sum(later < first + (last - first) / 2 for (first, last), (later, _) in pairwise(spans))
     return overlapping > len(spans) / 4

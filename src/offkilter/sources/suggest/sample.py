@@ -1,7 +1,7 @@
 """A look at a source about which nothing is known yet: its columns, and some of their values."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +16,7 @@ from offkilter.sources.files.cells import as_typed
 from offkilter.sources.files.config import FileSource
 from offkilter.sources.files.content import StoredFile, reading
 from offkilter.sources.files.schema.discovery import find_tables
-from offkilter.sources.files.schema.inference import InferredSchema, infer_schema
+from offkilter.sources.files.schema.inference import infer_schema
 from offkilter.sources.files.schema.sampling import column_of
 from offkilter.sources.layout import OPEN, WIDE_TIME
 from offkilter.sources.names import fold, position, suggestion
@@ -80,7 +80,10 @@ def sample_source(source: FileSource, files: list[SourceFile]) -> SourceSample:
     needs = Needs(tuple(Need(name, {"any"}) for name in given), everything=True)
     stored = (StoredFile(files[index].uri, files[index].size) for index in chosen)
     schemas = [schema for each in stored for schema in infer_schema(each, source, needs, sample_all=True)]
-    parts = [_values(schema) for schema in schemas]
+    parts = [
+        {fold(name): as_typed(column_of(schema.sample, field.at)) for name, field in schema.table.fields.items()}
+        for schema in schemas
+    ]
     lengths = [len(next(iter(part.values()), ())) for part in parts]
     if not sum(lengths):
         raise OffkilterError(f"{source.path}: has no rows.")
@@ -93,11 +96,10 @@ def sample_source(source: FileSource, files: list[SourceFile]) -> SourceSample:
         kinds = Counter(field.seen for _, field in found if field.seen)
         shown = Counter(field.shows for _, field in found if field.shows not in {None, OPEN})
         texts = [part.get(key, pa.nulls(count, pa.string())) for part, count in zip(parts, lengths, strict=True)]
-        commonest = (max(counts, key=counts.__getitem__, default=None) for counts in (kinds, shown))
-        column = ColumnSample(
-            found[0][0], next(commonest), len(found) >= len(schemas), next(commonest), pa.concat_arrays(texts)
-        )
-        columns.append(replace(column, kind=layout.TIME) if found[0][1].at == WIDE_TIME else column)
+        kind, convention = (max(counts, key=counts.__getitem__, default=None) for counts in (kinds, shown))
+        name, first = found[0]
+        kind = layout.TIME if first.at == WIDE_TIME else kind
+        columns.append(ColumnSample(name, kind, len(found) >= len(schemas), convention, pa.concat_arrays(texts)))
     return SourceSample(source, columns, np.repeat(np.arange(len(parts)), lengths), schemas[0].table.wide)
 
 
@@ -112,7 +114,3 @@ def _with_shape(source: FileSource, file: SourceFile) -> tuple[FileSource, list[
     if found is None or len(found[1]) < _WIDE_FROM:
         return source, given
     return source.model_copy(update={"wide": Wide(), "time": source.time or "time"}), [*given, "column1"]
-
-
-def _values(schema: InferredSchema) -> dict[str, pa.Array]:
-    return {fold(name): as_typed(column_of(schema.sample, field.at)) for name, field in schema.table.fields.items()}

@@ -44,9 +44,8 @@ def sniff(head: str, wanted: Collection[str], delimiter: str | None) -> tuple[st
         index, matches = find_header(rows, wanted)
         width = len(rows[index])
         fitting = sum(len(row) >= width and not any(row[width:]) for row in rows[index:]) if width > 1 else 0
-        candidates.append(
-            ((matches, mark == delimiter and width > 1, fitting, width), (mark, starts[index], rows[index]))
-        )
+        rank = (matches, mark == delimiter and width > 1, fitting, width)
+        candidates.append((rank, (mark, starts[index], rows[index])))
     return max(candidates, key=lambda candidate: candidate[0])[1]
 
 
@@ -122,9 +121,8 @@ def _records(lines: Sequence[str], mark: str, width: int | None) -> Iterator[tup
         if '"' not in line:
             row = line.split(mark) if mark != " " else line.split()
         else:
-            reader = csv.reader(
-                _following(lines, start, mark, width), delimiter=mark, skipinitialspace=True, strict=True
-            )
+            following = _following(lines, start, mark, width)
+            reader = csv.reader(following, delimiter=mark, skipinitialspace=True, strict=True)
             try:
                 row = next(reader)
                 end = start + reader.line_num

@@ -30,7 +30,7 @@ def stored_types(file: pq.ParquetFile) -> dict[str, str]:
     """Each column's type as Spark names it. Nanosecond times, which Spark lacks, are `nanos` and `nanos_ntz`."""
     types = {field.name: _spark_type(field.type) for field in file.schema_arrow}
     for column in file.schema:
-        if types.get(column.path) is None:
+        if column.path not in types:
             continue
         logical = json.loads(column.logical_type.to_json())
         if column.physical_type == "INT96":  # how Spark and Hive write instants

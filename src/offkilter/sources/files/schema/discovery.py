@@ -2,7 +2,8 @@
 
 import io
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 
 from offkilter.errors import OffkilterError
 from offkilter.sources.files.config import FileSource
@@ -25,7 +26,7 @@ class FoundTable:
     content: Content
     table: TableLayout  # with no fields yet
     header: dict[Key, str]
-    types: dict[str, str]  # where the format has them
+    types: dict[str, str] = field(default_factory=dict)  # where the format has them
 
 
 def find_tables(stored: StoredFile, source: FileSource, wanted: Collection[str]) -> list[FoundTable]:
@@ -45,12 +46,12 @@ def _in_content(content: Content, source: FileSource, wanted: Collection[str]) -
         with content.open() as stream:  # a copy that was cut short should not get as far as the cluster
             while stream.read(MB):
                 pass
-    place = {"packing": content.packing, "member": content.member}
+    table_in = partial(TableLayout, packing=content.packing, member=content.member)
     if head.startswith(b"PAR1"):
         types = parquet.stored_types(parquet.opened(content))
-        return [FoundTable(content, TableLayout(format="parquet", **place), {name: name for name in types}, types)]
+        return [FoundTable(content, table_in(format="parquet"), {name: name for name in types}, types)]
     if head.startswith(_WORKBOOK_MAGIC):
-        return _in_workbook(content, TableLayout(format="xlsx", **place), source.sheet, wanted)
+        return _in_workbook(content, table_in(format="xlsx"), source.sheet, wanted)
     if source.format in {"parquet", "xlsx"} and head:
         raise OffkilterError(f"source.format: {content} is not {source.format}.")
     encoding = encoding_of(head, source.encoding)
@@ -59,27 +60,23 @@ def _in_content(content: Content, source: FileSource, wanted: Collection[str]) -
         text = reader.read(_HEAD) + next_line(reader)
     if not text.strip(" \n\t\x00\x1a"):
         return []
-    if (
-        sum(text.count(mark, 0, 4096) for mark in "\x01\x02\x03\x04\x05\x06\x07".replace(source.delimiter or " ", ""))
-        > 8
-    ):
+    controls = "\x01\x02\x03\x04\x05\x06\x07".replace(source.delimiter or " ", "")
+    if sum(text.count(mark, 0, 4096) for mark in controls) > 8:
         raise OffkilterError(
             f"{content}: is not CSV, Parquet, JSON, a workbook or libsvm. Move it, or narrow the path."
         )
     start = next((line for line in text.split("\n", 20) if line.strip() and not line.startswith(("//", "```"))), "")
     is_json = start.lstrip().startswith(("{", "[{", "[ ", "[]")) or start.strip() == "["
     if source.format == "jsonl" or (is_json and not source.format):
-        table = TableLayout(
-            format="jsonl" if json_records.is_lines(text, wanted) else "json", encoding=encoding, **place
-        )
+        table = table_in(format="jsonl" if json_records.is_lines(text, wanted) else "json", encoding=encoding)
         header = header_of(content, table)
-        return [FoundTable(content, table, header, {})] if header or table.format == "jsonl" else []
+        return [FoundTable(content, table, header)] if header or table.format == "jsonl" else []
     if source.format == "libsvm" or (not source.format and libsvm.is_libsvm(text)):
-        table = TableLayout(format="libsvm", encoding=encoding, **place)
-        return [FoundTable(content, table, header_of(content, table), libsvm.COLUMNS)]
+        table = table_in(format="libsvm", encoding=encoding)
+        return [FoundTable(content, table, {name: name for name in libsvm.COLUMNS}, libsvm.COLUMNS)]
     delimiter, above, names = delimited.sniff(text, wanted, source.delimiter)
-    table = TableLayout(format="csv", encoding=encoding, delimiter=delimiter, header=above, width=len(names), **place)
-    return [FoundTable(content, table, dict(enumerate(names)), {})]
+    table = table_in(format="csv", encoding=encoding, delimiter=delimiter, header=above, width=len(names))
+    return [FoundTable(content, table, dict(enumerate(names)))]
 
 
 def _in_workbook(content: Content, table: TableLayout, chosen: list[str], wanted: Collection[str]) -> list[FoundTable]:
@@ -93,10 +90,9 @@ def _in_workbook(content: Content, table: TableLayout, chosen: list[str], wanted
     for index, (name, rows) in sheets.items():
         top = [workbook.headings(row) for row in rows[:LOOKED_AT]]
         above, matches = find_header(top, wanted)
-        own = table.model_copy(update={"sheet": index, "header": above, "width": len(top[above])})
-        candidates.append(
-            (name, (matches, len(rows) > above + 1), FoundTable(content, own, dict(enumerate(top[above])), {}))
-        )
+        own = table.replace(sheet=index, header=above, width=len(top[above]))
+        fit = (matches, len(rows) > above + 1)
+        candidates.append((name, fit, FoundTable(content, own, dict(enumerate(top[above])))))
     if chosen and chosen != ["*"]:
         return [found for name, _, found in candidates if fold(name) in map(fold, chosen)]
     best = [(name, found) for name, fit, found in candidates if fit == max(fit for _, fit, _ in candidates)]

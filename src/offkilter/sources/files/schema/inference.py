@@ -19,17 +19,13 @@ from offkilter.sources.files.own_output import is_published_table
 from offkilter.sources.files.rows import row_timestamps
 from offkilter.sources.files.schema import sampling
 from offkilter.sources.files.schema.discovery import FoundTable, find_tables
-from offkilter.sources.files.schema.type_inference import (
-    InferredType,
-    infer_type,
-    needs_values,
-    proven_mark,
-    stored_kind,
-)
-from offkilter.sources.layout import IN_PATH, OPEN, WIDE_TIME, WIDE_VALUE, Field, Key, Rhythm, TableLayout
+from offkilter.sources.files.schema.type_inference import InferredType, declared_type, infer_type, proven_mark
+from offkilter.sources.layout import IN_PATH, OPEN, WIDE_TIME, WIDE_VALUE, FieldLayout, Key, Rhythm, TableLayout
 from offkilter.sources.names import position
 from offkilter.sources.needs import RESERVED, Needs, RowParser
 from offkilter.sources.parsing.dates import DAY
+
+Columns = list[tuple[str, FieldLayout]]  # each with its heading
 
 
 @dataclass(frozen=True)
@@ -59,34 +55,33 @@ def infer_schema(
 def _inferred(found: FoundTable, source: FileSource, needs: Needs, sample_all: bool) -> InferredSchema:
     columns, shape = _columns(found, source)
     fields = _fields(found, columns, source, needs)
-    uses = {name: needs.uses(name) | ({"any"} if needs.everything else set()) for name in fields}
-    typed = {name: stored_kind(field.stored) or layout.TEXT for name, field in fields.items()}
-    to_infer = [name for name, field in fields.items() if needs_values(field, uses[name])]
-    types = {name: InferredType(field.model_copy(update={"seen": typed[name]})) for name, field in fields.items()}
+    uses = {name: needs.uses(name) for name in fields}
+    types = {name: declared for name, field in fields.items() if (declared := declared_type(field, uses[name]))}
+    to_infer = [name for name in fields if name not in types]
     pruned = found.table.format == "parquet" and not sample_all
     sampled = {name: fields[name] for name in to_infer} if pruned and not source.cumulative else fields
-    table = found.table.model_copy(update={"fields": sampled, "wide": shape})
+    table = found.table.replace(fields=sampled, wide=shape)
     readings = source.cumulative is not None
     runs, whole = sampling.first_rows(found.content, table, readings) if to_infer or sample_all else ([], True)
     values = {name: sampling.column_of(runs, fields[name].at) for name in to_infer}
-    types |= {name: infer_type(fields[name], values[name], uses[name], source) for name in to_infer}
+    types = {name: types.get(name) or infer_type(fields[name], values[name], uses[name], source) for name in fields}
     if not whole and (unsure := [name for name in to_infer if types[name].unsure]):
         more = sampling.further_values(found.content, table, readings, {fields[name].at for name in unsure})
         for name in unsure:
             together = pa.concat_arrays([values[name], *more[fields[name].at]])
             types[name] = infer_type(fields[name], together, uses[name], source)
     dotted = any(each.field.seen == layout.TIME and "." in each.example for each in types.values())
-    table = table.model_copy(update={"continental": dotted or table.delimiter == ";"})
-    table = table.model_copy(update={"fields": _with_neighbours(types, runs, table)})
+    table = table.replace(continental=dotted or table.delimiter == ";")
+    table = table.replace(fields=_with_neighbours(types, runs, table))
     if source.cumulative:
         table = _with_rhythm(runs, table, source)
     examples = {name: each.example for name, each in types.items()}
     return InferredSchema(str(found.content), table, [name for name, _ in columns], examples, runs)
 
 
-def _columns(found: FoundTable, source: FileSource) -> tuple[list[tuple[str, Field]], str | None]:
-    """Every column that the table offers, with its heading, and the table's `wide`."""
-    columns = [(name, Field(at=key, stored=found.types.get(name))) for key, name in found.header.items()]
+def _columns(found: FoundTable, source: FileSource) -> tuple[Columns, str | None]:
+    """Every column that the table offers, and the table's `wide`."""
+    columns = [(name, FieldLayout(at=key, stored=found.types.get(name))) for key, name in found.header.items()]
     # A column with no heading can be asked for by its number.
     columns = [(name or f"column{index}", field) for index, (name, field) in enumerate(columns, 1)]
     shape = None
@@ -102,12 +97,12 @@ def _columns(found: FoundTable, source: FileSource) -> tuple[list[tuple[str, Fie
             raise OffkilterError("source.time: with source.wide, name only the date column.")
         added = {source.wide.value: WIDE_VALUE} | ({source.time_columns[0]: WIDE_TIME} if shape == "time" else {})
         columns = [each for index, each in enumerate(columns) if index not in labels]
-        columns += [(name, Field(at=key)) for name, key in added.items()]
+        columns += [(name, FieldLayout(at=key)) for name, key in added.items()]
     in_path = [name for name in partitions(found.content.stored.uri) if name not in found.header.values()]
-    return columns + [(name, Field(at=name, stored=IN_PATH)) for name in in_path], shape
+    return columns + [(name, FieldLayout(at=name, stored=IN_PATH)) for name in in_path], shape
 
 
-def _fields(found: FoundTable, columns: list[tuple[str, Field]], source: FileSource, needs: Needs) -> dict[str, Field]:
+def _fields(found: FoundTable, columns: Columns, source: FileSource, needs: Needs) -> dict[str, FieldLayout]:
     """The columns to read, by the name that they get."""
     header = [name for name, _ in columns]
     places = {need.name: position(need.name, header, f"{need.key}: {found.content}") for need in needs.columns}
@@ -115,7 +110,7 @@ def _fields(found: FoundTable, columns: list[tuple[str, Field]], source: FileSou
     if found.table.format == "jsonl" and len(found.content.head(MB + 1)) > MB:
         # Only the start of the file has been searched for keys, and an optional one may come later.
         optional = [need.name for need in needs.columns if need.asked and all(each.stand_ins for _, each in need.asked)]
-        fields |= {name: Field(at=name) for name in optional if name not in fields}
+        fields |= {name: FieldLayout(at=name) for name in optional if name not in fields}
     if not needs.everything:
         return fields
     named = {index: name for name, index in places.items() if index is not None}
@@ -130,7 +125,7 @@ def _fields(found: FoundTable, columns: list[tuple[str, Field]], source: FileSou
     return ordered | fields
 
 
-def _with_neighbours(types: dict[str, InferredType], runs: list[Cells], table: TableLayout) -> dict[str, Field]:
+def _with_neighbours(types: dict[str, InferredType], runs: list[Cells], table: TableLayout) -> dict[str, FieldLayout]:
     """What one column leaves open, the others in its table may decide."""
     fields = {name: each.field for name, each in types.items()}
     for name, field in list(fields.items()):
@@ -143,10 +138,10 @@ def _with_neighbours(types: dict[str, InferredType], runs: list[Cells], table: T
             proven = {proven_mark(sampling.column_of(runs[:1], key)) for key in others}
         proven -= {None, OPEN}
         if len(proven) == 1:
-            fields[name] = field.model_copy(update={"shows": proven.pop()})
+            fields[name] = field.replace(shows=proven.pop())
         elif field.seen != layout.TIME and "," not in types[name].example and not table.continental:
             doubtful = _may_group_thousands(as_typed(sampling.column_of(runs, field.at)).unique())
-            fields[name] = field if doubtful else field.model_copy(update={"shows": None})  # 1.234 is ordinary here
+            fields[name] = field if doubtful else field.replace(shows=None)  # 1.234 is ordinary here
     return fields
 
 
@@ -164,24 +159,22 @@ def _with_rhythm(runs: list[Cells], table: TableLayout, source: FileSource) -> T
     cells, spacings = runs[0], []
     customer = table.fields.get(source.customer or "")
     meters = as_typed(cells.values(customer.at)).fill_null("") if customer else pa.repeat("", cells.length)
+    codes = meters.dictionary_encode().indices.to_numpy()
     parser = RowParser({}, source.timezone, source.time_format, None, times, frozenset(times), True, None)
     day = table.fields[times[0]]
     for order in (DAY_FIRST, MONTH_FIRST) if day.shows == OPEN else (day.shows,):
-        tried = table.model_copy(update={"fields": table.fields | {times[0]: day.model_copy(update={"mark": order})}})
+        tried = table.replace(fields=table.fields | {times[0]: day.replace(mark=order)})
         timestamps = row_timestamps(cells, tried, parser)
-        meter, time = (
-            meters.dictionary_encode().indices.to_numpy()[timestamps.valid],
-            timestamps.micros[timestamps.valid],
-        )
+        meter, time = codes[timestamps.valid], timestamps.micros[timestamps.valid]
         order_of = np.lexsort((time, meter))
         apart = np.diff(time[order_of])[np.diff(meter[order_of]) == 0]
         spacings += [np.median(apart[apart > 0])] if apart.any() else []
     if spacings:
-        return table.model_copy(update={"rhythm": rhythm_of(min(spacings))})
-    return table.model_copy(update={"read_on": int(time.min() // DAY) if len(time) and day.shows != OPEN else None})
+        return table.replace(rhythm=_rhythm_of(min(spacings)))
+    return table.replace(read_on=int(time.min() // DAY) if len(time) and day.shows != OPEN else None)
 
 
-def rhythm_of(spacing: float) -> Rhythm:
+def _rhythm_of(spacing: float) -> Rhythm:
     """`spacing` is the usual time between a meter's readings, in microseconds."""
     return "frequent" if spacing <= DAY / 4 else "daily" if spacing <= 1.5 * DAY else "occasional"
 
@@ -191,4 +184,4 @@ def rhythm_across(tables: list[TableLayout]) -> Rhythm | None:
     days = sorted({table.read_on for table in tables if table.read_on is not None})
     if len(days) < 2 or any(table.rhythm for table in tables):
         return None
-    return rhythm_of(float(np.median(np.diff(days))) * DAY)
+    return _rhythm_of(float(np.median(np.diff(days))) * DAY)

@@ -10,8 +10,7 @@ from offkilter.files import is_s3
 from offkilter.sources.files.config import as_files
 from offkilter.sources.files.content import MB, StoredFile, damaged, reading
 from offkilter.sources.files.schema.inference import InferredSchema, infer_schema, rhythm_across
-from offkilter.sources.files.schema.merge import merge_schemas
-from offkilter.sources.files.schema.midnights import with_dates
+from offkilter.sources.files.schema.merge import merge_schemas, with_dates
 from offkilter.sources.layout import Layout, TableLayout
 from offkilter.sources.names import suggestion
 from offkilter.sources.needs import Need, Needs, needs_of
@@ -52,7 +51,7 @@ def inspect_files(
             for need, key, mention in _lacking(pipeline, needs, each):
                 others = (other for other in (files[-1], files[len(files) // 2], files[0]) if other is not file)
                 elsewhere = any(need.name in table.fields for other in others for table in known_tables(other))
-                if elsewhere and unterminated and not _has_rows(stored):
+                if elsewhere and unterminated and len(stored.read(0, MB).splitlines()) <= 1:
                     raise damaged(file.uri, "it ends inside its header")
                 raise _missing(pipeline, key, mention, each, elsewhere=elsewhere)
         return Layout(tables=tuple(each.table for each in schemas), kinds={}, unterminated=unterminated)
@@ -74,29 +73,21 @@ def inspect_files(
         state = "empty" if len(sound) == len(outcomes) else "empty or damaged"
         raise NoFiles(f"source.path: {source.path} has only {state} files, or offkilter's own exports.")
     anywhere = {name for found in tables for table in found for name in table.fields}
-    if doubtful := [need for need in needs.columns if need.name not in anywhere and _is_certain(need)]:
+    if doubtful := [need for need in needs.columns if need.name not in anywhere and need.is_certain]:
         _require_somewhere(pipeline, needs, doubtful, infer(first)[0])
     for need in needs.columns:  # a word such as `day` is a column after all, if some file has it
-        if need.name in anywhere and not _is_certain(need):
+        if need.name in anywhere and not need.is_certain:
             lacking = (file for file, found in zip(files, tables, strict=True) if _lacks(need, found))
             if without := next(lacking, None):
                 raise _missing(pipeline, need.key, need.asked[0][1], infer(without)[0], elsewhere=True)
     layouts = merge_schemas(tables, needs, lambda at: infer(files[at]))
     layouts = with_dates(layouts, lambda at: infer(files[at]))
     if rhythm := rhythm_across([table for found in tables for table in found]):
-        layouts = [each.model_copy(update={"rhythm": rhythm}) for each in layouts]
+        layouts = [each.replace(rhythm=rhythm) for each in layouts]
     return [
-        file.model_copy(update={"layout": each.model_copy(update={"unterminated": own.unterminated}).stored()})
+        file.model_copy(update={"layout": each.replace(unterminated=own.unterminated).stored()})
         for (file, own), each in zip(sound, layouts, strict=True)
     ]
-
-
-def _has_rows(stored: StoredFile) -> bool:
-    return len(stored.read(0, MB).splitlines()) > 1
-
-
-def _is_certain(need: Need) -> bool:
-    return any(mention.certain for _, mention in need.asked)
 
 
 def _is_covered(mention: Mention, present: Collection[str], derived: Collection[str] = ()) -> bool:
@@ -130,11 +121,10 @@ def _missing(
     pipeline: Pipeline, key: str, mention: Mention, schema: InferredSchema, *, elsewhere: bool = False
 ) -> OffkilterError:
     start, dotted = f'{key}: no column "{mention.name}" in {schema.where}.', f"{mention.name}.{mention.member}"
-    in_sql = key in pipeline.expressions()
     sql = pipeline.expressions().get(key, "").lower()
     odd = [name for name in schema.header if name.lower() in sql and f"`{name.lower()}`" not in sql]
     odd = [name for name in odd if not name.isidentifier() and mention.name.lower() in name.lower()]
-    if in_sql and (odd or dotted in schema.header):
+    if key in pipeline.expressions() and (odd or dotted in schema.header):
         return OffkilterError(f"{start} In SQL, write such a name in backticks: `{odd[0] if odd else dotted}`.")
     if mention.name.lower() in map(str.lower, pipeline.source.columns) and key != f"source.columns.{mention.name}":
         return OffkilterError(f"{start} A derived column can only use those that are listed before it.")

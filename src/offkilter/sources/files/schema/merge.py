@@ -4,12 +4,12 @@ The outcome depends only on what each file shows, not on the order in which they
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from offkilter.errors import OffkilterError
 from offkilter.sources import layout
 from offkilter.sources.files.schema.inference import InferredSchema
-from offkilter.sources.layout import OPEN, Field, Layout, Rhythm, TableLayout
+from offkilter.sources.layout import AS_DATES, OPEN, FieldLayout, Layout, Rhythm, TableLayout
 from offkilter.sources.names import fold
 from offkilter.sources.needs import Needs
 
@@ -17,6 +17,7 @@ InferAgain = Callable[[int], list[InferredSchema]]  # samples a file once more, 
 _NUMERIC = {layout.NUMBER, layout.WHOLE}
 _TEMPORAL = {layout.TIME, layout.DATE}
 _RHYTHMS: tuple[Rhythm, ...] = ("occasional", "daily", "frequent")
+_MOST = 0.75  # of the files. A file for each hour has only midnights once a day, and those are instants.
 
 
 def merge_schemas(
@@ -29,19 +30,17 @@ def merge_schemas(
     known = known or {}
     files = _one_spelling(files, needs)
     tables = [table for file in files for table in file]
-    by_name: dict[str, list[Field]] = defaultdict(list)
-    for table in tables:
-        for name, field in table.fields.items():
-            by_name[name].append(field)
-    for need in needs.columns:  # one that is coalesced, and that no file has
-        if any(mention.certain for _, mention in need.asked):
-            by_name.setdefault(need.name, [])
-    kinds = {name: _kind(name, fields, needs, known.get(name)) for name, fields in by_name.items()}
+    by_name: dict[str, list[FieldLayout]] = defaultdict(list)
     proven: dict[tuple[object, ...], set[str]] = defaultdict(set)
     for table in tables:
         for name, field in table.fields.items():
-            if field.shows not in {None, OPEN}:
-                proven[_family(table, name)].add(str(field.shows))
+            by_name[name].append(field)
+            if field.shows and field.shows != OPEN:
+                proven[_family(table, name)].add(field.shows)
+    for need in needs.columns:  # one that is coalesced, and that no file has
+        if need.is_certain:
+            by_name.setdefault(need.name, [])
+    kinds = {name: _kind(name, fields, needs, known.get(name)) for name, fields in by_name.items()}
     rhythms = Counter(table.rhythm for table in tables if table.rhythm)
     rhythm = max(_RHYTHMS, key=lambda each: rhythms[each]) if rhythms else "daily"
     layouts = []
@@ -53,8 +52,8 @@ def merge_schemas(
                 mark = _mark(field, kinds[name], table, proven[_family(table, name)])
                 if mark == OPEN or (name not in known and _holds_other(field, kinds[name], by_name[name])):
                     raise _refusal(name, kinds[name], needs, infer_again(file_index)[table_index], mark == OPEN)
-                fields[name] = field if mark == field.mark else field.model_copy(update={"mark": mark})
-            merged.append(table.model_copy(update={"fields": fields}))
+                fields[name] = field if mark == field.mark else field.replace(mark=mark)
+            merged.append(table.replace(fields=fields))
         layouts.append(Layout(tables=tuple(merged), kinds=kinds, rhythm=rhythm))
     return layouts
 
@@ -72,13 +71,13 @@ def _one_spelling(files: Sequence[Sequence[TableLayout]], needs: Needs) -> Seque
         known.update(names.values())
         for name in names.values():
             by_fold.setdefault(fold(name), name)
-        return table.model_copy(update={"fields": {names[name]: field for name, field in table.fields.items()}})
+        return table.replace(fields={names[name]: field for name, field in table.fields.items()})
 
     return [[respelt(table) for table in file] for file in files]
 
 
-def _kind(name: str, fields: list[Field], needs: Needs, known: str | None) -> str:
-    uses = needs.uses(name) | ({"any"} if needs.everything else set())
+def _kind(name: str, fields: list[FieldLayout], needs: Needs, known: str | None) -> str:
+    uses = needs.uses(name)
     seen = {field.seen for field in fields if field.seen}
     if nested := [kind for kind in seen if "<" in kind]:
         if len(seen) > 1:
@@ -113,7 +112,7 @@ def _family(table: TableLayout, name: str) -> tuple[object, ...]:
     return name, table.fields[name].seen == layout.TIME, table.format, table.delimiter, table.continental
 
 
-def _mark(field: Field, kind: str, table: TableLayout, proven: set[str]) -> str | None:
+def _mark(field: FieldLayout, kind: str, table: TableLayout, proven: set[str]) -> str | None:
     if field.shows not in {None, OPEN} or field.stored not in {None, "string", layout.IN_PATH}:
         return None
     if kind == layout.TIME:
@@ -125,7 +124,7 @@ def _mark(field: Field, kind: str, table: TableLayout, proven: set[str]) -> str 
     return OPEN if field.shows == OPEN else None if table.continental else "."
 
 
-def _holds_other(field: Field, kind: str, fields: list[Field]) -> bool:
+def _holds_other(field: FieldLayout, kind: str, fields: list[FieldLayout]) -> bool:
     """No file has one value of the kind that the pipeline needs. That is a wrong column, not a few bad rows."""
     needed = kind in {layout.TIME, layout.NUMBER}
     return needed and field.seen == layout.TEXT and all(each.seen in {None, layout.TEXT} for each in fields)
@@ -151,3 +150,35 @@ def _refusal(name: str, kind: str, needs: Needs, schema: InferredSchema, ambiguo
         f'source.time: {column} has values such as "{example}", which can not be read as dates or times.'
         " Name another column, or set source.time_format to a pattern that fits, such as %d%m%Y %H%M."
     )
+
+
+def with_dates(layouts: Sequence[Layout], infer_again: InferAgain) -> list[Layout]:
+    """Marks dates that were exported as midnight in a fixed zone. West of it, they would land a day early."""
+    votes: dict[str, list[bool]] = {}
+    for name, field in (each for own in layouts for each in _clocks(own.tables)):
+        if field.midnights is not None:
+            votes.setdefault(name, []).append(field.midnights)
+    dated = {name for name, found in votes.items() if sum(found) > _MOST * len(found)}
+    merged = []
+    for index, own in enumerate(layouts):
+        clocks = list(_clocks(own.tables))
+        unknown = any(name in dated and field.midnights is None for name, field in clocks)
+        if unknown or any(field.midnights for _, field in clocks):
+            again = [each.table for each in infer_again(index)] if unknown else own.tables
+            inferred = zip(own.tables, again, strict=False)
+            own = own.replace(tables=tuple(_styled(*pair, dated) for pair in inferred))
+        merged.append(own)
+    return merged
+
+
+def _clocks(tables: Sequence[TableLayout]) -> Iterator[tuple[str, FieldLayout]]:
+    return ((name, field) for table in tables for name, field in table.fields.items() if field.clock)
+
+
+def _styled(table: TableLayout, inferred: TableLayout, dated: set[str]) -> TableLayout:
+    fields = dict(table.fields)
+    for name, field in _clocks([table]):
+        midnights = inferred.fields.get(name, field).midnights
+        style = field.style if not midnights else AS_DATES if name in dated else None
+        fields[name] = field.replace(midnights=midnights, style=style)
+    return table.replace(fields=fields)

@@ -19,7 +19,7 @@ from offkilter.sources.files.pieces import Piece
 from offkilter.sources.files.rows import typed
 from offkilter.sources.needs import RowParser
 from offkilter.sources.parsing.dates import DAY, FIRST_DAY, LAST_DAY
-from offkilter.sources.parsing.zones import to_utc
+from offkilter.sources.parsing.times import to_utc
 
 _TIMES = {"timestamp", "timestamp_ntz", "nanos", "nanos_ntz"}
 _NUMBERS = {"float", "double", "tinyint", "smallint", "int", "bigint"}
@@ -68,7 +68,7 @@ def _read(piece: Piece, names: list[str], coded: Sequence[str]) -> dict[str, pa.
     return {name: rows[fields[name].at].combine_chunks() for name in names} if rows.num_rows else None
 
 
-def _typed_codes(values: pa.Array, name: str, field: layout.Field, parser: RowParser) -> pa.Array | None:
+def _typed_codes(values: pa.Array, name: str, field: layout.FieldLayout, parser: RowParser) -> pa.Array | None:
     """None if a value is blank or unreadable, or if two turn out to be the same."""
     encoded = pc.dictionary_encode(values)
     stored = cleaned(encoded.dictionary.cast(pa.string())) if field.stored == "string" else encoded.dictionary
