@@ -36,7 +36,7 @@ dimensions: [product, country]
 """
 
 
-class Fleet:
+class GeneratedFleet:
     """Customers with office hours, quiet weekends and noisy days. A Parquet file a day."""
 
     def __init__(self, folder, customers, events, days, giant=1):
@@ -95,7 +95,7 @@ def daily(folder, spark, options):
     """A first run and the week after it, which holds the weekly retraining; then the same with twice the history."""
     weeks = []
     for days in (options.days, 2 * options.days):
-        fleet = Fleet(folder, options.customers, options.events, days)
+        fleet = GeneratedFleet(folder, options.customers, options.events, days)
         first = fleet.run(spark, label=f"First run, {days} days, {fleet.rows:,} rows")
         weeks.append(fleet.week(spark))
         print(f"An ordinary day averages {weeks[-1]:.1f} s, {weeks[-1] / first:.1%} of the first run.")
@@ -105,7 +105,7 @@ def daily(folder, spark, options):
 
 def fleet(folder, spark, options):
     """A first run on ten times the customers. The driver's memory is its Python process's peak during the run."""
-    fleets = [Fleet(folder, options.customers * times, options.events, options.days) for times in (1, 10)]
+    fleets = [GeneratedFleet(folder, options.customers * times, options.events, options.days) for times in (1, 10)]
     fleets[0].warm_up(spark)
     seconds = []
     for each in fleets:
@@ -119,7 +119,7 @@ def fleet(folder, spark, options):
 
 def skew(folder, spark, options):
     """A first run where one customer has 100 times the events of each of the others."""
-    fleets = [Fleet(folder, options.customers, options.events, options.days, giant) for giant in (1, 100)]
+    fleets = [GeneratedFleet(folder, options.customers, options.events, options.days, giant) for giant in (1, 100)]
     fleets[0].warm_up(spark)
     even, skewed = (each.run(spark, label=f"{each.rows:,} rows") for each in fleets)
     print(f"The skewed fleet takes {skewed / even:.2f} times as long.")
@@ -127,7 +127,7 @@ def skew(folder, spark, options):
 
 def workers(folder, spark, options):
     """train and evaluate on one core, and on two."""
-    fleet, seconds = Fleet(folder, options.customers, options.events, options.days), []
+    fleet, seconds = GeneratedFleet(folder, options.customers, options.events, options.days), []
     for cores in (1, 2):
         spark.stop()
         spark = warm_session(folder, f"local[{cores}]")
@@ -139,7 +139,7 @@ def workers(folder, spark, options):
 
 def warm_session(folder, master="local[*]"):
     spark = local_session(master, {}, Path(folder) / "spark.log")
-    Fleet(folder, 4, 200, 45).run(spark)
+    GeneratedFleet(folder, 4, 200, 45).run(spark)
     return spark
 
 

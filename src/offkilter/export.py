@@ -1,7 +1,7 @@
 """Writing a table for other tools: Parquet as it is, CSV so that a spreadsheet takes text for text."""
 
-import io
 import json
+import uuid
 from pathlib import Path
 from typing import BinaryIO
 
@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 import pyarrow.csv as csv
 import pyarrow.parquet as pq
 
-from offkilter import files
 from offkilter.errors import OffkilterError
 from offkilter.sources.files.own_output import export_mark
 
@@ -29,12 +28,18 @@ def write_file(table: pa.Table, path: Path) -> None:
     suffix = path.suffix.lower()
     if suffix not in {".csv", ".parquet"}:
         raise OffkilterError(f"--out: {path.name} must end in .csv or .parquet.")
-    (write_csv if suffix == ".csv" else pq.write_table)(table, sink := io.BytesIO())
+    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        files.write(export_mark(str(path.absolute())), b"%d" % len(content := sink.getvalue()))
-        files.write(str(path), content)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("wb") as sink:
+            (write_csv if suffix == ".csv" else pq.write_table)(table, sink)
+        Path(export_mark(str(path.absolute()))).write_text(str(draft.stat().st_size))
+        draft.replace(path)
     except OSError as error:
         raise OffkilterError(f"--out: can not write {path}: {error.strerror}.") from None
+    finally:
+        if draft.exists():
+            draft.unlink()
 
 
 def _cells(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:

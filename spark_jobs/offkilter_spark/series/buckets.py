@@ -12,6 +12,7 @@ from pyspark.sql import functions as F
 
 from offkilter.buckets import DAY, HOUR, ClockChange, clock_changes, utc_offset
 from offkilter.series.config import SeriesPipeline
+from offkilter_spark.sources.sql import column
 
 _YEAR = 365 * DAY
 _YEARS = range(-70, 130)  # since 1970. A time outside them, which is a placeholder, gets the nearest one's offset.
@@ -35,7 +36,7 @@ def with_buckets(spark: SparkSession, rows: DataFrame, pipeline: SeriesPipeline,
     rows = _cut(rows, most, int(pipeline.bucket.total_seconds()))
     day = F.date_from_unix_date(F.floor(F.col("_reached") / DAY).cast("int"))
     return rows.withColumns({"_day": day, "_bucket": F.timestamp_seconds("_start")}).select(
-        *(F.col("`" + name.replace("`", "``") + "`") for name in columns), "_day", "_bucket"
+        *map(column, columns), "_day", "_bucket"
     )
 
 
