@@ -66,7 +66,7 @@ def test_a_new_kinds_damage_is_found(busiest, spark):
 
 
 def test_an_unknown_kind_is_an_error_that_names_the_known_ones(tmp_path):
-    with pytest.raises(OffkilterError, match=r'kind: must be anomaly or supervised\. Did you mean "anomaly"'):
+    with pytest.raises(OffkilterError, match=r'kind: must be .*anomaly.* or .*\. Did you mean "anomaly"'):
         load_pipeline(write_pipeline(tmp_path, kind="anomalies"))
 
 

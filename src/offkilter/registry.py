@@ -21,5 +21,6 @@ class Registry(Generic[Registered]):
     def __getitem__(self, name: str) -> Registered:
         if name not in self.addresses:
             hint = name and did_you_mean(name, self.addresses)
-            raise UnknownName(f"{self.key} must be {' or '.join(self.addresses)}.{hint}")
+            known = " or ".join(", ".join(self.addresses).rsplit(", ", 1))
+            raise UnknownName(f"{self.key} must be {known}.{hint}")
         return resolve_name(self.addresses[name])

@@ -34,7 +34,9 @@ def write_days(store, run, numbers, status):
 
 def publish_days(store, run, numbers):
     take_lease(store, run, store.latest().number)
-    store.commit(store.latest().apply(write_days(store, run, numbers, run)), "publish")
+    store.commit(
+        store.latest().apply(write_days(store, run, numbers, run)).model_copy(update={"kind": "anomaly"}), "publish"
+    )
     record_timing(store, run, FIRST, "score", "success", 1)
     compact(store, f"data/{run_key(run)}/compact")
     sweep(store)

@@ -108,13 +108,11 @@ class Source(Section):
 
 
 def _by_type(given: Any, info: ValidationInfo) -> Any:
-    """Takes the first type whose required keys are all given. Failing that, the last says what is missing."""
+    """Takes the type that knows most of the given keys, so that it is the one to name a misspelt or missing key."""
     if not isinstance(given, dict):
         return given
-    for name in SOURCES.addresses:
-        keys = resolve_name(SOURCES[name].keys)
-        if all(key in given for key, field in keys.model_fields.items() if field.is_required()):
-            break
+    types = [resolve_name(SOURCES[name].keys) for name in reversed(SOURCES.addresses)]
+    keys = max(types, key=lambda each: len(given.keys() & each.model_fields.keys()))
     return keys.model_validate(given, context=info.context)
 
 

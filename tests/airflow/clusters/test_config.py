@@ -2,14 +2,18 @@ import pytest
 
 from offkilter import OffkilterError
 from offkilter.config import load_pipeline
+from offkilter.config.cluster import CLUSTERS
 from offkilter_airflow.clusters.base import cluster_config
 from tests.pipelines import write_pipeline
+
+*FIRST, LAST = CLUSTERS.addresses
+KNOWN = f"{', '.join(FIRST)} or {LAST}"
 
 
 @pytest.mark.parametrize(
     ("cluster", "message"),
     [
-        ({"type": "erm"}, 'cluster: type must be local or emr. Did you mean "emr"?'),
+        ({"type": "erm"}, f'cluster: type must be {KNOWN}. Did you mean "emr"?'),
         ({"subnet": "subnet-1"}, 'cluster: unknown key "subnet". Did you mean "subnets"?'),
         ({"core": {"cuont": 2}}, 'cluster.core: unknown key "cuont". Did you mean "count"?'),
         ({"core": {"types": ["m7g.xlarge", "m5.xlarge"]}}, "m5.xlarge is not aarch64"),

@@ -31,6 +31,8 @@ def test_the_keys_tell_the_type_and_outlive_the_plan(tmp_path):
     assert load_plan(make_plan(pipeline, request_for()).uri).pipeline.source == pipeline.source
     with pytest.raises(OffkilterError, match='source: unknown key "delimiter"'):
         load_pipeline(write_pipeline(tmp_path, GENERATED | {"delimiter": ";"}))
+    with pytest.raises(OffkilterError, match=r'source: unknown key "dyas"\. Did you mean "days"'):
+        load_pipeline(write_pipeline(tmp_path, GENERATED | {"days": None, "dyas": 2}))
 
 
 def test_a_type_with_the_keys_of_another_is_asked_first(tmp_path, monkeypatch):
