@@ -6,6 +6,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 ZEROS = r"^(-?[0-9]+)\.0+$"
+# Patterns and replacements, in Spark's syntax, that undo how CSV and typed formats spell one value differently.
+FORMAT_SPELLINGS = {
+    r"^(-?\d+)(?:(\.\d*[1-9])0*|\.0+)$": "$1$2",
+    r"^(?i:true)$": "true",
+    r"^(?i:false)$": "false",
+    r"^(\d{4}-\d\d-\d\d)[T ]([\d:]+)(?:(\.\d*[1-9])0*|\.0+)?(?:Z|\+00:?00)?$": "$1 $2$3",
+    r"^(\d{4}-\d\d-\d\d) 00:00:00$": "$1",
+}
 _LARGEST = 1e18  # a whole float below this fits a 64-bit integer
 
 

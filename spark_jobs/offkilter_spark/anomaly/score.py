@@ -118,4 +118,6 @@ def _summary(loader: BatchLoader, customers: pa.Table, incidents: pa.Table) -> t
 
 
 def _span(days: list[date]) -> str:
-    return str(days[0]) if len(days) == 1 else f"{len(days)} days from {days[0]} to {days[-1]}"
+    if len(days) <= 2:
+        return " and ".join(map(str, days))
+    return f"{len(days)} days from {days[0]} to {days[-1]}"

@@ -44,9 +44,9 @@ class CustomerRows:
     def zone_of(self, customer: str) -> str:
         return self.zones.get(customer, self.pipeline.source.timezone)
 
-    def keyed(self, files: Sequence[SourceFile], *, mark_damage: bool = False) -> DataFrame:
+    def keyed(self, files: Sequence[SourceFile], **how: bool) -> DataFrame:
         """`_as_typed` is the customer as the file has it."""
-        rows = keyed_rows(self.spark, self.pipeline, files, mark_damage=mark_damage)
+        rows = keyed_rows(self.spark, self.pipeline, files, **how)
         typed, customer = F.col("_as_typed"), F.col("_customer")
         rows = rows.withColumn("_as_typed", customer)
         if self.pipeline.source.customer:

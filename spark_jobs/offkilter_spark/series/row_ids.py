@@ -14,6 +14,7 @@ from offkilter.series.history.row_ids import IdMatch
 from offkilter.series.tables import IDS
 from offkilter.sources.connector import connector_of
 from offkilter.sources.origins import file_key
+from offkilter.spellings import ZEROS
 from offkilter.store.manifest import Part, SourceFile
 from offkilter_spark.series.reading import USABLE, CustomerRows
 from offkilter_spark.sources.sql import number_by_index
@@ -31,7 +32,7 @@ class RowIds:
             self._written[file.uri] = file.modified + _TIE * ties[file.modified]
             ties[file.modified] += 1
         # Each cell of a wide row has that row's id.
-        self._key = F.xxhash64("_id", *["_time"] * bool(reader.pipeline.source.wide))
+        self._key = F.xxhash64(F.regexp_replace("_id", ZEROS, "$1"), *["_time"] * bool(reader.pipeline.source.wide))
 
     def _modified(self, files: Sequence[SourceFile]) -> Column:
         return number_by_index([self._written[file.uri] for file in files], "double")

@@ -15,7 +15,7 @@ from offkilter.store.manifest import SourceFile
 from offkilter_spark.sources.sql import number_by_index
 from offkilter_spark.transfer import as_frame
 
-Read = Callable[[Sequence[SourceFile]], DataFrame]  # gives keyed rows
+Read = Callable[..., DataFrame]  # like `keyed_rows`, from `files` on
 
 
 def find_copies(
@@ -25,7 +25,7 @@ def find_copies(
 
     def rows(own: Sequence[SourceFile], ranks: Sequence[int]) -> DataFrame:
         time = F.lit(0) if timeless else F.unix_micros("_time")
-        columns = read(own).select("_customer", number_by_index(ranks), time, "_digest")
+        columns = read(own, any_format=True).select("_customer", number_by_index(ranks), time, "_digest")
         return columns.toDF("customer", "export", "time", "digest").dropna()
 
     candidates = exports.may_overlap(timeless=timeless)

@@ -14,6 +14,7 @@ from offkilter.sources import layout
 from offkilter.sources.layout import Layout
 from offkilter.sources.needs import RowParser
 from offkilter.sources.origins import plain_name
+from offkilter.spellings import FORMAT_SPELLINGS
 from offkilter.store.manifest import SourceFile
 from offkilter_spark.sources.copies import find_copies, without_copies
 from offkilter_spark.sources.derived import finished_rows, keyed
@@ -65,12 +66,16 @@ def keyed_rows(
     *,
     positions: bool = False,
     mark_damage: bool = False,
+    any_format: bool = False,
 ) -> DataFrame:
-    """Every row that the files hold, copies too. `_digest` is a hash of its values, other than the customer."""
+    """Every row that the files hold, copies too. `_digest` is a hash of its values, other than the customer.
+
+    With `any_format`, which is slower, the hash is the same whether a row was saved as text or with types.
+    """
     stored = Layout.of(files[0].layout)
     parser, read = RowParser.of(pipeline, stored.kinds), resolve_name(SOURCES[stored.source].rows)
     rows = read(spark, pipeline, files, positions=positions, mark_damage=mark_damage)
-    digest = _digest(parser)
+    digest = _digest(parser, any_format)
     if "_rejected" not in rows.columns:  # then its customer and time are cast and checked as derived ones are
         rows = rows.withColumns({name: F.lit(None).cast(kind) for name, kind in CHECKS.items()})
         rows, parser = rows.withColumn("_excusable", F.lit(False)), replace(parser, customer=None, time=())
@@ -78,10 +83,12 @@ def keyed_rows(
     return keyed(rows.withColumns({"_file": name, "_digest": digest}), pipeline, parser)
 
 
-def _digest(parser: RowParser) -> Column:
+def _digest(parser: RowParser, any_format: bool) -> Column:
     values = []
     for name in sorted(parser.kinds.keys() - {parser.customer}, key=str.lower):
         kind, value = parser.kinds[name], column(name)
+        for pattern, plain in FORMAT_SPELLINGS.items() if any_format and kind == layout.TEXT else ():
+            value = F.regexp_replace(value, pattern, plain)
         values.append(F.lit(0))  # a hash passes over nulls, which would let a value move to the next column
         if kind == layout.WHOLE:  # a later file may turn the column into one of doubles
             values += [value.cast("double"), F.when(~value.between(-(2**53), 2**53), value)]

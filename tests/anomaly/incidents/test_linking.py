@@ -25,7 +25,9 @@ def test_an_outage_across_the_fleet_is_one_parent_over_its_days():
 def test_the_sentence_of_a_fleet_incident_gives_its_totals():
     hit = [orders(f"hit {number}", first=-35, factor=scaled(0, 0)) for number in range(5)]
     description = incidents(replay(*hit, orders("steady", first=-35)).run(DAY))[0]["description"]
-    assert re.search(r"together\. Between them they had no orders, where about [\d,]+ are usual\.$", description)
+    assert re.search(
+        r"together\. In the affected hours they had no orders, where about [\d,]+ are usual\.$", description
+    )
 
 
 @pytest.mark.parametrize(("group", "hours"), [("others", (9, 12)), ("first", (15, 18))])

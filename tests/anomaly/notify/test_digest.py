@@ -129,3 +129,9 @@ def test_a_kind_of_incident_that_the_digest_does_not_know_goes_by_its_own_name(t
     print_summary(plan)
     for sent in (message.email("/"), message.slack_blocks("/"), message.json("/"), capsys.readouterr().err):
         assert "price_drop" in str(sent)
+
+
+def test_the_terminal_lists_the_incidents_of_a_day_that_was_scored_again(tmp_path, capsys):
+    print_summary(finished_run(routed(tmp_path), TWO, day=NEXT_DAY, repaired=[LAST_DAY]))
+    printed = capsys.readouterr().err
+    assert f"No incidents.\n\n2 incidents on the days that were scored again:\n  {LAST_DAY} bolt" in printed

@@ -22,6 +22,25 @@ def test_a_file_that_comes_twice_counts_once_and_so_do_downloads_that_overlap(so
     assert source.read() == truth(rows, meter)
 
 
+@pytest.mark.parametrize("explain_by", [[], ["code"]])
+def test_the_same_rows_as_csv_and_as_parquet_count_once(source, explain_by):
+    source.configure(explain_by=explain_by)
+    rows = events(2)
+    due = pd.Timestamp("2025-01-05")
+    rows = rows.assign(code=13853.0, paid=True, due=due, seen=due.tz_localize("UTC") + pd.Timedelta("9h 0.25s"))
+    source.write("export.csv", rows.assign(price="2.50"))
+    source.write("resent.parquet", rows.assign(price=2.5))
+    assert source.read() == truth(rows)
+
+
+def test_an_id_is_the_same_with_and_without_zeros_after_a_point(source):
+    source.configure(source={"id": "line"})
+    rows = events(2)
+    source.write("export.csv", rows.assign(line=rows.index.astype(float)))
+    source.write("resent.parquet", rows.assign(line=rows.index))
+    assert source.read() == truth(rows)
+
+
 def test_repeats_within_a_file_and_across_the_parts_of_one_job_count(source):
     rows = events(2)
     first, second = between(rows, 0, 1), between(rows, 1, 2)

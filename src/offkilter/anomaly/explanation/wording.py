@@ -62,11 +62,11 @@ def compared(pipeline: AnomalyPipeline, metric: str | None, figures: Figures, bu
 
 
 def combined(pipeline: AnomalyPipeline, metric: str, figures: Figures) -> str:
-    """The figures of several customers, such as "Between them they had 412 orders, where about 90 are usual"."""
+    """Of several customers, such as "In the affected hours they had 412 orders, where about 90 are usual"."""
     shape, text = pipeline.metrics[metric].shape, compared(pipeline, metric, figures, buckets=2)
     if shape == "count" and figures.actual != 1:
-        return f"Between them they had {text}"
-    return f"{'Between' if pipeline.metrics[metric].adds_up else 'Across'} them, {text}"
+        return f"In the affected hours they had {text}"
+    return f"{'Between' if pipeline.metrics[metric].adds_up else 'Across'} them, in the affected hours, {text}"
 
 
 def _digits_apart(figures: Figures) -> int:

@@ -57,15 +57,20 @@ class IncidentDigest(Digest):
 
     def terminal_lines(self) -> Iterator[StyledLine]:
         yield from super().terminal_lines()
-        if not (days := self.report.days):
-            return
+        if self.report.days:
+            none: list[StyledLine] = [[], [("No incidents.", "bold")]]
+            yield from list(self._listing(self.report.days, "")) or none
+        if self.report.repaired:
+            yield from self._listing(self.report.repaired, " on the days that were scored again")
+
+    def _listing(self, days: Sequence[date], which: str) -> Iterator[StyledLine]:
         rows = published_table(self.results.store, "incidents", self.results.manifest, days=days)
         top = rows.filter(pc.field("parent").is_null()).sort_by([("surprise", "descending")])
         top = top.take(pc.index_in(top["id"].unique(), top["id"]))  # each on its most surprising day
-        yield []
-        yield [(f"{counted(top.num_rows, 'incident')}:" if top.num_rows else "No incidents.", "bold")]
+        if top.num_rows:
+            yield from ([], [(f"{counted(top.num_rows, 'incident')}{which}:", "bold")])
         for row in top[:_PRINTED].to_pylist():
-            yield _terminal_line(f"  {row['day']} " if len(days) > 1 else "  ", row)
+            yield _terminal_line(f"  {row['day']} " if which or len(days) > 1 else "  ", row)
             members = rows.filter((pc.field("parent") == row["id"]) & (pc.field("day") == row["day"]))
             yield from (_terminal_line("      ", member) for member in members[:_PRINTED_MEMBERS].to_pylist())
             if members.num_rows > _PRINTED_MEMBERS:

@@ -81,7 +81,7 @@ def _store(pipeline: Pipeline) -> str:
         files.read(probe)
     finally:
         files.delete([probe], below=store.root)
-    state = f"at version {manifest.number}, with no damaged file" if manifest.number else "empty"
+    state = f"at manifest {manifest.number}, with no damaged file" if manifest.number else "empty"
     return f"{store.root} can be written, and is {state}"
 
 
