@@ -4,6 +4,7 @@ from pkgutil import resolve_name
 from typing import Generic, TypeVar
 
 from offkilter.errors import OffkilterError, did_you_mean
+from offkilter.plurals import either
 
 Registered = TypeVar("Registered")
 
@@ -21,6 +22,5 @@ class Registry(Generic[Registered]):
     def __getitem__(self, name: str) -> Registered:
         if name not in self.addresses:
             hint = name and did_you_mean(name, self.addresses)
-            known = " or ".join(", ".join(self.addresses).rsplit(", ", 1))
-            raise UnknownName(f"{self.key} must be {known}.{hint}")
+            raise UnknownName(f"{self.key} must be {either(self.addresses)}.{hint}")
         return resolve_name(self.addresses[name])

@@ -4,10 +4,8 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
-from itertools import pairwise
 from typing import Self
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
@@ -19,6 +17,7 @@ from offkilter.anomaly.scoring_plan import ScoringPlan
 from offkilter.anomaly.state import Fleet
 from offkilter.anomaly.tables import TABLES
 from offkilter.buckets import days_between
+from offkilter.grouping import even_runs
 from offkilter.run.attempt import Attempt, Workspace
 from offkilter.series.tables import ACTIVITY, PROFILES
 from offkilter.store import Store
@@ -91,14 +90,11 @@ class BatchLoader:
         customers, costs = self._roster()
         if not customers:
             return []
-        count = slots * math.ceil(costs.sum() / _BATCH_BUCKETS / slots)
-        tasks = ((costs.cumsum() - costs / 2) * count // costs.sum()).astype(int)
-        edges = [0, *(np.flatnonzero(np.diff(tasks)) + 1), len(customers)]
-        return [tuple(customers[start:end]) for start, end in pairwise(edges)]
+        return even_runs(customers, costs, slots * math.ceil(sum(costs) / _BATCH_BUCKETS / slots))
 
-    def _roster(self) -> tuple[list[Customer], np.ndarray]:
+    def _roster(self) -> tuple[list[Customer], list[int]]:
         if not self.scoring_plan.days:
-            return [], np.empty(0)
+            return [], []
         last_day, buckets_a_day = self.scoring_plan.days[-1], timedelta(days=1) // self.pipeline.bucket
         recent = pc.field("day") >= _window(self.scoring_plan.days[0], HISTORY_DAYS)[0]
         seen, none = (pc.field("events") > 0) & (pc.field("day") <= last_day), pa.scalar(None, pa.date32())
@@ -126,7 +122,7 @@ class BatchLoader:
             )
             for row in roster.to_pylist()
         ]
-        return customers, roster["cost"].to_numpy() * len(self.pipeline.metrics) + _CUSTOMER_BUCKETS
+        return customers, [cost * len(self.pipeline.metrics) + _CUSTOMER_BUCKETS for cost in roster["cost"].to_pylist()]
 
 
 def _first_day(seen: dict) -> date:

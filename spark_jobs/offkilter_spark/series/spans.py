@@ -72,22 +72,21 @@ def scan_files(reader: CustomerRows, files: Sequence[SourceFile], workspace: Wor
     )
     found = groups.mapInArrow(partial(_write_partition, keys, workspace), "batch string").collect()
     batches = [_TaskScan.model_validate_json(row.batch) for row in found]
-    totals: list[list[_FileTotals]] = [[] for _ in files]
+    totals: dict[str, list[_FileTotals]] = {file.uri: [] for file in files}
     for batch in batches:
-        for index, seen_by_task in batch.files.items():
-            totals[index].append(seen_by_task)
-    by_uri = {file.uri: each for file, each in zip(files, totals, strict=True)}
+        for index, share in batch.files.items():
+            totals[files[index].uri].append(share)
     return Scan(
-        files=[_summed(file, [seen_by_task.seen for seen_by_task in by_uri[file.uri]]) for file in files],
+        files=[_summed(file, [share.seen for share in totals[file.uri]]) for file in files],
         spans=tuple(part for batch in batches for part in batch.parts),
-        undated={uri: sum(seen_by_task.undated for seen_by_task in each) for uri, each in by_uri.items()},
+        undated={uri: sum(share.undated for share in shares) for uri, shares in totals.items()},
         damaged={
-            uri: seen_by_task.damage.removeprefix(DAMAGED)
-            for uri, each in by_uri.items()
-            for seen_by_task in each
-            if seen_by_task.damage
+            uri: share.damage.removeprefix(DAMAGED)
+            for uri, shares in totals.items()
+            for share in shares
+            if share.damage
         },
-        respelt=any(seen_by_task.respelt for each in totals for seen_by_task in each),
+        respelt=any(share.respelt for shares in totals.values() for share in shares),
     )
 
 

@@ -26,7 +26,8 @@ def find_copies(
     def rows(own: Sequence[SourceFile], ranks: Sequence[int]) -> DataFrame:
         time = F.lit(0) if timeless else F.unix_micros("_time")
         columns = read(own, any_format=True).select("_customer", number_by_index(ranks), time, "_digest")
-        return columns.toDF("customer", "export", "time", "digest").dropna()
+        # The digest is never null, and to ask would make `_overlapping` compute it.
+        return columns.toDF("customer", "export", "time", "digest").dropna(subset=["customer", "export", "time"])
 
     candidates = exports.may_overlap(timeless=timeless)
     candidates = candidates and _overlapping(rows(*exports.files(candidates)))

@@ -6,7 +6,6 @@ import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -126,8 +125,18 @@ def scan_parts(
         yield rows
 
 
-def read_parts(store: Store, parts: Sequence[Part], schema: pa.Schema | None = None, **which: Any) -> pa.Table:
+def read_parts(
+    store: Store,
+    parts: Sequence[Part],
+    schema: pa.Schema | None = None,
+    *,
+    days: Collection[date] | None = None,
+    where: pc.Expression | None = None,
+    columns: list[str] | None = None,
+) -> pa.Table:
     """`scan_parts`, as one table."""
-    if pieces := list(scan_parts(store, parts, schema, **which)):
+    pieces = list(scan_parts(store, parts, schema, days=days, where=where, columns=columns))
+    if pieces:
         return pa.concat_tables(pieces)
-    return schema.empty_table().select(which.get("columns") or schema.names) if schema else pa.table({})
+    empty = (schema or pa.schema([])).empty_table()
+    return empty.select(columns) if columns and schema else empty

@@ -8,6 +8,7 @@ from offkilter.anomaly.config import AnomalyPipeline
 from offkilter.anomaly.explanation.drivers import Driver
 from offkilter.anomaly.explanation.figures import Figures
 from offkilter.anomaly.forecasting.matrices import WEEKDAYS
+from offkilter.plurals import either
 
 _NOTHING = 1e-5  # of the actual value. A usual value that is smaller is shown as 0, not as a row of decimals.
 
@@ -89,8 +90,7 @@ def named(driver: Driver) -> str:
 
 def cause(drivers: list[Driver], columns: list[str], figures: Figures) -> str:
     if not drivers:
-        either = f"{', '.join(columns[:-1])} or {columns[-1]}" if len(columns) > 1 else "".join(columns)
-        return f" No single {either} stands out." if columns and figures.actual else ""
+        return f" No single {either(columns)} stands out." if columns and figures.actual else ""
     change, first = "excess" if figures.actual > figures.expected else "shortfall", drivers[0]
     share = "All" if first.share >= 0.995 else percent(first.share)
     return f" {share} of the {change} is {named(first)}{', which is new' if first.new else ''}."
