@@ -12,12 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offkilter.anomaly import engine
-from offkilter.anomaly.batch import BREAKDOWN_DAYS, HISTORY_DAYS, Customer, CustomerBatch
+from offkilter.anomaly.batch import BREAKDOWN_DAYS, CustomerBatch
 from offkilter.anomaly.config import AnomalyPipeline
 from offkilter.anomaly.incidents.linking import link
 from offkilter.anomaly.state import Fleet
 from offkilter.anomaly.tables import INCIDENTS, VERDICTS
 from offkilter.buckets import day_buckets, days_between
+from offkilter.series.batch import HISTORY_DAYS, Customer
 from offkilter.series.tables import BREAKDOWN, HISTORY
 from offkilter.store.tables import INSTANT, MODELS
 

@@ -19,10 +19,9 @@ from pyspark.sql import SparkSession
 
 import offkilter
 from benchmarks.orders import LAST_DAY, NOISE_MODELS, ZONE, generate
-from offkilter.anomaly.batch import Customer, CustomerBatch
+from offkilter.anomaly.batch import CustomerBatch
 from offkilter.anomaly.config import AnomalyPipeline
 from offkilter.anomaly.engine import training_history
-from offkilter.anomaly.forecasting import boosting
 from offkilter.anomaly.history.timeline import BatchIndex
 from offkilter.anomaly.state import Fleet
 from offkilter.anomaly.tables import INCIDENTS, VERDICTS
@@ -31,6 +30,8 @@ from offkilter.config import load_pipeline
 from offkilter.run.plan import Request
 from offkilter.run.planner import make_plan
 from offkilter.run.publish import publish
+from offkilter.series.batch import Customer
+from offkilter.series.forecasting import boosting
 from offkilter.series.tables import BREAKDOWN, HISTORY
 from offkilter.store.published import published_table
 from offkilter.store.tables import MODELS

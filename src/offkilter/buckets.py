@@ -8,9 +8,10 @@ from collections.abc import Iterable
 from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
 from itertools import groupby, pairwise
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
+Period = Literal["day", "week", "month"]  # what one row of a series' matrix covers
 HOUR, DAY = 3600, 86_400  # seconds
 _STEADY = 3 * DAY  # no zone has changed its clocks twice within this time
 
@@ -60,6 +61,19 @@ def local_day(instant: datetime, zone: str) -> date:
 def days_between(first: date, last: date) -> list[date]:
     """Both ends are included."""
     return [first + timedelta(days=offset) for offset in range((last - first).days + 1)]
+
+
+def period_number(day: date, period: Period) -> int:
+    """Consecutive periods have consecutive numbers. A week starts on Monday."""
+    if period == "month":
+        return day.year * 12 + day.month - 1
+    return (day.toordinal() - 1) // (7 if period == "week" else 1)
+
+
+def period_start(number: int, period: Period) -> date:
+    if period == "month":
+        return date(number // 12, number % 12 + 1, 1)
+    return date.fromordinal(number * (7 if period == "week" else 1) + 1)
 
 
 def by_month(days: Iterable[date]) -> list[list[date]]:

@@ -11,7 +11,7 @@ import pytest
 
 from benchmarks.replay import Replay
 from offkilter.anomaly import engine
-from offkilter.anomaly.batch import Customer
+from offkilter.series.batch import Customer
 from tests.anomaly.fleets import (
     BOTH,
     DAY,

@@ -12,9 +12,9 @@ from offkilter.config import load_pipeline
 from offkilter.errors import OffkilterError
 from offkilter.run.attempt import read_failure
 from offkilter.run.planner import make_plan
-from offkilter_spark.anomaly import features
 from offkilter_spark.fanout import fan_out
 from offkilter_spark.job import run_stage
+from offkilter_spark.series import features
 from tests.pipelines import request_for, write_pipeline, write_rows
 from tests.shop import orders
 

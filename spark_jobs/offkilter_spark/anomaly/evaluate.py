@@ -9,14 +9,15 @@ import pyarrow.compute as pc
 from pyspark.sql import SparkSession
 
 from offkilter.anomaly import engine
-from offkilter.anomaly.batch import SCORING_DAYS
 from offkilter.run.attempt import Attempt, Workspace
+from offkilter.series.batch import SCORING_DAYS
 from offkilter.store.manifest import ModelVersion, Output, Part
 from offkilter.store.parts import read_parts
 from offkilter.store.tables import MODELS
-from offkilter_spark.anomaly.batches import BatchLoader, CustomerGroup, of_customers, version_named, write_fleet
+from offkilter_spark.anomaly.batches import BatchLoader, write_fleet
 from offkilter_spark.anomaly.train import TrainedRound
 from offkilter_spark.fanout import fan_out, task_slots
+from offkilter_spark.series.batches import CustomerGroup, of_customers, version_named
 
 
 def run(attempt: Attempt, spark: SparkSession) -> Output:

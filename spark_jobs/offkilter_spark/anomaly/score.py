@@ -10,17 +10,19 @@ import pyarrow.compute as pc
 from pyspark.sql import SparkSession
 
 from offkilter.anomaly import engine
-from offkilter.anomaly.batch import SCORING_DAYS, USUAL_DAYS
+from offkilter.anomaly.batch import USUAL_DAYS
 from offkilter.anomaly.incidents.linking import link
-from offkilter.anomaly.scoring_plan import Round, followed_incidents
 from offkilter.anomaly.tables import CUSTOMERS, INCIDENTS
 from offkilter.errors import OffkilterError
 from offkilter.hashing import digest
 from offkilter.plurals import counted
 from offkilter.run.attempt import Attempt, Workspace
+from offkilter.series.batch import SCORING_DAYS
+from offkilter.series.scoring_plan import Round, followed_incidents
 from offkilter.store.manifest import Manifest, ModelVersion, Output, Part, Scored
-from offkilter_spark.anomaly.batches import BatchLoader, CustomerGroup
+from offkilter_spark.anomaly.batches import BatchLoader
 from offkilter_spark.fanout import fan_out, task_slots
+from offkilter_spark.series.batches import CustomerGroup
 
 
 def run(attempt: Attempt, spark: SparkSession) -> Output:
@@ -87,12 +89,11 @@ def _check_failures(customers: pa.Table, day: date, max_failed: float) -> None:
 
 
 def _day_states(loader: BatchLoader, view: Manifest, incidents: pa.Table) -> dict[date, Scored]:
-    assert view.sources is not None
     states = dict(loader.scoring_plan.skipped)
     for day in loader.scoring_plan.days:
         ids = sorted(incidents.filter(pc.field("day") == day)["id"].to_pylist())
         states[day] = Scored(
-            digest=view.sources.days[day].digest,
+            digest=view.digest_of(day),
             until=loader.scoring_plan.gaps.get(day),
             provisional=day in loader.scoring_plan.awaited,
             incidents=digest(ids) if ids else "",

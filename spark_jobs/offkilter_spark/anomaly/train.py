@@ -10,15 +10,17 @@ from functools import partial
 from pyspark.sql import SparkSession
 
 from offkilter.anomaly import engine
-from offkilter.anomaly.batch import HISTORY_DAYS, SCORING_DAYS, Customer, CustomerBatch
-from offkilter.anomaly.scoring_plan import Round
+from offkilter.anomaly.batch import CustomerBatch
 from offkilter.plurals import counted
 from offkilter.run.attempt import Attempt, Workspace
+from offkilter.series.batch import HISTORY_DAYS, SCORING_DAYS, Customer
+from offkilter.series.scoring_plan import Round
 from offkilter.series.tables import HISTORY_TABLES
 from offkilter.store.manifest import ModelVersion, Output, Part, Record
 from offkilter.store.parts import large_parts, verify_parts
-from offkilter_spark.anomaly.batches import BatchLoader, CustomerGroup, version_named, write_fleet
+from offkilter_spark.anomaly.batches import BatchLoader, write_fleet
 from offkilter_spark.fanout import fan_out, task_slots
+from offkilter_spark.series.batches import CustomerGroup, version_named
 
 _BATCH_TABLES = (*HISTORY_TABLES, "incidents")
 

@@ -4,7 +4,8 @@ from offkilter.kinds import Kind
 
 KIND = Kind(
     keys="offkilter.anomaly.config:AnomalyPipeline",
-    stages={stage: f"offkilter_spark.anomaly.{stage}:run" for stage in ("features", "train", "evaluate", "score")},
+    stages={"features": "offkilter_spark.series.features:run"}
+    | {stage: f"offkilter_spark.anomaly.{stage}:run" for stage in ("train", "evaluate", "score")},
     tables="offkilter.anomaly.tables:TABLES",
     scope="offkilter.series.scope:ready_days",
     digest="offkilter.anomaly.notify.digest:IncidentDigest",

@@ -8,11 +8,11 @@ from statistics import median
 
 import pyarrow.compute as pc
 
-from offkilter.anomaly.batch import Row
 from offkilter.anomaly.config import MONTH, AnomalyPipeline
 from offkilter.buckets import local_day
 from offkilter.errors import OffkilterError
 from offkilter.plurals import counted
+from offkilter.series.batch import Row
 from offkilter.sources.files.side_tables import parse_times, read_small_table, small_column
 from offkilter.sources.names import position
 from offkilter.store import Store

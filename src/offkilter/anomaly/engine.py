@@ -10,12 +10,11 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from offkilter.anomaly.batch import HISTORY_DAYS, SCORING_DAYS, Customer, CustomerBatch, Row
+from offkilter.anomaly.batch import CustomerBatch
 from offkilter.anomaly.config import MONTH, AnomalyPipeline
 from offkilter.anomaly.history.customer import CustomerHistory
 from offkilter.anomaly.history.memory import recall
-from offkilter.anomaly.history.status import has_left, too_new
-from offkilter.anomaly.history.timeline import BatchIndex, Timeline, by_customer
+from offkilter.anomaly.history.timeline import BatchIndex, Timeline
 from offkilter.anomaly.scoring import score_day
 from offkilter.anomaly.significance.calibration import fit_calibration
 from offkilter.anomaly.state import FAILED, LIGHTGBM, POOLED, SEASONAL, Fleet, failure, state_of
@@ -23,6 +22,9 @@ from offkilter.anomaly.tables import CUSTOMERS, INCIDENTS, SCORES
 from offkilter.anomaly.training.candidates import train_customer
 from offkilter.anomaly.training.fleet import learn_fleet
 from offkilter.anomaly.training.model_selection import evaluate_customer
+from offkilter.series.batch import HISTORY_DAYS, SCORING_DAYS, Customer, Row
+from offkilter.series.status import has_left, too_new
+from offkilter.series.timeline import by_customer
 from offkilter.store.tables import EVALUATION, MODELS
 
 FLEET_SAMPLE, _FLEET_CUSTOMERS = 64, 16  # loaded, and learnt from: the rest is room for the too new and too sparse

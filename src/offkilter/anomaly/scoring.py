@@ -4,16 +4,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from offkilter.anomaly.batch import Row
 from offkilter.anomaly.detectors import detectors
 from offkilter.anomaly.detectors.interface import corrected
-from offkilter.anomaly.forecasting import boosting
-from offkilter.anomaly.forecasting.baseline import forecast
 from offkilter.anomaly.history.channels import Channel
 from offkilter.anomaly.history.customer import CustomerHistory
 from offkilter.anomaly.history.forecasts import ChannelForecast, CustomerForecasts, after_level_shift, forecast_band
 from offkilter.anomaly.incidents.selection import find_incident, least_surprise
 from offkilter.anomaly.state import POOLED, Fleet, state_of
+from offkilter.series.batch import Row
+from offkilter.series.forecasting import boosting
+from offkilter.series.forecasting.baseline import forecast
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from offkilter.anomaly.batch import Row
 from offkilter.anomaly.detectors import detectors
 from offkilter.anomaly.history.channels import Channel
 from offkilter.anomaly.significance.calibration import Calibration
-from offkilter.anomaly.stored import StoredModel
+from offkilter.series.batch import Row
+from offkilter.series.stored import StoredModel
 from offkilter.tuning import Params
 
 LIGHTGBM, SEASONAL, POOLED, FAILED = "lightgbm", "seasonal", "pooled", "failed"

@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from offkilter.buckets import Period
 from offkilter.config import Pipeline
 from offkilter.config.section import Duration, Location, Names, Section
 from offkilter.hashing import digest
+from offkilter.series.model_keys import ModelKeys
 
 if TYPE_CHECKING:
     from offkilter.sql.aggregates import Aggregate, Shape
@@ -48,6 +50,7 @@ class SeriesPipeline(Pipeline):
     explain_by: Names = Field(default_factory=list)
     every: Duration | None = None  # a plan always has it settled
     customers: Location | None = None
+    model: ModelKeys = ModelKeys()
 
     @field_validator("every")
     @classmethod
@@ -68,6 +71,10 @@ class SeriesPipeline(Pipeline):
     @property
     def bucket(self) -> timedelta:
         return self.every or _HOUR
+
+    @property
+    def period(self) -> Period:
+        return "day"
 
     @property
     def breakdown_columns(self) -> list[str]:

@@ -49,6 +49,10 @@ IDS = schema_of(customer=TEXT, day=DAY, file=COUNT, modified=NUMBER, id=COUNT)
 SPELLINGS = schema_of(customer=TEXT)
 REJECTED = schema_of(file=TEXT, customer=TEXT, reason=TEXT, row=TEXT)
 PROFILES = schema_of(customer=TEXT, name=TEXT, timezone=TEXT, holidays=TEXT, owner=TEXT, end_date=DAY)
+# What a covariate, a holiday or the time of year did to the forecast of a day, week or month that starts at `time`.
+# `expected` is the forecast's sum over its buckets, or their mean for a metric that does not add up, and `amount` is
+# that less what it would be without the `cause`. `day` is the day that was scored, or the forecast's origin.
+CONTRIBUTIONS = schema_of(customer=TEXT, metric=TEXT, day=DAY, time=INSTANT, cause=TEXT, expected=NUMBER, amount=NUMBER)
 
 # Those that hold days of the source.
 HISTORY_TABLES = {
@@ -61,6 +65,7 @@ HISTORY_TABLES = {
     "ids": TableSpec(IDS, listed=False),
 }
 SERIES_TABLES = HISTORY_TABLES | {
+    "contributions": TableSpec(CONTRIBUTIONS, order=("customer", "metric", "day", "time", "cause")),
     "rejected": TableSpec(REJECTED, order=("file", "reason", "row"), remade=True),
     "spellings": TableSpec(SPELLINGS, listed=False, remade=True),
     "profiles": TableSpec(PROFILES, listed=False, remade=True),

@@ -178,6 +178,10 @@ class Manifest(Snapshot):
         usable = (each for each in reversed(self.generations) if each.as_of <= day and each.fingerprint == fingerprint)
         return next(usable, None)
 
+    def digest_of(self, day: date) -> str:
+        """Of all that the day's results follow from."""
+        return self.sources.days[day].digest if self.sources and day in self.sources.days else ""
+
     def catch_up_days(self, day: date) -> list[date]:
         """The days before `day` that a run which catches up has yet to score."""
         since = self.caught_up or max(self.scored, default=day)

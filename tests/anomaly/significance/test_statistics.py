@@ -6,10 +6,10 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from offkilter.anomaly.explanation.wording import number
-from offkilter.anomaly.forecasting.matrices import SeriesMatrix
 from offkilter.anomaly.significance.calibration import fit_calibration
 from offkilter.anomaly.significance.noise import Noise, fit_noise
 from offkilter.anomaly.significance.tails import fit_tails
+from offkilter.series.forecasting.matrices import SeriesMatrix
 
 
 def test_the_noise_of_clustered_counts_is_recovered_despite_incidents():

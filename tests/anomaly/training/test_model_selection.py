@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from benchmarks.replay import pipeline_of
 from offkilter import tuning
 from offkilter.anomaly import engine
-from offkilter.anomaly.forecasting.boosting import FEATURES
+from offkilter.series.forecasting.boosting import FEATURES
 from tests.anomaly.fleets import BOTH, COUNT, DAY, day, during, incidents, orders, replay, statuses
 
 

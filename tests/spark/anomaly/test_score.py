@@ -10,8 +10,8 @@ import pytest
 import offkilter
 from offkilter import OffkilterError
 from offkilter.buckets import days_between
-from offkilter_spark.anomaly import batches
 from offkilter_spark.fanout import fan_out
+from offkilter_spark.series import batches
 from tests.pipelines import day_of_orders, rows_of, run_day, write_pipeline, write_rows
 
 LAST = date(2025, 3, 10)

@@ -13,12 +13,12 @@ from offkilter.anomaly.detectors.interface import Description, Detection, Detect
 from offkilter.anomaly.explanation.drivers import MOST_DRIVERS, Driver
 from offkilter.anomaly.explanation.figures import Figures
 from offkilter.anomaly.explanation.wording import named, number, percent
-from offkilter.anomaly.forecasting.matrices import WEEK, ratio
 from offkilter.anomaly.history.customer import CustomerHistory
 from offkilter.anomaly.history.forecasts import CustomerForecasts
 from offkilter.anomaly.history.timeline import DimensionRows
 from offkilter.anomaly.significance.tails import Tails, fit_tails
-from offkilter.anomaly.stored import StoredModel
+from offkilter.series.forecasting.matrices import WEEK, ratio
+from offkilter.series.stored import StoredModel
 
 _LIKE_EVENTS = 200  # that weekdays or weekends need before their own shares outweigh those of all days
 _KNOWN_DAYS = 5  # with events, before shares mean anything

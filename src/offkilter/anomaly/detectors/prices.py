@@ -12,13 +12,13 @@ from offkilter.anomaly.detectors.interface import Description, Detection, Detect
 from offkilter.anomaly.explanation import wording
 from offkilter.anomaly.explanation.drivers import Driver, usual_buckets
 from offkilter.anomaly.explanation.figures import Figures
-from offkilter.anomaly.forecasting.matrices import SeriesMatrix, ratio
 from offkilter.anomaly.history.customer import CustomerHistory
 from offkilter.anomaly.history.forecasts import CustomerForecasts
 from offkilter.anomaly.history.timeline import DimensionRows
 from offkilter.anomaly.significance.noise import Noise, fit_noise
 from offkilter.anomaly.significance.tails import Tails, fit_tails
-from offkilter.anomaly.stored import StoredModel
+from offkilter.series.forecasting.matrices import SeriesMatrix, ratio
+from offkilter.series.stored import StoredModel
 
 _LOG_WEIGHTS = -np.array([0.3, 0.7])  # of the two tests: a value's events grew, or shrank
 _KNOWN_EVENTS = 20  # that a value must have had before its size is known

@@ -10,10 +10,10 @@ from offkilter.anomaly.detectors.interface import LONG, Description, Detection, 
 from offkilter.anomaly.explanation import wording
 from offkilter.anomaly.explanation.drivers import find_drivers, usual_buckets
 from offkilter.anomaly.explanation.figures import Figures, figures, figures_today, locate
-from offkilter.anomaly.forecasting.matrices import WEEK, ratio
 from offkilter.anomaly.history.forecasts import ChannelForecast, CustomerForecasts
 from offkilter.anomaly.significance.noise import scan_windows
 from offkilter.anomaly.significance.scan import RANGE_Z
+from offkilter.series.forecasting.matrices import WEEK, ratio
 
 # Log weights within a day, and for drifts. A sum's total mostly repeats what its parts show, with more noise.
 _TOTAL_WEIGHTS, _SIZE_WEIGHTS, _INTERMITTENT_WEIGHTS = (-2.5, -2.5), (-0.7, -2.0), (0.0, -np.inf)

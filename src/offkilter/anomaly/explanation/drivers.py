@@ -6,9 +6,9 @@ import numpy as np
 
 from offkilter.anomaly.batch import USUAL_DAYS
 from offkilter.anomaly.explanation.figures import Figures
-from offkilter.anomaly.forecasting.matrices import ratio
 from offkilter.anomaly.history.customer import CustomerHistory
 from offkilter.anomaly.history.timeline import DimensionRows
+from offkilter.series.forecasting.matrices import ratio
 
 # A customer's main country has most of any excess, and explains none of it. A value drives a change only if its share
 # of the change is well above its usual share: by this much, and by this part of what was left to take.

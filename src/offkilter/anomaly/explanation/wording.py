@@ -7,8 +7,8 @@ from zoneinfo import ZoneInfo
 from offkilter.anomaly.config import AnomalyPipeline
 from offkilter.anomaly.explanation.drivers import Driver
 from offkilter.anomaly.explanation.figures import Figures
-from offkilter.anomaly.forecasting.matrices import WEEKDAYS
 from offkilter.plurals import either
+from offkilter.series.forecasting.matrices import WEEKDAYS
 
 _NOTHING = 1e-5  # of the actual value. A usual value that is smaller is shown as 0, not as a row of decimals.
 

@@ -6,14 +6,14 @@ from typing import Self
 import numpy as np
 from pydantic import Field
 
-from offkilter.anomaly.forecasting.baseline import INTERMITTENT, Baseline, Forecast, fit_baseline, forecast
-from offkilter.anomaly.forecasting.calendar_effects import CalendarDays
-from offkilter.anomaly.forecasting.level_shifts import restated
-from offkilter.anomaly.forecasting.matrices import WEEK, SeriesMatrix, ratio
 from offkilter.anomaly.history.customer import CustomerHistory
-from offkilter.anomaly.history.timeline import Aspect
 from offkilter.anomaly.significance.scan import ScanModel
-from offkilter.anomaly.stored import StoredModel
+from offkilter.series.forecasting.baseline import INTERMITTENT, Baseline, Forecast, fit_baseline, forecast
+from offkilter.series.forecasting.calendar_effects import CalendarDays
+from offkilter.series.forecasting.level_shifts import restated
+from offkilter.series.forecasting.matrices import WEEK, SeriesMatrix, ratio
+from offkilter.series.stored import StoredModel
+from offkilter.series.timeline import Aspect
 
 _NEGATIVE_SHARE = 0.2  # of a sum's positive values, beyond which it is a balance rather than sales with some refunds
 _METER_SHARE = 0.9  # of buckets with the same number of events, beyond which they are a meter's readings

@@ -7,11 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
-from offkilter.anomaly.forecasting.calendar_effects import CalendarDays, calendar_days
-from offkilter.anomaly.forecasting.matrices import WEEK
 from offkilter.anomaly.history.memory import IncidentMemory
-from offkilter.anomaly.history.status import GONE_DAYS
 from offkilter.anomaly.history.timeline import Timeline
+from offkilter.series.forecasting.calendar_effects import CalendarDays, calendar_days
+from offkilter.series.forecasting.matrices import WEEK
+from offkilter.series.status import GONE_DAYS
 
 _REFERENCE_DAYS = 182  # at most. More would be slower to follow a change in a customer's noise.
 _LONG_HISTORY = 6 * WEEK  # from which the first two weeks can be spared, whose forecasts overstate the noise

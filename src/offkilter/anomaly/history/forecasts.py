@@ -4,14 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from offkilter.anomaly.forecasting.baseline import Forecast, forecast, shifted
-from offkilter.anomaly.forecasting.calendar_effects import HOLIDAY, CalendarDays
-from offkilter.anomaly.forecasting.matrices import WEEK, SeriesMatrix, ratio
 from offkilter.anomaly.history.channels import Channel
 from offkilter.anomaly.history.customer import CustomerHistory
 from offkilter.anomaly.history.timeline import Timeline
 from offkilter.anomaly.significance.noise import WindowTotals
 from offkilter.anomaly.significance.scan import ForecastBand, ScanModel
+from offkilter.series.forecasting.baseline import Forecast, forecast, shifted
+from offkilter.series.forecasting.calendar_effects import HOLIDAY, CalendarDays
+from offkilter.series.forecasting.matrices import WEEK, SeriesMatrix, ratio
 
 _AROUND_HOLIDAYS = (0.25, 2.0)  # times its usual level, between which a count is unremarkable beside a holiday
 _NEAR_LONG_RUN = 0.8  # of its long-run level, to which a count may go back at any time

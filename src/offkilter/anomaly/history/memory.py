@@ -4,10 +4,10 @@ from collections import defaultdict
 from dataclasses import dataclass
 from datetime import date, timedelta
 
-from offkilter.anomaly.batch import Customer, Row
 from offkilter.anomaly.history.timeline import BatchIndex
 from offkilter.buckets import days_between, local_day
 from offkilter.hashing import digest
+from offkilter.series.batch import Customer, Row
 
 # A change that has lasted this long is the new normal. One that was confirmed as real is given longer to be put right.
 _ADOPT_AFTER, _ADOPT_REAL_AFTER = timedelta(days=7), timedelta(days=28)

@@ -5,13 +5,13 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from datetime import timedelta
 
-from offkilter.anomaly.batch import Row
 from offkilter.anomaly.config import AnomalyPipeline
 from offkilter.anomaly.detectors import undirected_kinds
 from offkilter.anomaly.detectors.interface import LONG, Detection
-from offkilter.anomaly.forecasting.matrices import WEEK
 from offkilter.anomaly.history.forecasts import CustomerForecasts
 from offkilter.anomaly.history.memory import Episode
+from offkilter.series.batch import Row
+from offkilter.series.forecasting.matrices import WEEK
 
 _NEAR = timedelta(hours=1)  # by which two events may miss each other and still be one: their edges are estimates
 _MAIN_SHARE = 0.5  # of a change, from which a driver is what the event is about

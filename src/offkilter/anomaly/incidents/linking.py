@@ -9,15 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.special import bdtrc
 
-from offkilter.anomaly.batch import Row
 from offkilter.anomaly.config import MONTH, AnomalyPipeline
 from offkilter.anomaly.detectors import undirected_kinds
 from offkilter.anomaly.explanation import wording
 from offkilter.anomaly.explanation.figures import Figures
-from offkilter.anomaly.forecasting.matrices import WEEKDAYS
 from offkilter.anomaly.incidents.continuation import direction
 from offkilter.anomaly.incidents.selection import incident_id
 from offkilter.anomaly.tables import INCIDENTS
+from offkilter.series.batch import Row
+from offkilter.series.forecasting.matrices import WEEKDAYS
 
 _LEAST_MEMBERS, _LEAST_SHARE = 3, 0.05  # of the scored customers: fewer are better read one by one
 _UNRELATED_RATE = 0.015  # of customers with a real incident of their own on an ordinary day, one way

@@ -5,16 +5,16 @@ from datetime import UTC, date, datetime
 
 import numpy as np
 
-from offkilter.anomaly.batch import Row
 from offkilter.anomaly.config import AnomalyPipeline
 from offkilter.anomaly.detectors.interface import Description, Detection, Detector
 from offkilter.anomaly.explanation import wording
 from offkilter.anomaly.explanation.figures import Figures, figures
-from offkilter.anomaly.forecasting.matrices import WEEK
 from offkilter.anomaly.history.forecasts import CustomerForecasts
 from offkilter.anomaly.history.memory import Episode
 from offkilter.anomaly.incidents.continuation import StillOff, continues, direction, dismissed, is_open, supports
 from offkilter.hashing import digest
+from offkilter.series.batch import Row
+from offkilter.series.forecasting.matrices import WEEK
 
 _GOES_ON = 1.0  # an open incident goes on with this much less surprise: ten times likelier by chance
 _LEAST_SURPRISE = 1.4  # but, however wide the budget, not with what one day in 25 shows

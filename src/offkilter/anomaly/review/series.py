@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offkilter.anomaly.forecasting.matrices import WEEK, bucket_grid, ratio
 from offkilter.anomaly.results import AnomalyResults, NamedCustomer, of_customers
 from offkilter.anomaly.tables import SCORES, TABLES
 from offkilter.buckets import days_between
+from offkilter.series.forecasting.matrices import WEEK, ratio
+from offkilter.series.grid import bucket_grid
 from offkilter.store.manifest import Part
 from offkilter.store.parts import read_parts
 

@@ -6,13 +6,13 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from offkilter.anomaly.forecasting.matrices import WEEK, WEEKDAYS
 from offkilter.anomaly.incidents.published import Incident
 from offkilter.anomaly.results import AnomalyResults
 from offkilter.anomaly.review.series import ChartSeries, ChartWindow, by_day, part_of, usual_week
 from offkilter.buckets import day_end, day_start
 from offkilter.presentation import formatting
 from offkilter.review.charts import Chart
+from offkilter.series.forecasting.matrices import WEEK, WEEKDAYS
 
 USUAL_WEEKS = 8
 _DAY = timedelta(days=1)

@@ -9,7 +9,7 @@ import math
 import numpy as np
 from pydantic import Field
 
-from offkilter.anomaly.stored import StoredModel
+from offkilter.series.stored import StoredModel
 
 _BODY = (0.01, 0.5, 0.75, 0.9)  # quantiles that are read off the data; the tail starts at the last
 _PRIOR_DAYS = 150  # customer-days that the Gumbel prior is worth, so that a small fleet stays near it

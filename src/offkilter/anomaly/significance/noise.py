@@ -11,8 +11,8 @@ from functools import cache
 import numpy as np
 from pydantic import Field
 
-from offkilter.anomaly.forecasting.matrices import SeriesMatrix
-from offkilter.anomaly.stored import StoredModel
+from offkilter.series.forecasting.matrices import SeriesMatrix
+from offkilter.series.stored import StoredModel
 
 _SPAN_HOURS = (0.25, 1, 3, 6, 12, 24)  # the windows' lengths, so that an event of any length nearly fills one
 _STEPS = 6  # a window moves by a sixth of its length: finer steps cost time, and test almost the same buckets

@@ -6,10 +6,10 @@ import numpy as np
 from pydantic import Field
 from scipy.special import log_ndtr
 
-from offkilter.anomaly.forecasting.matrices import WEEK, SeriesMatrix
 from offkilter.anomaly.significance.noise import Noise, WindowTotals, fit_noise, scan_windows
 from offkilter.anomaly.significance.tails import Tails, fit_tails
-from offkilter.anomaly.stored import StoredModel
+from offkilter.series.forecasting.matrices import WEEK, SeriesMatrix
+from offkilter.series.stored import StoredModel
 
 _DRIFT_DAYS = (3, 7, 14)  # lengths of the moving sums: the longer, the gentler the drift that shows, and the later
 _DRIFT_CLIP = 3.0  # deviations that one day can add to a drift: a single burst is not one

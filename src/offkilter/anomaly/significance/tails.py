@@ -6,8 +6,8 @@ import numpy as np
 from pydantic import Field
 from scipy.special import log_ndtr
 
-from offkilter.anomaly.forecasting.matrices import WEEK
-from offkilter.anomaly.stored import StoredModel
+from offkilter.series.forecasting.matrices import WEEK
+from offkilter.series.stored import StoredModel
 
 _TAIL = 0.25  # share of days that the tail is fitted to: fewer would be too few in a short history
 _AT_THRESHOLD = -math.log(_TAIL)

@@ -7,16 +7,16 @@ from datetime import timedelta
 import numpy as np
 
 from offkilter import tuning
-from offkilter.anomaly.batch import Row
 from offkilter.anomaly.config import AnomalyPipeline
-from offkilter.anomaly.forecasting import boosting
-from offkilter.anomaly.forecasting.baseline import Baseline, find_effects, forecast
-from offkilter.anomaly.forecasting.matrices import WEEK
 from offkilter.anomaly.history.channels import Channel, find_channels
 from offkilter.anomaly.history.customer import CustomerHistory
 from offkilter.anomaly.history.forecasts import forecast_band
 from offkilter.anomaly.significance.scan import fit_scan
 from offkilter.anomaly.state import FAILED, LIGHTGBM, SEASONAL, CustomerState, Fleet, MetricState, state_of
+from offkilter.series.batch import Row
+from offkilter.series.forecasting import boosting
+from offkilter.series.forecasting.baseline import Baseline, find_effects, forecast
+from offkilter.series.forecasting.matrices import WEEK
 
 _OWN_MODEL_DAYS, _OWN_MODEL_BUCKETS = 14, 100  # below these, a model of its own has too little to learn from
 # The last search's winner is refitted for this long, or for a third of the history: it saw much the same days.

@@ -11,15 +11,15 @@ from typing import TypeVar
 import numpy as np
 
 from offkilter import tuning
-from offkilter.anomaly.batch import Customer
 from offkilter.anomaly.config import AnomalyPipeline
-from offkilter.anomaly.forecasting import boosting
 from offkilter.anomaly.history.channels import Channel
 from offkilter.anomaly.history.customer import CustomerHistory
 from offkilter.anomaly.history.forecasts import CustomerForecasts
 from offkilter.anomaly.state import Fleet, failure
 from offkilter.anomaly.training.candidates import all_candidates, can_learn, screen, training_data
 from offkilter.anomaly.training.model_selection import fit_detectors, refit
+from offkilter.series.batch import Customer
+from offkilter.series.forecasting import boosting
 
 log = logging.getLogger(__name__)
 Item = TypeVar("Item")

@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from offkilter.anomaly.batch import BREAKDOWN_DAYS, Row
+from offkilter.anomaly.batch import BREAKDOWN_DAYS
 from offkilter.anomaly.detectors import detectors
 from offkilter.anomaly.detectors.interface import Statistics, corrected
-from offkilter.anomaly.forecasting import boosting
-from offkilter.anomaly.forecasting.baseline import COMPONENTS, Baseline, forecast
-from offkilter.anomaly.forecasting.matrices import weighted_mean
 from offkilter.anomaly.history.channels import Channel
 from offkilter.anomaly.history.customer import CustomerHistory
 from offkilter.anomaly.history.forecasts import ChannelForecast, CustomerForecasts, forecast_band
 from offkilter.anomaly.significance.scan import fit_scan
 from offkilter.anomaly.state import LIGHTGBM, POOLED, SEASONAL, Fleet, MetricState, state_of
+from offkilter.series.batch import Row
+from offkilter.series.forecasting import boosting
+from offkilter.series.forecasting.baseline import COMPONENTS, Baseline, forecast
+from offkilter.series.forecasting.matrices import weighted_mean
 
 _NAMES = {SEASONAL: "The seasonal baseline", POOLED: "The fleet's pooled model", LIGHTGBM: "Its own LightGBM"}
 

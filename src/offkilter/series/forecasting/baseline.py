@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from pydantic import BaseModel
 
-from offkilter.anomaly.forecasting.calendar_effects import HOLIDAY, CalendarDays
-from offkilter.anomaly.forecasting.matrices import WEEK, SeriesMatrix, ratio
+from offkilter.series.forecasting.calendar_effects import HOLIDAY, CalendarDays
+from offkilter.series.forecasting.matrices import WEEK, SeriesMatrix, ratio
 
 COMPONENTS = ("same weekday", "like days", "like days, smoothed", "all days", "flat")  # exponentially weighted means
 # Half-lives. The profile is slow, so that it is steady; the recent level makes up for its lag.

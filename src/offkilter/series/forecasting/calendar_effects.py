@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from offkilter.buckets import days_between
+from offkilter.buckets import Period, days_between, period_number, period_start
 from offkilter.config.ready import Calendar
 
 HOLIDAY = "holiday"
@@ -33,9 +33,16 @@ class CalendarDays:
 
 @lru_cache(maxsize=512)
 def calendar_days(
-    first: date, last: date, region: str | None, dates: tuple[date, ...], closed: tuple[str, ...]
+    first: date,
+    last: date,
+    region: str | None,
+    dates: tuple[date, ...],
+    closed: tuple[str, ...],
+    period: Period = "day",,
 ) -> CalendarDays:
     calendar = Calendar.model_validate({"holidays": region, "dates": dates, "closed": closed})
+    if period != "day":
+        return _calendar_periods(first, last, period)
     listed = days_between(first, last)
     days = np.array(listed, "datetime64[D]")
     month = days.astype("datetime64[M]")
@@ -44,7 +51,7 @@ def calendar_days(
     work = np.is_busday(days)
     around = days_between(first - timedelta(days=_BRIDGED), last + timedelta(days=_BRIDGED))
     holiday, inner = np.array([calendar.is_holiday(day) for day in around]), slice(_BRIDGED, -_BRIDGED)
-    period = _holiday_periods(holiday, ~np.is_busday(around))[inner]
+    around_holidays = _holiday_periods(holiday, ~np.is_busday(around))[inner]
     indicators = {
         HOLIDAY: holiday[inner],
         **{f"last {count} days": left < count for count in (1, 2, 3, 5)},
@@ -56,7 +63,15 @@ def calendar_days(
     }
     weekday = np.array([day.weekday() for day in listed])
     shut = np.array([calendar.is_closed(day) for day in listed])
-    return CalendarDays(weekday, ~work, month.astype(int), done + 1, left, shut, period, indicators)
+    return CalendarDays(weekday, ~work, month.astype(int), done + 1, left, shut, around_holidays, indicators)
+
+
+def _calendar_periods(first: date, last: date, period: Period) -> CalendarDays:
+    """A week or a month has no weekday, and is neither closed nor a holiday."""
+    numbers = range(period_number(first, period), period_number(last, period) + 1)
+    month = np.array([period_start(number, period) for number in numbers], "datetime64[M]").astype(int)
+    zeros, none = np.zeros(len(month), int), np.zeros(len(month), bool)
+    return CalendarDays(zeros, none, month, zeros, zeros, none, none, {HOLIDAY: none})
 
 
 def _holiday_periods(holiday: np.ndarray, weekend: np.ndarray) -> np.ndarray:

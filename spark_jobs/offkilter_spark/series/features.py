@@ -2,18 +2,18 @@
 
 from pyspark.sql import SparkSession
 
-from offkilter.anomaly.config import AnomalyPipeline
-from offkilter.anomaly.scoring_plan import plan_scoring
 from offkilter.errors import OffkilterError
 from offkilter.run.attempt import Attempt
 from offkilter.series.completeness import Completeness
+from offkilter.series.config import SeriesPipeline
+from offkilter.series.scoring_plan import plan_scoring
 from offkilter.store.manifest import Output
 from offkilter_spark.series.history import update_history
 
 
 def run(attempt: Attempt, spark: SparkSession) -> Output:
     plan, (output, zones) = attempt.plan, update_history(attempt, spark)
-    assert isinstance(plan.pipeline, AnomalyPipeline)
+    assert isinstance(plan.pipeline, SeriesPipeline)
     completeness = Completeness(plan.pipeline, plan.store, attempt.view.apply(output), plan.listed)
     try:
         days = plan_scoring(plan, completeness, zones)

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from offkilter.anomaly.forecasting.baseline import RELIABLE, Baseline, daily_residuals, forecast, robust_sd
-from offkilter.anomaly.forecasting.calendar_effects import CalendarDays
-from offkilter.anomaly.forecasting.matrices import WEEK, SeriesMatrix, ratio
+from offkilter.series.forecasting.baseline import RELIABLE, Baseline, daily_residuals, forecast, robust_sd
+from offkilter.series.forecasting.calendar_effects import CalendarDays
+from offkilter.series.forecasting.matrices import WEEK, SeriesMatrix, ratio
 
 _RETURN_DAYS = 3 * WEEK  # from its start, within which the end of a shift is a recovery rather than a new shift
 _PLAIN_SHIFT = 4  # standard deviations of a day, from which one day can show that a shift is over

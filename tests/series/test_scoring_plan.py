@@ -4,12 +4,12 @@ from datetime import timedelta
 
 import pytest
 
-from offkilter.anomaly.scoring_plan import plan_scoring
 from offkilter.config import load_pipeline
 from offkilter.errors import NotReady
 from offkilter.run.plan import Plan
 from offkilter.series.completeness import Completeness
 from offkilter.series.readiness import require_data
+from offkilter.series.scoring_plan import plan_scoring
 from offkilter.store import Store
 from offkilter.store.manifest import DayTotals, Manifest, Scored, Sources
 from tests.pipelines import request_for, write_pipeline

@@ -4,15 +4,15 @@ from datetime import date, timedelta
 
 import numpy as np
 
-from offkilter.anomaly.batch import SCORING_DAYS, Customer, CustomerBatch
 from offkilter.plurals import counted
+from offkilter.series.batch import SCORING_DAYS, Customer, SeriesBatch
 
 _ACTIVE_DAYS = 6  # with events, before anything can be called usual
 GONE_DAYS = 14  # of silence, at least, before a customer has left
 _GONE_PAUSES = 3  # and this many times its longest pause, so that a customer who orders monthly has not
 
 
-def has_left(batch: CustomerBatch, customer: Customer, active: np.ndarray, day: date) -> str | None:
+def has_left(batch: SeriesBatch, customer: Customer, active: np.ndarray, day: date) -> str | None:
     """The reason, if it has. `active` has the ordinals of its days with events."""
     if customer.end_date and day > customer.end_date:
         return f"Its end date was {customer.end_date}."
@@ -27,7 +27,7 @@ def has_left(batch: CustomerBatch, customer: Customer, active: np.ndarray, day: 
     return f"No events since {last}." if silent > max(GONE_DAYS, _GONE_PAUSES * np.diff(active).max()) else None
 
 
-def too_new(batch: CustomerBatch, customer: Customer, active: np.ndarray, through: date) -> str | None:
+def too_new(batch: SeriesBatch, customer: Customer, active: np.ndarray, through: date) -> str | None:
     """The reason, if the days up to `through` are too few to train on."""
     needed = max(-(-batch.pipeline.model.min_history // timedelta(days=1)), 1)
     age = (through - customer.first_day).days + 1

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from offkilter import tuning
-from offkilter.anomaly.forecasting.baseline import COMPONENTS, Forecast
-from offkilter.anomaly.forecasting.calendar_effects import CalendarDays
-from offkilter.anomaly.forecasting.matrices import WEEK, SeriesMatrix, weighted_mean
+from offkilter.series.forecasting.baseline import COMPONENTS, Forecast
+from offkilter.series.forecasting.calendar_effects import CalendarDays
+from offkilter.series.forecasting.matrices import WEEK, SeriesMatrix, weighted_mean
 
 if TYPE_CHECKING:
     import lightgbm

@@ -5,10 +5,10 @@ from datetime import date, datetime, timedelta
 
 from pydantic import Field
 
-from offkilter.anomaly.batch import HISTORY_DAYS
 from offkilter.buckets import day_end, days_between, last_bucket_end
 from offkilter.errors import NotReady, OffkilterError
 from offkilter.run.plan import Plan
+from offkilter.series.batch import HISTORY_DAYS
 from offkilter.series.completeness import Completeness, MissingData
 from offkilter.series.readiness import data_range, require_first_marker
 from offkilter.store.manifest import Manifest, Record, Scored
@@ -37,8 +37,8 @@ class ScoringPlan(Record):
     rounds: tuple[Round, ...]
     news: tuple[date, ...]  # the days that are not mere repairs
     skipped: dict[date, Scored]  # due but not delivered; their old results go
-    gaps: dict[date, datetime | None] = Field(default_factory=dict)  # as in `CustomerBatch`
-    awaited: tuple[date, ...] = ()  # as in `CustomerBatch`
+    gaps: dict[date, datetime | None] = Field(default_factory=dict)  # as in `SeriesBatch`
+    awaited: tuple[date, ...] = ()  # as in `SeriesBatch`
     notices: tuple[str, ...] = ()
 
     @property
@@ -109,7 +109,7 @@ def _zone(plan: Plan) -> str:
 
 
 def _digest(completeness: Completeness, day: date) -> str:
-    return completeness.days[day].digest if day in completeness.days else ""
+    return completeness.manifest.digest_of(day)
 
 
 def _is_new(view: Manifest, day: date) -> bool:

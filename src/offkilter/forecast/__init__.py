@@ -1,0 +1,1 @@
+"""`kind: forecast`: what each customer's metrics will be, with intervals."""

@@ -1,0 +1,160 @@
+"""A batch's tables as arrays, for one customer at a time."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import date, timedelta
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+
+from offkilter.series.batch import Customer, Row, SeriesBatch
+from offkilter.series.forecasting.matrices import SeriesMatrix, ratio
+from offkilter.series.grid import bucket_grid
+
+Aspect = Literal["value", "events", "size"]  # of a metric: its value, the number of its events, or their typical size
+_EPOCH = date(1970, 1, 1).toordinal()
+_NO_ROWS = np.empty(0, np.int64)
+
+
+@dataclass(frozen=True)
+class Readings:
+    """A metric in each real bucket. NaN is unknown."""
+
+    value: np.ndarray
+    events: np.ndarray
+    size: np.ndarray
+
+
+def numbers_of(column: pa.ChunkedArray) -> np.ndarray:
+    return column.cast(pa.float64()).to_numpy()
+
+
+def seconds_of(column: pa.ChunkedArray) -> np.ndarray:
+    return column.cast(pa.int64()).to_numpy() // 1_000_000
+
+
+def row_numbers_of(table: pa.Table, column: str) -> dict[tuple[str, str], np.ndarray]:
+    """By customer and `column`."""
+    numbered = table.select(["customer", column]).append_column("row", pa.array(np.arange(table.num_rows)))
+    groups = numbered.group_by(["customer", column], use_threads=False).aggregate([("row", "list")])
+    keys = zip(groups["customer"].to_pylist(), groups[column].to_pylist(), strict=True)
+    return defaultdict(lambda: _NO_ROWS, zip(keys, groups["row_list"].to_numpy(), strict=True))
+
+
+def by_customer(table: pa.Table) -> dict[str | None, list[Row]]:
+    rows = defaultdict(list)
+    for row in table.to_pylist():
+        rows[row["customer"]].append(row)
+    return rows
+
+
+class SeriesIndex:
+    """Finds a customer's rows in each of a batch's tables."""
+
+    def __init__(self, batch: SeriesBatch) -> None:
+        self.batch, self.customers = batch, sorted(batch.customers, key=lambda customer: customer.id)
+        self._unknown, self._models = by_customer(batch.unknown), by_customer(batch.models)
+        self._history = row_numbers_of(batch.history, "metric")
+        self._day = batch.history["day"].cast(pa.int32()).to_numpy() + _EPOCH
+
+    def models(self, customer: Customer) -> dict[str, Row]:
+        return {row["metric"]: row for row in self._models[customer.id]}
+
+    def active_days(self, customer: Customer) -> np.ndarray:
+        """The days that have events, as ascending ordinals."""
+        rows = [self._history[customer.id, metric] for metric in self.batch.pipeline.metrics]
+        return np.unique(self._day[np.concatenate(rows)])
+
+    def unknown(self, customer: Customer) -> list[Row]:
+        """Its rows of the `unknown` table, and one for each awaited day on which it has no events."""
+        absent = (day for day in self.batch.awaited if day.toordinal() not in self.active_days(customer))
+        awaited = [{"day": day, "start": None, "end": None, "reason": "Its rows are still awaited."} for day in absent]
+        return self._unknown[customer.id] + awaited
+
+    @cached_property
+    def _columns(self) -> tuple[np.ndarray, ...]:
+        history = self.batch.history
+        return seconds_of(history["time"]), *(numbers_of(history[name]) for name in ("actual", "events", "log_size"))
+
+    def history(self, customer: Customer, metric: str) -> list[np.ndarray]:
+        """Times, values, events and sizes."""
+        return [column[self._history[customer.id, metric]] for column in self._columns]
+
+
+class SeriesTimeline:
+    """Up to `days` days of one customer, which end with `last`. Nothing later can be reached through it."""
+
+    def __init__(self, index: SeriesIndex, customer: Customer, last: date, days: int) -> None:
+        self.index, self.customer, self.pipeline = index, customer, index.batch.pipeline
+        first = max(last - timedelta(days=days - 1), customer.first_day, index.batch.first_day)
+        self.grid = bucket_grid(first, last, customer.timezone, self.pipeline.bucket)
+        self.last, self.today = last, self.grid.shape[0] - 1
+        self.delivered = self._delivered()
+        self.readings = {metric: self._read(metric) for metric in self.pipeline.metrics}
+
+    def _delivered(self) -> np.ndarray:
+        grid, delivered = self.grid, np.ones(len(self.grid.start), bool)
+        for day, instant in self.index.batch.gaps.items():
+            buckets = grid.buckets(day)
+            delivered[buckets] = instant is not None and grid.end[buckets] <= instant.timestamp()
+        for each in self.index.unknown(self.customer):
+            delivered[grid.touching(each["day"], each["start"], each["end"])] = False
+        return delivered
+
+    def _read(self, metric: str) -> Readings:
+        grid = self.grid
+        times, *given = self.index.history(self.customer, metric)
+        inside = (times >= grid.start[0]) & (times < grid.end[-1])
+        buckets = np.searchsorted(grid.start, times[inside], "right") - 1
+        columns = np.full((3, len(grid.start)), np.nan)
+        columns[:, buckets] = [column[inside] for column in given]
+        if self.pipeline.missing_is_zero(metric):
+            # A sum over rows whose amounts are all empty is NULL, and counts as nothing too.
+            columns[:2] = np.where(np.isnan(columns[:2]), 0, columns[:2])
+        columns[np.isinf(columns) | ~self.delivered] = np.nan
+        if (uncomputed := np.isnan(given[1][inside])).any():
+            columns[:, self._without_rows_left(buckets, uncomputed)] = np.nan
+        if grid.first == self.customer.first_day and len(buckets):
+            columns[:, : buckets.min()] = np.nan
+        return Readings(*columns)
+
+    def _without_rows_left(self, buckets: np.ndarray, uncomputed: np.ndarray) -> np.ndarray:
+        """Where a metric is unknown, because the rows were gone when it was defined. Like a new customer, it waits."""
+        rows = self.grid.day_row
+        computed = np.unique(rows[buckets[~uncomputed]])
+        lacking = np.setdiff1d(rows[buckets[uncomputed]], computed)
+        unknown = np.isin(rows, lacking)
+        unknown[buckets[uncomputed]] = True
+        if len(lacking) and not (computed < lacking[0]).any():
+            last = int(lacking[lacking < computed.min(initial=self.today + 1)].max())
+            unknown |= (rows < last) | (timedelta(days=self.today - last) < self.pipeline.model.min_history)
+        return unknown
+
+    def buckets_today(self, slots: tuple[int, int] | None = None) -> np.ndarray:
+        """Those delivered, from the first of `slots` to the one before the second."""
+        buckets, (first, end) = self.grid.buckets(self.last), slots or (0, self.grid.shape[1])
+        return buckets[(self.grid.slot[buckets] >= first) & (self.grid.slot[buckets] < end) & self.delivered[buckets]]
+
+    def bucket_weights(self, metric: str, aspect: Aspect) -> np.ndarray:
+        """A mean of many events says more than a mean of few."""
+        readings = self.readings[metric]
+        known = ~np.isnan(getattr(readings, aspect))
+        if aspect == "size" or self.pipeline.metrics[metric].shape == "average":
+            return known * np.fmax(readings.events, 1)
+        return known.astype(float)
+
+    def series(self, metric: str, aspect: Aspect, count_like: bool) -> SeriesMatrix:
+        values, weights = getattr(self.readings[metric], aspect), self.bucket_weights(metric, aspect)
+        # The hour that a clock change repeats is the mean of its two buckets.
+        weight = self.grid.matrix(weights)
+        mean = ratio(self.grid.matrix(np.where(weights > 0, values, 0) * weights), weight)
+        integer = aspect == "events" or self.pipeline.metrics[metric].shape == "count"
+        return SeriesMatrix(mean, np.minimum(weight, 1) if count_like else weight, count_like, integer)
+
+    @cached_property
+    def active(self) -> np.ndarray:
+        """Which days have events."""
+        events = np.fmax.reduce([readings.events for readings in self.readings.values()])
+        return np.bincount(self.grid.day_row, events > 0, self.today + 1) > 0
