@@ -1,6 +1,6 @@
 """Scores one customer's day: forecasts it, runs every detector, and finds its incident."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -22,6 +22,7 @@ class CustomerDay:
     remark: str
     scores: dict[str, dict[str, np.ndarray]]  # columns, by metric
     incident: Row | None
+    contributions: list[Row] = field(default_factory=list)  # with the keys metric, cause, expected and amount
 
 
 def score_day(history: CustomerHistory, fleet: Fleet, models: list[Row]) -> CustomerDay:

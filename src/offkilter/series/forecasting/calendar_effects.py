@@ -38,7 +38,7 @@ def calendar_days(
     region: str | None,
     dates: tuple[date, ...],
     closed: tuple[str, ...],
-    period: Period = "day",,
+    period: Period = "day",
 ) -> CalendarDays:
     calendar = Calendar.model_validate({"holidays": region, "dates": dates, "closed": closed})
     if period != "day":
