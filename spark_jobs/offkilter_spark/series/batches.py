@@ -15,6 +15,7 @@ from offkilter.grouping import even_runs
 from offkilter.run.attempt import Attempt
 from offkilter.series.batch import HISTORY_DAYS, Customer, SeriesBatch
 from offkilter.series.config import SeriesPipeline
+from offkilter.series.covariates.values import CovariateValues, stored_columns
 from offkilter.series.scoring_plan import ScoringPlan
 from offkilter.series.tables import ACTIVITY, PROFILES
 from offkilter.store import Store
@@ -51,7 +52,7 @@ class SeriesLoader:
     def batch(
         self, customers: Sequence[Customer], last_day: date, model_version: ModelVersion | None, *, history_days: int
     ) -> SeriesBatch:
-        """Nothing after `last_day` is loaded, so nothing after it can affect a result."""
+        """No history after `last_day` is loaded, so none can affect a result."""
         theirs, window = of_customers(customers), days_through(last_day, history_days)
         models = model_version.tables["models"] if model_version else ()
         return SeriesBatch(
@@ -64,6 +65,7 @@ class SeriesLoader:
             models=read_parts(self.store, models, MODELS, where=theirs),
             unknown=self.read("unknown", window, theirs),
             awaited=self.scoring_plan.awaited,
+            covariates=CovariateValues.load(self.store, self.tables, theirs, window[0], last_day + self.pipeline.reach),
         )
 
     def divide(self, slots: int) -> list[CustomerGroup]:
@@ -103,7 +105,9 @@ class SeriesLoader:
             )
             for row in roster.to_pylist()
         ]
-        return customers, [cost * len(self.pipeline.metrics) + _CUSTOMER_BUCKETS for cost in roster["cost"].to_pylist()]
+        own = sum(column.dated and not column.shared for column in stored_columns(self.store, self.tables))
+        series = len(self.pipeline.metrics) + own
+        return customers, [cost * series + _CUSTOMER_BUCKETS for cost in roster["cost"].to_pylist()]
 
 
 def _first_day(seen: dict) -> date:

@@ -33,4 +33,4 @@ class AnomalyPipeline(SeriesPipeline):
     def model_fingerprint(self) -> str:
         rest = self._digest_of({"metrics", "dimensions", "calendar", "alerts"})
         search = self.model.model_dump(mode="json", exclude={"max_failed", "retrain_every"}, exclude_defaults=True)
-        return digest([self.data_fingerprint(), rest, search])
+        return self.with_covariates(digest([self.data_fingerprint(), rest, search]))

@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from offkilter.series.config import SeriesPipeline
+from offkilter.series.covariates.values import CovariateValues
 from offkilter.series.tables import UNKNOWN
 
 Row = dict[str, Any]
@@ -40,3 +41,4 @@ class SeriesBatch:
     models: pa.Table  # these customers' rows of the model version in use
     unknown: pa.Table = field(default_factory=UNKNOWN.empty_table)
     awaited: tuple[date, ...] = ()  # on these days, a customer without rows is unknown
+    covariates: CovariateValues = field(default_factory=CovariateValues)  # through `pipeline.reach` after the last day

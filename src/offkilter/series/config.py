@@ -9,6 +9,13 @@ from offkilter.buckets import Period
 from offkilter.config import Pipeline
 from offkilter.config.section import Duration, Location, Names, Section
 from offkilter.hashing import digest
+from offkilter.series.covariates.config import (
+    LOOK_AHEAD,
+    CovariateList,
+    check_covariates,
+    covariates_digest,
+    other_paths,
+)
 from offkilter.series.model_keys import ModelKeys
 
 if TYPE_CHECKING:
@@ -50,6 +57,7 @@ class SeriesPipeline(Pipeline):
     explain_by: Names = Field(default_factory=list)
     every: Duration | None = None  # a plan always has it settled
     customers: Location | None = None
+    covariates: CovariateList = Field(default_factory=list)
     model: ModelKeys = ModelKeys()
 
     @field_validator("every")
@@ -67,6 +75,16 @@ class SeriesPipeline(Pipeline):
         if self.source.time is None:
             raise ValueError("source.time: is required. Name the column that says when each row happened.")
         return self
+
+    @model_validator(mode="after")
+    def _has_sound_covariates(self) -> Self:
+        check_covariates(self)
+        return self
+
+    @property
+    def reach(self) -> timedelta:
+        """How far past a run's day covariates are loaded."""
+        return LOOK_AHEAD
 
     @property
     def bucket(self) -> timedelta:
@@ -91,6 +109,10 @@ class SeriesPipeline(Pipeline):
         metrics = [(name, metric.sql) for name, metric in self.metrics.items()]
         return digest([self._digest_of({"kind", "source", "every"}), metrics, self.breakdown_columns])
 
+    def with_covariates(self, fingerprint: str) -> str:
+        """For `model_fingerprint`. A file without covariates keeps the one that it had."""
+        return digest([fingerprint, covariates_digest(self.covariates)]) if self.covariates else fingerprint
+
     def with_bucket(self, every: timedelta) -> Self:
         return self if self.every else self.model_copy(update={"every": every})
 
@@ -98,7 +120,7 @@ class SeriesPipeline(Pipeline):
         return self.not_data()
 
     def not_data(self) -> list[str]:
-        return [self.customers] if self.customers else []
+        return ([self.customers] if self.customers else []) + other_paths(self.covariates, self.source)
 
     def expressions(self) -> dict[str, str]:
         return super().expressions() | {f"metrics.{name}": metric.sql for name, metric in self.metrics.items()}

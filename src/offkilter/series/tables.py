@@ -2,6 +2,7 @@
 
 import pyarrow as pa
 
+from offkilter.series.covariates.tables import COVARIATE_TABLES
 from offkilter.store.manifest import Snapshot
 from offkilter.store.tables import (
     COUNT,
@@ -64,7 +65,9 @@ HISTORY_TABLES = {
     "spans": TableSpec(SPANS, listed=False),
     "ids": TableSpec(IDS, listed=False),
 }
-SERIES_TABLES = HISTORY_TABLES | {
+SERIES_TABLES = {
+    **HISTORY_TABLES,
+    **COVARIATE_TABLES,
     "contributions": TableSpec(CONTRIBUTIONS, order=("customer", "metric", "day", "time", "cause")),
     "rejected": TableSpec(REJECTED, order=("file", "reason", "row"), remade=True),
     "spellings": TableSpec(SPELLINGS, listed=False, remade=True),
@@ -75,4 +78,4 @@ SERIES_TABLES = HISTORY_TABLES | {
 def result_tables(stored: Snapshot) -> list[str]:
     """The other tables that hold days: those that follow from scoring."""
     by_day = (name for name, parts in stored.tables.items() if any(part.days for part in parts))
-    return [name for name in by_day if name not in HISTORY_TABLES]
+    return [name for name in by_day if name not in HISTORY_TABLES | COVARIATE_TABLES]

@@ -1,0 +1,1 @@
+"""Covariates: what is known of a bucket beforehand, such as a promotion or the weather."""
