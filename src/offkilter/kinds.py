@@ -26,6 +26,7 @@ KINDS = Registry[Kind](
     "kind:",
     {
         "anomaly": "offkilter.anomaly:KIND",
+        "forecast": "offkilter.forecast:KIND",
         "supervised": "offkilter.supervised:KIND",
     },
 )

@@ -1,1 +1,11 @@
-"""`kind: forecast`: what each customer's metrics will be, with intervals."""
+"""`kind: forecast`: what each customer's metrics will be, with intervals. The entry points are in `engine`."""
+
+from offkilter.kinds import Kind
+
+KIND = Kind(
+    keys="offkilter.forecast.config:ForecastPipeline",
+    stages={stage: f"offkilter_spark.forecast.{stage}:run" for stage in ("features", "train", "evaluate", "score")},
+    tables="offkilter.forecast.tables:TABLES",
+    scope="offkilter.forecast.scope:ready_origin",
+    backtest="offkilter.forecast.backtest:RollingOrigins",
+)
