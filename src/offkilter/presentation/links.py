@@ -16,3 +16,9 @@ class Links:
         address = self.root if path == self.home else f"{self.root}{path}"
         given = urlencode({key: value for key, value in query.items() if value not in (None, "")})
         return f"{address}?{given}" if given else address
+
+
+class CustomerLinks(Links):
+    def customer(self, id: str) -> str:
+        # In the query, because a browser would resolve an id such as ".." in a path.
+        return f"{self.root}customer?{urlencode({'id': id})}"

@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from offkilter.anomaly.results import AnomalyResults, NamedCustomer
-from offkilter.anomaly.review.series import ChartSeries, ChartWindow, by_day, part_of, read_series, usual_week
+from offkilter.anomaly.results import AnomalyResults
 from offkilter.buckets import day_start, days_between
+from offkilter.presentation.customers import NamedCustomer
+from offkilter.review.series import ChartSeries, ChartWindow, by_day, part_of, read_series, usual_week
 from offkilter.store import Store
 from offkilter.store.manifest import Output, Scored
 from tests.review.stores import LAST_DAY, ZONE, orders_pipeline, publish

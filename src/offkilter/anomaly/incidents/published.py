@@ -5,14 +5,15 @@ from collections import defaultdict
 from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offkilter.anomaly.results import AnomalyResults, NamedCustomer
+from offkilter.anomaly.results import AnomalyResults
+from offkilter.presentation.customers import NamedCustomer
 from offkilter.presentation.formatting import words
-from offkilter.presentation.links import Links
+from offkilter.presentation.links import CustomerLinks
 from offkilter.presentation.results import among
 
 _KNOWN_KINDS = ("spike", "drop", "silence", "off_hours", "amount", "mix", "drift")  # others go by their own names
@@ -56,7 +57,7 @@ class Incident:
         return {"customer": who and who.id, "name": who and who.name, "owner": who and who.owner}
 
 
-class IncidentLinks(Links):
+class IncidentLinks(CustomerLinks):
     home = "incidents"
 
     def incident(self, id: str, day: date | None = None) -> str:
@@ -66,10 +67,6 @@ class IncidentLinks(Links):
     def as_shown(self, incident: Incident) -> str:
         """It opens on the incident's `day`."""
         return self.incident(incident.id, incident.day if len(incident.days) > 1 else None)
-
-    def customer(self, id: str) -> str:
-        # In the query, because a browser would resolve an id such as ".." in a path.
-        return f"{self.root}customer?{urlencode({'id': id})}"
 
 
 def ranked(rows: pa.Table) -> pa.Table:

@@ -1,7 +1,5 @@
 """What the list of customers and a customer's own page show."""
 
-import json
-from collections import Counter
 from datetime import date, timedelta
 from typing import Any
 
@@ -9,44 +7,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offkilter.anomaly.incidents.published import describe, ranked
-from offkilter.anomaly.results import AnomalyResults, of_customers
-from offkilter.anomaly.review.filters import customer_search
-from offkilter.anomaly.review.series import ChartWindow, read_series
+from offkilter.anomaly.results import AnomalyResults
 from offkilter.anomaly.review.series_charts import USUAL_WEEKS, history_chart, week_chart
-from offkilter.anomaly.tables import TABLES
+from offkilter.presentation.customers import of_customers
 from offkilter.presentation.results import among
+from offkilter.review.customers import CUSTOMERS_A_PAGE, find_customers, models_of
 from offkilter.review.pages import View, paginate
-from offkilter.store.tables import MODELS
+from offkilter.review.series import ChartWindow, read_series
 
-STATUSES = ("scored", "learning", "inactive", "unknown", "failed")
-CUSTOMERS_A_PAGE = 50
 _HISTORY_DAYS = 365
 _INCIDENTS_LISTED = 50
-_FEATURES_LISTED = 6
 
 
 def customer_list(results: AnomalyResults, day: date | None, text: str, status: str, page: int, size: int) -> View:
     """The failed first, then the unknown, then the most surprising."""
     day = day or results.last_day
-    rows = results.read("customers", days=[day] if day else [])
-    if text:
-        rows = rows.filter(customer_search(results, text))
-    if status:
-        rows = rows.filter(pc.field("status") == status)
-    rows = rows.append_column("trouble", pc.index_in(rows["status"], pa.array(["failed", "unknown"])))
+    rows = find_customers(results, day, text, status)
     rows = rows.sort_by([("trouble", "ascending"), ("surprise", "descending"), ("customer", "ascending")])
     shown, paging = paginate(rows, page, size)
     query = {"customer": text, "status": status, "day": day}
     values = {"query": query, "listed": CUSTOMERS_A_PAGE, "lines": _lines(results, shown), "paging": paging}
     return View("customers.html", "Customers", "customers", values)
-
-
-def status_counts(results: AnomalyResults, days: list[date]) -> dict[date, Counter[str]]:
-    counts: dict[date, Counter[str]] = {day: Counter() for day in days}
-    rows = results.read("customers", days=days, columns=["day", "status"])
-    for row in rows.group_by(["day", "status"]).aggregate([([], "count_all")]).to_pylist():
-        counts[row["day"]][row["status"]] = row["count_all"]
-    return counts
 
 
 def _lines(results: AnomalyResults, rows: pa.Table) -> list[dict[str, Any]]:
@@ -68,9 +49,7 @@ def customer_view(results: AnomalyResults, id: str) -> View | None:
         return None
     profile, incidents = results.profiles([id])[id], describe(results, past)
     windows = [ChartWindow(profile, name, last - timedelta(days=_HISTORY_DAYS - 1), last) for name in pipeline.metrics]
-    columns = TABLES["models"].public(MODELS)
-    models = {row["metric"]: _model(row) for row in results.read("models", where=theirs, columns=columns).to_pylist()}
-    metrics = []
+    models, metrics = models_of(results, id), []
     for series in read_series(results, windows, scored=False):
         name = series.window.metric
         history = history_chart(results, series, incidents, total=pipeline.missing_is_zero(name))
@@ -87,8 +66,3 @@ def customer_view(results: AnomalyResults, id: str) -> View | None:
         "incident_count": len(incidents),
     }
     return View("customer.html", profile.label, "customers", values)
-
-
-def _model(row: dict[str, Any]) -> dict[str, Any]:
-    relies_on = sorted(json.loads(row["importance"] or "{}").items(), key=lambda pair: -pair[1])
-    return row | {"params": json.loads(row["params"] or "{}"), "relies_on": relies_on[:_FEATURES_LISTED]}

@@ -1,4 +1,4 @@
-"""Which incidents and customers a reader has asked for."""
+"""Which incidents a reader has asked for."""
 
 from datetime import date, timedelta
 from typing import Annotated
@@ -9,13 +9,11 @@ from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, 
 
 from offkilter.anomaly.incidents.published import ranked, without_members
 from offkilter.anomaly.incidents.verdicts import current_lines
-from offkilter.anomaly.results import AnomalyResults, look_up
-from offkilter.presentation.results import among
+from offkilter.anomaly.results import AnomalyResults
+from offkilter.presentation.customers import customer_search, look_up
 from offkilter.review.pages import SaneDate
 
 _OPEN = "open"  # as a verdict to filter by: none yet
-# Letters that Unicode does not split into a plain letter and a mark. The report's script folds text alike.
-PLAIN_LETTERS = {"ß": "ss", "æ": "ae", "œ": "oe", "ø": "o", "ł": "l", "đ": "d", "ð": "d", "þ": "th", "ı": "i", "ς": "σ"}
 
 
 class IncidentFilter(BaseModel):
@@ -57,21 +55,3 @@ def matching(results: AnomalyResults, wanted: IncidentFilter) -> pa.Table:
     # A search finds members too. In a list to work through, one verdict on their fleet incident settles them.
     is_search = wanted.customer or wanted.kind or wanted.verdict not in ("", _OPEN)
     return rows if is_search else without_members(rows)
-
-
-def customer_search(results: AnomalyResults, text: str) -> pc.Expression:
-    """Rows whose customer has this text in its id, name or owner, whatever the case and accents."""
-
-    def has_text(column: str) -> pc.Expression:
-        return pc.match_substring(_folded(pc.field(column)), _folded(text).as_py())
-
-    named = results.profile_rows.filter(has_text("name") | has_text("owner"))["customer"]
-    return has_text("customer") | among("customer", named)
-
-
-def _folded(text: pc.Expression | str) -> pc.Expression:
-    """An expression of an expression, and a scalar of a string."""
-    text = pc.utf8_lower(pc.replace_substring_regex(pc.utf8_normalize(text, "NFKD"), r"\p{Mn}", ""))
-    for letter, plain in PLAIN_LETTERS.items():
-        text = pc.replace_substring(text, letter, plain)
-    return text

@@ -1,7 +1,7 @@
 """What the health page shows of an anomaly pipeline: its customers, its models and its alerts."""
 
 from collections import Counter
-from datetime import date, timedelta
+from datetime import date
 from itertools import pairwise
 from typing import Any
 
@@ -11,50 +11,20 @@ import pyarrow.compute as pc
 from offkilter.anomaly.config import MONTH
 from offkilter.anomaly.incidents.published import without_members
 from offkilter.anomaly.results import AnomalyResults
-from offkilter.anomaly.review.customer_views import STATUSES, status_counts
-from offkilter.buckets import days_between
 from offkilter.plurals import counted
 from offkilter.presentation import formatting
 from offkilter.review.charts import Chart
+from offkilter.review.customers import bars_by_day, customer_health
 
-_HEALTH_DAYS = 30
-_FAILED_LISTED = 10
-_FEWEST_BARS = 10  # room is left for this many, so that a first day's bar does not fill the chart
 # Edges of the histogram of a model's error over its baseline's. The outer bars hold all that is beyond.
 _RATIO_EDGES = np.round(np.arange(0.5, 1.21, 0.05), 2)
 
 
 def anomaly_health(results: AnomalyResults) -> dict[str, Any] | None:
-    last = results.last_day
-    if last is None:
+    if results.last_day is None:
         return None
-    days = days_between(max(min(results.scored_days), last - timedelta(days=_HEALTH_DAYS - 1)), last)
-    customers = status_counts(results, days)
-    failed = results.read("customers", days=[last], where=pc.field("status") == "failed").slice(0, _FAILED_LISTED)
-    profiles = results.profiles(failed["customer"].to_pylist())
-    return {
-        "days": days,
-        "statuses": {status: customers[last][status] for status in STATUSES},
-        "status_chart": _status_chart(days, customers),
-        "failed": [(profiles[row["customer"]], row["reason"]) for row in failed.to_pylist()],
-        "alerts": _alerts(results, days, customers),
-        "models": _models(results),
-    }
-
-
-def _over_days(title: str, days: list[date], stacks: list[Any], tips: list[str], *lines: np.ndarray) -> Chart:
-    """A bar for each day, on an axis that also has room for `lines`."""
-    chart = Chart(title, 0, max(len(days), _FEWEST_BARS))
-    chart.scale_to(np.sum([heights for _, _, heights in stacks], axis=0), *lines, whole=True)
-    chart.bars(stacks, [f"{formatting.day(day)}\n{tip}" for day, tip in zip(days, tips, strict=True)])
-    chart.label(((index + 0.5, formatting.short_day(day)) for index, day in enumerate(days)), most=5)
-    return chart
-
-
-def _status_chart(days: list[date], customers: dict[date, Counter[str]]) -> Chart:
-    stacks = [(status, status.capitalize(), [customers[day][status] for day in days]) for status in STATUSES]
-    tips = ["\n".join(f"{customers[day][status]:,} {status}" for status in STATUSES) for day in days]
-    return _over_days("Customers by status", days, stacks, tips)
+    health = customer_health(results)
+    return health | {"alerts": _alerts(results, health["days"], health["customers"]), "models": _models(results)}
 
 
 def _alerts(results: AnomalyResults, days: list[date], customers: dict[date, Counter[str]]) -> dict[str, Any]:
@@ -71,7 +41,7 @@ def _alerts(results: AnomalyResults, days: list[date], customers: dict[date, Cou
         ("scored", "Other incidents" if false else "Incidents", [by_day[day] - false[day] for day in days]),
     ]
     tips = [f"{by_day[day]} new, budget {formatting.number(budget[at])}" for at, day in enumerate(days)]
-    chart = _over_days("New incidents against the budget", days, stacks, tips, budget)
+    chart = bars_by_day("New incidents against the budget", days, stacks, tips, budget)
     chart.line("budget", np.arange(len(days) + 1).repeat(2)[1:-1], budget.repeat(2), "False alarm budget")
     return {
         "chart": chart,

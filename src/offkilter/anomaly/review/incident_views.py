@@ -13,16 +13,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offkilter.anomaly.incidents.published import KIND_LABELS, Incident, describe, ranked
-from offkilter.anomaly.results import AnomalyResults, look_up, of_customers
-from offkilter.anomaly.review.customer_views import status_counts
+from offkilter.anomaly.results import AnomalyResults
 from offkilter.anomaly.review.filters import IncidentFilter, between, matching, select
-from offkilter.anomaly.review.series import ChartSeries, ChartWindow, read_series
-from offkilter.anomaly.review.series_charts import bucket_name, range_chart
+from offkilter.anomaly.review.series_charts import range_chart
 from offkilter.buckets import days_between, local_day
 from offkilter.export import write_csv
+from offkilter.presentation.customers import look_up, of_customers
 from offkilter.presentation.results import among
 from offkilter.review.charts import Chart
+from offkilter.review.customers import status_counts
 from offkilter.review.pages import View, paginate
+from offkilter.review.series import ChartSeries, ChartWindow, read_series
+from offkilter.review.time_charts import bucket_name
 
 _STRIP_DAYS = 30
 _BACKLOG = timedelta(days=6)  # before the last day shown, in which incidents without a verdict are counted

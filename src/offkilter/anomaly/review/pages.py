@@ -9,13 +9,14 @@ from pydantic import BaseModel
 from offkilter.anomaly.incidents.published import Incident, IncidentLinks
 from offkilter.anomaly.incidents.verdicts import LABELS, VerdictChanged, record_verdict, undo_verdict
 from offkilter.anomaly.results import AnomalyResults
-from offkilter.anomaly.review.customer_views import CUSTOMERS_A_PAGE, STATUSES, customer_list, customer_view
-from offkilter.anomaly.review.filters import PLAIN_LETTERS, IncidentFilter
+from offkilter.anomaly.review.customer_views import customer_list, customer_view
+from offkilter.anomaly.review.filters import IncidentFilter
 from offkilter.anomaly.review.health import anomaly_health
 from offkilter.anomaly.review.incident_views import find_incident, incident_list, incident_view, incidents_csv
 from offkilter.anomaly.review.report import report_views
 from offkilter.presentation.links import Links
-from offkilter.review.pages import NotFound, Pages, Reply, SaneDate, View
+from offkilter.review.customers import CUSTOMERS_A_PAGE, SeriesPages
+from offkilter.review.pages import NotFound, Reply, SaneDate, View
 
 _INCIDENTS_A_PAGE = 20
 _USUAL_MUTE = timedelta(days=7)
@@ -26,7 +27,7 @@ class VerdictBody(BaseModel):
     until: SaneDate | None = None
 
 
-class AnomalyPages(Pages):
+class AnomalyPages(SeriesPages):
     tabs = ("incidents", "customers", "health")
     routes: ClassVar[Mapping[tuple[str, str], str]] = {
         ("GET", "incidents.csv"): "incidents_csv",
@@ -73,8 +74,7 @@ class AnomalyPages(Pages):
 
     def render(self, template: str, **values: Any) -> str:
         mute_until = (self.results.last_day or date.today()) + _USUAL_MUTE
-        names = {"PLAIN_LETTERS": PLAIN_LETTERS, "STATUSES": STATUSES, "VERDICTS": LABELS}
-        return super().render(template, mute_until=mute_until, **names, **values)
+        return super().render(template, mute_until=mute_until, VERDICTS=LABELS, **values)
 
     def _write(self, id: str, write: Callable[[], object]) -> Reply:
         """Answers with the verdict that is current afterwards, also if it is someone else's."""

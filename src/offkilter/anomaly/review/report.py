@@ -9,11 +9,12 @@ import pyarrow as pa
 
 from offkilter.anomaly.incidents.published import IncidentLinks, describe, ranked
 from offkilter.anomaly.results import AnomalyResults
-from offkilter.anomaly.review.customer_views import CUSTOMERS_A_PAGE, customer_list, customer_view
+from offkilter.anomaly.review.customer_views import customer_list, customer_view
 from offkilter.anomaly.review.filters import IncidentFilter, between
 from offkilter.anomaly.review.incident_views import Card, cards, incident_list, incident_view
 from offkilter.hashing import digest
 from offkilter.presentation.results import among
+from offkilter.review.customers import CUSTOMERS_A_PAGE
 from offkilter.review.pages import View
 
 MOST_INCIDENTS = 100  # each adds its own charts and its customer's to the file

@@ -1,31 +1,26 @@
 """Charts of one customer's metric: against its expected range, day by day, and over its usual week."""
 
 from collections.abc import Sequence
-from datetime import UTC, date, datetime, timedelta
-from zoneinfo import ZoneInfo
+from datetime import datetime, timedelta
 
 import numpy as np
 
 from offkilter.anomaly.incidents.published import Incident
 from offkilter.anomaly.results import AnomalyResults
-from offkilter.anomaly.review.series import ChartSeries, ChartWindow, by_day, part_of, usual_week
-from offkilter.buckets import day_end, day_start
+from offkilter.buckets import day_start
 from offkilter.presentation import formatting
 from offkilter.review.charts import Chart
+from offkilter.review.series import ChartSeries, ChartWindow, by_day, part_of, usual_week
+from offkilter.review.time_charts import bucket_name, day_span, holiday_note, near_zero, time_chart, why_unknown
 from offkilter.series.forecasting.matrices import WEEK, WEEKDAYS
 
 USUAL_WEEKS = 8
 _DAY = timedelta(days=1)
 
 
-def bucket_name(start: float, zone: str, bucket: timedelta) -> str:
-    local = datetime.fromtimestamp(start, UTC).astimezone(ZoneInfo(zone))
-    return f"{local:%a} {formatting.short_day(local)}" + (f" {local:%H:%M}" if bucket < _DAY else "")
-
-
 def range_chart(results: AnomalyResults, series: ChartSeries, incident: Incident, *, labels: int = 12) -> Chart:
     window, bucket = series.window, results.bucket
-    chart = _over_days(results, f"{window.metric}, actual against the expected range", window, labels)
+    chart = time_chart(results, f"{window.metric}, actual against the expected range", window, labels)
     spans = [(start.timestamp(), end.timestamp()) for start, end in incident.spans]
     chart.mark("incident", spans)
     chart.mark("unknown", series.gaps)
@@ -36,7 +31,7 @@ def range_chart(results: AnomalyResults, series: ChartSeries, incident: Incident
         for each in moved
     }
     drawn = np.concatenate([series.actual, series.low, series.high, *parts.values()])
-    chart.scale_to(drawn, from_zero=_near_zero(drawn))
+    chart.scale_to(drawn, from_zero=near_zero(drawn))
     middle = (series.start + series.end) / 2
     # Steps, since the range belongs to a whole bucket.
     edges = np.column_stack([series.start, series.end]).ravel()
@@ -49,11 +44,11 @@ def range_chart(results: AnomalyResults, series: ChartSeries, incident: Incident
         during = np.any([(series.end > start) & (series.start < end) for start, end in spans], axis=0)
         marked = during & ((series.actual > series.high) | (series.actual < series.low))
         chart.dots("alert", middle[marked], series.actual[marked])
-    notes = [_holiday_note(results, window, day) for day in window.days]
+    notes = [holiday_note(results, window, day) for day in window.days]
     table = np.column_stack([series.start, series.end, series.day, series.actual, series.low, series.high])
     tips = [
         f"{bucket_name(start, window.customer.zone, bucket)}{notes[int(day)]}\n"
-        f"{_why_unknown(series, start, end) or _against(actual, low, high)}"
+        f"{why_unknown(series, start, end) or _against(actual, low, high)}"
         for start, end, day, actual, low, high in table.tolist()
     ]
     chart.explain(middle, tips)
@@ -65,15 +60,15 @@ def history_chart(results: AnomalyResults, series: ChartSeries, incidents: Seque
     begins = int(np.argmax(np.isfinite(values)))
     values, days = values[begins:], days[begins:]
     window = ChartWindow(series.window.customer, series.window.metric, days[0], days[-1])
-    chart = _over_days(results, f"{window.metric}, day by day", window, 10)
-    chart.mark("incident", (_span(day, zone) for incident in incidents for day in incident.days))
+    chart = time_chart(results, f"{window.metric}, day by day", window, 10)
+    chart.mark("incident", (day_span(day, zone) for incident in incidents for day in incident.days))
     chart.mark("unknown", series.gaps)
-    chart.scale_to(values, from_zero=_near_zero(values))
+    chart.scale_to(values, from_zero=near_zero(values))
     noons = [day_start(day, zone).timestamp() + _DAY.total_seconds() / 2 for day in days]
     chart.line("actual thin", noons, values, "Daily total" if total else "Daily mean")
-    names = [f"{formatting.day(day)}{_holiday_note(results, window, day)}" for day in days]
+    names = [f"{formatting.day(day)}{holiday_note(results, window, day)}" for day in days]
     figures = [
-        (np.isnan(value) and _why_unknown(series, *_span(day, zone))) or formatting.number(value)
+        (np.isnan(value) and why_unknown(series, *day_span(day, zone))) or formatting.number(value)
         for day, value in zip(days, values, strict=True)
     ]
     chart.explain(noons, map("{}\n{}".format, names, figures))
@@ -82,7 +77,7 @@ def history_chart(results: AnomalyResults, series: ChartSeries, incidents: Seque
 
 def week_chart(series: ChartSeries, bucket: timedelta) -> Chart:
     low, median, high = quartiles = usual_week(series, bucket, USUAL_WEEKS)
-    chart = Chart(f"{series.window.metric}, usual week", 0, WEEK).scale_to(quartiles, from_zero=_near_zero(quartiles))
+    chart = Chart(f"{series.window.metric}, usual week", 0, WEEK).scale_to(quartiles, from_zero=near_zero(quartiles))
     per_day = len(median) // WEEK
     middle = (np.arange(len(median)) + 0.5) / per_day
     chart.band("range", middle, low, high, "Middle half")
@@ -93,40 +88,6 @@ def week_chart(series: ChartSeries, bucket: timedelta) -> Chart:
     names = [f"{weekday}{clock}" for weekday in WEEKDAYS for clock in clocks]
     chart.explain(middle, map("{}\n{}".format, names, map(formatting.number, median)))
     return chart
-
-
-def _over_days(results: AnomalyResults, title: str, window: ChartWindow, labels: int) -> Chart:
-    zone, days = window.customer.zone, window.days
-    starts = [day_start(day, zone).timestamp() for day in days]
-    chart = Chart(title, starts[0], day_end(window.last, zone).timestamp())
-    chart.mark("holiday", (_span(day, zone) for day in days if _holiday_note(results, window, day)))
-    noons = [(start + _DAY.total_seconds() / 2, day) for start, day in zip(starts, days, strict=True)]
-    if len(days) <= 14:
-        chart.label(((noon, f"{day:%a} {day.day}") for noon, day in noons), most=labels)
-        chart.dividers = [chart.percent(start) for start in starts[1:]]
-    elif len(days) <= 120:
-        chart.label(((noon, formatting.short_day(day)) for noon, day in noons if day.weekday() == 0), most=labels)
-    else:
-        chart.label(((noon, f"{day:%b %Y}") for noon, day in noons if day.day == 1), most=labels)
-    return chart
-
-
-def _span(day: date, zone: str) -> tuple[float, float]:
-    return day_start(day, zone).timestamp(), day_end(day, zone).timestamp()
-
-
-def _why_unknown(series: ChartSeries, start: float, end: float) -> str:
-    return next((f"Unknown. {why}" for (since, until), why in series.gaps.items() if since < end and start < until), "")
-
-
-def _holiday_note(results: AnomalyResults, window: ChartWindow, day: date) -> str:
-    return ", a holiday" if results.pipeline.calendar.is_holiday(day, window.customer.holidays) else ""
-
-
-def _near_zero(values: np.ndarray) -> bool:
-    """A gauge that moves between 990 and 1,010 would be a flat line on an axis from zero."""
-    sizes = np.abs(values[np.isfinite(values)])
-    return not sizes.size or sizes.min() <= sizes.max() / 2
 
 
 def _against(actual: float, low: float, high: float) -> str:

@@ -9,13 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offkilter.anomaly.results import AnomalyResults, NamedCustomer, of_customers
-from offkilter.anomaly.tables import SCORES, TABLES
 from offkilter.buckets import days_between
+from offkilter.presentation.customers import NamedCustomer, SeriesResults, of_customers
 from offkilter.series.forecasting.matrices import WEEK, ratio
 from offkilter.series.grid import bucket_grid
+from offkilter.series.tables import HISTORY
 from offkilter.store.manifest import Part
 from offkilter.store.parts import read_parts
+from offkilter.store.tables import table_spec
 
 _VALUES = ("actual", "expected", "low", "high")
 
@@ -48,17 +49,17 @@ class ChartSeries:
     gaps: dict[tuple[float, float], str]  # from when to when the data is damaged or has not come, and why
 
 
-def read_series(results: AnomalyResults, windows: Sequence[ChartWindow], *, scored: bool) -> list[ChartSeries]:
+def read_series(results: SeriesResults, windows: Sequence[ChartWindow], *, scored: bool) -> list[ChartSeries]:
     """History, and with `scored` the scores instead on the days that have any."""
     wanted = [(window, set(window.days)) for window in windows]
-    scores = _read(results, "scores", wanted, _VALUES) if scored else [SCORES.empty_table()] * len(wanted)
+    scores = _read(results, "scores", wanted, _VALUES) if scored else [HISTORY.empty_table()] * len(wanted)
     for (_, days), rows in zip(wanted, scores, strict=True):
         days -= set(pc.unique(rows["day"]).to_pylist())
     history, unknown = _read(results, "history", wanted, ("actual", "events")), _unknown(results, windows)
     return [_on_grid(results, unknown, *each) for each in zip(windows, history, scores, strict=True)]
 
 
-def part_of(results: AnomalyResults, series: ChartSeries, dimension: str, value: str | None) -> np.ndarray:
+def part_of(results: SeriesResults, series: ChartSeries, dimension: str, value: str | None) -> np.ndarray:
     """The metric over only the rows that have this value, in the same buckets."""
     window, pipeline = series.window, results.pipeline
     has_value = pc.field("value").is_null() if value is None else pc.field("value") == value
@@ -78,7 +79,7 @@ def _places(starts: np.ndarray, rows: pa.Table) -> np.ndarray:
 
 
 def _read(
-    results: AnomalyResults, table: str, wanted: Sequence[tuple[ChartWindow, Collection[date]]], values: Sequence[str]
+    results: SeriesResults, table: str, wanted: Sequence[tuple[ChartWindow, Collection[date]]], values: Sequence[str]
 ) -> list[pa.Table]:
     """The rows of each window on the given days, from one pass over the files."""
     days_of: dict[str, set[date]] = defaultdict(set)
@@ -90,7 +91,7 @@ def _read(
         # A file is searched only for the customers who need it.
         held = {day for part in parts for day in part.days or ()}
         needing = [customer for customer, days in days_of.items() if not days.isdisjoint(held)]
-        schema, where = TABLES[table].schema, of_customers(needing)
+        schema, where = table_spec(results.pipeline.kind, table).schema, of_customers(needing)
         return read_parts(results.store, parts if needing else [], schema, where=where, columns=columns)
 
     rows = results.read_each(table, read).combine_chunks()
@@ -104,7 +105,7 @@ def _read(
     ]
 
 
-def _unknown(results: AnomalyResults, windows: Sequence[ChartWindow]) -> pa.Table:
+def _unknown(results: SeriesResults, windows: Sequence[ChartWindow]) -> pa.Table:
     """The times at which the customers' data is damaged or has not come."""
     days, customers = {day for window in windows for day in window.days}, {window.customer.id for window in windows}
     rows = results.read("unknown", days=days, where=of_customers(customers))
@@ -116,7 +117,7 @@ def _unknown(results: AnomalyResults, windows: Sequence[ChartWindow]) -> pa.Tabl
 
 
 def _on_grid(
-    results: AnomalyResults, unknown: pa.Table, window: ChartWindow, history: pa.Table, scores: pa.Table
+    results: SeriesResults, unknown: pa.Table, window: ChartWindow, history: pa.Table, scores: pa.Table
 ) -> ChartSeries:
     grid = bucket_grid(window.first, window.last, window.customer.zone, results.bucket)
     start, end, day, days = grid.start, grid.end, grid.day_row, window.days
@@ -146,7 +147,7 @@ def _on_grid(
     return ChartSeries(window, start, end, day, grid.slot, **values, gaps=gaps)
 
 
-def _delivered_until(results: AnomalyResults, day: date) -> float:
+def _delivered_until(results: SeriesResults, day: date) -> float:
     """Data that has not arrived is not zero."""
     scored, sources = results.manifest.scored.get(day), results.manifest.sources
     if scored:
