@@ -12,6 +12,10 @@ from typing import Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
 Period = Literal["day", "week", "month"]  # what one row of a series' matrix covers
+# A month is given as its mean length, which stands for the calendar's months wherever it is a bucket.
+LENGTHS: dict[Period, timedelta] = {"day": timedelta(1), "week": timedelta(7), "month": timedelta(365.2425 / 12)}
+_MOST_ROWS = {"week": 5 * 53, "month": 10 * 12}  # of any window: older years say little of today
+_PLAINLY, _STRAY = 0.8, 0.02  # shares of the steps between a customer's dates: to the next period, and within one
 HOUR, DAY = 3600, 86_400  # seconds
 _STEADY = 3 * DAY  # no zone has changed its clocks twice within this time
 
@@ -74,6 +78,49 @@ def period_start(number: int, period: Period) -> date:
     if period == "month":
         return date(number // 12, number % 12 + 1, 1)
     return date.fromordinal(number * (7 if period == "week" else 1) + 1)
+
+
+def period_of(every: timedelta | None) -> Period:
+    return next((period for period, length in LENGTHS.items() if length == every), "day")
+
+
+def first_day_of(day: date, period: Period, later: int = 0) -> date:
+    """Of the period that holds the day, or of the one that many after it."""
+    return period_start(period_number(day, period) + later, period)
+
+
+def last_day_of(day: date, period: Period, later: int = 0) -> date:
+    """A period goes by its last day: in every `day` column, and wherever a run names the days that it scores."""
+    return first_day_of(day, period, later + 1) - timedelta(days=1)
+
+
+def last_closed(day: date, period: Period) -> date:
+    """The last day of the last period that is over once `day` is. That is `day` itself if it closes a bucket."""
+    return last_day_of(day + timedelta(days=1), period, -1)
+
+
+def periods_between(first: date, last: date, period: Period) -> list[date]:
+    """The last day of each period that holds any day from `first` to `last`."""
+    return [last_day_of(first, period, later) for later in range(periods_apart(first, last, period) + 1)]
+
+
+def periods_apart(first: date, last: date, period: Period) -> int:
+    return period_number(last, period) - period_number(first, period)
+
+
+def window_start(last: date, rows: int, period: Period) -> date:
+    """The first day of a window of that many days, weeks or months. It has 5 years of weeks or 10 of months at most."""
+    return first_day_of(last, period, 1 - min(rows, _MOST_ROWS.get(period, rows)))
+
+
+def period_of_dates(dates: Iterable[Iterable[date]]) -> Period:
+    """From each customer's dates: "week" or "month" if they plainly have one in each, and else "day"."""
+    distinct = [sorted(set(each)) for each in dates]
+    for period in ("week", "month") if max(map(len, distinct), default=0) > 2 else ():
+        steps = [periods_apart(*pair, period) for each in distinct for pair in pairwise(each)]
+        if steps.count(1) >= _PLAINLY * len(steps) and steps.count(0) <= _STRAY * len(steps):
+            return period
+    return "day"
 
 
 def by_month(days: Iterable[date]) -> list[list[date]]:

@@ -13,11 +13,12 @@ from offkilter.anomaly.config import AnomalyPipeline
 from offkilter.anomaly.incidents.verdicts import current_verdicts
 from offkilter.anomaly.state import Fleet
 from offkilter.anomaly.tables import VERDICTS
+from offkilter.buckets import last_closed
 from offkilter.run.attempt import Attempt, Workspace
-from offkilter.series.batch import HISTORY_DAYS, Customer
+from offkilter.series.batch import HISTORY_DAYS, YEARS_DAYS, Customer
 from offkilter.store.manifest import ModelVersion, Part
 from offkilter.store.parts import read_file, write_file
-from offkilter_spark.series.batches import SeriesLoader, days_through, of_customers
+from offkilter_spark.series.batches import SeriesLoader, of_customers
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class BatchLoader(SeriesLoader):
     def kept_incidents(self, last_day: date, where: pc.Expression) -> pa.Table:
         """Published incidents, but not those that this run replaces."""
         replaced = {*self.scoring_plan.days, *self.scoring_plan.skipped}
-        return self.read("incidents", set(days_through(last_day, HISTORY_DAYS)) - replaced, where)
+        return self.read("incidents", set(self.window(last_day, HISTORY_DAYS)) - replaced, where)
 
     def batch(
         self,
@@ -43,13 +44,13 @@ class BatchLoader(SeriesLoader):
         last_day: date,
         model_version: ModelVersion | None,
         *,
-        history_days: int = HISTORY_DAYS,
+        history_days: int = YEARS_DAYS,
         breakdown_days: int = BREAKDOWN_DAYS,
     ) -> CustomerBatch:
-        theirs = of_customers(customers)
+        theirs, last_day = of_customers(customers), last_closed(last_day, self.pipeline.period)
         return CustomerBatch(
             **vars(super().batch(customers, last_day, model_version, history_days=history_days)),
-            breakdown=self.read("breakdown", days_through(last_day, breakdown_days), theirs),
+            breakdown=self.read("breakdown", self.window(last_day, breakdown_days), theirs),
             incidents=self.kept_incidents(last_day, theirs),
             verdicts=self.verdicts.filter(theirs),
         )

@@ -10,7 +10,7 @@ from pyspark.sql import SparkSession
 
 from offkilter.anomaly import engine
 from offkilter.run.attempt import Attempt, Workspace
-from offkilter.series.batch import SCORING_DAYS
+from offkilter.series.batch import SCORING_DAYS, YEARS_DAYS
 from offkilter.store.manifest import ModelVersion, Output, Part
 from offkilter.store.parts import read_parts
 from offkilter.store.tables import MODELS
@@ -25,7 +25,7 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
     if not trained:
         return Output()
     loader = BatchLoader.of(attempt)
-    groups = loader.divide(task_slots(spark))
+    groups = loader.divide(task_slots(spark), YEARS_DAYS)
     versions = tuple(_new_version(attempt, spark, loader, groups, each) for each in trained)
     overall = pc.field("metric") == "loss_over_baseline"
     ratios = read_parts(loader.store, versions[-1].tables["evaluation"], where=overall)["value"].to_pylist()

@@ -13,6 +13,7 @@ from offkilter.anomaly import engine
 from offkilter.anomaly.batch import USUAL_DAYS
 from offkilter.anomaly.incidents.linking import link
 from offkilter.anomaly.tables import CUSTOMERS, INCIDENTS
+from offkilter.buckets import periods_apart
 from offkilter.errors import OffkilterError
 from offkilter.hashing import digest
 from offkilter.plurals import counted
@@ -23,6 +24,8 @@ from offkilter.store.manifest import Manifest, ModelVersion, Output, Part, Score
 from offkilter_spark.anomaly.batches import BatchLoader
 from offkilter_spark.fanout import fan_out, task_slots
 from offkilter_spark.series.batches import CustomerGroup
+
+_WRITTEN_BY_TASKS = ("scores", "contributions")
 
 
 def run(attempt: Attempt, spark: SparkSession) -> Output:
@@ -42,7 +45,7 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         earlier = loader.kept_incidents(scoring_plan.days[-1], pc.field("customer").is_null())
         incidents = link(loader.pipeline, incidents, customers, earlier)
     tables = {
-        "scores": tuple(part for parts, _, _ in results for part in parts),
+        **{name: tuple(part for parts, _, _ in results for part in parts[name]) for name in _WRITTEN_BY_TASKS},
         "customers": workspace.write("customers", customers, by_day=True),
         "incidents": workspace.write("incidents", incidents, by_day=True),
     }
@@ -57,22 +60,23 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
 
 def _score(
     loader: BatchLoader, workspace: Workspace, rounds: list[tuple[Round, ModelVersion]], group: CustomerGroup
-) -> tuple[tuple[Part, ...], pa.Table, pa.Table]:
-    """The written scores, the statuses and the incidents."""
-    scores: tuple[Part, ...] = ()
+) -> tuple[dict[str, list[Part]], pa.Table, pa.Table]:
+    """The written files by table, the statuses and the incidents."""
+    written: dict[str, list[Part]] = {name: [] for name in _WRITTEN_BY_TASKS}
     customers: list[pa.Table] = []
     incidents: list[pa.Table] = []
     for each, model_version in rounds:
-        span = (each.days[-1] - each.as_of).days
+        span = periods_apart(each.as_of, each.days[-1], loader.pipeline.period)
         batch = loader.batch(
             group, each.days[-1], model_version, history_days=SCORING_DAYS + span, breakdown_days=USUAL_DAYS + 1 + span
         )
         batch = replace(batch, incidents=pa.concat_tables([batch.incidents, *incidents]))
         scoring = engine.score(batch, loader.fleet(model_version.tables["fleet"][0]), list(each.days))
-        scores += workspace.write("scores", scoring.scores.sort_by("customer"), by_day=True)
+        for name, rows in zip(_WRITTEN_BY_TASKS, (scoring.scores, scoring.contributions), strict=True):
+            written[name] += workspace.write(name, rows.sort_by("customer"), by_day=True)
         customers.append(scoring.customers)
         incidents.append(scoring.incidents)
-    return scores, pa.concat_tables(customers), pa.concat_tables(incidents)
+    return written, pa.concat_tables(customers), pa.concat_tables(incidents)
 
 
 def _check_failures(customers: pa.Table, day: date, max_failed: float) -> None:

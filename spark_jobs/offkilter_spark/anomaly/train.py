@@ -11,9 +11,10 @@ from pyspark.sql import SparkSession
 
 from offkilter.anomaly import engine
 from offkilter.anomaly.batch import CustomerBatch
+from offkilter.buckets import first_day_of, last_day_of, window_start
 from offkilter.plurals import counted
 from offkilter.run.attempt import Attempt, Workspace
-from offkilter.series.batch import HISTORY_DAYS, SCORING_DAYS, Customer
+from offkilter.series.batch import SCORING_DAYS, YEARS_DAYS, Customer
 from offkilter.series.scoring_plan import Round
 from offkilter.series.tables import HISTORY_TABLES
 from offkilter.store.manifest import ModelVersion, Output, Part, Record
@@ -39,12 +40,13 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
     loader = BatchLoader.of(attempt)
     _verify_inputs(attempt, spark, loader)
     rounds = [each for each in loader.scoring_plan.rounds if each.refresh]
-    groups = loader.divide(task_slots(spark)) if rounds else []
+    groups = loader.divide(task_slots(spark), YEARS_DAYS) if rounds else []
     trainer = partial(_RoundTrainer, loader, attempt.workspace)
     results = (trainer(each, version_named(attempt, each.generation)).run(spark, groups) for each in rounds)
     trained = [result for result in results if result]
+    period = loader.pipeline.period
     summary = [
-        f"Trained {counted(each.customers, 'customer')} on days through {each.as_of - timedelta(days=1)}."
+        f"Trained {counted(each.customers, 'customer')} on {period}s through {last_day_of(each.as_of, period, -1)}."
         for each in trained
     ]
     if attempt.view.held and not trained:
@@ -60,7 +62,7 @@ def _verify_inputs(attempt: Attempt, spark: SparkSession, loader: BatchLoader) -
     rounds = loader.scoring_plan.rounds
     if not rounds:
         return
-    first = rounds[0].as_of - timedelta(days=HISTORY_DAYS)
+    first = window_start(rounds[0].as_of, YEARS_DAYS + 1, loader.pipeline.period)
     parts = [part for name in _BATCH_TABLES for part in loader.tables.get(name, ())]
     parts = [part for part in parts if part.days and part.days[-1] >= first]
     in_use = {each.generation for each in rounds}
@@ -81,7 +83,8 @@ class _RoundTrainer:
         due, as_of = fan_out(spark, self._due, groups), self.round.as_of
         if self.previous and not any(due):
             return None
-        known = [customer for group in groups for customer in group if customer.first_day < as_of]
+        opens = first_day_of(as_of, self.loader.pipeline.period)
+        known = [customer for group in groups for customer in group if customer.first_day < opens]
         # By hash, so that the sample barely changes as customers come and go.
         sample = sorted(known, key=lambda customer: zlib.crc32(customer.id.encode()))[: engine.FLEET_SAMPLE]
         [fleet] = fan_out(spark, self._train_fleet, [sample])

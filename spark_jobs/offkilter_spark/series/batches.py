@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
-from offkilter.buckets import days_between
+from offkilter.buckets import LENGTHS, days_between, last_closed, window_start
 from offkilter.grouping import even_runs
 from offkilter.run.attempt import Attempt
 from offkilter.series.batch import HISTORY_DAYS, Customer, SeriesBatch
@@ -49,11 +49,16 @@ class SeriesLoader:
             self.store, self.tables.get(name, ()), table_spec(self.pipeline.kind, name).schema, days=days, where=where
         )
 
+    def window(self, last_day: date, rows: int) -> list[date]:
+        """The days of that many days, weeks or months."""
+        return days_between(window_start(last_day, rows, self.pipeline.period), last_day)
+
     def batch(
         self, customers: Sequence[Customer], last_day: date, model_version: ModelVersion | None, *, history_days: int
     ) -> SeriesBatch:
         """No history after `last_day` is loaded, so none can affect a result."""
-        theirs, window = of_customers(customers), days_through(last_day, history_days)
+        last_day = last_closed(last_day, self.pipeline.period)
+        theirs, window = of_customers(customers), self.window(last_day, history_days)
         models = model_version.tables["models"] if model_version else ()
         return SeriesBatch(
             pipeline=self.pipeline,
@@ -68,25 +73,26 @@ class SeriesLoader:
             covariates=CovariateValues.load(self.store, self.tables, theirs, window[0], last_day + self.pipeline.reach),
         )
 
-    def divide(self, slots: int) -> list[CustomerGroup]:
+    def divide(self, slots: int, history_days: int = HISTORY_DAYS) -> list[CustomerGroup]:
         """Every customer, in ranges of ids that cost about the same, and in as many as keep `slots` tasks busy."""
-        customers, costs = self._roster()
+        customers, costs = self._roster(history_days)
         if not customers:
             return []
         return even_runs(customers, costs, slots * math.ceil(sum(costs) / _BATCH_BUCKETS / slots))
 
-    def _roster(self) -> tuple[list[Customer], list[int]]:
+    def _roster(self, history_days: int) -> tuple[list[Customer], list[int]]:
         if not self.scoring_plan.days:
             return [], []
-        last_day, buckets_a_day = self.scoring_plan.days[-1], timedelta(days=1) // self.pipeline.bucket
-        recent = pc.field("day") >= days_through(self.scoring_plan.days[0], HISTORY_DAYS)[0]
+        days, period = self.scoring_plan.days, self.pipeline.period
+        last_day, buckets_a_day = days[-1], timedelta(days=1) // self.pipeline.bucket
+        recent, loaded = (pc.field("day") >= window_start(days[0], n, period) for n in (HISTORY_DAYS, history_days))
         seen, none = (pc.field("events") > 0) & (pc.field("day") <= last_day), pa.scalar(None, pa.date32())
         columns = {
             "customer": pc.field("customer"),
             "first": pc.field("day"),
             "first_recent": pc.if_else(recent, pc.field("day"), none),
             "last_old": pc.if_else(recent, none, pc.field("day")),
-            "cost": pc.if_else(recent, pc.min_element_wise(pc.field("events"), buckets_a_day), 0),
+            "cost": pc.if_else(loaded, pc.min_element_wise(pc.field("events"), buckets_a_day), 0),
         }
         how = [("first", "min"), ("first_recent", "min"), ("last_old", "max"), ("cost", "sum")]
         totals = ds.dataset(ACTIVITY.empty_table()).to_table(columns)
@@ -107,7 +113,8 @@ class SeriesLoader:
         ]
         own = sum(column.dated and not column.shared for column in stored_columns(self.store, self.tables))
         series = len(self.pipeline.metrics) + own
-        return customers, [cost * series + _CUSTOMER_BUCKETS for cost in roster["cost"].to_pylist()]
+        rows = (cost // LENGTHS[period].days for cost in roster["cost"].to_pylist())
+        return customers, [each * series + _CUSTOMER_BUCKETS for each in rows]
 
 
 def _first_day(seen: dict) -> date:
@@ -126,7 +133,3 @@ def of_customers(customers: Sequence[Customer]) -> pc.Expression:
 
 def version_named(attempt: Attempt, name: str | None) -> ModelVersion | None:
     return next((version for version in attempt.view.generations if version.id == name), None)
-
-
-def days_through(last_day: date, days: int) -> list[date]:
-    return days_between(last_day - timedelta(days=days - 1), last_day)

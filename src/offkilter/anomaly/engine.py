@@ -22,8 +22,10 @@ from offkilter.anomaly.tables import CUSTOMERS, INCIDENTS, SCORES
 from offkilter.anomaly.training.candidates import train_customer
 from offkilter.anomaly.training.fleet import learn_fleet
 from offkilter.anomaly.training.model_selection import evaluate_customer
+from offkilter.buckets import day_start
 from offkilter.series.batch import HISTORY_DAYS, SCORING_DAYS, Customer, Row
 from offkilter.series.status import has_left, too_new
+from offkilter.series.tables import CONTRIBUTIONS
 from offkilter.series.timeline import by_customer
 from offkilter.store.tables import EVALUATION, MODELS
 
@@ -169,13 +171,15 @@ class ScoredDays:
     scores: pa.Table
     customers: pa.Table
     incidents: pa.Table
+    contributions: pa.Table
 
 
 def score(batch: CustomerBatch, fleet: Fleet, days: list[date]) -> ScoredDays:
     """Every customer that has begun gets a status for each of `days`, which ascend."""
-    index, scores, statuses, incidents = BatchIndex(batch), [], [], []
+    index, scores, statuses, incidents, contributions = BatchIndex(batch), [], [], [], []
     for customer in index.customers:
         active, models, found = index.active_days(customer), index.models(customer), list[Row]()
+        zone = customer.timezone
         unknown = {row["day"]: row["reason"] for row in index.unknown(customer) if not (row["start"] or row["end"])}
         for day in (day for day in days if day >= customer.first_day):
             status: Row = {"customer": customer.id, "day": day}
@@ -192,10 +196,12 @@ def score(batch: CustomerBatch, fleet: Fleet, days: list[date]) -> ScoredDays:
                 continue
             status |= {"status": "scored", "reason": result.remark, "surprise": result.surprise}
             scores += [(customer.id, metric, day, columns) for metric, columns in result.scores.items()]
+            keys = {"customer": customer.id, "day": day, "time": day_start(timeline.grid.day(timeline.today), zone)}
+            contributions += [keys | each for each in result.contributions]
             found += [result.incident] if result.incident else []
         incidents += found
     tables = pa.Table.from_pylist(statuses, CUSTOMERS), pa.Table.from_pylist(incidents, INCIDENTS)
-    return ScoredDays(_scores_table(scores), *tables)
+    return ScoredDays(_scores_table(scores), *tables, pa.Table.from_pylist(contributions, CONTRIBUTIONS))
 
 
 def _unscored(

@@ -8,10 +8,11 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
 
+from offkilter.buckets import LENGTHS
 from offkilter.errors import did_you_mean
 
 _LONGEST_DAYS = 100_000  # dates must stay within the calendar
-_UNIT_SECONDS = {"s": 1, "min": 60, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_UNIT_SECONDS = {"s": 1, "min": 60, "m": 60, "h": 3600, "d": 86400, "w": 604800, "mo": LENGTHS["month"].total_seconds()}
 
 
 class Section(BaseModel):
@@ -34,7 +35,7 @@ def _duration(given: Any) -> Any:
     # A stored plan holds pydantic's own ISO 8601 spelling.
     if isinstance(given, timedelta) or str(given).startswith("P"):
         return given
-    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*(s|min|m|h|d|w)", str(given).strip())
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*(s|min|m|h|d|w|mo)", str(given).strip())
     if not match:
         raise ValueError(f'"{given}" is not a length of time. Write it like 15min, 1h or 28d.')
     seconds = float(match[1]) * _UNIT_SECONDS[match[2]]

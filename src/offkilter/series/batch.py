@@ -13,6 +13,8 @@ from offkilter.series.tables import UNKNOWN
 Row = dict[str, Any]
 
 # How far back each table reaches. Fixed windows keep a day's cost flat as history grows.
+# With weeks or months, a window counts those instead of days, up to the limits of `buckets.window_start`.
+YEARS_DAYS = 3 * 371  # of history in training: enough to learn each holiday and the time of year
 HISTORY_DAYS = 371  # 53 weeks: last year's holiday is in reach
 SCORING_DAYS = 168  # of history, which is all that `score` and `due` look at
 

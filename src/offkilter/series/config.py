@@ -1,11 +1,12 @@
 """The keys that turn a source's rows into series: the metrics, and their buckets."""
 
+import math
 from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from offkilter.buckets import Period
+from offkilter.buckets import LENGTHS, Period, period_of
 from offkilter.config import Pipeline
 from offkilter.config.section import Duration, Location, Names, Section
 from offkilter.hashing import digest
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from offkilter.sql.aggregates import Aggregate, Shape
 
 _HOUR, _DAY = timedelta(hours=1), timedelta(days=1)
+_MIN_HISTORY = 12  # weeks or months, unless the file says otherwise: fewer tell too little of their noise
 _FROM_SQL = BeforeValidator(lambda given: {"sql": given} if isinstance(given, str) else given)
 
 
@@ -63,11 +65,11 @@ class SeriesPipeline(Pipeline):
     @field_validator("every")
     @classmethod
     def _tiles_the_day(cls, every: timedelta | None) -> timedelta | None:
-        if every is None:
-            return None
+        if every is None or period_of(every) != "day":
+            return every
         whole, unit = (_HOUR, timedelta(minutes=1)) if every < _HOUR else (_DAY, _HOUR)
         if not timedelta(minutes=5) <= every <= _DAY or whole % every or every % unit:
-            raise ValueError("must be from 5min to 1d and divide an hour or a day, like 15min, 1h or 6h.")
+            raise ValueError("must be from 5min to 1d and divide an hour or a day, like 15min or 6h, or be 1w or 1mo.")
         return every
 
     @model_validator(mode="after")
@@ -81,6 +83,17 @@ class SeriesPipeline(Pipeline):
         check_covariates(self)
         return self
 
+    @model_validator(mode="after")
+    def _settled(self) -> Self:
+        return self if self.period == "day" else self._with_period_defaults()
+
+    def _with_period_defaults(self) -> Self:
+        """For the keys that the file leaves open, and whose defaults suit only days."""
+        if "min_history" in self.model.model_fields_set:
+            return self
+        model = self.model.model_copy(update={"min_history": _MIN_HISTORY * LENGTHS[self.period]})
+        return self.model_copy(update={"model": model})
+
     @property
     def reach(self) -> timedelta:
         """How far past a run's day covariates are loaded."""
@@ -88,11 +101,18 @@ class SeriesPipeline(Pipeline):
 
     @property
     def bucket(self) -> timedelta:
-        return self.every or _HOUR
+        """Within a day. Weeks and months are put together from days, and `period` tells of them."""
+        return min(self.every or _HOUR, _DAY)
 
     @property
     def period(self) -> Period:
-        return "day"
+        return period_of(self.every)
+
+    @property
+    def min_rows(self) -> int:
+        """`model.min_history` in days, weeks or months."""
+        rows = self.model.min_history / LENGTHS[self.period]
+        return max(round(rows) if self.period == "month" else math.ceil(rows), 1)
 
     @property
     def breakdown_columns(self) -> list[str]:
@@ -114,7 +134,8 @@ class SeriesPipeline(Pipeline):
         return digest([fingerprint, covariates_digest(self.covariates)]) if self.covariates else fingerprint
 
     def with_bucket(self, every: timedelta) -> Self:
-        return self if self.every else self.model_copy(update={"every": every})
+        settled = self if self.every else self.model_copy(update={"every": every})
+        return settled if settled.period == "day" else settled._with_period_defaults()
 
     def side_files(self) -> list[str]:
         return self.not_data()

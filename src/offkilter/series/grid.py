@@ -7,12 +7,24 @@ from functools import lru_cache
 
 import numpy as np
 
-from offkilter.buckets import day_buckets, day_end, days_between
+from offkilter.buckets import (
+    Period,
+    day_buckets,
+    day_end,
+    day_start,
+    days_between,
+    first_day_of,
+    last_day_of,
+    periods_apart,
+)
 
 
 @dataclass(frozen=True)
 class BucketGrid:
-    """The real buckets of consecutive days. A clock change gives a slot two buckets, or none."""
+    """The real buckets of consecutive days. A clock change gives a slot two buckets, or none.
+
+    With a week or a month as the `period`, each row is one of those, and has one slot.
+    """
 
     first: date
     shape: tuple[int, int]
@@ -22,12 +34,17 @@ class BucketGrid:
     slot: np.ndarray
     cell: np.ndarray  # place in the flattened matrix
     offsets: np.ndarray  # of each day's first bucket
+    period: Period = "day"
 
     def row(self, day: date) -> int:
-        return (day - self.first).days
+        return periods_apart(self.first, day, self.period)
 
     def day(self, row: int | np.integer) -> date:
-        return self.first + timedelta(days=int(row))
+        """The row's first."""
+        return first_day_of(self.first, self.period, int(row))
+
+    def last_day(self, row: int | np.integer) -> date:
+        return last_day_of(self.first, self.period, int(row))
 
     def buckets(self, day: date) -> np.ndarray:
         row = self.row(day)
@@ -55,7 +72,13 @@ def _day_array(day: date, zone: str, every: timedelta) -> np.ndarray:
 
 
 @lru_cache(maxsize=64)
-def bucket_grid(first: date, last: date, zone: str, every: timedelta) -> BucketGrid:
+def bucket_grid(first: date, last: date, zone: str, every: timedelta, period: Period = "day") -> BucketGrid:
+    if period != "day":
+        row = np.arange(periods_apart(first, last, period) + 1)
+        opens = [first_day_of(first, period, later) for later in range(len(row) + 1)]
+        edges = np.array([int(day_start(day, zone).timestamp()) for day in opens])
+        offsets = np.arange(len(opens))
+        return BucketGrid(opens[0], (len(row), 1), edges[:-1], edges[1:], row, row * 0, row, offsets, period)
     days = [_day_array(day, zone, every) for day in days_between(first, last)]
     start, slot = np.ascontiguousarray(np.concatenate(days).T)
     sizes, slots = [len(day) for day in days], timedelta(days=1) // every

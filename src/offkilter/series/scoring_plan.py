@@ -8,7 +8,7 @@ from pydantic import Field
 from offkilter.buckets import day_end, days_between, last_bucket_end
 from offkilter.errors import NotReady, OffkilterError
 from offkilter.run.plan import Plan
-from offkilter.series.batch import HISTORY_DAYS
+from offkilter.series.batch import YEARS_DAYS
 from offkilter.series.completeness import Completeness, MissingData
 from offkilter.series.readiness import data_range, require_first_marker
 from offkilter.store.manifest import Manifest, Record, Scored
@@ -60,7 +60,7 @@ def plan_scoring(plan: Plan, completeness: Completeness, zones: Collection[str])
     repairs = _outdated(completeness, open_until)
     due = sorted({*asked, *repairs})
 
-    first = max(due[0] - timedelta(days=HISTORY_DAYS), min(completeness.days, default=day))
+    first = max(due[0] - timedelta(days=YEARS_DAYS), min(completeness.days, default=day))
     unfinished = {each: until for each, until in open_until.items() if until < day_end(each, _zone(plan))}
     gaps = completeness.gaps({*days_between(first, due[-1]), *due}, unfinished)
     skipped = {}

@@ -2,19 +2,21 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 
+from offkilter.buckets import DAY, last_closed, window_start
 from offkilter.series.batch import Customer, Row, SeriesBatch
 from offkilter.series.forecasting.matrices import SeriesMatrix, ratio
 from offkilter.series.grid import bucket_grid
 
 Aspect = Literal["value", "events", "size"]  # of a metric: its value, the number of its events, or their typical size
 _EPOCH = date(1970, 1, 1).toordinal()
+_SHORT_MADS = 5  # median absolute deviations, by which a meter that often skips readings may fall short
 _NO_ROWS = np.empty(0, np.int64)
 
 
@@ -84,12 +86,17 @@ class SeriesIndex:
 
 
 class SeriesTimeline:
-    """Up to `days` days of one customer, which end with `last`. Nothing later can be reached through it."""
+    """Up to `days` days of one customer, which end with `last`. Nothing later can be reached through it.
+
+    Where rows are weeks or months, `days` counts those, and they end with the last that is over by `last`.
+    """
 
     def __init__(self, index: SeriesIndex, customer: Customer, last: date, days: int) -> None:
         self.index, self.customer, self.pipeline = index, customer, index.batch.pipeline
-        first = max(last - timedelta(days=days - 1), customer.first_day, index.batch.first_day)
-        self.grid = bucket_grid(first, last, customer.timezone, self.pipeline.bucket)
+        period = self.pipeline.period
+        last = last_closed(last, period)
+        first = max(window_start(last, days, period), customer.first_day, index.batch.first_day)
+        self.grid = bucket_grid(first, last, customer.timezone, self.pipeline.bucket, period)
         self.last, self.today = last, self.grid.shape[0] - 1
         self.delivered = self._delivered()
         self.readings = {metric: self._read(metric) for metric in self.pipeline.metrics}
@@ -101,7 +108,16 @@ class SeriesTimeline:
             delivered[buckets] = instant is not None and grid.end[buckets] <= instant.timestamp()
         for each in self.index.unknown(self.customer):
             delivered[grid.touching(each["day"], each["start"], each["end"])] = False
+        if grid.first < self.customer.first_day:
+            delivered[:1] &= not self._began_late()
         return delivered
+
+    def _began_late(self) -> bool:
+        """Whether its first week or month would have had an event before its first day, at the usual rate."""
+        times, _, events, _ = self.index.history(self.customer, next(iter(self.pipeline.metrics)))
+        grid, events = self.grid, events[(times < self.grid.end[-1]) & (events > 0)]
+        lead = (self.customer.first_day - grid.first).days / ((grid.last_day(0) - grid.first).days + 1)
+        return not len(events) or bool(lead * np.median(events) >= 1)
 
     def _read(self, metric: str) -> Readings:
         grid = self.grid
@@ -116,9 +132,20 @@ class SeriesTimeline:
         columns[np.isinf(columns) | ~self.delivered] = np.nan
         if (uncomputed := np.isnan(given[1][inside])).any():
             columns[:, self._without_rows_left(buckets, uncomputed)] = np.nan
-        if grid.first == self.customer.first_day and len(buckets):
+        if grid.first <= self.customer.first_day and len(buckets):
             columns[:, : buckets.min()] = np.nan
+        if grid.period != "day" and self.pipeline.metrics[metric].adds_up and not self.pipeline.missing_is_zero(metric):
+            columns[:, self._lacks_a_day(columns[1])] = np.nan
         return Readings(*columns)
+
+    def _lacks_a_day(self, events: np.ndarray) -> np.ndarray:
+        """The weeks or months in which a meter has a day's readings too few, so that their sum would be a drop."""
+        days, known = np.round((self.grid.end - self.grid.start) / DAY), events > 0
+        if not known.any():
+            return known
+        lacking = np.round(np.quantile((events / days)[known], 0.75) * days - events, 6)
+        chance = _SHORT_MADS * np.median(np.abs(lacking[known] - np.median(lacking[known])))
+        return (lacking >= np.maximum(events / days, chance)) & (events < np.median(events[known]))
 
     def _without_rows_left(self, buckets: np.ndarray, uncomputed: np.ndarray) -> np.ndarray:
         """Where a metric is unknown, because the rows were gone when it was defined. Like a new customer, it waits."""
@@ -129,7 +156,7 @@ class SeriesTimeline:
         unknown[buckets[uncomputed]] = True
         if len(lacking) and not (computed < lacking[0]).any():
             last = int(lacking[lacking < computed.min(initial=self.today + 1)].max())
-            unknown |= (rows < last) | (timedelta(days=self.today - last) < self.pipeline.model.min_history)
+            unknown |= (rows < last) | (self.today - last < self.pipeline.min_rows)
         return unknown
 
     def buckets_today(self, slots: tuple[int, int] | None = None) -> np.ndarray:
