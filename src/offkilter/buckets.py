@@ -4,7 +4,7 @@ A day starts when the local clock first reaches its midnight, so days never over
 """
 
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
 from itertools import groupby, pairwise
@@ -106,6 +106,22 @@ def periods_between(first: date, last: date, period: Period) -> list[date]:
 
 def periods_apart(first: date, last: date, period: Period) -> int:
     return period_number(last, period) - period_number(first, period)
+
+
+def period_name(day: date, period: Period) -> str:
+    """Of the one that holds the day, for use within a sentence."""
+    first = first_day_of(day, period)
+    return {"day": str(day), "week": f"the week of {first.day} {first:%B %Y}", "month": f"{first:%B %Y}"}[period]
+
+
+def during(period: Period) -> str:
+    """On a day, but in a month."""
+    return "on" if period == "day" else "in"
+
+
+def named_span(days: Sequence[date], period: Period) -> str:
+    names = [period_name(day, period) for day in days]
+    return " and ".join(names) if len(days) <= 2 else f"{len(days)} {period}s from {names[0]} to {names[-1]}"
 
 
 def window_start(last: date, rows: int, period: Period) -> date:

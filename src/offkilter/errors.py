@@ -24,6 +24,10 @@ class NoFiles(OffkilterError):
     """A source's path has no file with anything to read in it."""
 
 
+class NoData(OffkilterError):
+    """The week or month that was asked for is not whole."""
+
+
 class NotReady(OffkilterError):
     """The day's data is due but has not arrived. It may yet."""
 

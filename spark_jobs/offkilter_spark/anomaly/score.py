@@ -13,7 +13,7 @@ from offkilter.anomaly import engine
 from offkilter.anomaly.batch import USUAL_DAYS
 from offkilter.anomaly.incidents.linking import link
 from offkilter.anomaly.tables import CUSTOMERS, INCIDENTS
-from offkilter.buckets import periods_apart
+from offkilter.buckets import during, named_span, period_name, periods_apart
 from offkilter.errors import OffkilterError
 from offkilter.hashing import digest
 from offkilter.plurals import counted
@@ -96,33 +96,25 @@ def _day_states(loader: BatchLoader, view: Manifest, incidents: pa.Table) -> dic
     states = dict(loader.scoring_plan.skipped)
     for day in loader.scoring_plan.days:
         ids = sorted(incidents.filter(pc.field("day") == day)["id"].to_pylist())
-        states[day] = Scored(
-            digest=view.digest_of(day),
-            until=loader.scoring_plan.gaps.get(day),
-            provisional=day in loader.scoring_plan.awaited,
-            incidents=digest(ids) if ids else "",
-            follows=followed_incidents(view.scored | states, day),
-        )
+        follows = followed_incidents(view.scored | states, day, loader.pipeline.period)
+        found = {"incidents": digest(ids) if ids else "", "follows": follows}
+        states[day] = loader.scoring_plan.scored_state(view, day).model_copy(update=found)
     return states
 
 
 def _summary(loader: BatchLoader, customers: pa.Table, incidents: pa.Table) -> tuple[str, ...]:
-    scoring_plan, sentences = loader.scoring_plan, []
+    scoring_plan, period, sentences = loader.scoring_plan, loader.pipeline.period, []
     if scoring_plan.repaired:
-        sentences.append(f"Scored {_span(scoring_plan.repaired)} again, after changes to the data.")
+        sentences.append(f"Scored {named_span(scoring_plan.repaired, period)} again, after changes to the data.")
     if scoring_plan.news:
         last = scoring_plan.news[-1]
         statuses = Counter(customers.filter(pc.field("day") == last)["status"].to_pylist())
         tally = ", ".join(f"{count:,} {status}" for status, count in statuses.most_common()) or "none yet"
-        sentences.append(f"Scored {_span(list(scoring_plan.news))}. Customers on {last}: {tally}.")
+        when = f"{during(period)} {period_name(last, period)}"
+        sentences.append(f"Scored {named_span(scoring_plan.news, period)}. Customers {when}: {tally}.")
         found = incidents.filter(pc.field("parent").is_null() & pc.field("day").isin(list(scoring_plan.news)))["id"]
         sentences.append(f"Found {counted(len(found.unique()), 'incident')}.")
     elif not scoring_plan.notices:
-        sentences.append(f"No data was due on {scoring_plan.day}.")
+        waiting = f"No new {period} is complete."
+        sentences.append(f"No data was due on {scoring_plan.day}." if period == "day" else waiting)
     return tuple(sentences)
-
-
-def _span(days: list[date]) -> str:
-    if len(days) <= 2:
-        return " and ".join(map(str, days))
-    return f"{len(days)} days from {days[0]} to {days[-1]}"

@@ -10,7 +10,7 @@ from datetime import date, timedelta
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from offkilter.buckets import days_between
@@ -36,6 +36,7 @@ from offkilter.store.parts import read_parts
 from offkilter_spark.series.aggregation import aggregate
 from offkilter_spark.series.intake import Intake, take_in
 from offkilter_spark.series.merging import is_on, merged, not_yet_counted
+from offkilter_spark.series.periods import days_of, needs_rows, stale_periods, with_periods
 from offkilter_spark.series.reading import PLACED
 from offkilter_spark.series.row_ids import RowIds
 from offkilter_spark.series.spans import overlaps
@@ -58,13 +59,16 @@ def update_history(attempt: Attempt, spark: SparkSession) -> tuple[Output, set[s
 
     fresh_ids, matches = _row_ids(attempt, intake, past)
     touched = _touched_days(pipeline, intake, past, matches)
+    stale = stale_periods(pipeline, past, touched)
+    if needs_rows(pipeline):
+        touched |= days_of(stale, pipeline.period) & {day for file in intake.files for day in file.days}
     set_aside, all_spans = (past.redefinition or base).set_aside, past.parts("spans") + intake.spans
     supplied = {day for file in intake.files for day in file.days} & touched
     broken, incomplete = fragments(plan.store, set_aside, all_spans, supplied, list(intake.present))
     touched -= broken - past.days.keys()
     decision = _decide(attempt, intake, past, touched, matches)
     ids = kept_ids(workspace, past.parts("ids"), touched, intake.unchanged_keys, decision) + fresh_ids
-    written, copies = _aggregate(attempt, intake, past, touched, decision, ids)
+    written, copies, rows = _aggregate(attempt, intake, past, touched, decision, ids)
 
     tables = {name: without_days(past.parts(name), touched) + parts for name, parts in written.tables.items()}
     tables |= {"spans": decision.spans, "ids": ids}
@@ -83,7 +87,7 @@ def update_history(attempt: Attempt, spark: SparkSession) -> tuple[Output, set[s
         sources=Sources(
             fingerprint=pipeline.data_fingerprint(),
             zones=intake.zones,
-            every=pipeline.bucket,
+            every=pipeline.every or pipeline.bucket,
             listed=plan.listed,
             files=tuple(sorted(intake.files, key=lambda file: file.uri)),
             days=dict(sorted(with_unknown(days, touched, unknown).items())),
@@ -102,7 +106,8 @@ def update_history(attempt: Attempt, spark: SparkSession) -> tuple[Output, set[s
         *copies.notices,
         *new_notices(faults, unknown_before),
     )
-    return output.model_copy(update={"notices": notices}), set(intake.reader.zones.values())
+    output = with_periods(intake.reader, workspace, past, output.model_copy(update={"notices": notices}), stale, rows)
+    return output, set(intake.reader.zones.values())
 
 
 def _row_ids(attempt: Attempt, intake: Intake, past: Past) -> tuple[tuple[Part, ...], list[IdMatch]]:
@@ -152,7 +157,7 @@ def _decide(attempt: Attempt, intake: Intake, past: Past, touched: set[date], ma
 
 def _aggregate(
     attempt: Attempt, intake: Intake, past: Past, touched: set[date], decision: Decision, ids: tuple[Part, ...]
-) -> tuple[WrittenHistory, Copies]:
+) -> tuple[WrittenHistory, Copies, DataFrame | None]:
     reader, pipeline = intake.reader, intake.reader.pipeline
     span = {*touched, *(day for file in intake.files for day in file.days)}
     in_reach = _around(touched, context_days(pipeline, intake.files), span)
@@ -172,13 +177,13 @@ def _aggregate(
         buckets = aggregate(reader.spark, rows, pipeline)
     buckets = merged(reader.spark, attempt.plan.store, pipeline, past, buckets, decision.holds, decision.fuller_stays)
     if buckets is None:
-        return WrittenHistory(), copies
+        return WrittenHistory(), copies, rows
     held = on_days(past.parts("history"), decision.fuller_stays)
     size = sum(file.size for file in needed) + sum(part.size for part in held)
     written = write_history(buckets, pipeline, attempt.workspace, size)
     if rows is not None and pipeline.bucket > timedelta(hours=1):
         written = with_true_hours(written, rows.where("_rejected IS NULL"))
-    return written, copies
+    return written, copies, rows
 
 
 def _day_totals(written: WrittenHistory, past: Past, intake: Intake, decision: Decision) -> dict[date, DayTotals]:

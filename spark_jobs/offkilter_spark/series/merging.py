@@ -62,10 +62,9 @@ def merged(
 ) -> DataFrame | None:
     """A held bucket is its stored value and its new one together. Else the new one wins, unless a fuller one stays."""
     days = {*fuller_stays, *(hold.day for hold in holds)}
-    frames = [frame for each in past.definitions for frame in _stored(spark, store, pipeline, each, days & each.days)]
-    if not frames:
+    if (stored := stored_buckets(spark, store, past.definitions, days)) is None:
         return new
-    stored = reduce(_union, frames).join(_intervals(spark, holds), ["customer", "day"], "left")
+    stored = stored.join(_intervals(spark, holds), ["customer", "day"], "left")
     stored = stored.withColumns({"_held": _is_held("time"), "_stored": F.lit(True), "last": F.col("time")})
     may_stay = F.exists("_holds", lambda it: it.if_fuller) | is_on("day", fuller_stays)
     stored = stored.where(F.col("_held") | may_stay).drop("_holds")
@@ -76,11 +75,24 @@ def merged(
     lead = F.sum(F.when(counts, F.expr("if(_stored, events, -events)")).otherwise(0)).over(bucket)
     alone = F.min("_stored").over(bucket)
     stays = F.max("_held").over(bucket) | (F.col("_stored") == ((lead > 0) | alone))
-    combined = [F.sum("events").alias("events"), F.max("last").alias("last")]
+    staying = both.withColumn("_stays", stays).where("_stays").groupBy(*_BUCKET, "split", "value")
+    return staying.agg(F.max("last").alias("last"), *combined_metrics(pipeline))
+
+
+def combined_metrics(pipeline: SeriesPipeline) -> list[Column]:
+    """Aggregates that make one bucket of several, which have no row in common."""
+    combined = [F.sum("events").alias("events")]
     for index, metric in enumerate(pipeline.metrics.values()):
         for name, how in ((f"actual_{index}", metric.aggregate.merge), (f"log_size_{index}", "mean")):
             combined.append(_combined(name, how).alias(name))
-    return both.withColumn("_stays", stays).where("_stays").groupBy(*_BUCKET, "split", "value").agg(*combined)
+    return combined
+
+
+def stored_buckets(
+    spark: SparkSession, store: Store, definitions: Sequence[StoredDays], days: set[date]
+) -> DataFrame | None:
+    frames = [frame for each in definitions for frame in _stored(spark, store, each, days & each.days)]
+    return reduce(_union, frames) if frames else None
 
 
 def _union(first: DataFrame, second: DataFrame) -> DataFrame:
@@ -94,9 +106,7 @@ def _combined(name: str, how: str | None) -> Column:
     return single.otherwise(several[how] if how else F.when(F.count(name) > 0, _UNKNOWN))
 
 
-def _stored(
-    spark: SparkSession, store: Store, pipeline: SeriesPipeline, definition: StoredDays, days: Collection[date]
-) -> list[DataFrame]:
+def _stored(spark: SparkSession, store: Store, definition: StoredDays, days: Collection[date]) -> list[DataFrame]:
     """In the shape that `aggregate` gives, with today's metrics and breakdown columns."""
     if not days:
         return []

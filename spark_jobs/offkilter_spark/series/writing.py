@@ -37,24 +37,28 @@ class WrittenHistory(Record):
     def plus(self, other: "WrittenHistory") -> "WrittenHistory":
         """The two must not share a customer's day."""
         days = self.days | {day: _add(self.days.get(day), each) for day, each in other.days.items()}
-        tables = {name: parts + other.tables[name] for name, parts in self.tables.items()}
+        tables = {name: parts + other.tables.get(name, ()) for name, parts in self.tables.items()}
         return WrittenHistory(tables=tables, days=days)
 
 
 def write_history(
-    buckets: DataFrame, pipeline: SeriesPipeline, workspace: Workspace, source_bytes: int
+    buckets: DataFrame, pipeline: SeriesPipeline, workspace: Workspace, source_bytes: int, *, periods: bool = False
 ) -> WrittenHistory:
-    """Each file covers a month and is sorted by customer, so a reader can skip other days and customers."""
+    """Each file covers a month and is sorted by customer, so a reader can skip other days and customers.
+
+    Of `periods`, only `history` and `breakdown` are written. Their files cover a year.
+    """
     spark = buckets.sparkSession
     slots, tasks = task_slots(spark), math.ceil(max(source_bytes, 1) / _SOURCE_BYTES_PER_TASK)
     shards = max(math.ceil(source_bytes / _SOURCE_BYTES_PER_SHARD), min(slots, math.ceil(tasks / _MONTHS)))
     shard = F.pmod(F.hash("customer"), shards)
     hour = _source_hour("time", "day")
-    added = {"month": F.trunc("day", "month"), "hour": hour, "key": F.xxhash64("customer", "time", "split", "value")}
+    month = F.trunc("day", "year" if periods else "month")
+    added = {"month": month, "hour": hour, "key": F.xxhash64("customer", "time", "split", "value")}
     ordered = buckets.withColumns(added).repartition("month", shard).sortWithinPartitions("month", "customer")
     # Spark merges partitions that are too small, but splits none that are too large for memory.
     with setting(spark, "spark.sql.adaptive.coalescePartitions.initialPartitionNum", max(tasks, 2 * slots)):
-        found = ordered.mapInArrow(partial(_write_partition, pipeline, workspace), "written string").collect()
+        found = ordered.mapInArrow(partial(_write_partition, pipeline, workspace, periods), "written string").collect()
     return reduce(WrittenHistory.plus, (WrittenHistory.model_validate_json(row[0]) for row in found), WrittenHistory())
 
 
@@ -74,11 +78,11 @@ def _source_hour(time: str, day: str) -> Column:
 
 
 def _write_partition(
-    pipeline: SeriesPipeline, workspace: Workspace, batches: Iterator[pa.RecordBatch]
+    pipeline: SeriesPipeline, workspace: Workspace, periods: bool, batches: Iterator[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     use_task_cores()
     for rows in _files(batches):
-        yield pa.record_batch({"written": [_write_file(rows, pipeline, workspace).model_dump_json()]})
+        yield pa.record_batch({"written": [_write_file(rows, pipeline, workspace, periods).model_dump_json()]})
 
 
 def _files(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
@@ -102,7 +106,7 @@ def _files(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
         yield pa.Table.from_batches(held).combine_chunks()
 
 
-def _write_file(rows: pa.Table, pipeline: SeriesPipeline, workspace: Workspace) -> WrittenHistory:
+def _write_file(rows: pa.Table, pipeline: SeriesPipeline, workspace: Workspace, periods: bool) -> WrittenHistory:
     uncounted = rows.filter(pc.field("split") < WHOLE)
     columns = [uncounted[name] for name in ("customer", "day", "time")]
     dropped = pa.table([*columns, pc.equal(uncounted["split"], UNREADABLE), uncounted["events"]], DROPPED.names)
@@ -123,7 +127,7 @@ def _write_file(rows: pa.Table, pipeline: SeriesPipeline, workspace: Workspace) 
         .cast(ACTIVITY)
     )
     tables = {"history": _history(rows, pipeline), "breakdown": _breakdown(rows, pipeline)}
-    tables |= {"activity": activity, "dropped": dropped.cast(DROPPED)}
+    tables |= {} if periods else {"activity": activity, "dropped": dropped.cast(DROPPED)}
     return WrittenHistory(
         tables={name: workspace.write(name, table, by_day=True) for name, table in tables.items()},
         days=_day_totals(rows, activity, len(pipeline.metrics)),

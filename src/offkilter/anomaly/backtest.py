@@ -1,15 +1,15 @@
 """How a backtest's incidents compare with those that the user knows of."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from pathlib import Path
 from statistics import median
 
 import pyarrow.compute as pc
 
-from offkilter.anomaly.config import MONTH, AnomalyPipeline
-from offkilter.buckets import local_day
+from offkilter.anomaly.config import AnomalyPipeline
+from offkilter.buckets import Period, first_day_of, last_day_of, local_day, periods_apart
 from offkilter.errors import OffkilterError
 from offkilter.plurals import counted
 from offkilter.series.batch import Row
@@ -33,7 +33,7 @@ class Known:
 class Grade:
     alerts: int
     true_alerts: int
-    delays: list[int]  # of the known incidents that were found, in days
+    delays: list[int]  # of the known incidents that were found, in days, weeks or months
 
     @property
     def median_delay(self) -> float:
@@ -49,11 +49,12 @@ def alerts(incidents: list[Row]) -> dict[str, list[Row]]:
     return found
 
 
-def grade(incidents: list[Row], known: list[Known]) -> Grade:
+def grade(incidents: list[Row], known: list[Known], period: Period = "day") -> Grade:
+    known = [replace(each, last=last_day_of(each.last, period)) for each in known]
     raised = alerts(incidents).values()
     true = sum(any(each.covers(row) for row in rows for each in known) for rows in raised)
     hits = [(each, [row["day"] for row in incidents if each.covers(row)]) for each in known]
-    return Grade(len(raised), true, [(min(days) - each.first).days for each, days in hits if days])
+    return Grade(len(raised), true, [periods_apart(each.first, min(days), period) for each, days in hits if days])
 
 
 class Backtest:
@@ -63,15 +64,20 @@ class Backtest:
 
     def report(self, store: Store, first: date, last: date, warn: Callable[[str], None]) -> list[str]:
         """The lines to print once the days have been replayed into `store`."""
+        manifest = store.latest()
+        pipeline = self.pipeline.with_bucket(manifest.sources.every) if manifest.sources else self.pipeline
+        period, scored = pipeline.period, manifest.scored
+        if period != "day":
+            first, last = first_day_of(min(scored), period), max(scored)
         known = self.known and [each for each in self.known if each.first <= last and each.last >= first]
         incidents, customers = published_table(store, "incidents").to_pylist(), published_table(store, "customers")
         days, raised = customers.filter(pc.field("status") == "scored").num_rows, len(alerts(incidents))
         if not days:
             return ["No customer had enough history to be scored on these days."]
         lines = [
-            f"{counted(raised, 'alert')} on {counted(days, 'scored customer-day')}.",
-            f"Alerts per customer-month: {MONTH * raised / days:.2f} "
-            f"(the budget for false ones is {self.pipeline.alerts.per_customer_month:g})",
+            f"{counted(raised, 'alert')} on {counted(days, f'scored customer-{period}')}.",
+            f"Alerts per customer-month: {pipeline.scored_a_month * raised / days:.2f} "
+            f"(the budget for false ones is {pipeline.alerts.per_customer_month:g})",
         ]
         if known is None:
             return lines
@@ -79,13 +85,13 @@ class Backtest:
             {each.customer for each in known if each.customer} - set(customers["customer"].to_pylist())
         ):
             warn(f'The data does not have {counted(len(strangers), "known customer")}, such as "{strangers[0]}".')
-        result = grade(incidents, known)
+        result = grade(incidents, known, period)
         lines += [
             f"Precision: {_share(result.true_alerts, result.alerts, 'alerts match a known incident')}",
             f"Recall: {_share(len(result.delays), len(known), 'known incidents on these days were found')}",
         ]
         delay = f"median {result.median_delay:g}, longest {max(result.delays)}" if result.delays else "none found"
-        return [*lines, f"Delay in days: {delay}"]
+        return [*lines, f"Delay in {period}s: {delay}"]
 
 
 def read_known(file: Path, pipeline: AnomalyPipeline) -> list[Known]:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from offkilter.anomaly.batch import CustomerBatch
-from offkilter.anomaly.config import MONTH, AnomalyPipeline
+from offkilter.anomaly.config import AnomalyPipeline
 from offkilter.anomaly.history.customer import CustomerHistory
 from offkilter.anomaly.history.memory import recall
 from offkilter.anomaly.history.timeline import BatchIndex, Timeline
@@ -159,9 +159,10 @@ def calibrate(pipeline: AnomalyPipeline, fleet: Fleet, histograms: pa.Table) -> 
     if models.any():
         figures["loss_over_baseline"] = np.average(losses, weights=models)
     if days.any():
-        alerts = days[calibration.surprise(maxima) >= pipeline.alerts.threshold].sum()
-        figures |= {"calibration_days": days.sum(), "past_alerts_per_customer_month": MONTH * alerts / days.sum()}
-    figures["alert_surprise"] = pipeline.alerts.threshold
+        alerts = days[calibration.surprise(maxima) >= pipeline.alert_threshold].sum()
+        rate = pipeline.scored_a_month * alerts / days.sum()
+        figures |= {"calibration_days": days.sum(), "past_alerts_per_customer_month": rate}
+    figures["alert_surprise"] = pipeline.alert_threshold
     table = pa.table([list(figures), [float(value) for value in figures.values()]], EVALUATION.names)
     return fleet.changed(calibration=calibration), table
 
@@ -179,8 +180,7 @@ def score(batch: CustomerBatch, fleet: Fleet, days: list[date]) -> ScoredDays:
     index, scores, statuses, incidents, contributions = BatchIndex(batch), [], [], [], []
     for customer in index.customers:
         active, models, found = index.active_days(customer), index.models(customer), list[Row]()
-        zone = customer.timezone
-        unknown = {row["day"]: row["reason"] for row in index.unknown(customer) if not (row["start"] or row["end"])}
+        zone, unknown = customer.timezone, index.wholly_unknown(customer)
         for day in (day for day in days if day >= customer.first_day):
             status: Row = {"customer": customer.id, "day": day}
             statuses.append(status)

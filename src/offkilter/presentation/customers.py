@@ -4,14 +4,18 @@ import operator
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import date, timedelta
 from functools import cached_property, reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from offkilter.buckets import Period, period_name, period_of
+from offkilter.presentation import formatting
 from offkilter.presentation.results import Results, among
+from offkilter.series.completeness import Completeness
 from offkilter.series.config import SeriesPipeline
+from offkilter.series.periods import Periods
 
 # Letters that Unicode does not split into a plain letter and a mark. The report's script folds text alike.
 PLAIN_LETTERS = {"ß": "ss", "æ": "ae", "œ": "oe", "ø": "o", "ł": "l", "đ": "d", "ð": "d", "þ": "th", "ı": "i", "ς": "σ"}
@@ -54,7 +58,28 @@ class SeriesResults(Results):
 
     @property
     def bucket(self) -> timedelta:
+        """Its whole length, also of a week or a month."""
         return self.manifest.sources.every if self.manifest.sources else timedelta(hours=1)
+
+    @property
+    def period(self) -> Period:
+        return period_of(self.bucket)
+
+    def name_of(self, day: date | None) -> str:
+        """The day, or the week or month that it stands for."""
+        return range_name(day, day, self.period) if day else formatting.MISSING
+
+    @cached_property
+    def periods(self) -> Periods:
+        return Periods(Completeness(self.pipeline.model_copy(update={"every": self.bucket}), self.store, self.manifest))
+
+
+def range_name(first: date, last: date, period: Period) -> str:
+    """Of the days, weeks or months that hold the two."""
+    if period == "day":
+        return formatting.day_range(first, last)
+    text = " to ".join(dict.fromkeys(period_name(day, period) for day in (first, last)))
+    return text.replace("the week", "Week", 1)
 
 
 def look_up(keys: pa.ChunkedArray, table: pa.Table, key: str, column: str) -> pa.ChunkedArray:

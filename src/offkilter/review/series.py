@@ -2,15 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offkilter.buckets import days_between
+from offkilter.buckets import days_between, first_day_of, last_day_of, periods_between
 from offkilter.presentation.customers import NamedCustomer, SeriesResults, of_customers
+from offkilter.series.completeness import MissingData
 from offkilter.series.forecasting.matrices import WEEK, ratio
 from offkilter.series.grid import bucket_grid
 from offkilter.series.tables import HISTORY
@@ -40,7 +41,7 @@ class ChartSeries:
     window: ChartWindow
     start: np.ndarray  # epoch seconds
     end: np.ndarray
-    day: np.ndarray  # days since the window's first
+    day: np.ndarray  # days, weeks or months since the window's first
     slot: np.ndarray  # place in the day, on the wall clock
     actual: np.ndarray
     expected: np.ndarray
@@ -51,6 +52,8 @@ class ChartSeries:
 
 def read_series(results: SeriesResults, windows: Sequence[ChartWindow], *, scored: bool) -> list[ChartSeries]:
     """History, and with `scored` the scores instead on the days that have any."""
+    period = results.period
+    windows = [replace(w, first=first_day_of(w.first, period), last=last_day_of(w.last, period)) for w in windows]
     wanted = [(window, set(window.days)) for window in windows]
     scores = _read(results, "scores", wanted, _VALUES) if scored else [HISTORY.empty_table()] * len(wanted)
     for (_, days), rows in zip(wanted, scores, strict=True):
@@ -119,8 +122,8 @@ def _unknown(results: SeriesResults, windows: Sequence[ChartWindow]) -> pa.Table
 def _on_grid(
     results: SeriesResults, unknown: pa.Table, window: ChartWindow, history: pa.Table, scores: pa.Table
 ) -> ChartSeries:
-    grid = bucket_grid(window.first, window.last, window.customer.zone, results.bucket)
-    start, end, day, days = grid.start, grid.end, grid.day_row, window.days
+    grid = bucket_grid(window.first, window.last, window.customer.zone, results.bucket, results.period)
+    start, end, day, days = grid.start, grid.end, grid.day_row, periods_between(window.first, window.last, grid.period)
     values = {name: np.full(len(start), np.nan) for name in _VALUES}
 
     def place(rows: pa.Table) -> None:
@@ -144,6 +147,12 @@ def _on_grid(
         values["actual"][inside] = np.nan
         if len(inside):
             gaps.setdefault((start[inside[0]], end[inside[-1]]), row["reason"])
+    for at, last in enumerate(days if grid.period != "day" else ()):
+        # A part of a week or a month would look like a drop.
+        gap = results.periods.gap(last) if last <= results.periods.latest(date.today()) else MissingData(None, None)
+        if gap and last not in results.scored_days:
+            values["actual"][at] = np.nan
+            gaps |= {(start[at], end[at]): gap.notice} if gap.notice and last < results.periods.delivered[-1] else {}
     return ChartSeries(window, start, end, day, grid.slot, **values, gaps=gaps)
 
 
@@ -152,13 +161,14 @@ def _delivered_until(results: SeriesResults, day: date) -> float:
     scored, sources = results.manifest.scored.get(day), results.manifest.sources
     if scored:
         return scored.until.timestamp() if scored.until else np.inf
-    return np.inf if (sources and day in sources.days) or results.pipeline.calendar.is_closed(day) else -np.inf
+    has_come = results.period != "day" or (sources and day in sources.days)
+    return np.inf if has_come or results.pipeline.calendar.is_closed(day) else -np.inf
 
 
 def by_day(series: ChartSeries, *, total: bool) -> np.ndarray:
     """Each day's total or mean. A day that is known only in part has no total: it would look like a drop."""
     known = ~np.isnan(series.actual)
-    size = len(series.window.days)
+    size = series.day[-1] + 1
     sums = np.bincount(series.day[known], series.actual[known], minlength=size)
     if total:
         return np.where(np.bincount(series.day[~known], minlength=size) == 0, sums, np.nan)

@@ -5,9 +5,9 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from offkilter.buckets import day_end, day_start
+from offkilter.buckets import Period, day_end, day_start, first_day_of, period_of
 from offkilter.presentation import formatting
-from offkilter.presentation.customers import SeriesResults
+from offkilter.presentation.customers import SeriesResults, range_name
 from offkilter.review.charts import Chart
 from offkilter.review.series import ChartSeries, ChartWindow
 
@@ -16,6 +16,8 @@ _DAY = timedelta(days=1)
 
 def bucket_name(start: float, zone: str, bucket: timedelta) -> str:
     local = datetime.fromtimestamp(start, UTC).astimezone(ZoneInfo(zone))
+    if (period := period_of(bucket)) != "day":
+        return range_name(local.date(), local.date(), period)
     return f"{local:%a} {formatting.short_day(local)}" + (f" {local:%H:%M}" if bucket < _DAY else "")
 
 
@@ -25,7 +27,9 @@ def time_chart(results: SeriesResults, title: str, window: ChartWindow, labels: 
     chart = Chart(title, starts[0], day_end(window.last, zone).timestamp())
     chart.mark("holiday", (day_span(day, zone) for day in days if holiday_note(results, window, day)))
     noons = [(start + _DAY.total_seconds() / 2, day) for start, day in zip(starts, days, strict=True)]
-    if len(days) <= 14:
+    if results.period == "month":
+        chart.label(((noon, f"{day:%b %Y}") for noon, day in noons if day.day == 15), most=labels)
+    elif len(days) <= 14:
         chart.label(((noon, f"{day:%a} {day.day}") for noon, day in noons), most=labels)
         chart.dividers = [chart.percent(start) for start in starts[1:]]
     elif len(days) <= 120:
@@ -35,8 +39,9 @@ def time_chart(results: SeriesResults, title: str, window: ChartWindow, labels: 
     return chart
 
 
-def day_span(day: date, zone: str) -> tuple[float, float]:
-    return day_start(day, zone).timestamp(), day_end(day, zone).timestamp()
+def day_span(day: date, zone: str, period: Period = "day") -> tuple[float, float]:
+    """Of the day, or of the period that it closes."""
+    return day_start(first_day_of(day, period), zone).timestamp(), day_end(day, zone).timestamp()
 
 
 def why_unknown(series: ChartSeries, start: float, end: float) -> str:
@@ -44,7 +49,8 @@ def why_unknown(series: ChartSeries, start: float, end: float) -> str:
 
 
 def holiday_note(results: SeriesResults, window: ChartWindow, day: date) -> str:
-    return ", a holiday" if results.pipeline.calendar.is_holiday(day, window.customer.holidays) else ""
+    is_holiday = results.period == "day" and results.pipeline.calendar.is_holiday(day, window.customer.holidays)
+    return ", a holiday" if is_holiday else ""
 
 
 def near_zero(values: np.ndarray) -> bool:

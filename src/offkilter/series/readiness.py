@@ -7,12 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offkilter.buckets import day_end, day_start, last_bucket_end, local_day
-from offkilter.errors import Incomplete, NothingToDo, NotReady, OffkilterError
+from offkilter.buckets import day_end, day_start, first_day_of, last_bucket_end, last_closed, local_day
+from offkilter.errors import Incomplete, NoData, NothingToDo, NotReady, OffkilterError
 from offkilter.run.plan import Request
 from offkilter.run.readiness import require_marker
 from offkilter.series.completeness import Completeness
 from offkilter.series.config import SeriesPipeline
+from offkilter.series.periods import Periods
 from offkilter.sources.connector import connector_of
 from offkilter.sources.meters.use import context_days
 from offkilter.spellings import plain_id
@@ -25,7 +26,7 @@ def day_and_horizon(
     pipeline: SeriesPipeline, base: Manifest, request: Request, now: datetime
 ) -> tuple[date | None, datetime]:
     zone, grace = pipeline.source.timezone, pipeline.source.ready.grace
-    if request.intraday:
+    if request.intraday and pipeline.period == "day":
         until = last_bucket_end(now if request.day else min(request.now, now), zone, pipeline.bucket)
         day = request.day or local_day(until - timedelta(seconds=1), zone)
         if day > local_day(until, zone):
@@ -35,10 +36,13 @@ def day_and_horizon(
     if request.day is None and not request.scheduled:
         return None, until
     day = request.day or local_day(request.now, zone) - _DAY
+    if request.day and pipeline.period != "day" and first_day_of(day, pipeline.period) <= local_day(now, zone):
+        return min(day, local_day(until, zone) - _DAY), until  # the period in progress has no say
     if day_end(day, zone) > now - grace:
         problem = NotReady if day_end(day, zone) <= now else OffkilterError
         raise problem(f"{day} is not complete: its data is due {_spell(grace)} after its end in {zone}.")
-    require_first_marker(pipeline, base, day)
+    if pipeline.period == "day":
+        require_first_marker(pipeline, base, day)
     return day, until
 
 
@@ -60,6 +64,12 @@ def require_data(
     read = sources.files if sources and sources.fingerprint == pipeline.data_fingerprint() else ()
     known, waits = {file.uri: file for file in read}, request.day is None and not request.backfill
     fresh = [file for file in source_files if known.get(file.uri) != file]
+    if pipeline.period != "day":
+        if request.backfill and not request.day and last_closed(day, pipeline.period) < (request.since or day):
+            raise NothingToDo(f"No {pipeline.period} ends on {day}.")
+        if read:
+            _require_period(Periods(completeness), fresh, request, day)
+        return
     if (request.since or day) < day or (waits and _has_days_to_catch_up(completeness, day)):
         return
     is_open = until < day_end(day, pipeline.source.timezone)
@@ -80,6 +90,25 @@ def require_data(
     if not (fresh and read):  # otherwise there may be earlier days to repair
         usual = f"none is usual on a {day:%A}{' so early' * is_open}"
         raise NothingToDo(f"There is no data for {day}, and {'it is a closed day' if gap else usual}.")
+
+
+def _require_period(periods: Periods, fresh: list[SourceFile], request: Request, day: date) -> None:
+    """Only a period's last day is waited for. On the others, new files are read, since they may not stay."""
+    daily, last = periods.daily, periods.latest(day)
+    if request.day or request.backfill:
+        if request.day and not fresh and (gap := periods.gap(last)) and gap.notice:
+            raise NoData(f"{gap.notice} {data_range(daily)}")
+        return
+    is_done = last in daily.manifest.scored
+    if last == day and not is_done and periods.is_due(day):
+        require_first_marker(daily.pipeline, daily.manifest, day)
+        if not daily.is_final(day):
+            _require_whole(daily, fresh, day)
+        if not (daily.has_arrived(day) or (fresh and _may_hold(daily.pipeline, fresh, day, day))):
+            raise NotReady(f"No data has arrived for {day}.")
+    is_open = any(state.until for state in daily.manifest.scored.values())
+    if is_done and not (fresh or request.force or is_open or periods.outdated()):
+        raise NothingToDo(f"There is no new data, and no new {periods.period} to score.")
 
 
 def _require_whole(completeness: Completeness, fresh: list[SourceFile], day: date) -> None:

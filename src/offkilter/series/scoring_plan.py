@@ -5,11 +5,22 @@ from datetime import date, datetime, timedelta
 
 from pydantic import Field
 
-from offkilter.buckets import day_end, days_between, last_bucket_end
-from offkilter.errors import NotReady, OffkilterError
+from offkilter.buckets import (
+    Period,
+    day_end,
+    days_between,
+    last_bucket_end,
+    last_closed,
+    last_day_of,
+    local_day,
+    periods_between,
+    window_start,
+)
+from offkilter.errors import NoData, NotReady, OffkilterError
 from offkilter.run.plan import Plan
 from offkilter.series.batch import YEARS_DAYS
 from offkilter.series.completeness import Completeness, MissingData
+from offkilter.series.periods import Periods, history_digest
 from offkilter.series.readiness import data_range, require_first_marker
 from offkilter.store.manifest import Manifest, Record, Scored
 
@@ -17,6 +28,7 @@ from offkilter.store.manifest import Manifest, Record, Scored
 ROUND = timedelta(days=35)
 # An incident carries on over a weekend or a holiday.
 _FOLLOWS_WITHIN = 4
+_NOTICED_PERIODS = 3  # the latest of those that are not whole
 
 
 class Round(Record):
@@ -49,11 +61,16 @@ class ScoringPlan(Record):
     def repaired(self) -> list[date]:
         return [day for day in self.days if day not in self.news]
 
+    def scored_state(self, view: Manifest, day: date) -> Scored:
+        return Scored(digest=history_digest(view, day), until=self.gaps.get(day), provisional=day in self.awaited)
+
 
 def plan_scoring(plan: Plan, completeness: Completeness, zones: Collection[str]) -> ScoringPlan:
     """`completeness` is of the store with this run's features in it; `zones` are the customers' own."""
     view = completeness.manifest
     _require_events(completeness)
+    if completeness.pipeline.period != "day":
+        return _plan_periods(plan, Periods(completeness), zones)
     day = plan.day or _last_complete_day(plan, completeness)
     asked = [*(view.catch_up_days(day) if plan.catch_up else []), *days_between(plan.request.since or day, day)]
     open_until = _open_days(plan, completeness, {*asked, *view.scored}, zones)
@@ -85,7 +102,7 @@ def plan_scoring(plan: Plan, completeness: Completeness, zones: Collection[str])
     noticed = [each for each in due if each in gaps and (each in asked or not _is_new(view, each))]
     return ScoringPlan(
         day=day,
-        rounds=_rounds(plan, view, days, set(asked)),
+        rounds=plan_rounds(plan, view, days, set(asked)),
         news=tuple(news),
         skipped=skipped,
         gaps=horizons,
@@ -98,9 +115,67 @@ def plan_scoring(plan: Plan, completeness: Completeness, zones: Collection[str])
     )
 
 
-def followed_incidents(scored: dict[date, Scored], day: date) -> str:
+def _plan_periods(plan: Plan, periods: Periods, zones: Collection[str]) -> ScoringPlan:
+    """Only a date that was asked for can fail the run: the days that it has read must be kept."""
+    daily, period, request = periods.daily, periods.period, plan.request
+    view, through = daily.manifest, plan.day or local_day(plan.until, _zone(plan)) - timedelta(days=1)
+    day = periods.latest(through)
+    gaps = {
+        last: gap
+        for last in periods_between(_first_needed(view, day, periods), max([day, *view.scored]), period)
+        if (gap := periods.gap(last) or _unmarked(periods, last))
+    }
+    asked = set(periods_between(min(request.since or day, day), day, period))
+    if plan.day is None:
+        ended = [last for last in periods_between(periods.delivered[0], periods.delivered[-1], period) if last <= day]
+        day = max(
+            (last for last in ended if last not in gaps), default=last_day_of(min(ended, default=day), period, -1)
+        )
+        asked = {last for last in ended if last == day or day < last <= periods.delivered[-1]}
+    elif request.day and day in gaps:
+        raise NoData(f"{gaps[day].notice or f'There is no whole {period} by {request.day}.'} {data_range(daily)}")
+    elif plan.catch_up and not request.force:  # a schedule, which comes by on each day of the next period
+        asked -= view.scored.keys()
+    asked |= {each for each in view.catch_up_days(day) if plan.catch_up and each == last_closed(each, period)}
+    waiting = {last for last in {*asked, *view.scored} if not periods.comes_at_once(last)}
+    open_until = _open_days(plan, daily, waiting, zones)
+    changed = periods.outdated() | {
+        last
+        for last, state in view.scored.items()
+        if not state.missing and periods.days_with_rows(last)
+        if state.until != open_until.get(last) or state.follows != followed_incidents(view.scored, last, period)
+    }
+    following = {last_day_of(last, period, 1) for last in changed}
+    due = sorted(asked | changed | {last for last in following if not _is_new(view, last)})
+    days = [last for last in due if last not in gaps]
+    skipped = {last: Scored(digest=history_digest(view, last), missing=True) for last in due if last in gaps}
+    noticed = (gaps[last].notice for last in skipped if last not in view.scored or not view.scored[last].missing)
+    return ScoringPlan(
+        day=day,
+        rounds=plan_rounds(plan, view, days, asked),
+        news=tuple(last for last in days if last in asked or _is_new(view, last) or _is_partial(view.scored[last])),
+        skipped=skipped,
+        gaps=open_until | dict.fromkeys(gaps),
+        notices=tuple(filter(None, noticed))[-_NOTICED_PERIODS:],
+    )
+
+
+def _first_needed(view: Manifest, day: date, periods: Periods) -> date:
+    """From where the run's batches may reach, or any period that it may be for."""
+    first = min([day, *view.scored, *view.catch_up_days(day), *periods.delivered[-1:]])
+    return min(first, max([window_start(first, YEARS_DAYS, periods.period), *periods.delivered[:1]]))
+
+
+def _unmarked(periods: Periods, last: date) -> MissingData | None:
+    """The marker of the source's last day vouches for its period. An earlier one has been followed by more."""
+    came = periods.days_with_rows(last)
+    is_last = came[-1:] == periods.delivered[-1:] and _is_new(periods.daily.manifest, last)
+    return _marker_gap(periods.daily, came[-1]) if came and is_last else None
+
+
+def followed_incidents(scored: dict[date, Scored], day: date, period: Period = "day") -> str:
     """The digest of the incidents that those of `day` may continue."""
-    earlier = (scored.get(day - timedelta(days=back)) for back in range(1, _FOLLOWS_WITHIN + 1))
+    earlier = (scored.get(last_day_of(day, period, -back)) for back in range(1, _FOLLOWS_WITHIN + 1))
     return next((state.incidents for state in earlier if state and not state.missing), "")
 
 
@@ -162,13 +237,13 @@ def _open_days(
     seen = last_bucket_end(latest + bucket, zone, bucket) if latest else plan.until
     # A bucket with no rows in or after it may be late rather than silent, until the grace has passed.
     past_grace = last_bucket_end(plan.until - completeness.pipeline.source.ready.grace, zone, bucket)
-    found = {}
+    found, is_intraday = {}, plan.request.intraday and completeness.pipeline.period == "day"
     for each in days:
         before = view.scored.get(each)
         if before and not before.missing and before.until is None:
             continue
         # A day's own file does not vouch for the evening of customers to the west: that is in the next one.
-        trusted = min(past_grace, day_end(each, zone)) if plan.request.intraday else day_end(each, zone)
+        trusted = min(past_grace, day_end(each, zone)) if is_intraday else day_end(each, zone)
         until = min(plan.until, max(seen, trusted))
         if before and before.until:
             until = max(until, before.until)
@@ -211,7 +286,7 @@ def _refuse_if_pointless(
         raise OffkilterError(f"There is no data for {day}. {data_range(completeness)}")
 
 
-def _rounds(plan: Plan, view: Manifest, days: list[date], asked: set[date]) -> tuple[Round, ...]:
+def plan_rounds(plan: Plan, view: Manifest, days: list[date], asked: set[date]) -> tuple[Round, ...]:
     fingerprint, request = plan.pipeline.model_fingerprint(), plan.request
     rounds: list[Round] = []
     for day in days:

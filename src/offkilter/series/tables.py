@@ -55,10 +55,14 @@ PROFILES = schema_of(customer=TEXT, name=TEXT, timezone=TEXT, holidays=TEXT, own
 # that less what it would be without the `cause`. `day` is the day that was scored, or the forecast's origin.
 CONTRIBUTIONS = schema_of(customer=TEXT, metric=TEXT, day=DAY, time=INSTANT, cause=TEXT, expected=NUMBER, amount=NUMBER)
 
+# With weeks or months, `history` and `breakdown` have a row for each, whose `day` is its last. These keep the days.
+DAILY_TABLES = {"history": "daily_history", "breakdown": "daily_breakdown"}
 # Those that hold days of the source.
 HISTORY_TABLES = {
     "history": TableSpec(HISTORY, order=("customer", "metric", "time"), private=("day", "events", "log_size")),
     "breakdown": TableSpec(BREAKDOWN, listed=False),
+    "daily_history": TableSpec(HISTORY, listed=False),
+    "daily_breakdown": TableSpec(BREAKDOWN, listed=False),
     "activity": TableSpec(ACTIVITY, listed=False),
     "dropped": TableSpec(DROPPED, listed=False),
     "unknown": TableSpec(UNKNOWN, listed=False),

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from offkilter.buckets import DAY, last_closed, window_start
+from offkilter.buckets import DAY, last_closed, last_day_of, window_start
 from offkilter.series.batch import Customer, Row, SeriesBatch
 from offkilter.series.forecasting.matrices import SeriesMatrix, ratio
 from offkilter.series.grid import bucket_grid
@@ -74,6 +74,12 @@ class SeriesIndex:
         absent = (day for day in self.batch.awaited if day.toordinal() not in self.active_days(customer))
         awaited = [{"day": day, "start": None, "end": None, "reason": "Its rows are still awaited."} for day in absent]
         return self._unknown[customer.id] + awaited
+
+    def wholly_unknown(self, customer: Customer) -> dict[date, str]:
+        """The reason, by day. A week or a month is one bucket, so it is unknown if any part of it is."""
+        period, rows = self.batch.pipeline.period, self.unknown(customer)
+        whole = (row for row in rows if period != "day" or not (row["start"] or row["end"]))
+        return {last_day_of(row["day"], period): row["reason"] for row in whole}
 
     @cached_property
     def _columns(self) -> tuple[np.ndarray, ...]:

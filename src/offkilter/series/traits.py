@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from offkilter.buckets import Period
 from offkilter.series.forecasting.matrices import WEEK
-from offkilter.series.status import GONE_DAYS
+from offkilter.series.status import GONE_ROWS
 
 _NEGATIVE_SHARE = 0.2  # of a sum's positive values, beyond which it is a balance rather than sales with some refunds
 
@@ -12,11 +13,11 @@ def is_often_negative(values: np.ndarray) -> bool:
     return bool(-values[values < 0].sum() > _NEGATIVE_SHARE * values[values > 0].sum())
 
 
-def absent_days(active: np.ndarray) -> np.ndarray:
+def absent_days(active: np.ndarray, period: Period = "day") -> np.ndarray:
     """The days on which a customer that is there most days had left, before it came back."""
     absent, days = np.zeros(len(active), bool), np.flatnonzero(active)
     pauses = np.diff(days)
-    long = np.flatnonzero(pauses > GONE_DAYS)
+    long = np.flatnonzero(pauses > GONE_ROWS[period])
     if len(long) and len(pauses) > WEEK and np.median(pauses) == 1:
         for place in long:
             absent[days[place] + 1 : days[place + 1]] = True

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from typing import TypeVar
 
-from offkilter.buckets import day_end, day_start
+from offkilter.buckets import day_end, day_start, last_day_of
 from offkilter.config import Pipeline
 from offkilter.errors import OffkilterError
 from offkilter.run.source_files import inspected_files
 from offkilter.series.history.supply import unsupplied
-from offkilter.series.tables import HISTORY_TABLES, SPANS, result_tables
+from offkilter.series.periods import stored_period
+from offkilter.series.tables import DAILY_TABLES, HISTORY_TABLES, SPANS, result_tables
 from offkilter.sources.connector import connector_of
 from offkilter.sources.origins import file_key
 from offkilter.store import Store
@@ -49,14 +50,21 @@ def withdraw_range(pipeline: Pipeline, first: date, last: date, *, yes: bool = F
 
 
 def last_scored_day(manifest: Manifest, but: Collection[date]) -> date | None:
-    return max((day for day, state in manifest.scored.items() if not state.missing and day not in but), default=None)
+    days = manifest.scored.keys() - _closing(manifest, but)
+    return max((day for day in days if not manifest.scored[day].missing), default=None)
 
 
 def stored_days(manifest: Manifest, first: date, last: date) -> list[date]:
     """The days in a range that have history or results, be it set aside or not."""
     snapshots = (manifest, *manifest.set_aside)
     days = {day for each in snapshots if each.sources for day in each.sources.days}
-    days |= {day for each in snapshots for day, state in each.scored.items() if not state.missing}
+    days |= {
+        day
+        for each in snapshots
+        if stored_period(each) == "day"
+        for day, state in each.scored.items()
+        if not state.missing
+    }
     return sorted(day for day in days if first <= day <= last)
 
 
@@ -83,12 +91,20 @@ def _without_history(stored: Stored, days: Collection[date]) -> Stored:
     still_read = tuple(file for file in stored.sources.files if not any(_spans(file, day) for day in dropped))
     left = {day: totals for day, totals in stored.sources.days.items() if day not in dropped}
     sources = stored.sources.model_copy(update={"files": still_read, "days": left})
-    return stored.model_copy(update={"tables": _tables_without(stored, HISTORY_TABLES, dropped), "sources": sources})
+    tables = _tables_without(stored, HISTORY_TABLES, dropped)
+    tables |= {name: without_days(tables[name], _closing(stored, days)) for name in DAILY_TABLES if name in tables}
+    return stored.model_copy(update={"tables": tables, "sources": sources})
+
+
+def _closing(stored: Snapshot, days: Collection[date]) -> set[date]:
+    """The days that results go by: with weeks or months, the last of each."""
+    return {last_day_of(day, stored_period(stored)) for day in days}
 
 
 def _without_results(stored: Stored, days: Collection[date]) -> Stored:
-    due_again = {day: Scored(digest="", missing=True) for day in days if day in stored.scored}
-    tables = _tables_without(stored, result_tables(stored), set(days))
+    closing = _closing(stored, days)
+    due_again = {day: Scored(digest="", missing=True) for day in closing if day in stored.scored}
+    tables = _tables_without(stored, result_tables(stored), closing)
     return stored.model_copy(update={"tables": tables, "scored": stored.scored | due_again})
 
 

@@ -17,6 +17,7 @@ from offkilter.anomaly.history.customer import CustomerHistory
 from offkilter.anomaly.history.forecasts import CustomerForecasts
 from offkilter.anomaly.history.timeline import DimensionRows
 from offkilter.anomaly.significance.tails import Tails, fit_tails
+from offkilter.buckets import during
 from offkilter.series.forecasting.matrices import WEEK, ratio
 from offkilter.series.stored import StoredModel
 
@@ -184,7 +185,8 @@ def describe(customer: CustomerForecasts, found: MixDetection) -> Description | 
         drivers = [Driver(*found.values[0], 1.0)]
         text = f"{named(drivers[0])} had {part}, where {percent(found.usual)} is usual."
     elif drivers := _new_values(found, buckets):
-        text = f"{named(drivers[0])}, not seen on an ordinary day in the last {USUAL_DAYS} days, had {part}."
+        seen = f"{during(pipeline.period)} an ordinary {pipeline.period} in the last {USUAL_DAYS} {pipeline.period}s"
+        text = f"{named(drivers[0])}, not seen {seen}, had {part}."
         if len(drivers) > 1:
             text = f"{len(drivers)} new values of {drivers[0].dimension} had {part}, where new ones usually have "
             text += f"{percent(found.usual)}. The largest is {named(drivers[0])}."

@@ -1,7 +1,6 @@
 """Finds windows and drifts in which a channel ran high or low. It stores nothing: each channel has its `ScanModel`."""
 
 from dataclasses import dataclass, replace
-from datetime import timedelta
 from functools import partial
 
 import numpy as np
@@ -13,6 +12,7 @@ from offkilter.anomaly.explanation.figures import Figures, figures, figures_toda
 from offkilter.anomaly.history.forecasts import ChannelForecast, CustomerForecasts
 from offkilter.anomaly.significance.noise import scan_windows
 from offkilter.anomaly.significance.scan import RANGE_Z
+from offkilter.buckets import LENGTHS, during
 from offkilter.series.forecasting.matrices import WEEK, ratio
 
 # Log weights within a day, and for drifts. A sum's total mostly repeats what its parts show, with more noise.
@@ -91,7 +91,7 @@ def _detection(customer: CustomerForecasts, forecast: ChannelForecast, surprise:
         overlaps = timeline.today - timeline.grid.row(latest.days[-1]) < test.days
         if overlaps and forecast.excess_today(test.sign, 0, slots)[0] < _STILL_OFF:
             return None
-    duration = timedelta(days=test.span / slots)
+    duration = LENGTHS[timeline.grid.period] * (test.span / slots)
     precedence = Precedence.SIZE if channel.aspect == "size" else Precedence.VALUE
     return SeriesDetection(
         surprise=surprise,
@@ -124,7 +124,8 @@ def describe(customer: CustomerForecasts, detection: SeriesDetection) -> Descrip
     events = np.nansum(readings.events[buckets])
     if channel.demand_size:
         seen = Figures(seen.actual, channel.demand_size)
-        text = f"{wording.compared(pipeline, metric, seen, len(buckets))} on a day that has any"
+        text = f"{wording.compared(pipeline, metric, seen, len(buckets))} {during(pipeline.period)} a {pipeline.period}"
+        text += " that has any"
     elif channel.aspect == "events":
         text = f"{wording.compared(pipeline, None, own, len(buckets))}; {text}"
     elif shape == "sum" and (kind == "amount" or channel.aspect == "size"):
@@ -152,7 +153,8 @@ def _kind(customer: CustomerForecasts, forecast: ChannelForecast, sign: int, slo
     if channel.count_like and sign < 0 and not forecast.series.values[-1, inside].any():
         return "silence"
     usual = forecast.series.without(customer.history.hidden).mean
-    if channel.count_like and sign > 0 and forecast.band.expected[-1, inside].mean() < _QUIET_HOURS * usual:
+    is_quiet = timeline.grid.period == "day" and forecast.band.expected[-1, inside].mean() < _QUIET_HOURS * usual
+    if channel.count_like and sign > 0 and is_quiet:
         return "off_hours"
     return plain
 

@@ -1,12 +1,13 @@
 """The sentences of an incident."""
 
 import math
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from offkilter.anomaly.config import AnomalyPipeline
 from offkilter.anomaly.explanation.drivers import Driver
 from offkilter.anomaly.explanation.figures import Figures
+from offkilter.buckets import Period, period_name
 from offkilter.plurals import either
 from offkilter.series.forecasting.matrices import WEEKDAYS
 
@@ -26,6 +27,10 @@ def _decimals(value: float, digits: int) -> int:
 
 def percent(share: float) -> str:
     return "under 1%" if 0 < share < 0.005 else f"{share:,.0%}"
+
+
+def periods(last: date, count: int, period: Period) -> str:
+    return f"In {f'the {count} {period}s to ' if count > 1 else ''}{period_name(last, period)}"
 
 
 def when(start: datetime, end: datetime, zone: str) -> str:
@@ -65,9 +70,11 @@ def compared(pipeline: AnomalyPipeline, metric: str | None, figures: Figures, bu
 def combined(pipeline: AnomalyPipeline, metric: str, figures: Figures) -> str:
     """Of several customers, such as "In the affected hours they had 412 orders, where about 90 are usual"."""
     shape, text = pipeline.metrics[metric].shape, compared(pipeline, metric, figures, buckets=2)
+    hours = pipeline.period == "day"
     if shape == "count" and figures.actual != 1:
-        return f"In the affected hours they had {text}"
-    return f"{'Between' if pipeline.metrics[metric].adds_up else 'Across'} them, in the affected hours, {text}"
+        return f"In the affected hours they had {text}" if hours else f"They had {text}"
+    together = "Between" if pipeline.metrics[metric].adds_up else "Across"
+    return f"{together} them, {'in the affected hours, ' * hours}{text}"
 
 
 def _digits_apart(figures: Figures) -> int:

@@ -11,12 +11,13 @@ from offkilter.anomaly.history.memory import IncidentMemory
 from offkilter.anomaly.history.timeline import Timeline
 from offkilter.series.forecasting.calendar_effects import CalendarDays, calendar_days
 from offkilter.series.forecasting.matrices import WEEK
-from offkilter.series.status import GONE_DAYS
+from offkilter.series.traits import absent_days
 
 _REFERENCE_DAYS = 182  # at most. More would be slower to follow a change in a customer's noise.
 _LONG_HISTORY = 6 * WEEK  # from which the first two weeks can be spared, whose forecasts overstate the noise
 _SPARED_PART = 3  # a shorter history spares one week, or a third of its days if that is less
 _HELD_OUT_WEEKS, _HELD_OUT_PART = 4, 5  # at most, and a fifth of a short history: the fit needs the rest
+_HELD_OUT_PERIODS = 12  # weeks or months, at most
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,8 @@ class CustomerHistory:
     def days(self) -> CalendarDays:
         timeline, calendar = self.timeline, self.timeline.pipeline.calendar
         region = timeline.customer.holidays or calendar.holidays
-        return calendar_days(timeline.grid.first, timeline.last, region, tuple(calendar.dates), tuple(calendar.closed))
+        listed = tuple(calendar.dates), tuple(calendar.closed)
+        return calendar_days(timeline.grid.first, timeline.last, region, *listed, timeline.grid.period)
 
     @property
     def level_shifts(self) -> list[int]:
@@ -41,13 +43,7 @@ class CustomerHistory:
     @property
     def absent(self) -> np.ndarray:
         """The days on which a customer that is there most days had left, before it came back."""
-        absent, days = np.zeros(self.timeline.today + 1, bool), np.flatnonzero(self.timeline.active)
-        pauses = np.diff(days)
-        long = np.flatnonzero(pauses > GONE_DAYS)
-        if len(long) and len(pauses) > WEEK and np.median(pauses) == 1:
-            for place in long:
-                absent[days[place] + 1 : days[place + 1]] = True
-        return absent
+        return absent_days(self.timeline.active, self.timeline.grid.period)
 
     @property
     def excused(self) -> np.ndarray:
@@ -88,4 +84,6 @@ class CustomerHistory:
     def held_out_from(self) -> int:
         """The first row of the held-out days. They are whole weeks, so that each weekday counts alike."""
         days = self.timeline.today + 1
+        if self.timeline.grid.period != "day":
+            return days - min(days // _HELD_OUT_PART, _HELD_OUT_PERIODS)
         return max(days - WEEK * min(max(days // (_HELD_OUT_PART * WEEK), 1), _HELD_OUT_WEEKS), 0)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 
 from offkilter.anomaly.history.timeline import BatchIndex
-from offkilter.buckets import days_between, local_day
+from offkilter.buckets import Period, first_day_of, local_day, periods_apart, periods_between
 from offkilter.hashing import digest
 from offkilter.series.batch import Customer, Row
 
 # A change that has lasted this long is the new normal. One that was confirmed as real is given longer to be put right.
-_ADOPT_AFTER, _ADOPT_REAL_AFTER = timedelta(days=7), timedelta(days=28)
+_ADOPT_AFTER, _ADOPT_REAL_AFTER = {"day": 7, "week": 4, "month": 4}, {"day": 28, "week": 8, "month": 6}
 _ADOPT_DAYS = 4  # on which it was reported, at least: two bursts a week apart are no new level
 
 
@@ -20,6 +20,7 @@ class Episode:
 
     rows: list[Row]
     verdict: str | None
+    period: Period = "day"
 
     @property
     def days(self) -> list[date]:
@@ -36,8 +37,8 @@ class Episode:
         # Lasting silence is a customer that has left, not a level.
         if self.verdict == "false_alarm" or len(self.rows) < _ADOPT_DAYS or self.rows[-1]["kind"] == "silence":
             return False
-        lasted = self.rows[-1]["day"] - self.rows[0]["day"] + timedelta(days=1)
-        return lasted >= (_ADOPT_REAL_AFTER if self.verdict == "real" else _ADOPT_AFTER)
+        lasted = periods_apart(self.days[0], self.days[-1], self.period) + 1
+        return lasted >= (_ADOPT_REAL_AFTER if self.verdict == "real" else _ADOPT_AFTER)[self.period]
 
     @property
     def settled(self) -> bool:
@@ -73,19 +74,19 @@ def recall(index: BatchIndex, customer: Customer, day: date, unpublished: list[R
     for row in sorted((row for row in incidents if row["day"] < day), key=lambda row: (row["day"], row["id"])):
         by_id[row["id"]].append(row)
     given = {each["incident"]: each["verdict"] for each in index.verdicts[customer.id] + index.verdicts[None]}
-    episodes = [
-        Episode(rows, given.get(key) or next((given[row["parent"]] for row in rows if row["parent"] in given), None))
-        for key, rows in by_id.items()
-    ]
+    period, episodes = index.batch.pipeline.period, []
+    for key, rows in by_id.items():
+        inherited = next((given[row["parent"]] for row in rows if row["parent"] in given), None)
+        episodes.append(Episode(rows, given.get(key) or inherited, period))
     muted, shifts = False, {episode.days[0] for episode in episodes if episode.adopted}
     judged: dict[str, set[date]] = defaultdict(set)
     for episode in episodes:
         judged["new_normal" if episode.adopted else episode.verdict or "open"].update(episode.days)
     # A verdict counts even where its incident is no longer published, as after a re-run.
     for verdict in index.verdicts[customer.id]:
-        days = _days_of(verdict, customer.timezone)
+        days = _days_of(verdict, customer.timezone, period)
         if verdict["verdict"] == "mute":
-            muted |= (not days or days[0] < day) and day <= (verdict["until"] or day)
+            muted |= (not days or days[0] < day) and first_day_of(day, period) <= (verdict["until"] or day)
         elif verdict["incident"] not in by_id and days and days[0] < day:
             judged[verdict["verdict"]].update(earlier for earlier in days if earlier < day)
             shifts.update(days[:1] if verdict["verdict"] == "new_normal" else [])
@@ -93,7 +94,8 @@ def recall(index: BatchIndex, customer: Customer, day: date, unpublished: list[R
     return IncidentMemory(episodes, muted, shifts, judged["real"], judged["false_alarm"], judged["new_normal"], unusual)
 
 
-def _days_of(verdict: Row, zone: str) -> list[date]:
+def _days_of(verdict: Row, zone: str, period: Period) -> list[date]:
     if verdict["start"] is None or verdict["end"] is None:
         return []
-    return days_between(local_day(verdict["start"], zone), local_day(verdict["end"] - timedelta(seconds=1), zone))
+    first, last = (local_day(each, zone) for each in (verdict["start"], verdict["end"] - timedelta(seconds=1)))
+    return periods_between(first, last, period)

@@ -9,13 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.special import bdtrc
 
-from offkilter.anomaly.config import MONTH, AnomalyPipeline
+from offkilter.anomaly.config import AnomalyPipeline
 from offkilter.anomaly.detectors import undirected_kinds
 from offkilter.anomaly.explanation import wording
 from offkilter.anomaly.explanation.figures import Figures
 from offkilter.anomaly.incidents.continuation import direction
 from offkilter.anomaly.incidents.selection import incident_id
 from offkilter.anomaly.tables import INCIDENTS
+from offkilter.buckets import LENGTHS, last_day_of
 from offkilter.series.batch import Row
 from offkilter.series.forecasting.matrices import WEEKDAYS
 
@@ -36,14 +37,15 @@ def link(pipeline: AnomalyPipeline, incidents: pa.Table, customers: pa.Table, ea
     for row in rows:
         groups[row["day"], direction(row)].append(row)
     published, parents = earlier.to_pylist(), list[Row]()
-    chance = _UNRELATED_RATE + pipeline.alerts.per_customer_month / MONTH / 2
+    chance = _UNRELATED_RATE + pipeline.false_alarm_chance / 2
     for (day, way), group in sorted(groups.items()):
         fleet = max(scored.get(day, 0), len(group))
         members = _members(group, fleet, chance)
         if not members:
             continue
         parent = _parent(pipeline, members, way, fleet)
-        going_on = [row for row in published + parents if day - _PAUSE <= row["day"] < day and direction(row) == way]
+        since = min(day - _PAUSE, last_day_of(day, pipeline.period, -1))
+        going_on = [row for row in published + parents if since <= row["day"] < day and direction(row) == way]
         # If most of the customers' own incidents are new, so is the fleet's.
         begun_today = sum(row["id"] == incident_id(row["customer"], day) for row in members)
         is_new = not going_on or 2 * begun_today > len(members)
@@ -89,6 +91,8 @@ def _parent(pipeline: AnomalyPipeline, members: list[Row], way: int, fleet: int)
     start, end = min(row["start"] for row in typical), max(row["end"] for row in typical)
     one_day = kind != "drift" and end - start > _LONGEST_DAY
     when = WEEKDAYS[members[0]["day"].weekday()] if one_day else wording.when(start, end, pipeline.source.timezone)
+    if pipeline.period != "day":
+        when = wording.periods(members[0]["day"], round((end - start) / LENGTHS[pipeline.period]), pipeline.period)
     text = f"{when}: {len(members):,} of {fleet:,} customers {_VERBS.get(way) or undirected_kinds()[kind]} together."
     if way and len(alike) == len(members) and math.isfinite(actual - expected):
         text += f" {wording.combined(pipeline, metric, Figures(actual, expected))}."

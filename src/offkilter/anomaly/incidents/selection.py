@@ -29,12 +29,12 @@ def incident_id(customer: str | None, day: date, *more: object) -> str:
 
 def least_surprise(pipeline: AnomalyPipeline) -> float:
     """Of a detection that can be any part of an incident."""
-    return max(pipeline.alerts.threshold - _GOES_ON, min(pipeline.alerts.threshold, _LEAST_SURPRISE))
+    return max(pipeline.alert_threshold - _GOES_ON, min(pipeline.alert_threshold, _LEAST_SURPRISE))
 
 
 def find_incident(customer: CustomerForecasts, detections: dict[Detection, Detector]) -> Row | None:
     memory, pipeline = customer.history.memory, customer.timeline.pipeline
-    ranked, threshold = sorted(detections, key=lambda each: -each.surprise), pipeline.alerts.threshold
+    ranked, threshold = sorted(detections, key=lambda each: -each.surprise), pipeline.alert_threshold
     drifts = _drifts_behind(ranked, threshold)
     # Several can be open, since another event may take a day from one that lasts.
     latest_first = sorted(memory.episodes, key=lambda episode: episode.days[-1], reverse=True)
@@ -100,6 +100,9 @@ def _row(customer: CustomerForecasts, description: Description, more: str, surpr
     timeline, grid, buckets = customer.timeline, customer.timeline.grid, description.buckets
     start, end = (datetime.fromtimestamp(at, UTC) for at in (grid.start[buckets[0]], grid.end[buckets[-1]]))
     drivers = [{"dimension": each.dimension, "value": each.value, "share": each.share} for each in description.drivers]
+    when = wording.when(start, end, timeline.customer.timezone)
+    if grid.period != "day":
+        when = wording.periods(timeline.last, timeline.today + 1 - buckets[0], grid.period)
     return {
         "id": incident_id(timeline.customer.id, timeline.last),
         "parent": None,
@@ -112,13 +115,13 @@ def _row(customer: CustomerForecasts, description: Description, more: str, surpr
         "actual": description.figures.actual,
         "expected": description.figures.expected,
         "surprise": surprise,
-        "description": f"{wording.when(start, end, timeline.customer.timezone)}: {description.text}{more}",
+        "description": f"{when}: {description.text}{more}",
         "drivers": json.dumps(drivers, ensure_ascii=False),
     }
 
 
 def _is_part(pipeline: AnomalyPipeline, row: Row, episode: Episode, passed: list[Detection]) -> bool:
-    if row["surprise"] < pipeline.alerts.threshold:  # such evidence has passed only as part of an open incident
+    if row["surprise"] < pipeline.alert_threshold:  # such evidence has passed only as part of an open incident
         return any(supports(each, episode) for each in passed)
     same_way = [each for each in passed if each.sign in map(direction, episode.rows)]
     off = StillOff({each.metric for each in same_way}, {value for each in same_way for value in each.values})

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from offkilter.anomaly.incidents.published import Incident, IncidentLinks, describe, ranked
 from offkilter.anomaly.results import AnomalyResults
 from offkilter.anomaly.tables import INCIDENTS
+from offkilter.buckets import Period
 from offkilter.config.notify import Route
 from offkilter.errors import OffkilterError
 from offkilter.notify.digest import Digest, StyledLine
@@ -19,6 +20,7 @@ from offkilter.notify.notification import LISTED, Notification
 from offkilter.notify.receipts import Receipts, Topic
 from offkilter.plurals import counted
 from offkilter.presentation import formatting
+from offkilter.presentation.customers import range_name
 from offkilter.presentation.templating import template_of
 from offkilter.sql.queries import with_duckdb_quotes
 from offkilter.store.published import published_table
@@ -53,7 +55,10 @@ class IncidentDigest(Digest):
         continuing = sum(receipts.has(("incident", each.id)) for each in current)
         about = sorted({*draft.days, *(each.day for each in new)})
         fields = vars(replace(draft, days=about))
-        return IncidentNotification(**fields, incidents=new, continuing=continuing), [*topics, day]
+        return IncidentNotification(**fields, incidents=new, continuing=continuing, period=self.results.period), [
+            *topics,
+            day,
+        ]
 
     def terminal_lines(self) -> Iterator[StyledLine]:
         yield from super().terminal_lines()
@@ -108,13 +113,14 @@ def _terminal_line(lead: str, row: dict[str, Any]) -> StyledLine:
 class IncidentNotification(Notification):
     incidents: Sequence[Incident] = ()  # those that are news, ranked
     continuing: int = 0  # sent before, and still going on
+    period: Period = "day"
 
     @property
     def headline(self) -> str:
         if self.notices and not self.incidents:
             return super().headline
         news = counted(len(self.incidents), "new incident") if self.incidents else "no new incidents"
-        return f"{news}, {formatting.day_range(self.days[0], self.days[-1])}"
+        return f"{news}, {range_name(self.days[0], self.days[-1], self.period)}"
 
     @property
     def closing(self) -> Sequence[str]:

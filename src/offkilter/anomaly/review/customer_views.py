@@ -1,6 +1,6 @@
 """What the list of customers and a customer's own page show."""
 
-from datetime import date, timedelta
+from datetime import date
 from typing import Any
 
 import pyarrow as pa
@@ -9,19 +9,20 @@ import pyarrow.compute as pc
 from offkilter.anomaly.incidents.published import describe, ranked
 from offkilter.anomaly.results import AnomalyResults
 from offkilter.anomaly.review.series_charts import USUAL_WEEKS, history_chart, week_chart
+from offkilter.buckets import days_between, last_day_of, window_start
 from offkilter.presentation.customers import of_customers
 from offkilter.presentation.results import among
 from offkilter.review.customers import CUSTOMERS_A_PAGE, find_customers, models_of
 from offkilter.review.pages import View, paginate
 from offkilter.review.series import ChartWindow, read_series
 
-_HISTORY_DAYS = 365
+_HISTORY_DAYS, _EFFECT_DAYS = 365, 28  # or weeks, or months
 _INCIDENTS_LISTED = 50
 
 
 def customer_list(results: AnomalyResults, day: date | None, text: str, status: str, page: int, size: int) -> View:
     """The failed first, then the unknown, then the most surprising."""
-    day = day or results.last_day
+    day = last_day_of(day, results.period) if day else results.last_day
     rows = find_customers(results, day, text, status)
     rows = rows.sort_by([("trouble", "ascending"), ("surprise", "descending"), ("customer", "ascending")])
     shown, paging = paginate(rows, page, size)
@@ -48,13 +49,15 @@ def customer_view(results: AnomalyResults, id: str) -> View | None:
     if not today and not past.num_rows:
         return None
     profile, incidents = results.profiles([id])[id], describe(results, past)
-    windows = [ChartWindow(profile, name, last - timedelta(days=_HISTORY_DAYS - 1), last) for name in pipeline.metrics]
+    first, recent = (window_start(last, rows, results.period) for rows in (_HISTORY_DAYS, _EFFECT_DAYS))
+    windows = [ChartWindow(profile, name, first, last) for name in pipeline.metrics]
     models, metrics = models_of(results, id), []
     for series in read_series(results, windows, scored=False):
         name = series.window.metric
         history = history_chart(results, series, incidents, total=pipeline.missing_is_zero(name))
-        week = week_chart(series, results.bucket)
-        metrics.append({"name": name, "history": history, "week": week, "model": models.get(name)})
+        week = week_chart(series, results.bucket) if results.period == "day" else None
+        effects = results.effects(id, name, days_between(recent, last))
+        metrics.append({"name": name, "history": history, "week": week, "model": models.get(name), "effects": effects})
     muted = results.verdicts.filter(theirs & (pc.field("verdict") == "mute") & (pc.field("until") >= last))
     values = {
         "customer": profile,
@@ -62,6 +65,7 @@ def customer_view(results: AnomalyResults, id: str) -> View | None:
         "muted_until": pc.max(muted["until"]).as_py(),
         "metrics": metrics,
         "weeks": USUAL_WEEKS,
+        "effect_days": _EFFECT_DAYS,
         "incidents": incidents[:_INCIDENTS_LISTED],
         "incident_count": len(incidents),
     }

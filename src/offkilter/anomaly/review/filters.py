@@ -10,6 +10,7 @@ from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, 
 from offkilter.anomaly.incidents.published import ranked, without_members
 from offkilter.anomaly.incidents.verdicts import current_lines
 from offkilter.anomaly.results import AnomalyResults
+from offkilter.buckets import first_day_of, last_day_of
 from offkilter.presentation.customers import customer_search, look_up
 from offkilter.review.pages import SaneDate
 
@@ -27,8 +28,8 @@ class IncidentFilter(BaseModel):
     as_of: AwareDatetime | None = None
 
     def span(self, results: AnomalyResults) -> tuple[date, date]:
-        last = self.day or results.last_day or date.today()
-        return last - timedelta(days=self.days - 1), last
+        last = last_day_of(self.day or results.last_day or date.today(), results.period)
+        return first_day_of(last - timedelta(days=self.days - 1), results.period), last
 
 
 def select(results: AnomalyResults, wanted: IncidentFilter) -> pa.Table:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from offkilter.anomaly.config import MONTH
 from offkilter.anomaly.incidents.published import without_members
 from offkilter.anomaly.results import AnomalyResults
 from offkilter.plurals import counted
@@ -33,9 +32,9 @@ def _alerts(results: AnomalyResults, days: list[date], customers: dict[date, Cou
     begun = begun.filter(pc.field("day_min") >= days[0])
     by_day, verdicts = Counter(begun["day_min"].to_pylist()), Counter(begun["verdict"].to_pylist())
     false = Counter(begun.filter(pc.field("verdict") == "false_alarm")["day_min"].to_pylist())
-    rate = results.pipeline.alerts.per_customer_month
+    pipeline = results.pipeline.with_bucket(results.bucket)
     active = np.array([customers[day]["scored"] for day in days])
-    budget = active * rate / MONTH
+    budget = active * pipeline.false_alarm_chance
     stacks = [
         ("failed", "Judged false", [false[day] for day in days]),
         ("scored", "Other incidents" if false else "Incidents", [by_day[day] - false[day] for day in days]),
@@ -46,8 +45,8 @@ def _alerts(results: AnomalyResults, days: list[date], customers: dict[date, Cou
     return {
         "chart": chart,
         "new": begun.num_rows,
-        "rate": begun.num_rows * MONTH / active.sum() if active.any() else None,
-        "budget_rate": rate,
+        "rate": begun.num_rows * pipeline.scored_a_month / active.sum() if active.any() else None,
+        "budget_rate": pipeline.alerts.per_customer_month,
         "budget": float(budget.sum()),
         "verdicts": verdicts,
     }

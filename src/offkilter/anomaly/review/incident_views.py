@@ -16,9 +16,10 @@ from offkilter.anomaly.incidents.published import KIND_LABELS, Incident, describ
 from offkilter.anomaly.results import AnomalyResults
 from offkilter.anomaly.review.filters import IncidentFilter, between, matching, select
 from offkilter.anomaly.review.series_charts import range_chart
-from offkilter.buckets import days_between, local_day
+from offkilter.buckets import days_between, first_day_of, last_day_of, local_day, periods_between, window_start
 from offkilter.export import write_csv
-from offkilter.presentation.customers import look_up, of_customers
+from offkilter.presentation.customers import look_up, of_customers, range_name
+from offkilter.presentation.effects import Effect
 from offkilter.presentation.results import among
 from offkilter.review.charts import Chart
 from offkilter.review.customers import status_counts
@@ -27,10 +28,11 @@ from offkilter.review.series import ChartSeries, ChartWindow, read_series
 from offkilter.review.time_charts import bucket_name
 
 _STRIP_DAYS = 30
-_BACKLOG = timedelta(days=6)  # before the last day shown, in which incidents without a verdict are counted
+_BACKLOG = 7  # days, weeks or months up to the last one shown, in which incidents without a verdict are counted
 _CARD_BUCKETS, _LONG_CARD_BUCKETS = 84, 480  # before an incident; and in all, for one that has lasted
+_PERIODS_BEFORE, _PERIODS_AFTER = {"week": 27, "month": 13}, 3  # twice that reaches the same time last year
 _MEMBERS_LISTED = 50
-_USUAL_MIX_DAYS = 28
+_USUAL_MIX = {"day": 28, "week": 13, "month": 12}
 _MIX_VALUES = 6
 
 
@@ -49,7 +51,9 @@ def incident_list(results: AnomalyResults, wanted: IncidentFilter, page: int, si
     waiting = of_any_day.filter(pc.field("verdict").is_null() & ~among("id", rows["id"]))
     # Every later verdict or undo has a later time than the last one.
     as_of = wanted.as_of or pc.max(results.verdict_log["at"]).as_py() or datetime.fromtimestamp(0, UTC)
-    overdue = (day for day in sorted(results.manifest.scored) if day > (results.last_day or day))
+    later = (day for day in sorted(results.manifest.scored) if day > (results.last_day or day))
+    overdue = [day for day in later if results.period != "day" or not results.pipeline.calendar.is_closed(day)]
+    backlog = window_start(last, _BACKLOG, results.period)
     scored_day = max((day for day in results.scored_days if first <= day <= last), default=None)
     other_kinds = sorted(set(pc.unique(results.incidents["kind"]).to_pylist()) - KIND_LABELS.keys())
     values = {
@@ -58,14 +62,16 @@ def incident_list(results: AnomalyResults, wanted: IncidentFilter, page: int, si
         "same_list": dict(wanted) | {"day": last, "as_of": as_of.isoformat() if wanted.verdict else None},
         "first": first,
         "last": last,
+        "heading": range_name(first, last, results.period),
         "kinds": KIND_LABELS | {kind: kind for kind in other_kinds},
         "cards": cards(results, describe(results, shown)),
         "found_only": [],
         "paging": paging,
         "open": rows["verdict"].null_count,
-        "open_earlier": len(pc.unique(between(waiting, last - _BACKLOG, last)["id"])),
+        "open_earlier": len(pc.unique(between(waiting, backlog, last)["id"])),
+        "backlog_days": (last - backlog).days + 1,
         "strip": _day_strip(results, of_any_day, last),
-        "overdue": [day for day in overdue if not results.pipeline.calendar.is_closed(day)],
+        "overdue": overdue and range_name(overdue[0], overdue[-1], results.period),
         "scored_day": scored_day,
         "statuses": status_counts(results, [scored_day])[scored_day] if scored_day else Counter(),
     }
@@ -82,8 +88,9 @@ def cards(results: AnomalyResults, incidents: Sequence[Incident]) -> list[Card]:
 
 def _day_strip(results: AnomalyResults, rows: pa.Table, last: date) -> list[dict[str, Any]]:
     """How many incidents each day has, and how many of them await a verdict. It reaches past `last` where it can."""
-    last = max(last, min(last + timedelta(days=_STRIP_DAYS // 2), results.last_day or last))
-    days = days_between(last - timedelta(days=_STRIP_DAYS - 1), last)
+    period = results.period
+    last = max(last, min(last_day_of(last, period, _STRIP_DAYS // 2), results.last_day or last))
+    days = periods_between(window_start(last, _STRIP_DAYS, period), last, period)
     rows = between(rows, days[0], last)
     total = Counter(rows["day"].to_pylist())
     waiting = Counter(rows.filter(pc.field("verdict").is_null())["day"].to_pylist())
@@ -145,6 +152,7 @@ def incident_view(results: AnomalyResults, incident: Incident) -> View:
         "zone": incident.customer.zone if incident.customer else results.pipeline.source.timezone,
         "charts": [(each.window.metric, range_chart(results, each, subject)) for each in series if subject],
         "buckets": _buckets(results, series[0], subject) if subject else [],
+        "effects": _effects(results, incident),
         "mix": _mix(results, incident),
         "days": results.incidents.filter(pc.field("id") == incident.id).sort_by("day").to_pylist(),
         "members": _members(results, incident, _MEMBERS_LISTED),
@@ -152,6 +160,12 @@ def incident_view(results: AnomalyResults, incident: Incident) -> View:
         "log": results.verdict_log.filter(pc.field("incident") == incident.id).to_pylist()[::-1],
     }
     return View("incident.html", incident.title, "incidents", values)
+
+
+def _effects(results: AnomalyResults, incident: Incident) -> list[Effect]:
+    if incident.customer is None or incident.metric not in results.pipeline.metrics:
+        return []
+    return results.effects(incident.customer.id, incident.metric, [incident.day])
 
 
 def _members(results: AnomalyResults, incident: Incident, most: int) -> list[Incident]:
@@ -173,6 +187,10 @@ def _metrics(results: AnomalyResults, incident: Incident) -> list[str]:
 def _window(results: AnomalyResults, incident: Incident, metric: str, *, wide: bool) -> ChartWindow:
     """Enough days before the incident to show what is usual, in few enough buckets to tell apart."""
     assert incident.customer
+    if (period := results.period) != "day":
+        first = first_day_of(incident.days[0], period, -_PERIODS_BEFORE[period] * (2 if wide else 1))
+        last = min(last_day_of(incident.days[-1], period, _PERIODS_AFTER), results.last_day or incident.day)
+        return ChartWindow(incident.customer, metric, first, max(incident.day, last))
     per_day = timedelta(days=1) // results.bucket
     before = timedelta(days=int(np.clip(_CARD_BUCKETS // per_day, 1, 28)))
     if wide:  # reaches the same weekday a week before
@@ -196,10 +214,10 @@ def _mix(results: AnomalyResults, incident: Incident) -> dict[str, Any] | None:
     """Each value's share of the rows in the first driver's dimension, during the incident and in the weeks before."""
     if not incident.customer or not incident.drivers:
         return None
-    driver = incident.drivers[0]
+    driver, before = incident.drivers[0], _USUAL_MIX[results.period]
     rows = results.read(
         "breakdown",
-        days=days_between(incident.days[0] - timedelta(days=_USUAL_MIX_DAYS), incident.days[-1]),
+        days=days_between(first_day_of(incident.days[0], results.period, -before), incident.days[-1]),
         where=of_customers([incident.customer.id]) & (pc.field("dimension") == driver["dimension"]),
         columns=["time", "value", "events"],
     )
@@ -210,7 +228,7 @@ def _mix(results: AnomalyResults, incident: Incident) -> dict[str, Any] | None:
         return None
     values = sorted(seen | usual, key=lambda value: (value != driver["value"], -seen[value] - usual[value]))
     shares = [(value, seen[value], usual[value]) for value in values[:_MIX_VALUES]]
-    return {"dimension": driver["dimension"], "days": _USUAL_MIX_DAYS, "shares": shares}
+    return {"dimension": driver["dimension"], "days": before, "shares": shares}
 
 
 def _shares(rows: pa.Table) -> Counter[Any]:

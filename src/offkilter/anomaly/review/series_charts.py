@@ -1,21 +1,21 @@
 """Charts of one customer's metric: against its expected range, day by day, and over its usual week."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 import numpy as np
 
 from offkilter.anomaly.incidents.published import Incident
 from offkilter.anomaly.results import AnomalyResults
-from offkilter.buckets import day_start
+from offkilter.buckets import LENGTHS, first_day_of, periods_between
 from offkilter.presentation import formatting
 from offkilter.review.charts import Chart
-from offkilter.review.series import ChartSeries, ChartWindow, by_day, part_of, usual_week
+from offkilter.review.series import ChartSeries, by_day, part_of, usual_week
 from offkilter.review.time_charts import bucket_name, day_span, holiday_note, near_zero, time_chart, why_unknown
 from offkilter.series.forecasting.matrices import WEEK, WEEKDAYS
 
 USUAL_WEEKS = 8
-_DAY = timedelta(days=1)
 
 
 def range_chart(results: AnomalyResults, series: ChartSeries, incident: Incident, *, labels: int = 12) -> Chart:
@@ -56,22 +56,25 @@ def range_chart(results: AnomalyResults, series: ChartSeries, incident: Incident
 
 
 def history_chart(results: AnomalyResults, series: ChartSeries, incidents: Sequence[Incident], *, total: bool) -> Chart:
-    values, days, zone = by_day(series, total=total), series.window.days, series.window.customer.zone
+    period, zone = results.period, series.window.customer.zone
+    values, days = by_day(series, total=total), periods_between(series.window.first, series.window.last, period)
     begins = int(np.argmax(np.isfinite(values)))
     values, days = values[begins:], days[begins:]
-    window = ChartWindow(series.window.customer, series.window.metric, days[0], days[-1])
-    chart = time_chart(results, f"{window.metric}, day by day", window, 10)
-    chart.mark("incident", (day_span(day, zone) for incident in incidents for day in incident.days))
+    window = replace(series.window, first=first_day_of(days[0], period))
+    chart = time_chart(results, f"{window.metric}, {period} by {period}", window, 10)
+    chart.mark("incident", (day_span(day, zone, period) for incident in incidents for day in incident.days))
     chart.mark("unknown", series.gaps)
     chart.scale_to(values, from_zero=near_zero(values))
-    noons = [day_start(day, zone).timestamp() + _DAY.total_seconds() / 2 for day in days]
-    chart.line("actual thin", noons, values, "Daily total" if total else "Daily mean")
-    names = [f"{formatting.day(day)}{holiday_note(results, window, day)}" for day in days]
+    spans = [day_span(day, zone, period) for day in days]
+    middles = [start + LENGTHS[period].total_seconds() / 2 for start, _ in spans]
+    label = f"{period.capitalize()}ly value" if period != "day" else "Daily total" if total else "Daily mean"
+    chart.line("actual thin", middles, values, label)
+    names = [f"{results.name_of(day)}{holiday_note(results, window, day)}" for day in days]
     figures = [
-        (np.isnan(value) and why_unknown(series, *day_span(day, zone))) or formatting.number(value)
-        for day, value in zip(days, values, strict=True)
+        (np.isnan(value) and why_unknown(series, *span)) or formatting.number(value)
+        for span, value in zip(spans, values, strict=True)
     ]
-    chart.explain(noons, map("{}\n{}".format, names, figures))
+    chart.explain(middles, map("{}\n{}".format, names, figures))
     return chart
 
 

@@ -8,11 +8,12 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import date
 
+from offkilter.buckets import period_of
 from offkilter.hashing import digest
 from offkilter.plurals import counted
 from offkilter.series.config import SeriesPipeline
 from offkilter.series.history.losses import day_range
-from offkilter.series.tables import HISTORY_TABLES, result_tables
+from offkilter.series.tables import DAILY_TABLES, HISTORY_TABLES, result_tables
 from offkilter.sources.needs import columns_in, inputs_of
 from offkilter.store.manifest import DayTotals, Manifest, Part, Redefinition, Snapshot, Sources, on_days, without_days
 
@@ -41,7 +42,9 @@ class StoredDays:
     """Days of history that one definition has stored."""
 
     sources: Sources
-    tables: dict[str, tuple[Part, ...]]  # of these days alone
+    # Of these days alone. `history` and `breakdown` are by day, whatever the pipeline's period. Where those that were
+    # published are of today's weeks or months, they are here too, as `period_history` and `period_breakdown`.
+    tables: dict[str, tuple[Part, ...]]
     days: frozenset[date]
     metrics: tuple[tuple[str, int] | None, ...]  # for each of today's metrics, its name and position there
     breakdowns: tuple[str | None, ...]
@@ -88,7 +91,7 @@ def past_of(base: Manifest, pipeline: SeriesPipeline) -> Past:
                 _stored_days(each, pipeline, {day for definition in definitions for day in definition.days})
             )
     set_aside = (*(each for each in base.set_aside if each is not undone), current)
-    return Past(tuple(definitions), Redefinition(start=_start(current, undone), set_aside=set_aside))
+    return Past(tuple(definitions), Redefinition(start=_start(current, undone, pipeline), set_aside=set_aside))
 
 
 def _is_defined_as(stored: Snapshot, pipeline: SeriesPipeline) -> bool:
@@ -111,6 +114,10 @@ def _places(stored: Snapshot, pipeline: SeriesPipeline) -> tuple[tuple, tuple]:
 def _stored_days(stored: Snapshot, pipeline: SeriesPipeline, taken: set[date]) -> StoredDays:
     assert stored.sources is not None
     tables = {name: without_days(stored.tables.get(name, ()), taken) for name in HISTORY_TABLES}
+    period = period_of(stored.sources.every)
+    for name, daily in DAILY_TABLES.items():
+        tables[f"period_{name}"] = stored.tables.get(name, ()) if period == pipeline.period != "day" else ()
+        tables[name] = tables[name if period == "day" else daily]
     days = {*stored.sources.days, *(day for part in tables["spans"] for day in part.days or ())} - taken
     return StoredDays(stored.sources, tables, frozenset(days), *_places(stored, pipeline))
 
@@ -123,8 +130,10 @@ def _set_aside(base: Manifest) -> Snapshot:
     return Snapshot(tables=tables, sources=sources, generations=base.generations, held=base.held, scored=base.scored)
 
 
-def _start(current: Snapshot, undone: Snapshot | None) -> Snapshot:
+def _start(current: Snapshot, undone: Snapshot | None, pipeline: SeriesPipeline) -> Snapshot:
     """Results stay until their days are scored again. Those that an undone change had replaced come back."""
+    if current.sources and period_of(current.sources.every) != pipeline.period:
+        current = Snapshot()  # a day's results are not those of the week that it closes
     if undone is None:
         return current.model_copy(update={"sources": None})
     restored = {day: state for day, state in undone.scored.items() if not state.missing}
