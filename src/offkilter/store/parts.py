@@ -157,6 +157,6 @@ def read_parts(
     """`scan_parts`, as one table."""
     pieces = list(scan_parts(store, parts, schema, days=days, where=where, columns=columns))
     if pieces:
-        return pa.concat_tables(pieces)
+        return pa.concat_tables(pieces, promote_options="default")
     empty = (schema or pa.schema([])).empty_table()
     return empty.select(columns) if columns and schema else empty

@@ -51,9 +51,10 @@ def _register(database: duckdb.DuckDBPyConnection, store: Store, manifest: Manif
             database.register(name, rows)
         return
     filesystem, root = files.arrow_path(store.root)
-    whole = [part for part in parts if not part.stale]
-    groups = [*([whole] if whole else []), *([part] for part in parts if part.stale)]
     spec, selects = table_spec(manifest.kind, name), []
+    # Without a schema, the files may differ in their columns.
+    whole = [part for part in parts if not part.stale] if spec.schema else []
+    groups = [*([whole] if whole else []), *([part] for part in parts if part.stale or not spec.schema)]
     for index, group in enumerate(groups):
         paths = [f"{root}/{part.path}" for part in group]
         dataset = ds.dataset(paths, spec.schema, format=PARQUET, filesystem=filesystem)
@@ -61,4 +62,4 @@ def _register(database: duckdb.DuckDBPyConnection, store: Store, manifest: Manif
         columns = ", ".join('"' + each.replace('"', '""') + '"' for each in spec.public(dataset.schema))
         days = ", ".join(f"DATE '{day}'" for day in group[0].days or ())
         selects.append(f"SELECT {columns} FROM _{name}_{index}" + f" WHERE day IN ({days})" * group[0].stale)
-    database.execute(f"CREATE VIEW {name} AS {' UNION ALL '.join(selects)}")
+    database.execute(f"CREATE VIEW {name} AS {' UNION ALL BY NAME '.join(selects)}")
