@@ -15,9 +15,10 @@ from offkilter.errors import OffkilterError
 from offkilter.maintenance.upkeep import upkeep_of
 from offkilter.run.folder import drop_lease, run_key, take_lease
 from offkilter.run.source_files import names_one_of
+from offkilter.series.covariates.tables import DESCRIBED
 from offkilter.spellings import is_customer, plain_id
 from offkilter.store import Damaged, Store
-from offkilter.store.manifest import Manifest, ModelVersion, Part, Snapshot, forgotten_name
+from offkilter.store.manifest import Manifest, ModelVersion, Part, Snapshot, SourceFile, forgotten_name
 from offkilter.store.mentions import mentioning
 from offkilter.store.parts import read_parts, write_part
 from offkilter.store.published import holds_rows, require_published
@@ -40,7 +41,8 @@ def forget_customer(pipeline: Pipeline, customer: str) -> None:
             if is_new and erased.paths() == manifest.paths() and not _is_elsewhere(pipeline, customer):
                 raise OffkilterError(f'There is no customer "{customer}" in {store.root}. Nothing was changed.')
             forgotten = tuple(sorted({*manifest.forgotten, *names}))
-            if committed := store.commit(erased.model_copy(update={"forgotten": forgotten}), "forget"):
+            update = {"forgotten": forgotten, "set_aside": tuple(map(_without_levels, erased.set_aside))}
+            if committed := store.commit(_without_levels(erased).model_copy(update=update), "forget"):
                 break
     finally:
         drop_lease(store, run)
@@ -79,16 +81,26 @@ def _without(pipeline: Pipeline, folder: str, manifest: Manifest, customer: str,
             model_version = upkeep.models_without(spelling, model_version, f"{folder}/{uuid.uuid4().hex[:8]}")
         return model_version.model_copy(update={"tables": rewrite_all(model_version.tables)})
 
+    def unnamed(listed: tuple[SourceFile, ...]) -> tuple[SourceFile, ...]:
+        """A file with the id in its name is read again, unless it has no other customer's rows."""
+        return tuple(file for file in listed if not names_one_of(pipeline, file.uri, names))
+
     def erase(stored: Stored) -> Stored:
-        sources = stored.sources
-        if sources:  # such a file is read again, unless it has no other customer's rows
-            unnamed = tuple(file for file in sources.files if not names_one_of(pipeline, file.uri, names))
-            sources = sources.model_copy(update={"files": unnamed})
+        sources = stored.sources and stored.sources.model_copy(update={"files": unnamed(stored.sources.files)})
         generations = tuple(map(erase_models, stored.generations))
         changed = {"tables": rewrite_all(stored.tables), "generations": generations, "sources": sources}
         return stored.model_copy(update=changed)
 
-    return erase(manifest).model_copy(update={"set_aside": tuple(map(erase, manifest.set_aside))})
+    covariates = tuple(each.model_copy(update={"files": unnamed(each.files)}) for each in manifest.covariates)
+    changed = {"set_aside": tuple(map(erase, manifest.set_aside)), "covariates": covariates}
+    return erase(manifest).model_copy(update=changed)
+
+
+def _without_levels(stored: Stored) -> Stored:
+    """A covariate's texts may name the customer. The next run lists them again."""
+    return stored.model_copy(
+        update={"tables": {name: each for name, each in stored.tables.items() if name != DESCRIBED}}
+    )
 
 
 def _is_elsewhere(pipeline: Pipeline, customer: str) -> bool:

@@ -12,6 +12,9 @@ from offkilter.errors import OffkilterError
 from offkilter.maintenance.damage import Damage, find_damage
 from offkilter.maintenance.upkeep import Remedy
 from offkilter.run.source_files import inspected_files
+from offkilter.series.covariates.tables import DATED, FIXED
+from offkilter.series.covariates.upkeep import unsupplied_values, without_values
+from offkilter.series.covariates.versions import ALWAYS
 from offkilter.series.tables import HISTORY_TABLES
 from offkilter.series.withdraw import last_scored_day, unsupplied_days, without_history
 from offkilter.store import Damaged, Store
@@ -109,6 +112,11 @@ def _for_part(pipeline: Pipeline, manifest: Manifest, uri: str, part: Part) -> R
         what = name if name in _DISPENSABLE else "history"
         effect = f"lose the {what} of {_listed(lost)}, which the source can not supply again; their results stay"
         return Remedy(uri, effect, True, partial(_without_lost_days, part, lost), lost_days=lost)
+    if name in (DATED, FIXED):
+        what = f"the covariates of {_listed(days)}" if days else "the fixed covariates"
+        if unsupplied_values(pipeline, manifest).isdisjoint(days or [ALWAYS]):
+            return Remedy(uri, f"read {what} again", change=remove)
+        return Remedy(uri, f"lose those of {what} that their files can not supply again", True, remove)
     if name and days:
         return Remedy(uri, f"score {_listed(days)} again", change=remove)
     if name and not table_spec(pipeline.kind, name).remade:
@@ -141,6 +149,8 @@ def _without_part(part: Part, manifest: Manifest) -> Manifest:
         return manifest.model_copy(update={"generations": kept, "held": held})
     if name in HISTORY_TABLES:
         return without_history(manifest, days)
+    if name in (DATED, FIXED):
+        return without_values(manifest, days or [ALWAYS])
     tables, sources = manifest.tables | {name: without_days(manifest.tables[name], days)}, manifest.sources
     if name == "rejected" and sources:
         sources = sources.model_copy(update={"files": tuple(file for file in sources.files if not file.rejected)})

@@ -9,7 +9,7 @@ from offkilter.config import AnyPipeline
 from offkilter.run.folder import plan_uri, run_key
 from offkilter.sources.bundles import Bundle
 from offkilter.store import Store
-from offkilter.store.manifest import Owner, Record, SourceFile
+from offkilter.store.manifest import CovariateFiles, Owner, Record, SourceFile
 
 SPARK_STAGES = ("features", "train", "evaluate", "score")
 
@@ -42,6 +42,7 @@ class Plan(Record):
     unreadable: dict[str, str] = Field(default_factory=dict)  # files left out: the damage, or nothing if empty
     rival: Owner | None = None  # the store's owner, if that reads another path which is still there
     side_files: dict[str, str] = Field(default_factory=dict)  # a file that the pipeline names: its copy in the store
+    covariates: tuple[CovariateFiles, ...] = ()
     forgotten: tuple[str, ...] = ()
     bundles: tuple[Bundle, ...] = ()  # copies of small source files
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from pkgutil import resolve_name
@@ -20,8 +21,10 @@ from offkilter.run.retention import sweep_bundles
 from offkilter.run.source_files import inspected_files
 from offkilter.sources.bundles import spooling
 from offkilter.store import Store
-from offkilter.store.manifest import Manifest, SourceFile
+from offkilter.store.manifest import CovariateFiles, Manifest, SourceFile
 from offkilter.store.timings import record_timing
+
+_COPIED_BYTES = 512 << 20
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Scope:
     day: date | None
     until: datetime
     side_files: dict[str, bytes]
+    covariates: tuple[CovariateFiles, ...] = ()
 
 
 def whole_source(pipeline: Pipeline, inputs: PlanInputs) -> Scope:
@@ -75,7 +79,7 @@ def make_plan(pipeline: Pipeline, request: Request, *, backtest: bool = False) -
         bundles = () if forgotten else spool.write_bundles(bundle_folder(store, request.run), source_files)
     if bundles:
         sweep_bundles(store)
-    copies = {}
+    copies = _copy_covariates(scope, base, bundle_folder(store, request.run))
     for uri, content in scope.side_files.items():
         name = f"side/{hashlib.sha256(content).hexdigest()[:16]}/{uri.rpartition('/')[2]}"
         copies[uri] = run_uri(store, request.run, name)
@@ -94,6 +98,7 @@ def make_plan(pipeline: Pipeline, request: Request, *, backtest: bool = False) -
         unreadable=unreadable,
         rival=rival,
         side_files=copies,
+        covariates=scope.covariates,
         forgotten=forgotten,
         bundles=bundles,
     )
@@ -102,6 +107,22 @@ def make_plan(pipeline: Pipeline, request: Request, *, backtest: bool = False) -
     files.write(plan.uri, plan.model_dump_json().encode())
     record_timing(store, request.run, scope.day, "check_source", "success", time.monotonic() - started)
     return plan
+
+
+def _copy_covariates(scope: Scope, base: Manifest, folder: str) -> dict[str, str]:
+    """Local files beside a source on S3 may be out of the cluster's reach. Their copies last as long as the run."""
+    if not (files.is_s3(folder) and files.is_s3(scope.pipeline.source.address)):
+        return {}
+    # An unchanged file may be read again: with a new one, or for new buckets or time zones if it has times of day.
+    settled = {(table.key, table.files) for table in base.covariates if not table.grain}
+    tables = (table for table in scope.covariates if (table.key, table.files) not in settled)
+    local = {file.uri: file.size for table in tables for file in table.files if not files.is_s3(file.uri)}
+    if sum(local.values()) > _COPIED_BYTES:
+        raise OffkilterError(f"covariates: local files may have {_COPIED_BYTES >> 20} MB in all. Put them on S3.")
+    for uri in local:
+        with suppress(FileNotFoundError):  # `features` tells of it
+            files.write(f"{folder}/covariates{uri}", files.read(uri))
+    return {uri: f"{folder}/covariates{uri}" for uri in local}
 
 
 def _side_file(uri: str) -> bytes:

@@ -104,11 +104,10 @@ def _rebased(plan: Plan, outputs: list[Output], latest: Manifest) -> list[Output
     if features.redefinition or (mine.fingerprint, mine.zones) != (theirs.fingerprint, theirs.zones):
         raise Overtaken("the pipeline file changed")
     if mine.listed > theirs.listed:
-        seen = (*mine.files, *(base.sources.files if base.sources else ()))
-        if (
-            not set(map(file_key, theirs.files)) <= set(map(file_key, seen))
-            or not theirs.days.keys() <= mine.days.keys()
-        ):
+        seen = [*mine.files, *(base.sources.files if base.sources else ())]
+        seen += [file for table in (*plan.covariates, *base.covariates) for file in table.files]
+        read = [*theirs.files, *(file for table in latest.covariates for file in table.files)]
+        if not set(map(file_key, read)) <= set(map(file_key, seen)) or not theirs.days.keys() <= mine.days.keys():
             raise Overtaken("another run read files that have changed or gone since")
         # This run saw the later source, so its history stands. The next run repairs any day that this outdates.
         return outputs

@@ -37,7 +37,7 @@ def inspected_files(
     if unreadable is not None:
         problems = dict.fromkeys(empty, "") | dict(sorted(damaged.items()))
         unreadable |= {uri: each for uri, each in problems.items() if not names_one_of(pipeline, uri, forgotten)}
-    kept = [file for file in found if file.days or not _is_of_the_forgotten(pipeline, file, forgotten)]
+    kept = [file for file in found if file.days or not is_of_the_forgotten(pipeline, file, forgotten)]
     if found and not kept and not sources:
         raise NoFiles(f"source.path: {pipeline.source.address} has only the files of forgotten customers.")
     return kept
@@ -47,7 +47,7 @@ def names_one_of(pipeline: Pipeline, uri: str, forgotten: Collection[str]) -> bo
     return bool(forgotten) and mentions(unquote(uri.removeprefix(pipeline.source.address)), forgotten)
 
 
-def _is_of_the_forgotten(pipeline: Pipeline, file: SourceFile, forgotten: Collection[str]) -> bool:
+def is_of_the_forgotten(pipeline: Pipeline, file: SourceFile, forgotten: Collection[str]) -> bool:
     """Its very name would be a trace of them in the store."""
     if not names_one_of(pipeline, file.uri, forgotten):
         return False

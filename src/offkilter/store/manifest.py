@@ -42,6 +42,21 @@ class SourceFile(Record):
     truncated: bool = False  # it ends in the middle of a row
 
 
+class CovariateFiles(Record):
+    """One table of `covariates`. Its values outlive its files."""
+
+    key: str  # a digest of all that says how it is read
+    place: str  # and of its path and key columns alone
+    names: tuple[str, ...]  # of its covariates
+    read: tuple[str, ...]  # those that its files still have
+    is_list: bool = False  # it has only key columns, and each row stands for a 1
+    files: tuple[SourceFile, ...]
+    gone: tuple[date, ...] = ()  # the days with values that no file holds any more
+    clocks: tuple[tuple[int, ...], ...] = ()  # its times of day in seconds, on its own clock and in UTC
+    grain: str = ""  # a digest of how those were put into buckets
+    problems: tuple[str, ...] = ()  # notices; only in a plan
+
+
 class DayTotals(Record):
     """What the source has delivered for one day."""
 
@@ -89,6 +104,8 @@ class Scored(Record):
     provisional: bool = False  # some customers' rows were still awaited
     incidents: str = ""  # digest of its incidents' ids
     follows: str = ""  # the day before's `incidents`, as they were then
+    horizon_end: date | None = None  # of a forecast from this day
+    actuals: str = ""  # digest of the history that its actuals were taken from
 
 
 class Snapshot(Record):
@@ -127,6 +144,8 @@ class Output(Record):
     # The days that each table's new parts replace. A table that is not named here is replaced whole.
     replaces: dict[str, tuple[date, ...]] = Field(default_factory=dict)
     sources: Sources | None = None
+    covariates: tuple[CovariateFiles, ...] | None = None
+    revised: dict[date, str] = Field(default_factory=dict)
     day: date | None = None  # the run's day, where the plan left it to the data
     news: tuple[date, ...] = ()  # the days that the run scores for the first time, or on request
     repaired: tuple[date, ...] = ()  # those that it scores again, because their data changed
@@ -160,6 +179,8 @@ class Manifest(Snapshot):
     forgotten: tuple[str, ...] = ()  # SHA-256 of each erased customer's id
     withdrawals: int = 0  # how often days were taken out, so that a running run can tell
     set_aside: tuple[Snapshot, ...] = ()  # of earlier versions of the pipeline file, oldest first
+    covariates: tuple[CovariateFiles, ...] = ()
+    revised: dict[date, str] = Field(default_factory=dict)  # the plan that last changed each day's covariates
 
     @model_validator(mode="before")
     @classmethod
@@ -179,8 +200,9 @@ class Manifest(Snapshot):
         return next(usable, None)
 
     def digest_of(self, day: date) -> str:
-        """Of all that the day's results follow from."""
-        return self.sources.days[day].digest if self.sources and day in self.sources.days else ""
+        """Of all that the day's results follow from. A day that is still to come may have covariates."""
+        history = self.sources.days[day].digest if self.sources and day in self.sources.days else ""
+        return history + self.revised.get(day, "")
 
     def catch_up_days(self, day: date) -> list[date]:
         """The days before `day` that a run which catches up has yet to score."""
@@ -210,7 +232,9 @@ class Manifest(Snapshot):
         known = (*self.generations, *output.generations)
         fingerprint = output.models_for or (known[-1].fingerprint if known else None)
         generations = tuple(sorted(known, key=lambda each: (each.fingerprint == fingerprint, each.as_of)))
-        changed = {"tables": tables, "scored": scored, "generations": generations}
+        changed: dict[str, Any] = {"tables": tables, "scored": scored, "generations": generations}
+        if output.covariates is not None:
+            changed |= {"covariates": output.covariates, "revised": self.revised | output.revised}
         kept_unless_given = {"sources": output.sources or self.sources, "caught_up": output.caught_up or self.caught_up}
         return self.model_copy(update=changed | kept_unless_given)
 

@@ -11,6 +11,7 @@ from offkilter.cache import cache_folder
 from offkilter.cli.console import PipelineFile, console
 from offkilter.config import Pipeline, load_pipeline
 from offkilter.errors import OffkilterError
+from offkilter.series.config import SeriesPipeline
 from offkilter.store import Store
 from offkilter_airflow.clusters.base import DoctorCheck, DoctorWarning, cluster_config, use_connection
 
@@ -58,6 +59,8 @@ def _checks(pipeline: Pipeline) -> Iterator[DoctorCheck]:
     yield from cluster_config(pipeline).checks(pipeline)
     yield "store", lambda: _store(pipeline)
     yield "data", lambda: _data(pipeline)
+    if isinstance(pipeline, SeriesPipeline) and pipeline.covariates:
+        yield "covariates", lambda: _covariates(pipeline)
 
 
 def _pipeline_file(pipeline: Pipeline) -> str:
@@ -90,3 +93,13 @@ def _data(pipeline: Pipeline) -> str:
 
     found = inspected_files(pipeline, Store.of(pipeline).latest())
     return f"{len(found):,} files, {sum(file.size for file in found) / 1e6:,.1f} MB, with the columns that are named"
+
+
+def _covariates(pipeline: SeriesPipeline) -> str:
+    from offkilter.series.covariates.planning import plan_covariates
+
+    manifest = Store.of(pipeline).latest()
+    tables = plan_covariates(pipeline, manifest, manifest.forgotten)
+    if problems := [problem for table in tables for problem in table.problems]:
+        raise DoctorWarning(" ".join(problems))
+    return ", ".join(name for table in tables for name in table.names)

@@ -18,12 +18,18 @@ def covariates_of(batch: SeriesBatch, customer: Customer, grid: BucketGrid) -> d
 
     Several values in one cell give their mean, or the commonest text.
     """
-    values = batch.covariates
+    values, found = batch.covariates, {}
     day_rows = _day_rows(grid) if values.columns else np.arange(0)
-    return {
-        column.name: Covariate(_matrix(column, values.of(customer.id, column), grid, day_rows), tuple(column.levels))
-        for column in values.columns
-    }
+    place = grid.first, grid.shape, customer.timezone
+    for column in values.columns:
+        last = values.last_shared.get(column.name)
+        matrix = (
+            last[1] if last and last[0] == place else _matrix(column, values.of(customer.id, column), grid, day_rows)
+        )
+        if column.shared:
+            values.last_shared[column.name] = place, matrix
+        found[column.name] = Covariate(matrix.copy(), tuple(column.levels))
+    return found
 
 
 def _day_rows(grid: BucketGrid) -> np.ndarray:

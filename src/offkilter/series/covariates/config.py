@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from offkilter.config.section import Location, Names, Section, Zone, as_list
 from offkilter.config.source import Source
 from offkilter.hashing import digest
+from offkilter.sources.files.config import FileSource
 
 if TYPE_CHECKING:
     from offkilter.series.config import SeriesPipeline
@@ -41,17 +42,36 @@ class CovariateKeys(Section):
     def is_source(self, source: Source) -> bool:
         return self.path == source.address and (not self.sheet or self.sheet == getattr(source, "sheet", []))
 
+    def as_source(self, source: Source) -> Source:
+        """The source's own rows are read with its settings. Another table shares only its time zone."""
+        given = self.model_dump(exclude={"columns", "missing"}, exclude_defaults=True)
+        checked = FileSource.model_validate({"timezone": source.timezone} | given)
+        if not self.is_source(source):
+            return checked
+        return source.model_copy(update={key: getattr(checked, key) for key in given} | {"cumulative": None})
+
 
 CovariateList = Annotated[list[CovariateKeys], BeforeValidator(lambda given: [] if given is None else as_list(given))]
 
 
 def check_covariates(pipeline: "SeriesPipeline") -> None:
     """What can be refused without opening a file."""
-    names = [name for table in pipeline.covariates for name in table.columns]
+    if problem := names_problem([name for table in pipeline.covariates for name in table.columns]):
+        raise ValueError(f"covariates: {problem}")
+    for number, table in enumerate(pipeline.covariates):
+        try:
+            table.as_source(pipeline.source)
+        except ValidationError as error:
+            first = error.errors()[0]
+            cause = first["msg"].removeprefix("Value error, ")
+            raise ValueError(f"covariates.{number}.{first['loc'][0]}: {cause}") from None
+
+
+def names_problem(names: list[str]) -> str | None:
     if len(names) > MAX_COVARIATES:
-        raise ValueError(f"covariates: {len(names)} columns are named, and the limit is {MAX_COVARIATES}.")
-    if twice := next((name for name in names if names.count(name) > 1), None):
-        raise ValueError(f'covariates: "{twice}" is named twice. Each covariate needs a name of its own.')
+        return f"there are {len(names)} covariates, and the limit is {MAX_COVARIATES}. Name fewer in `columns`."
+    twice = next((name for name in names if names.count(name) > 1), None)
+    return twice and f'two covariates are called "{twice}". Rename one, or leave it out of `columns`.'
 
 
 def other_paths(tables: Sequence[CovariateKeys], source: Source) -> list[str]:

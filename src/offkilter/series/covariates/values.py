@@ -12,12 +12,14 @@ import pyarrow.compute as pc
 
 from offkilter.buckets import days_between
 from offkilter.series.covariates.tables import COLUMNS, DATED, DESCRIBED, FIXED, VALUES
+from offkilter.spellings import float_texts, plain_id
 from offkilter.store import Store
 from offkilter.store.manifest import Part
 from offkilter.store.parts import read_parts
 
 NONE, OTHER = "none", "other"  # the levels of a day that is not listed, and of the rarest texts
 _DAY = timedelta(days=1)
+_USED = ["customer", "name", "day", "time", "end", "value", "text"]
 
 
 @dataclass(frozen=True)
@@ -45,21 +47,29 @@ class CovariateValues:
 
     @classmethod
     def load(
-        cls, store: Store, tables: Mapping[str, Sequence[Part]], theirs: pc.Expression, first: date, last: date
+        cls, store: Store, tables: Mapping[str, Sequence[Part]], customers: Collection[str], first: date, last: date
     ) -> Self:
         """The values of some customers, and those that are for all."""
         if not (columns := stored_columns(store, tables)):
             return cls()
+        ids, who = sorted(map(plain_id, customers)), pc.field("customer")
+        theirs = (who >= ids[0]) & (who <= ids[-1]) & who.isin(ids) if ids else pc.scalar(False)
         # What is for all is filed under the source's days, which may lie beside a customer's own.
-        own, shared = days_between(first, last), days_between(first - _DAY, last + _DAY)
-        pieces = [read_parts(store, tables.get(FIXED, ()), VALUES, where=theirs)]
-        for days, where, is_shared in [(own, theirs, False), (shared, pc.field("customer").is_null(), True)]:
-            if any(column.dated and column.shared == is_shared for column in columns):
-                pieces.append(read_parts(store, tables.get(DATED, ()), VALUES, days=days, where=where))
+        own, wider = days_between(first, last), days_between(first - _DAY, last + _DAY)
+        pieces = []
+        for table, days, shared in [(FIXED, None, False), (DATED, own, False), (DATED, wider, True)]:
+            if names := [each.name for each in columns if (each.dated, each.shared) == (table == DATED, shared)]:
+                where = (who.is_null() if shared else theirs) & pc.field("name").isin(names)
+                pieces.append(read_parts(store, tables.get(table, ()), VALUES, days=days, where=where, columns=_USED))
         return cls(columns, pa.concat_tables(pieces))
 
     def of(self, customer: str, column: CovariateColumn) -> Cells:
-        return self._cells.get((None if column.shared else customer, column.name), _NO_CELLS)
+        return self._cells.get((None if column.shared else plain_id(customer), column.name), _NO_CELLS)
+
+    @cached_property
+    def last_shared(self) -> dict[str, tuple[object, np.ndarray]]:
+        """By name, the latest array of a covariate that is for all, and its grid. Most customers have the same."""
+        return {}
 
     @cached_property
     def _cells(self) -> dict[tuple[str | None, str], Cells]:
@@ -70,7 +80,7 @@ class CovariateValues:
         for column in self.columns:
             if column.levels:
                 theirs = pc.equal(rows["name"], column.name)
-                value[theirs.to_numpy()] = _places(rows["text"].filter(theirs), column.levels)
+                value[theirs.to_numpy()] = _places(rows.select(["text", "value"]).filter(theirs), column.levels)
         numbered = rows.select(["customer", "name"]).append_column("row", pa.array(np.arange(rows.num_rows)))
         numbered = numbered.filter(pa.array(np.isfinite(value)))
         groups = numbered.group_by(["customer", "name"], use_threads=False).aggregate([("row", "list")])
@@ -86,7 +96,11 @@ def stored_columns(store: Store, tables: Mapping[str, Sequence[Part]]) -> tuple[
     return tuple(CovariateColumn(**row) for row in read_parts(store, tables.get(DESCRIBED, ()), COLUMNS).to_pylist())
 
 
-def _places(texts: pa.ChunkedArray, levels: Collection[str]) -> np.ndarray:
+def _places(rows: pa.Table, levels: Collection[str]) -> np.ndarray:
+    """A file in which every value looked like a number gave no texts."""
+    texts = rows["text"]
+    if texts.null_count:
+        texts = pc.coalesce(texts, float_texts(rows["value"].combine_chunks()))
     places = pc.index_in(texts, pa.array(levels, pa.string()))
     if OTHER in levels:
         places = pc.if_else(texts.is_valid(), places.fill_null(list(levels).index(OTHER)), places)

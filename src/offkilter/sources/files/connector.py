@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from fnmatch import fnmatchcase
+from itertools import chain
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -43,7 +45,11 @@ _GENERAL = {layout.WHOLE: layout.NUMBER, layout.DATE: layout.TIME, layout.NUMERA
 class FileConnector(Connector):
     def list_files(self, known: Sequence[SourceFile] = (), empty: list[str] | None = None) -> list[SourceFile]:
         pipeline = self.pipeline
-        not_data = [f"{glob.escape(Store.of(pipeline).root)}/*", *map(glob.escape, pipeline.not_data())]
+        # Each may be a file, a folder or a glob. One that holds the source itself says nothing of its files.
+        paths = [each.rstrip("/") for path in pipeline.not_data() for each in {path, glob.escape(path)}]
+        patterns = [(path, f"{path}/*") for path in paths]
+        beside = [both for both in patterns if not any(fnmatchcase(pipeline.source.address, each) for each in both)]
+        not_data = [f"{glob.escape(Store.of(pipeline).root)}/*", *chain.from_iterable(beside)]
         if marker := pipeline.source.ready.marker:
             not_data.append(glob.escape(marker).replace("{day}", "*"))
         return list_files(pipeline.source.address, leave_out=not_data, empty=empty)
