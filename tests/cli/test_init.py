@@ -1,3 +1,4 @@
+import re
 import runpy
 import sys
 import types
@@ -9,6 +10,7 @@ from typer.testing import CliRunner
 from offkilter.cli import build_app
 from offkilter.config import load_pipeline
 from offkilter.errors import OffkilterError
+from offkilter.sources.files.schema import sampling
 from tests.sources.reading import parquet
 
 START = datetime(2025, 3, 3)  # a Monday
@@ -117,3 +119,76 @@ def test_it_overwrites_nothing(init, tmp_path, name):
     with pytest.raises(OffkilterError, match="exists already"):
         init({"a.csv": "account,at\na,2025-03-14\n"})
     assert (tmp_path / name).read_text() == "mine" and len(list(tmp_path.iterdir())) == 2
+
+
+def shop_days(shops=6, days=70):
+    dates = [(START + timedelta(days=day)).date() for day in range(days)]
+    return [
+        (shop, day, 100 + n * shop % 17, 10 + n % 5, n // 7 % 2, "ab"[shop % 2])
+        for shop in range(shops)
+        for n, day in enumerate(dates)
+        if day.weekday() < 6 or shop == shops - 1
+    ]
+
+
+def test_a_forecast_has_covariates_and_holidays_that_work_once_uncommented(init, tmp_path):
+    pipeline = init(
+        {"a.csv": table('Store,Date,Sales,Visitors,"Promo, TV",Store type', shop_days())}, "--kind", "forecast"
+    )
+    assert (pipeline.kind, metrics(pipeline)) == ("forecast", {"sales": "sum(Sales)"})
+    assert (pipeline.every.days, pipeline.horizon.days, pipeline.covariates, pipeline.calendar.holidays) == (
+        1,
+        28,
+        [],
+        None,
+    )
+    file = tmp_path / "My-data.yaml"
+    assert "known ahead" in file.read_text()
+    file.write_text(re.sub(r"^# (?=  |\w+:$)", "", file.read_text(), flags=re.MULTILINE))
+    pipeline = load_pipeline(file)
+    assert [(each.time, each.columns) for each in pipeline.covariates] == [
+        ("Date", ["Promo, TV"]),
+        (None, ["Store type"]),
+    ]
+    assert pipeline.calendar.holidays == "US"
+
+
+def test_a_forecast_of_events_has_no_dimensions_and_only_what_a_day_shares_is_a_covariate(init, tmp_path):
+    rows = [
+        (
+            f"c{n % 3}",
+            at + timedelta(seconds=n * n % 3000),
+            2.5 + n % 7,
+            ["tea", "milk"][n % 2],
+            ["dry", "wet"][at.day % 2],
+        )
+        for n, at in enumerate(HOURS)
+    ]
+    pipeline = init({"a.csv": table("customer,at,amount,product,weather", rows)}, "--kind", "forecast")
+    assert (metrics(pipeline), pipeline.horizon.days) == ({"rows": "count(*)", "amount": "sum(amount)"}, 7)
+    assert "time: at, columns: [weather]}" in (tmp_path / "My-data.yaml").read_text()
+
+
+@pytest.mark.parametrize("kind", ["anomaly", "forecast"])
+@pytest.mark.parametrize(
+    ("period", "times"),
+    [
+        ("week", [START + timedelta(weeks=week, hours=9) for week in range(60)]),
+        ("month", [datetime(2020 + month // 12, month % 12 + 1, 1) - timedelta(days=1) for month in range(36)]),
+    ],
+)
+def test_one_row_a_week_or_a_month(init, kind, period, times):
+    rows = [(account, at, 100 + n % 7) for account in "ab" for n, at in enumerate(times)]
+    pipeline = init({"a.csv": table("account,day,amount", rows)}, "--kind", kind)
+    assert (pipeline.period, pipeline.calendar.closed, metrics(pipeline)) == (period, [], {"amount": "sum(amount)"})
+    assert kind == "anomaly" or pipeline.horizon_rows == {"week": 13, "month": 6}[period]
+
+
+def test_the_first_customers_of_a_large_file_do_not_close_a_weekday_for_all(init, monkeypatch):
+    monkeypatch.setattr(sampling, "_RUN", 4000)
+    assert init({"a.csv": table("Store,Date,Sales,Visitors,Promo,Type", shop_days(40))}).calendar.closed == []
+
+
+def test_a_kind_that_it_can_not_propose(init):
+    with pytest.raises(OffkilterError, match='--kind: must be anomaly or forecast, not "supervised"'):
+        init({"a.csv": "account,at\na,2025-03-14\n"}, "--kind", "supervised")

@@ -11,6 +11,7 @@ from offkilter.cli.console import console
 from offkilter.config import load_pipeline
 from offkilter.dag_file import dag_file_text
 from offkilter.errors import OffkilterError
+from offkilter.plurals import either
 
 _FLAGS = r"source\.(time_format|decimal|delimiter|encoding|sheet|timezone|customer|time)\b"
 
@@ -21,6 +22,7 @@ def _option(text: str) -> Any:
 
 def init(
     data: Annotated[str, typer.Argument(metavar="DATA", help="A file, folder, glob or s3:// address.")],
+    kind: Annotated[str, typer.Option(help="anomaly, to find unusual behaviour, or forecast.")] = "anomaly",
     customer: Annotated[str | None, _option("The customer's column; _file for the file's name, or none.")] = None,
     time: Annotated[list[str] | None, _option("The time's column. Give it twice for a date and a clock.")] = None,
     timezone: Annotated[str, typer.Option(help="The zone of days, and of times with no offset.")] = "UTC",
@@ -49,7 +51,7 @@ def init(
     keys |= {"delimiter": delimiter, "encoding": encoding, "sheet": sheet}
     try:
         with console.status("Looking at the data"):
-            text = _checked_proposal(name, address, file.absolute().parent, keys)
+            text = _checked_proposal(name, kind, address, file.absolute().parent, keys)
     except OffkilterError as error:  # there is no pipeline file yet in which to set a key
         message = re.sub(_FLAGS, lambda key: f"--{key[1].replace('_', '-')}", str(error))
         raise OffkilterError(message.removeprefix("source.path: ")) from None
@@ -63,13 +65,15 @@ def init(
     console.print(f"{text}\nWrote {file} and {dag_file}. Check them, then: offkilter run {shlex.quote(str(file))}")
 
 
-def _checked_proposal(name: str, address: str, folder: Path, keys: dict[str, Any]) -> str:
+def _checked_proposal(name: str, kind: str, address: str, folder: Path, keys: dict[str, Any]) -> str:
     import yaml
 
     from offkilter.sources.files.listing import list_files
     from offkilter.sources.files.schema.inspection import inspect_files
-    from offkilter.sources.suggest.pipeline_file import propose
+    from offkilter.sources.suggest.pipeline_file import PROPOSALS, propose
 
+    if kind not in PROPOSALS:
+        raise OffkilterError(f'--kind: must be {either(PROPOSALS)}, not "{kind}".')
     source = {"path": address} | {key: value for key, value in keys.items() if value}
     draft = {"name": name, "kind": "anomaly", "source": {"time": "-"} | source, "metrics": {"rows": "count(*)"}}
     given = _loaded(yaml.safe_dump(draft)).source
@@ -77,7 +81,7 @@ def _checked_proposal(name: str, address: str, folder: Path, keys: dict[str, Any
     files = list_files(address)
     # Data near the pipeline file is named from there, so that the two can be moved together.
     near = Path(address).is_relative_to(folder.parent) and len(folder.parent.parts) > 2
-    text = propose(name, os.path.relpath(address, folder) if near else address, given, files)
+    text = propose(name, kind, os.path.relpath(address, folder) if near else address, given, files)
     pipeline = _loaded(text)
     inspect_files(pipeline.model_copy(update={"source": pipeline.source.model_copy(update={"path": address})}), files)
     return text

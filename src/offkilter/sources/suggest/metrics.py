@@ -9,6 +9,7 @@ from typing import get_args
 import numpy as np
 import pyarrow.compute as pc
 
+from offkilter.buckets import period_of_dates
 from offkilter.config.ready import Weekday
 from offkilter.sources import layout
 from offkilter.sources.meters.restarts import falls_at_midnight
@@ -70,7 +71,16 @@ def in_sql(name: str) -> str:
 
 def measures(columns: list[ColumnSample]) -> list[ColumnSample]:
     numeric = [each for each in columns if each.is_numeric and not is_id(each) and each.filled > 0]
-    return [each for each in numeric if not words(each.name) <= set(_NOT_A_MEASURE.split()) or not words(each.name)]
+    return [each for each in numeric if not is_calendar_part(each)]
+
+
+def is_calendar_part(column: ColumnSample) -> bool:
+    """Or a coordinate, or a row's number."""
+    return bool(words(column.name)) and words(column.name) <= set(_NOT_A_MEASURE.split())
+
+
+def is_quantity(column: ColumnSample) -> bool:
+    return column.is_numeric and says(column, _ADDS_UP)
 
 
 def is_running_total(column: ColumnSample, series: SampleSeries) -> bool:
@@ -162,8 +172,10 @@ def _says_the_same(one: ColumnSample, other: ColumnSample) -> bool:
 
 
 def bucket_of(series: SampleSeries, *, meters: bool) -> str:
-    if not (series.wall % DAY).any():
-        return "1d"
+    dates = (series.wall // DAY).astype("datetime64[D]")
+    period = period_of_dates(each.tolist() for each in np.split(dates, np.flatnonzero(np.diff(series.customer)) + 1))
+    if period != "day" or not (series.wall % DAY).any():
+        return {"day": "1d", "week": "1w", "month": "1mo"}[period]
     apart = series.steps(series.wall)
     if rhythm := series.rhythm or (meters and apart.any() and np.median(apart[apart > 0])):
         return next((f"{hours}h" for hours in (1, 2, 3, 4, 6, 8, 12) if rhythm <= 1.1 * hours * HOUR), "1d")

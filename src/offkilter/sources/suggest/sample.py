@@ -64,6 +64,12 @@ class SourceSample:
     columns: list[ColumnSample]
     files: np.ndarray  # which file, or member of an archive, each row is from
     wide: str | None
+    cut: list[int]  # the `files` of which it has only the first rows
+
+    def spans_customers(self, days: np.ndarray, valid: np.ndarray) -> bool:
+        """False if it is only the start of a file that is not in order of time, and so may be a few customers'."""
+        steps = (np.diff(days[valid & (self.files == each)]) for each in self.cut)
+        return all((each >= 0).all() or (each <= 0).all() for each in steps)
 
     def named(self, name: str, flag: str) -> ColumnSample:
         names = [column.name for column in self.columns]
@@ -100,7 +106,8 @@ def sample_source(source: FileSource, files: list[SourceFile]) -> SourceSample:
         name, first = found[0]
         kind = layout.TIME if first.at == WIDE_TIME else kind
         columns.append(ColumnSample(name, kind, len(found) >= len(schemas), convention, pa.concat_arrays(texts)))
-    return SourceSample(source, columns, np.repeat(np.arange(len(parts)), lengths), schemas[0].table.wide)
+    cut = [index for index, schema in enumerate(schemas) if len(schema.sample) > 1 and not schema.sample[-1].last]
+    return SourceSample(source, columns, np.repeat(np.arange(len(parts)), lengths), schemas[0].table.wide, cut)
 
 
 def _with_shape(source: FileSource, file: SourceFile) -> tuple[FileSource, list[str]]:
