@@ -23,7 +23,7 @@ def finished_run(pipeline, incidents=(), *, day=LAST_DAY, repaired=(), notices=(
     fixed = {"id": "plan", "day": day, "until": now, "catch_up": False, "base": 0, "listed": now, "files": ()}
     plan = Plan(root=Store.of(pipeline).root, request=request_for(**request), pipeline=pipeline, **fixed)
     files.write(plan.uri, plan.model_dump_json().encode())
-    days = {"news": (day,), "repaired": repaired} if pipeline.kind == "anomaly" else {}
+    days = {"news": (day,), "repaired": repaired} if pipeline.kind in {"anomaly", "forecast"} else {}
     try_stage(plan, "features", lambda attempt: Output(**days, notices=notices, summary=summary))
     if pipeline.kind == "anomaly":
         publish(pipeline, scored=[day], incidents=list(incidents), profiles=PROFILES)

@@ -7,5 +7,7 @@ KIND = Kind(
     stages={stage: f"offkilter_spark.forecast.{stage}:run" for stage in ("features", "train", "evaluate", "score")},
     tables="offkilter.forecast.tables:TABLES",
     scope="offkilter.forecast.scope:ready_origin",
+    digest="offkilter.forecast.notify.digest:ForecastDigest",
+    pages="offkilter.forecast.review.pages:ForecastPages",
     backtest="offkilter.forecast.backtest:RollingOrigins",
 )

@@ -32,6 +32,12 @@ def percent(share: float | None) -> str:
     return f"{share:.1%}" if 0 < abs(share) < 0.01 or 0.99 < share < 1 else f"{share:.0%}"
 
 
+def signed_percent(share: float | None) -> str:
+    if share is None or not math.isfinite(share):
+        return MISSING
+    return f"{share:+z,.1%}" if abs(share) < 0.1 else f"{share:+,.0%}"
+
+
 def duration(seconds: float | None) -> str:
     if seconds is None:
         return MISSING

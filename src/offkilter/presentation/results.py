@@ -36,9 +36,12 @@ class Results:
     def last_day(self) -> date | None:
         return max(self.scored_days, default=None)
 
+    def schema_of(self, name: str) -> pa.Schema:
+        return table_spec(self.pipeline.kind, name).schema
+
     def read(self, name: str, **filters: Any) -> pa.Table:
         """A table, with the `days`, `where` and `columns` that `read_parts` takes."""
-        schema = table_spec(self.pipeline.kind, name).schema
+        schema = self.schema_of(name)
         return self.read_each(name, lambda parts: read_parts(self.store, parts, schema, **filters))
 
     def read_each(self, name: str, read: Callable[[tuple[Part, ...]], pa.Table]) -> pa.Table:

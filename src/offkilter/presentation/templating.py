@@ -9,7 +9,18 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 from offkilter.plurals import counted
 from offkilter.presentation import formatting
 
-_FILTERS = ("number", "one_decimal", "percent", "duration", "day", "short_day", "moment", "words")
+_FILTERS = [
+    "finite",
+    "number",
+    "one_decimal",
+    "percent",
+    "signed_percent",
+    "duration",
+    "day",
+    "short_day",
+    "moment",
+    "words",
+]
 
 
 def template_of(owner: type, name: str) -> Template:

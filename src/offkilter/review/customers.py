@@ -2,14 +2,14 @@
 
 import json
 from collections import Counter
-from datetime import date, timedelta
+from datetime import date
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offkilter.buckets import days_between
+from offkilter.buckets import periods_between, window_start
 from offkilter.presentation import formatting
 from offkilter.presentation.customers import PLAIN_LETTERS, SeriesResults, customer_search, of_customers
 from offkilter.review.charts import Chart
@@ -18,6 +18,7 @@ from offkilter.store.tables import MODELS, table_spec
 
 STATUSES = ("scored", "learning", "inactive", "unknown", "failed")
 CUSTOMERS_A_PAGE = 50
+MOST_SEARCHED = 20_000  # rows in the report that show only when a filter finds them
 _HEALTH_DAYS = 30
 _FAILED_LISTED = 10
 _FEWEST_BARS = 10  # room is left for this many, so that a first day's bar does not fill the chart
@@ -64,7 +65,9 @@ def status_counts(results: SeriesResults, days: list[date]) -> dict[date, Counte
 def customer_health(results: SeriesResults) -> dict[str, Any]:
     """Of a pipeline that has results."""
     last = max(results.scored_days)
-    days = days_between(max(min(results.scored_days), last - timedelta(days=_HEALTH_DAYS - 1)), last)
+    days = periods_between(
+        max(min(results.scored_days), window_start(last, _HEALTH_DAYS, results.period)), last, results.period
+    )
     customers = status_counts(results, days)
     failed = results.read("customers", days=[last], where=pc.field("status") == "failed").slice(0, _FAILED_LISTED)
     profiles = results.profiles(failed["customer"].to_pylist())

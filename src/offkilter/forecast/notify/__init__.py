@@ -1,0 +1,1 @@
+"""What a forecast run has to say."""
