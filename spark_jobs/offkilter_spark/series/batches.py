@@ -112,9 +112,8 @@ class SeriesLoader:
             for row in roster.to_pylist()
         ]
         own = sum(column.dated and not column.shared for column in stored_columns(self.store, self.tables))
-        series = len(self.pipeline.metrics) + own
-        rows = (cost // LENGTHS[period].days for cost in roster["cost"].to_pylist())
-        return customers, [each * series + _CUSTOMER_BUCKETS for each in rows]
+        series = len(self.pipeline.metrics) / LENGTHS[period].days + own  # covariates are held by day
+        return customers, [round(cost * series) + _CUSTOMER_BUCKETS for cost in roster["cost"].to_pylist()]
 
 
 def _first_day(seen: dict) -> date:

@@ -16,6 +16,7 @@ from offkilter.series.grid import bucket_grid
 
 Aspect = Literal["value", "events", "size"]  # of a metric: its value, the number of its events, or their typical size
 _EPOCH = date(1970, 1, 1).toordinal()
+_DAILY = 0.9  # readings a day, from which a meter is read daily
 _SHORT_MADS = 5  # median absolute deviations, by which a meter that often skips readings may fall short
 _NO_ROWS = np.empty(0, np.int64)
 
@@ -147,11 +148,11 @@ class SeriesTimeline:
     def _lacks_a_day(self, events: np.ndarray) -> np.ndarray:
         """The weeks or months in which a meter has a day's readings too few, so that their sum would be a drop."""
         days, known = np.round((self.grid.end - self.grid.start) / DAY), events > 0
-        if not known.any():
-            return known
+        if not known.any() or np.median((events / days)[known]) < _DAILY:
+            return np.zeros_like(known)
         lacking = np.round(np.quantile((events / days)[known], 0.75) * days - events, 6)
         chance = _SHORT_MADS * np.median(np.abs(lacking[known] - np.median(lacking[known])))
-        return (lacking >= np.maximum(events / days, chance)) & (events < np.median(events[known]))
+        return lacking >= np.maximum(events / days, chance)
 
     def _without_rows_left(self, buckets: np.ndarray, uncomputed: np.ndarray) -> np.ndarray:
         """Where a metric is unknown, because the rows were gone when it was defined. Like a new customer, it waits."""

@@ -193,3 +193,12 @@ def test_pages_read_s3_through_the_connection_of_their_own_request(tmp_path, aws
     files.use_s3_client(lambda: pytest.fail("The process's default client was used."))
     with files.through_s3_client(client):
         assert "Real by someone" in text_of(html_of(pipeline, "incident", "a"))
+
+
+def test_an_incident_and_its_customer_show_what_each_cause_contributed(tmp_path):
+    pipeline, keys = orders_pipeline(tmp_path), {"metric": "orders", "day": LAST_DAY, "expected": 132.0, "amount": 32.0}
+    causes = [keys | {"customer": "acme", "cause": "<b>promo"}, keys | {"customer": "other", "cause": "rain"}]
+    publish_fleet(pipeline, ["acme", "other"], 9, [incident("i", "acme")], contributions=causes)
+    for page in (html_of(pipeline, "incident", "i"), html_of(pipeline, "customer", "acme")):
+        assert "<b>promo, +32%" in text_of(page)
+        assert "rain," not in text_of(page)
