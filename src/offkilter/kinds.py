@@ -20,6 +20,7 @@ class Kind:
     pages: str = "offkilter.review.pages:Pages"
     upkeep: str = "offkilter.maintenance.upkeep:Upkeep"
     backtest: str | None = None  # like offkilter.anomaly.backtest:Backtest, where there are days to replay
+    replay: str = "offkilter.series.replay:every_day"
 
 
 KINDS = Registry[Kind](

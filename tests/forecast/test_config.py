@@ -1,22 +1,14 @@
 from datetime import date
 
 import pytest
-import yaml
 
-from offkilter.config import load_pipeline
 from offkilter.errors import OffkilterError
+from tests.forecast.demand import Demand
 
 
 @pytest.fixture
 def load(tmp_path):
-    def load(**keys):
-        source = {"path": "data", "customer": "store", "time": "date"}
-        content = {"name": "demand", "kind": "forecast", "source": source, "metrics": {"sales": "sum(amount)"}}
-        content = {key: value for key, value in (content | {"horizon": "28d"} | keys).items() if value is not None}
-        (tmp_path / "demand.yaml").write_text(yaml.safe_dump(content))
-        return load_pipeline(tmp_path / "demand.yaml")
-
-    return load
+    return Demand(tmp_path).configure
 
 
 @pytest.mark.parametrize(
@@ -26,7 +18,11 @@ def load(tmp_path):
         ("1h", "36h", 36, date(2025, 9, 2)),
         ("1d", "36h", 2, date(2025, 9, 2)),
         ("1d", "8w", 56, date(2025, 10, 26)),
-        ("1d", "12mo", 365, date(2026, 8, 31)),
+        ("1d", "12mo", 366, date(2026, 9, 1)),
+        ("1w", "10d", 2, date(2025, 9, 14)),
+        ("1mo", "31d", 1, date(2025, 9, 30)),
+        ("1mo", "12mo", 12, date(2026, 8, 31)),
+        ("1mo", "36mo", 36, date(2028, 8, 31)),
     ],
 )
 def test_a_horizon_is_whole_buckets(load, every, horizon, buckets, end):
@@ -38,7 +34,7 @@ def test_a_horizon_is_whole_buckets(load, every, horizon, buckets, end):
 def test_levels_are_percentages_in_any_order(load):
     assert load().levels == [80, 95] and load(levels=90).levels == [90]
     assert load(levels=["95%", 80, 95]).model_fingerprint() == load().model_fingerprint()
-    assert load(levels=[50]).data_fingerprint() == load(horizon="7d").data_fingerprint()
+    assert load(levels=[50]).data_fingerprint() == load(horizon="9d").data_fingerprint()
 
 
 @pytest.mark.parametrize(
@@ -48,7 +44,7 @@ def test_levels_are_percentages_in_any_order(load):
         ({"horizon": 28}, "horizon: .*is not a length of time"),
         ({"horizon": "0d"}, "horizon: must be longer than 0"),
         ({"horizon": "400d"}, "horizon: may be up to 366d"),
-        ({"horizon": "999999mo"}, "horizon: may be up to 366d"),
+        ({"horizon": "999mo"}, "horizon: may be up to 366d"),
         ({"horizon": "60d", "every": "5min"}, "horizon: is 17,280 buckets, and the limit is 10,000"),
         ({"levels": [0.8]}, "levels: 0.8 is not a percentage"),
         ({"levels": [100]}, "levels: 100 is not a percentage"),

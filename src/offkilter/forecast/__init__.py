@@ -9,5 +9,6 @@ KIND = Kind(
     scope="offkilter.forecast.scope:ready_origin",
     digest="offkilter.forecast.notify.digest:ForecastDigest",
     pages="offkilter.forecast.review.pages:ForecastPages",
-    backtest="offkilter.forecast.backtest:RollingOrigins",
+    backtest="offkilter.forecast.backtest:BacktestAccuracy",
+    replay="offkilter.forecast.backtest:rolling_origins",
 )

@@ -1,25 +1,19 @@
 """`kind: forecast`: metrics to forecast for each customer, and how far ahead."""
 
-import re
 from datetime import date, timedelta
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from offkilter.buckets import period_number, period_start
+from offkilter.buckets import LENGTHS, last_day_of
 from offkilter.config.section import Duration, as_list
 from offkilter.hashing import digest
 from offkilter.series.config import SeriesPipeline
 
-_DAY, _WEEK, _MONTH = timedelta(days=1), timedelta(weeks=1), timedelta(days=365) / 12
+_DAY, _MONTH = LENGTHS["day"], LENGTHS["month"]
 # Each run writes the actuals into every origin that is still open, so its cost grows with the horizon's square.
 _MOST_DAYS, _MOST_MONTHS, _MOST_BUCKETS = 366, 36, 10_000
 _MOST_LEVELS = 9
-
-
-def _months(given: Any) -> Any:
-    match = re.fullmatch(r"(\d{1,6})\s*mo", str(given).strip())
-    return int(match[1]) * _MONTH if match else given
 
 
 def _percentages(given: Any) -> Any:
@@ -28,7 +22,7 @@ def _percentages(given: Any) -> Any:
 
 class ForecastPipeline(SeriesPipeline):
     kind: Literal["forecast"]
-    horizon: Annotated[Duration, BeforeValidator(_months)]
+    horizon: Duration
     levels: Annotated[list[float], BeforeValidator(_percentages)] = Field(default_factory=lambda: [80.0, 95.0])
 
     @field_validator("levels")
@@ -66,14 +60,14 @@ class ForecastPipeline(SeriesPipeline):
     @property
     def buckets_a_row(self) -> int:
         """A row of a series' matrix is a day, a week or a month."""
-        return _DAY // self.bucket if self.period == "day" else 1
+        return _DAY // self.bucket
 
     @property
     def horizon_buckets(self) -> int:
         """Rounded up, and counted on the wall clock: a clock change adds or takes an hour."""
         if self.period == "month":  # 31d is one month, and 366d twelve
             return max(-(-(self.horizon - _DAY) // _MONTH), 1)
-        return -(-self.horizon // (_WEEK if self.period == "week" else self.bucket))
+        return -(-self.horizon // (self.every or self.bucket))
 
     @property
     def horizon_rows(self) -> int:
@@ -81,11 +75,12 @@ class ForecastPipeline(SeriesPipeline):
 
     def horizon_end(self, origin: date) -> date:
         """The last day that the forecast from `origin` touches."""
-        return period_start(period_number(origin + _DAY, self.period) + self.horizon_rows, self.period) - _DAY
+        return last_day_of(origin, self.period, self.horizon_rows)
 
     @property
     def reach(self) -> timedelta:
-        return self.horizon_rows * timedelta(days={"day": 1, "week": 7, "month": 31}[self.period]) + super().reach
+        # Some months are longer than their mean.
+        return self.horizon_rows * LENGTHS[self.period] + 3 * _DAY * (self.period == "month") + super().reach
 
     def model_fingerprint(self) -> str:
         rest = self._digest_of({"metrics", "calendar", "horizon", "levels"})

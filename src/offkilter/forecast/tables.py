@@ -34,7 +34,8 @@ def forecasts_schema(levels: Sequence[float]) -> pa.Schema:
 
 TABLES = {
     **SERIES_TABLES,
-    "forecasts": TableSpec(order=("customer", "metric", "origin", "time"), private=("day",)),
+    # `definition` is a digest of what the metric meant at the origin. Its actuals must mean the same.
+    "forecasts": TableSpec(order=("customer", "metric", "origin", "time"), private=("day", "definition")),
     "customers": TableSpec(CUSTOMERS, order=("day", "customer")),
     # Its files also hold each model's `error_sums` on held-out origins.
     "models": TableSpec(MODELS, order=("customer", "metric"), private=("booster", "state")),

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 def export(
     file: PipelineFile,
-    table: Annotated[str, typer.Argument(help="Such as incidents, customers, scores or predictions.")],
+    table: Annotated[str, typer.Argument(help="Such as incidents, customers, forecasts or predictions.")],
     backtest: Backtest = False,
     out: Out = None,
 ) -> None:

@@ -12,12 +12,11 @@ from typing import Annotated
 import typer
 
 from offkilter import files
-from offkilter.buckets import days_between
 from offkilter.cli.console import PipelineFile, console, parse_day
 from offkilter.cli.progress import StageProgress
 from offkilter.cli.running import run_log, run_pipeline, start_spark
 from offkilter.config import load_pipeline
-from offkilter.errors import NothingToDo, NotReady, OffkilterError
+from offkilter.errors import NoData, NothingToDo, NotReady, OffkilterError
 from offkilter.kinds import KINDS
 from offkilter.plurals import counted
 from offkilter.run.plan import Request
@@ -42,11 +41,19 @@ def run(
 
 def backtest(
     file: PipelineFile,
-    first: Annotated[date, typer.Option("--from", parser=parse_day, metavar="YYYY-MM-DD", help="The first day.")],
-    last: Annotated[date, typer.Option("--to", parser=parse_day, metavar="YYYY-MM-DD", help="The last day.")],
+    first: Annotated[
+        date, typer.Option("--from", parser=parse_day, metavar="YYYY-MM-DD", help="The first day, or origin.")
+    ],
+    last: Annotated[
+        date, typer.Option("--to", parser=parse_day, metavar="YYYY-MM-DD", help="The last day, or origin.")
+    ],
     known: Annotated[
         Path | None,
         typer.Option("--known", "--incidents", metavar="FILE", help="Known incidents: customer, start and end."),
+    ] = None,
+    step: Annotated[
+        str | None,
+        typer.Option(help="Between a forecast's origins, such as 7d, 4w or 1mo.", show_default="7d, or one bucket"),
     ] = None,
 ) -> None:
     """Replay past days as daily runs would, and leave live results alone."""
@@ -59,21 +66,21 @@ def backtest(
     if first > last:
         raise OffkilterError(f"--from {first} is after --to {last}.")
     grader = resolve_name(address)(pipeline, known)
-    connector_of(pipeline).list_files()  # a wrong path must not cost the last backtest
     store = Store.of(pipeline, backtest=True)
+    days = resolve_name(KINDS[pipeline.kind].replay)(pipeline, store, first, last, step)
+    connector_of(pipeline).list_files()  # a wrong path must not cost the last backtest
     files.delete([entry.uri for entry in files.walk(store.root)], below=store.root)
     with run_log(pipeline) as log, StageProgress() as progress:
         spark, skipped = start_spark(pipeline, log), []
-        for day in days_between(first, last):
-            sources = store.latest().sources
-            if sources and day not in sources.days:
+        for day, has_data in days:
+            if not has_data:
                 skipped.append(day)
                 continue
             progress.advance(str(day))
             request = Request(run=f"backtest__{day}_{uuid.uuid4().hex[:4]}", now=datetime.now(UTC), day=day)
             try:
                 run_in_process(pipeline, request, spark, backtest=True)
-            except (NothingToDo, NotReady):
+            except (NoData, NothingToDo, NotReady):
                 skipped.append(day)
     if not store.latest().scored:
         raise OffkilterError(f"There is no data to score from {first} to {last}.")
