@@ -29,10 +29,10 @@ class Feed:
         self.pipeline, self.manifest = load_pipeline(write_pipeline(folder, every=every, **keys)), Manifest()
         self.deliver(days)
 
-    def deliver(self, days, digest="d"):
+    def deliver(self, days, digest="d", customers=3):
         totals = dict(self.manifest.sources.days) if self.manifest.sources else {}
         for day, rows in (days if isinstance(days, dict) else dict.fromkeys(days, 3)).items():
-            counts = {"rows": rows, "events": rows, "customers": 3, "by_hour": (rows,) + (0,) * 23}
+            counts = {"rows": rows, "events": rows, "customers": customers, "by_hour": (rows,) + (0,) * 23}
             totals[day] = DayTotals(digest=digest, last=day_start(day, "UTC"), **counts)
         fields = {"fingerprint": self.pipeline.data_fingerprint(), "zones": "", "every": self.pipeline.every}
         sources = Sources(**fields, listed=datetime.now(UTC), files=(), days=dict(sorted(totals.items())))
@@ -167,6 +167,14 @@ def test_monthly_rows_are_scored_when_they_come_and_are_missed_a_month_later(tmp
         notices += [(day, notice) for notice in found.notices]
     assert scored == [(date(2025, month, 1), date(2025, month, 1) + timedelta(days=delay)) for month in (1, 2)]
     assert notices == [(APRIL, "No data has arrived for March 2025.")]
+
+
+def test_monthly_rows_for_few_of_the_customers_wait_for_the_others(tmp_path):
+    feed = Feed(tmp_path, WHOLE["firsts"][:-1])
+    feed.deliver([date(2025, 6, 1)], customers=1)
+    early = feed.run(on=date(2025, 6, 2))
+    assert (early.days, len(early.notices)) == ([], 1)
+    assert feed.run(on=date(2025, 7, 2)).news == (JUNE,)
 
 
 def test_a_late_day_is_noticed_once_and_a_correction_repairs_its_month_and_the_next(tmp_path):

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import cached_property
 from itertools import islice, pairwise
+from statistics import median
 
 from offkilter.buckets import (
     Period,
@@ -85,6 +86,8 @@ class Periods:
         if lacking := [day for day in days if not self.daily.has_arrived(day) and self.is_due(day)]:
             which = f"{len(lacking)} days from {lacking[0]} to {lacking[-1]}" if lacking[1:] else lacking[0]
             return MissingData(None, f"No data has arrived for {which}, so {name} is not scored.")
+        if came and self.daily.now < self.daily.deadline(last) and self.comes_at_once(last) and self._is_thin(came[0]):
+            return MissingData(None, f"The data for {name} lacks many customers. It is scored once it has ended.")
         if cut := self.daily.gaps(came[-1:]):
             return MissingData(None, cut[came[-1]].notice)
         thin = self.daily.thin(came[-1:])
@@ -106,6 +109,11 @@ class Periods:
         # Bills that go out from the 1st to the 28th fill every weekday.
         months = self._alike(lambda later: _months_later(day, later), _PERIODS, longest)
         return len(months) < 2 or any(months)
+
+    def _is_thin(self, day: date) -> bool:
+        recent = self.delivered[: bisect(self.delivered, day)][-_PERIODS:]
+        usual = median(self.daily.days[each].customers for each in recent)
+        return self.daily.days[day].customers < self.daily.pipeline.source.ready.min_share * usual
 
     def _is_closed(self, day: date) -> bool:
         return self.daily.pipeline.calendar.is_closed(day)

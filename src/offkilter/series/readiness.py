@@ -96,7 +96,7 @@ def _require_period(periods: Periods, fresh: list[SourceFile], request: Request,
     """Only a period's last day is waited for. On the others, new files are read, since they may not stay."""
     daily, last = periods.daily, periods.latest(day)
     if request.day or request.backfill:
-        if request.day and not fresh and (gap := periods.gap(last)) and gap.notice:
+        if request.day and not (fresh or request.since) and (gap := periods.gap(last)) and gap.notice:
             raise NoData(f"{gap.notice} {data_range(daily)}")
         return
     is_done = last in daily.manifest.scored

@@ -12,7 +12,8 @@ from offkilter.buckets import day_start, days_between
 from offkilter.review.report import write_report
 from offkilter.store import Store
 from offkilter.store.timings import record_timing
-from tests.review.browser import LAPTOP, PHONE
+from tests.review.browser import PHONE
+from tests.review.legibility import assert_legible
 from tests.review.stores import LAST_DAY, ZONE, incident, orders_pipeline, publish, publish_fleet
 
 DAYS = days_between(LAST_DAY - timedelta(days=3), LAST_DAY)
@@ -192,41 +193,6 @@ def test_a_chart_has_a_gap_where_the_data_is_damaged_and_says_why(site, page, vi
     expect(page.locator("#tip")).to_be_in_viewport(ratio=1)
 
 
-CUT_OFF = """() => [...document.querySelectorAll("html, .panel")]
-  .filter((box) => box.scrollWidth > box.clientWidth).map((box) => box.innerText.slice(0, 40))"""
-OVERPRINTED = """() => [...document.querySelectorAll(".chart")].flatMap((chart) => {
-  const labels = [...chart.querySelectorAll("text")].filter((label) => label.getBoundingClientRect().width);
-  const touch = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
-  const box = (label) => label.getBoundingClientRect();
-  return labels.filter((a) => labels.some((b) => a !== b && touch(box(a), box(b)))).map((label) => label.textContent);
-})"""
-LEAST_CONTRAST = """() => {
-  const canvas = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
-  const paint = (colour, opacity = 1) => {
-    Object.assign(canvas, { fillStyle: colour, globalAlpha: opacity }).fillRect(0, 0, 1, 1);
-    const [r, g, b] = [...canvas.getImageData(0, 0, 1, 1).data].map((value) => ((value / 255 + 0.055) / 1.055) ** 2.4);
-    return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
-  };
-  const hasText = (element) => [...element.childNodes].some((node) => node.nodeType === 3 && node.data.trim());
-  return Math.min(...[...document.querySelectorAll("main *")].filter(hasText).map((element) => {
-    const styles = [];
-    for (let at = element; at; at = at.parentElement) styles.unshift(getComputedStyle(at));
-    const behind = styles.map((style) => paint(style.backgroundColor)).at(-1);
-    const opacity = styles.reduce((product, style) => product * style.opacity, 1);
-    const text = paint(styles.at(-1)[element instanceof SVGElement ? "fill" : "color"], opacity);
-    return Math.max(text / behind, behind / text);
-  }));
-}"""
-
-
 @pytest.mark.parametrize("view", VIEWS)
 def test_a_view_can_be_read_at_any_width_in_light_and_dark(site, page, view):
-    site.open(page, view).evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
-    for window in (PHONE, {"width": 830, "height": 720}, LAPTOP):
-        page.set_viewport_size(window)
-        page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
-        assert (page.evaluate(CUT_OFF), page.evaluate(OVERPRINTED)) == ([], []), window
-    for scheme in ("light", "dark"):
-        page.emulate_media(color_scheme=scheme)
-        assert page.evaluate(LEAST_CONTRAST) >= 4.5, scheme
-    assert page.problems == []
+    assert_legible(site.open(page, view))

@@ -14,11 +14,10 @@ from offkilter.anomaly.review.filters import IncidentFilter, between
 from offkilter.anomaly.review.incident_views import Card, cards, incident_list, incident_view
 from offkilter.hashing import digest
 from offkilter.presentation.results import among
-from offkilter.review.customers import CUSTOMERS_A_PAGE
+from offkilter.review.customers import CUSTOMERS_A_PAGE, MOST_SEARCHED
 from offkilter.review.pages import View
 
 MOST_INCIDENTS = 100  # each adds its own charts and its customer's to the file
-MOST_SEARCHED = 20_000  # customers, and days of incidents: each adds a line that shows when a filter finds it
 
 
 @dataclass(frozen=True)
