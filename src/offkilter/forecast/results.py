@@ -13,10 +13,8 @@ from offkilter.forecast.config import ForecastPipeline
 from offkilter.forecast.tables import forecasts_schema
 from offkilter.presentation.customers import SeriesResults
 from offkilter.store import Store
-from offkilter.store.manifest import Part, on_days
 from offkilter.store.parts import read_parts
 from offkilter.store.read_cache import ROWS
-from offkilter.threads import side_by_side
 
 _Value = TypeVar("_Value")
 
@@ -43,10 +41,7 @@ class ForecastResults(SeriesResults):
     ) -> list[_Value]:
         """What `reduce` makes of each file's rows, or of no rows. They pass by the cache, which they would flood."""
         store, schema = Store(self.store.root), self.schema_of(name)
-        parts = self.manifest.parts(name)
-        wanted = {part.path for part in on_days(parts, set(days))}
-        each: list[tuple[Part, ...]] = [(part,) for part in parts if part.path in wanted] or [()]
-        return side_by_side(lambda one: reduce(read_parts(store, one, schema, days=days, **filters)), each)
+        return self.map_files(name, lambda one: reduce(read_parts(store, one, schema, days=days, **filters)), days)
 
     def once(self, key: Hashable, compute: Callable[[], _Value]) -> _Value:
         """Computed once for each version of the store and of the pipeline file."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,6 +15,8 @@ from offkilter.store.manifest import Manifest, Part
 from offkilter.store.parts import read_parts
 from offkilter.store.tables import table_spec
 from offkilter.threads import side_by_side
+
+_Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True)
@@ -42,11 +44,24 @@ class Results:
     def read(self, name: str, **filters: Any) -> pa.Table:
         """A table, with the `days`, `where` and `columns` that `read_parts` takes."""
         schema = self.schema_of(name)
-        return self.read_each(name, lambda parts: read_parts(self.store, parts, schema, **filters))
+        return self.read_each(name, lambda parts: read_parts(self.store, parts, schema, **filters), filters.get("days"))
 
-    def read_each(self, name: str, read: Callable[[tuple[Part, ...]], pa.Table]) -> pa.Table:
-        """`read` gets each of a table's files on a thread, or no file if the table has none."""
-        return pa.concat_tables(side_by_side(read, [(part,) for part in self.manifest.parts(name)] or [()]))
+    def read_each(
+        self, name: str, read: Callable[[tuple[Part, ...]], pa.Table], days: Collection[date] | None = None
+    ) -> pa.Table:
+        return pa.concat_tables(self.map_files(name, read, days))
+
+    def map_files(
+        self, name: str, read: Callable[[tuple[Part, ...]], _Value], days: Collection[date] | None = None
+    ) -> list[_Value]:
+        """`read` gets each of a table's files that has any of the days on a thread, or no file if there is none."""
+        wanted = None if days is None else set(days)
+        parts = [
+            part
+            for part in self.manifest.parts(name)
+            if wanted is None or part.days is None or not wanted.isdisjoint(part.days)
+        ]
+        return side_by_side(read, [(part,) for part in parts] or [()])
 
 
 def among(column: str, values: Collection[str]) -> pc.Expression:
