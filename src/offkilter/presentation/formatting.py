@@ -26,6 +26,13 @@ def short_number(value: float) -> str:
     return f"{value + 0.0:.6g}"
 
 
+def rough_number(value: float | None) -> str:
+    """For a tile, which has room for seven characters."""
+    if value is None or not 1e6 <= abs(value) < 1e15:
+        return number(value)
+    return short_number(float(f"{value:.4g}"))
+
+
 def percent(share: float | None) -> str:
     if share is None or not math.isfinite(share):
         return MISSING

@@ -12,6 +12,7 @@ from offkilter.presentation import formatting
 _FILTERS = [
     "finite",
     "number",
+    "rough_number",
     "one_decimal",
     "percent",
     "signed_percent",

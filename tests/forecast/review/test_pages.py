@@ -45,6 +45,13 @@ def test_only_a_metric_that_adds_up_has_a_total_and_it_has_no_interval(pipeline)
     assert "% interval" not in sales and "no total" in price and "Expected in all" not in price
 
 
+def test_a_large_total_is_rounded_to_fit_its_tile(tmp_path):
+    pipeline = published(tmp_path, [f"c{number}" for number in range(60)], origins=1, history=7)
+    assert "Expected in all 1.409M 1 Sep to 7 Sep 2025 On the period before +10% which had 1.281M" in text(
+        pipeline, "forecast"
+    )
+
+
 def test_an_earlier_origin_shows_the_actuals_that_have_arrived(pipeline):
     assert "Actual 4,200 25 Aug to 31 Aug 2025" in text(pipeline, "forecast", WEEK_BEFORE)
     shown = text(pipeline, "customer", "b", LAST_ORIGIN - timedelta(days=4))
@@ -62,13 +69,13 @@ def test_the_list_has_the_failed_first_and_then_the_largest(pipeline):
 
 def test_accuracy_by_horizon_stands_beside_the_naive_and_the_held_out_figures(pipeline):
     shown = text(pipeline, "accuracy")
-    assert "9 origins, 22 Aug to 30 Aug 2025" in shown and "Held out in training 0.61 1.22 7% -2.0% 78% 94%" in shown
+    assert "9 origins, 22 Aug to 30 Aug 2025" in shown and "Held-out origins 0.61 1.22 7% -2.0% 78% 94%" in shown
     assert "3 days 0.4 0.8 10% +10% 100% 100% 21 4 days 0.4 0.8 10% +10% 0% 100% 18" in shown
 
 
 def test_until_actuals_arrive_the_held_out_figures_serve(tmp_path):
     pipeline = published(tmp_path, origins=1)
-    assert "No actuals have arrived" in text(pipeline, "accuracy") and "Held out in training 0.61" in text(
+    assert "No actuals have arrived" in text(pipeline, "accuracy") and "Held-out origins 0.61" in text(
         pipeline, "accuracy"
     )
     assert "7% on held-out origins" in text(pipeline, "forecast")
