@@ -51,6 +51,7 @@ def test_levels_are_percentages_in_any_order(load):
         ({"levels": []}, "levels: needs from 1 to 9"),
         ({"dimensions": ["country"]}, "dimensions: is about incidents"),
         ({"metrics": {"n": {"sql": "count(*)", "min_effect": 3}}}, "metrics.n.min_effect: is about incidents"),
+        ({"notify": [{"connection": "slack", "where": "surprise > 3"}]}, "notify.where: is about incidents"),
         ({"alerts": {}}, 'unknown key "alerts"'),
     ],
 )

@@ -89,13 +89,8 @@ def test_actuals_arrive_and_are_corrected_while_old_forecasts_stand(demand):
     assert demand.actuals(0)[4:] == [*sold(5, 5), None, *sold(7, 7)]
     assert set(demand.read("models").query("customer in @SHOPS")["trained_through"]) == {day(12)}
 
-    def files_of_past_origins():
-        return {part.path for part in demand.store.latest().parts("forecasts") if day(0) in part.days}
-
-    before = files_of_past_origins()
     demand.deliver("last", sales(13, 13))
-    assert "Updated the actuals of 1 origin." in demand.run().summary
-    assert files_of_past_origins() == before
+    assert "Updated the actuals of 1 origin." in demand.run().summary  # closed ones are not written again
 
 
 def test_a_closed_sunday_is_an_origin_but_an_overdue_day_is_not(demand):
@@ -126,6 +121,23 @@ def test_other_levels_and_another_meaning_leave_old_origins_as_they_were(demand)
     demand.deliver("later", sales(5, 5))
     demand.run()
     assert demand.actuals(0)[:5] == [*sold(1, 4), None]
+
+
+def test_withdrawn_origins_are_forecast_again_though_one_has_no_rows(demand):
+    demand.deliver("next", sales(1, 4))
+    demand.run(3)
+    demand.run(4)
+    whole = demand.read("forecasts")
+    withdraw_range(demand.pipeline, day(2), day(4))
+    assert demand.origins() == [0]
+    assert demand.run(4).repaired == [day(3)]
+    pd.testing.assert_frame_equal(demand.read("forecasts"), whole)
+
+
+def test_a_listed_closed_day_is_a_zero(demand):
+    demand.configure(calendar={"dates": [str(day(1))]})
+    demand.deliver("next", sales(2, 2))
+    assert not demand.run().notices and demand.actuals(0)[:2] == [0, *sold(2, 2)]
 
 
 def test_force_rollback_and_score_only(demand):

@@ -1,5 +1,6 @@
 """Loading a task's batch, its pools and its actuals."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date
@@ -12,6 +13,7 @@ from offkilter.forecast.actuals import Actuals
 from offkilter.forecast.config import ForecastPipeline
 from offkilter.forecast.engine import LearntPool, Pools
 from offkilter.forecast.origins import OriginPlan
+from offkilter.grouping import even_runs
 from offkilter.run.attempt import Attempt
 from offkilter.series.batch import YEARS_DAYS, Customer, SeriesBatch
 from offkilter.series.scoring_plan import Round
@@ -19,6 +21,8 @@ from offkilter.store.manifest import ModelVersion, Part
 from offkilter.store.parts import read_file
 from offkilter_spark.fanout import task_slots
 from offkilter_spark.series.batches import CustomerGroup, SeriesLoader
+
+_FORECAST_ROWS = 500_000  # from one origin, in one task's memory
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,10 @@ class OriginLoader(SeriesLoader):
         """Of the customers that have begun by the last of `days`."""
         rounds = (Round(days=tuple(days), generation=None, refresh=False),)
         on_those_days = replace(self, scoring_plan=self.scoring_plan.model_copy(update={"rounds": rounds}))
-        return on_those_days.divide(task_slots(spark), YEARS_DAYS)
+        groups = on_those_days.divide(task_slots(spark), YEARS_DAYS)
+        # A customer with few rows has as long a forecast as any.
+        most = max(_FORECAST_ROWS // (self.pipeline.horizon_buckets * len(self.pipeline.metrics)), 1)
+        return [run for each in groups for run in even_runs(each, [1] * len(each), math.ceil(len(each) / most))]
 
     def history(self, customers: Sequence[Customer], origin: date, model_version: ModelVersion | None) -> SeriesBatch:
         return self.batch(customers, origin, model_version, history_days=YEARS_DAYS)

@@ -4,25 +4,22 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import partial
+from itertools import groupby
 
-import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import SparkSession
 
 from offkilter.forecast import engine
-from offkilter.grouping import batches_of
 from offkilter.plurals import counted
 from offkilter.run.attempt import Attempt, Workspace
 from offkilter.series.batch import Row
 from offkilter.series.training import FAILED, check_failures
 from offkilter.store.manifest import ModelVersion, Output, Part
-from offkilter.store.parts import scan_parts
 from offkilter_spark.fanout import fan_out
 from offkilter_spark.forecast.batches import OriginLoader
 from offkilter_spark.series.batches import CustomerGroup
 
 _TABLES = ("forecasts", "contributions", "customers")
-_REFILLED_ROWS = 500_000  # in a task's memory at a time
 
 
 @dataclass(frozen=True)
@@ -76,12 +73,14 @@ def _refilled(loader: OriginLoader, workspace: Workspace, spark: SparkSession) -
 
 
 def _refill(loader: OriginLoader, workspace: Workspace, task: tuple[CustomerGroup, pc.Expression]) -> list[Part]:
-    (group, theirs), origins, parts = task, loader.scoring_plan.refilled, list[Part]()
-    actuals = loader.actuals(group, origins)
-    stored = scan_parts(loader.store, loader.tables.get("forecasts", ()), days=origins, where=theirs)
-    for pieces in batches_of(stored, len, _REFILLED_ROWS):
-        rows = pa.concat_tables(pieces, promote_options="default")  # `levels` may have changed
-        parts += workspace.write("forecasts", actuals.filled(rows).sort_by("customer"), by_day=True)
+    """A file for each origin, so that one which closes keeps no stale rows of the others alive."""
+    (group, theirs), parts, reach = task, list[Part](), loader.pipeline.reach.days
+    # Near origins share their actuals. A correction of last year must not load all the days between.
+    for _, near in groupby(loader.scoring_plan.refilled, lambda origin: origin.toordinal() // reach):
+        actuals = loader.actuals(group, origins := list(near))
+        for origin in origins:
+            if rows := loader.read("forecasts", [origin], theirs):
+                parts += workspace.write("forecasts", actuals.filled(rows).sort_by("customer"), by_day=True)
     return parts
 
 

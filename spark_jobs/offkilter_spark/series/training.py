@@ -6,10 +6,11 @@ from functools import partial
 
 from pyspark.sql import SparkSession
 
-from offkilter.buckets import window_start
+from offkilter.buckets import last_closed, window_start
 from offkilter.plurals import counted
 from offkilter.run.attempt import Attempt
 from offkilter.series.batch import YEARS_DAYS
+from offkilter.series.config import SeriesPipeline
 from offkilter.series.tables import HISTORY_TABLES
 from offkilter.store.manifest import Output, Part, Record
 from offkilter.store.parts import large_parts, verify_parts
@@ -27,10 +28,11 @@ class NewModels(Record):
 
 
 def training_output(attempt: Attempt, trained: Sequence[NewModels]) -> Output:
-    summary = [
-        f"Trained {counted(each.customers, 'customer')} on days through {each.as_of - timedelta(days=1)}."
-        for each in trained
-    ]
+    assert isinstance(attempt.plan.pipeline, SeriesPipeline)
+    period, summary = attempt.plan.pipeline.period, []
+    for each in trained:
+        through = last_closed(each.as_of - timedelta(days=1), period)
+        summary.append(f"Trained {counted(each.customers, 'customer')} on {period}s through {through}.")
     if attempt.view.held and not trained:
         summary.append("The models are held after a rollback, until a forced retrain.")
     return Output(

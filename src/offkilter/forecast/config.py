@@ -53,7 +53,8 @@ class ForecastPipeline(SeriesPipeline):
     @model_validator(mode="after")
     def _has_no_keys_of_detection(self) -> Self:
         effects = [f"metrics.{name}.min_effect" for name, metric in self.metrics.items() if metric.min_effect]
-        if keys := [key for key in ("dimensions", "explain_by") if getattr(self, key)] + effects:
+        routes = ["notify.where" for route in self.notify if route.where]
+        if keys := [key for key in ("dimensions", "explain_by") if getattr(self, key)] + effects + routes:
             raise ValueError(f"{keys[0]}: is about incidents, and a forecast pipeline has none. Remove it.")
         return self
 

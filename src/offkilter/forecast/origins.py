@@ -79,12 +79,18 @@ def _origin(plan: Plan, completeness: Completeness, day: date) -> tuple[date, st
     if plan.request.day and day < min(completeness.days):
         raise NoData(f"There is no whole {period} by {plan.request.day} to forecast from. {data_range(completeness)}")
     for last in periods_between(newest + _DAY, day, period):
-        gap = completeness.gaps([last]).get(last) if period == "day" else periods.gap(last)
-        if gap and gap.notice:
+        if notice := _overdue(completeness, last):
             if plan.request.day:
-                raise NoData(f"{gap.notice} {data_range(completeness)}")
-            return min(last_day_of(last, period, -1), last_day_of(newest, period)), gap.notice
+                raise NoData(f"{notice} {data_range(completeness)}")
+            return min(last_day_of(last, period, -1), last_day_of(newest, period)), notice
     return day, None
+
+
+def _overdue(completeness: Completeness, last: date) -> str | None:
+    """The notice, if rows are missing from that day, or from the week or month that it ends."""
+    is_day = completeness.pipeline.period == "day"
+    gap = completeness.gaps([last]).get(last) if is_day else Periods(completeness).gap(last)
+    return gap.notice if gap else None
 
 
 def _judged(plan: Plan, data: Completeness, zones: Collection[str], day: date | None, *also: date) -> ScoringPlan:
@@ -114,7 +120,8 @@ def _with_actuals(
 ) -> dict[date, Scored]:
     """Each origin's state, with a digest of all that its actuals follow from."""
     zeros, days = [pipeline.missing_is_zero(metric) for metric in pipeline.metrics], days_between(min(states), known)
-    facts = {day: f"{view.digest_of(day)} {data.gaps.get(day, '')} {day in data.awaited}" for day in days}
+    digests = {day: totals.digest for day, totals in view.sources.days.items()} if view.sources else {}
+    facts = {day: f"{digests.get(day)} {data.gaps.get(day, '')} {day in data.awaited}" for day in days}
 
     def actuals(origin: date, end: date | None) -> str:
         return digest([zeros, [facts[day] for day in days_between(origin + _DAY, min(end or origin, known))]])
@@ -131,14 +138,15 @@ def _inputs_digest(pipeline: ForecastPipeline, view: Manifest, origin: date) -> 
 
 def _lost(completeness: Completeness) -> list[date]:
     """The origins that `withdraw` or `repair` has taken out, and that can be made again."""
-    view = completeness.manifest
+    view, days = completeness.manifest, completeness.days
+    held = {last_day_of(day, completeness.pipeline.period) for day in days}
     stored = [{day for part in view.parts(name) for day in part.days or ()} for name in ("forecasts", "customers")]
-    held = {last_day_of(day, completeness.pipeline.period) for day in completeness.days}
-    return [
-        day
-        for day, state in view.scored.items()
-        if not state.digest and (day in held or not (state.missing or all(day in each for each in stored)))
-    ]
+
+    def can_be_made(day: date, state: Scored) -> bool:
+        was_damaged = not state.missing and not all(day in each for each in stored)
+        return day in held or was_damaged or (min(days) < day < max(days) and not _overdue(completeness, day))
+
+    return [day for day, state in view.scored.items() if not state.digest and can_be_made(day, state)]
 
 
 def _rounds(plan: Plan, view: Manifest, origins: list[date], asked: Collection[date]) -> tuple[Round, ...]:
