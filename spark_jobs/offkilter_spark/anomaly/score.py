@@ -14,12 +14,12 @@ from offkilter.anomaly.batch import USUAL_DAYS
 from offkilter.anomaly.incidents.linking import link
 from offkilter.anomaly.tables import CUSTOMERS, INCIDENTS
 from offkilter.buckets import during, named_span, period_name, periods_apart
-from offkilter.errors import OffkilterError
 from offkilter.hashing import digest
 from offkilter.plurals import counted
 from offkilter.run.attempt import Attempt, Workspace
 from offkilter.series.batch import SCORING_DAYS
 from offkilter.series.scoring_plan import Round, followed_incidents
+from offkilter.series.training import FAILED, check_failures
 from offkilter.store.manifest import Manifest, ModelVersion, Output, Part, Scored
 from offkilter_spark.anomaly.batches import BatchLoader
 from offkilter_spark.fanout import fan_out, task_slots
@@ -40,7 +40,9 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
     customers = pa.concat_tables([CUSTOMERS.empty_table(), *(rows for _, rows, _ in results)])
     incidents = pa.concat_tables([INCIDENTS.empty_table(), *(rows for _, _, rows in results)])
     for day in scoring_plan.days:
-        _check_failures(customers.filter(pc.field("day") == day), day, loader.pipeline.model.max_failed)
+        today = customers.filter(pc.field("day") == day)
+        failed = today.filter(pc.field("status") == FAILED).slice(0, 1).to_pylist()
+        check_failures(Counter(today["status"].to_pylist()), failed, loader.pipeline.model.max_failed)
     if scoring_plan.days:
         earlier = loader.kept_incidents(scoring_plan.days[-1], pc.field("customer").is_null())
         incidents = link(loader.pipeline, incidents, customers, earlier)
@@ -77,19 +79,6 @@ def _score(
         customers.append(scoring.customers)
         incidents.append(scoring.incidents)
     return written, pa.concat_tables(customers), pa.concat_tables(incidents)
-
-
-def _check_failures(customers: pa.Table, day: date, max_failed: float) -> None:
-    active = customers.filter(pc.field("status") != "inactive").num_rows
-    failed = customers.filter(pc.field("status") == "failed")
-    # In a small fleet one customer is more than the share, and one bad customer must not stop the others.
-    allowed = max(max_failed * active, 1 if max_failed and active > 1 else 0)
-    if failed.num_rows > allowed:
-        first = failed.slice(0, 1).to_pylist()[0]
-        raise OffkilterError(
-            f"{failed.num_rows:,} of {counted(active, 'customer')} failed on {day}, more than model.max_failed "
-            f'({max_failed * 100:g}%). The first is "{first["customer"]}": {first["reason"]}'
-        )
 
 
 def _day_states(loader: BatchLoader, view: Manifest, incidents: pa.Table) -> dict[date, Scored]:

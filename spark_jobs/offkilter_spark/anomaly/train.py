@@ -1,75 +1,41 @@
 """train: fit models for the customers who are due, on days before the first one that they will score."""
 
 import uuid
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import timedelta
 from functools import partial
 
 from pyspark.sql import SparkSession
 
 from offkilter.anomaly import engine
 from offkilter.anomaly.batch import CustomerBatch
-from offkilter.buckets import first_day_of, last_day_of, window_start
-from offkilter.plurals import counted
+from offkilter.buckets import first_day_of
 from offkilter.run.attempt import Attempt, Workspace
 from offkilter.series.batch import SCORING_DAYS, YEARS_DAYS, Customer
 from offkilter.series.scoring_plan import Round
-from offkilter.series.tables import HISTORY_TABLES
-from offkilter.store.manifest import ModelVersion, Output, Part, Record
-from offkilter.store.parts import large_parts, verify_parts
+from offkilter.series.training import sample_rank
+from offkilter.store.manifest import ModelVersion, Output, Part
 from offkilter_spark.anomaly.batches import BatchLoader, write_fleet
 from offkilter_spark.fanout import fan_out, task_slots
 from offkilter_spark.series.batches import CustomerGroup, version_named
+from offkilter_spark.series.training import NewModels, training_output, verify_inputs
 
-_BATCH_TABLES = (*HISTORY_TABLES, "incidents")
 
-
-class TrainedRound(Record):
+class TrainedRound(NewModels):
     """Models that `evaluate` has yet to weigh against the current ones."""
 
-    as_of: date
-    previous: str | None
     fleet: Part
-    models: tuple[Part, ...]
-    customers: int
 
 
 def run(attempt: Attempt, spark: SparkSession) -> Output:
     loader = BatchLoader.of(attempt)
-    _verify_inputs(attempt, spark, loader)
+    verify_inputs(attempt, spark, loader, ["incidents"])
     rounds = [each for each in loader.scoring_plan.rounds if each.refresh]
     groups = loader.divide(task_slots(spark), YEARS_DAYS) if rounds else []
     trainer = partial(_RoundTrainer, loader, attempt.workspace)
     results = (trainer(each, version_named(attempt, each.generation)).run(spark, groups) for each in rounds)
-    trained = [result for result in results if result]
-    period = loader.pipeline.period
-    summary = [
-        f"Trained {counted(each.customers, 'customer')} on {period}s through {last_day_of(each.as_of, period, -1)}."
-        for each in trained
-    ]
-    if attempt.view.held and not trained:
-        summary.append("The models are held after a rollback, until a forced retrain.")
-    return Output(
-        facts={"trained": [each.model_dump(mode="json") for each in trained]},
-        summary=tuple(summary or ["No model was due for training."]),
-    )
-
-
-def _verify_inputs(attempt: Attempt, spark: SparkSession, loader: BatchLoader) -> None:
-    """From here on each task reads a piece of every large file, so the stored ones are checked whole, once."""
-    rounds = loader.scoring_plan.rounds
-    if not rounds:
-        return
-    first = window_start(rounds[0].as_of, YEARS_DAYS + 1, loader.pipeline.period)
-    parts = [part for name in _BATCH_TABLES for part in loader.tables.get(name, ())]
-    parts = [part for part in parts if part.days and part.days[-1] >= first]
-    in_use = {each.generation for each in rounds}
-    parts += [part for version in attempt.view.generations if version.id in in_use for part in version.tables["models"]]
-    stored = large_parts(part for part in parts if not part.path.startswith(f"data/{attempt.plan.key}/"))
-    count = min(task_slots(spark), len(stored))
-    fan_out(spark, partial(verify_parts, loader.store), [stored[index::count] for index in range(count)])
+    return training_output(attempt, [result for result in results if result])
 
 
 @dataclass(frozen=True)
@@ -85,8 +51,7 @@ class _RoundTrainer:
             return None
         opens = first_day_of(as_of, self.loader.pipeline.period)
         known = [customer for group in groups for customer in group if customer.first_day < opens]
-        # By hash, so that the sample barely changes as customers come and go.
-        sample = sorted(known, key=lambda customer: zlib.crc32(customer.id.encode()))[: engine.FLEET_SAMPLE]
+        sample = sorted(known, key=sample_rank)[: engine.FLEET_SAMPLE]
         [fleet] = fan_out(spark, self._train_fleet, [sample])
         work = [[each for each in group if each.id in ids] for group, ids in zip(groups, due, strict=True) if ids]
         models = tuple(part for parts in fan_out(spark, partial(self._train, fleet), work) for part in parts)

@@ -27,11 +27,10 @@ from offkilter.series.batch import HISTORY_DAYS, SCORING_DAYS, Customer, Row
 from offkilter.series.status import has_left, too_new
 from offkilter.series.tables import CONTRIBUTIONS
 from offkilter.series.timeline import by_customer
+from offkilter.series.training import fleet_is_fresh
 from offkilter.store.tables import EVALUATION, MODELS
 
 FLEET_SAMPLE, _FLEET_CUSTOMERS = 64, 16  # loaded, and learnt from: the rest is room for the too new and too sparse
-# The fleet's models are kept this long, or for a quarter of the history, unless the sample has grown by this factor.
-_FLEET_LIFE, _FLEET_PART, _FLEET_GROWTH = timedelta(weeks=4), 4, 1.5
 # Counts, so that the driver's share does not grow with the fleet and any batching gives the same sums.
 _HISTOGRAMS = pa.schema([("figure", pa.string()), ("value", pa.float64()), ("count", pa.int64())])
 _MOST_NATS = 1000.0  # beyond it a day is an incident all the same, and its powers would overflow
@@ -106,10 +105,9 @@ def train_fleet(sample: CustomerBatch, previous: Fleet | None, force: bool) -> F
     """Keeps `previous` while the sample has little to add to it."""
     index, last = BatchIndex(sample), sample.last_day
     chosen = [customer for customer in index.customers if _trainable(index, customer)][:_FLEET_CUSTOMERS]
-    if previous and previous.trained_through and not force and len(chosen) < _FLEET_GROWTH * previous.customers:
-        history = last - min((customer.first_day for customer in chosen), default=last)
-        if timedelta(0) <= last - previous.trained_through < min(_FLEET_LIFE, history / _FLEET_PART):
-            return previous
+    through = previous and previous.trained_through
+    if previous and through and not force and fleet_is_fresh(through, previous.customers, chosen, last):
+        return previous
     return learn_fleet(sample.pipeline, chosen, partial(training_history, index, Fleet()), last)
 
 
