@@ -60,3 +60,8 @@ def test_a_fleet_incident_with_its_members_is_one_alert():
 def test_a_range_that_runs_backwards_is_refused(tmp_path):
     with pytest.raises(OffkilterError, match="--from 2025-06-12 is after --to 2025-06-10"):
         runs.backtest(write_pipeline(tmp_path), LAST, FIRST, None)
+
+
+def test_a_step_is_refused_where_every_day_is_replayed(tmp_path):
+    with pytest.raises(OffkilterError, match="--step: a backtest of kind anomaly leaves no day out"):
+        runs.backtest(write_pipeline(tmp_path), FIRST, LAST, None, "7d")

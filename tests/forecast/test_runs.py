@@ -201,6 +201,7 @@ def test_a_backtest_equals_live_runs_and_is_graded_on_all_that_followed(demand, 
     assert demand.read("evaluation", backtest=True).set_index("metric")["value"]["mase"] == pytest.approx(mase)
     assert lines[0] == "48 forecast buckets with an actual, from 2 origins."
     assert lines[3].split()[:2] == ["overall", f"{mase:.3f}"] and lines[-1].startswith(f"from {day(10)}")
+    assert lines[5].startswith("2 days ahead")
 
 
 def test_weeks_are_forecast_once_each_from_their_last_day(tmp_path, spark):

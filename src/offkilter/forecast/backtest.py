@@ -97,7 +97,8 @@ def _band_width(pipeline: ForecastPipeline) -> int:
 
 def _band_name(band: int, width: int, pipeline: ForecastPipeline) -> str:
     first, last = band * width + 1, min((band + 1) * width, pipeline.horizon_buckets)
-    return f"{first} to {last} ahead" if first < last else f"{first} ahead"
+    unit = {_DAY: pipeline.period, timedelta(hours=1): "hour"}.get(pipeline.bucket, "bucket")
+    return f"{f'{first:,} to ' * (first < last)}{counted(last, unit)} ahead"
 
 
 def _aligned(title: str, named: list[tuple[str, Row]], levels: Sequence[float]) -> list[str]:
