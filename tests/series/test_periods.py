@@ -20,6 +20,7 @@ from tests.pipelines import request_for, write_pipeline
 
 YEAR = days_between(date(2024, 7, 1), date(2025, 6, 30))
 APRIL, MAY, JUNE = date(2025, 4, 30), date(2025, 5, 31), date(2025, 6, 30)
+FILE = SourceFile(uri="old.csv", size=1, version="1")
 
 
 class Feed:
@@ -35,7 +36,7 @@ class Feed:
             counts = {"rows": rows, "events": rows, "customers": customers, "by_hour": (rows,) + (0,) * 23}
             totals[day] = DayTotals(digest=digest, last=day_start(day, "UTC"), **counts)
         fields = {"fingerprint": self.pipeline.data_fingerprint(), "zones": "", "every": self.pipeline.every}
-        sources = Sources(**fields, listed=datetime.now(UTC), files=(), days=dict(sorted(totals.items())))
+        sources = Sources(**fields, listed=datetime.now(UTC), files=(FILE,), days=dict(sorted(totals.items())))
         self.manifest = self.manifest.apply(Output(sources=sources))
 
     def known(self, now=None):
@@ -197,11 +198,16 @@ def test_a_customer_to_the_west_waits_for_the_next_file(tmp_path):
     assert (found.news, MAY in found.gaps) == ((MAY,), False)
 
 
-def test_only_the_last_day_of_a_period_is_waited_for(tmp_path):
-    feed = Feed(tmp_path, YEAR[:-40])
-    feed.run(APRIL)
-    file = SourceFile(uri="old.csv", size=1, version="1")
-    feed.manifest = feed.manifest.apply(Output(sources=feed.manifest.sources.model_copy(update={"files": (file,)})))
-    for day, outcome in ((date(2025, 5, 25), NothingToDo), (MAY, NotReady)):
-        with pytest.raises(outcome):
-            require_data(feed.known(), [file], request_for(scheduled=True), day, day_end(day, "UTC"))
+def test_a_run_waits_only_at_a_periods_end_and_for_a_day_that_usually_has_rows(tmp_path):
+    feed = Feed(tmp_path, [day for day in YEAR if day.weekday() < 6 and day <= date(2025, 5, 23)], "1w")
+    feed.run(date(2025, 5, 18))
+
+    def check(day):
+        require_data(feed.known(), [FILE], request_for(scheduled=True), day, day_end(day, "UTC"))
+
+    with pytest.raises(NothingToDo):
+        check(date(2025, 5, 24))
+    with pytest.raises(NotReady, match="2025-05-24"):
+        check(date(2025, 5, 25))
+    feed.deliver([date(2025, 5, 24)])
+    check(date(2025, 5, 25))

@@ -83,7 +83,7 @@ class Periods:
             return MissingData(None, None)
         if not came and self._usually_has_rows(last):
             return MissingData(None, f"No data has arrived for {name}.")
-        if lacking := [day for day in days if not self.daily.has_arrived(day) and self.is_due(day)]:
+        if lacking := [day for day in days if self._is_missing(day)]:
             which = f"{len(lacking)} days from {lacking[0]} to {lacking[-1]}" if lacking[1:] else lacking[0]
             return MissingData(None, f"No data has arrived for {which}, so {name} is not scored.")
         if came and self.daily.now < self.daily.deadline(last) and self.comes_at_once(last) and self._is_thin(came[0]):
@@ -93,15 +93,24 @@ class Periods:
         thin = self.daily.thin(came[-1:])
         return MissingData(None, f"{thin[came[-1]]} Until then {name} is not scored.") if thin else None
 
-    def is_due(self, day: date) -> bool:
-        """Whether rows are missing if the day has none."""
-        if day < min(self.delivered[:1], default=date.max) or self._is_closed(day) or self.comes_at_once(day):
+    def last_usual_day(self, last: date) -> date | None:
+        """The day of a period that a run waits for."""
+        days = reversed(days_between(first_day_of(last, self.period), last))
+        return next((day for day in days if self._may_be_due(day) and self._is_usual(day)), None)
+
+    def _is_missing(self, day: date) -> bool:
+        if self.daily.has_arrived(day) or not self._may_be_due(day):
             return False
+        longest, latest = self._longest_pause(day), self.delivered[-1]
+        has_stopped = day > latest and self._open_days(latest, day) >= longest
+        return has_stopped or self._is_outage(day, longest) or self._is_usual(day)
+
+    def _may_be_due(self, day: date) -> bool:
+        return day > min(self.delivered[:1], default=date.max) and not (self._is_closed(day) or self.comes_at_once(day))
+
+    def _is_usual(self, day: date) -> bool:
+        """Whether days like it have rows so reliably that none is not chance."""
         longest = self._longest_pause(day)
-        if day > self.delivered[-1] and self._open_days(self.delivered[-1], day) >= longest:
-            return True
-        if self._is_outage(day, longest):
-            return True
         weeks = self._alike(lambda later: day + timedelta(weeks=later), _WEEKS, longest)
         low, filled = weeks[len(weeks) // 4] if weeks[1:] else 0, [rows for rows in weeks if rows]
         if not (low >= _TELLING_ROWS or (low and filled[-2:][0] <= _STEADY * filled[:2][-1])):

@@ -93,19 +93,19 @@ def require_data(
 
 
 def _require_period(periods: Periods, fresh: list[SourceFile], request: Request, day: date) -> None:
-    """Only a period's last day is waited for. On the others, new files are read, since they may not stay."""
+    """A run waits only at a period's end. On other days, new files are read, since they may not stay."""
     daily, last = periods.daily, periods.latest(day)
     if request.day or request.backfill:
         if request.day and not (fresh or request.since) and (gap := periods.gap(last)) and gap.notice:
             raise NoData(f"{gap.notice} {data_range(daily)}")
         return
     is_done = last in daily.manifest.scored
-    if last == day and not is_done and periods.is_due(day):
-        require_first_marker(daily.pipeline, daily.manifest, day)
-        if not daily.is_final(day):
-            _require_whole(daily, fresh, day)
-        if not (daily.has_arrived(day) or (fresh and _may_hold(daily.pipeline, fresh, day, day))):
-            raise NotReady(f"No data has arrived for {day}.")
+    if last == day and not is_done and (awaited := periods.last_usual_day(last)):
+        require_first_marker(daily.pipeline, daily.manifest, awaited)
+        if not daily.is_final(awaited):
+            _require_whole(daily, fresh, awaited)
+        if not (daily.has_arrived(awaited) or (fresh and _may_hold(daily.pipeline, fresh, awaited, awaited))):
+            raise NotReady(f"No data has arrived for {awaited}.")
     is_open = any(state.until for state in daily.manifest.scored.values())
     if is_done and not (fresh or request.force or is_open or periods.outdated()):
         raise NothingToDo(f"There is no new data, and no new {periods.period} to score.")
