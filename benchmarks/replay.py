@@ -18,7 +18,7 @@ from offkilter.anomaly.incidents.linking import link
 from offkilter.anomaly.state import Fleet
 from offkilter.anomaly.tables import INCIDENTS, VERDICTS
 from offkilter.buckets import day_buckets, days_between
-from offkilter.series.batch import HISTORY_DAYS, Customer
+from offkilter.series.batch import YEARS_DAYS, Customer
 from offkilter.series.tables import BREAKDOWN, HISTORY
 from offkilter.store.tables import INSTANT, MODELS
 
@@ -97,9 +97,9 @@ class Replay:
         return replace(
             whole,
             customers=tuple(customer for customer in whole.customers if customer.first_day <= last),
-            first_day=last - timedelta(days=HISTORY_DAYS - 1),
+            first_day=last - timedelta(days=YEARS_DAYS - 1),
             last_day=last,
-            history=recent(whole.history, HISTORY_DAYS),
+            history=recent(whole.history, YEARS_DAYS),
             breakdown=recent(whole.breakdown, BREAKDOWN_DAYS),
             incidents=whole.incidents.filter(pc.field("customer").is_valid()),
         )

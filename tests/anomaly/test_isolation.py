@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from offkilter import tuning
 from offkilter.anomaly.state import Fleet
+from offkilter.series.forecasting.boosting import Examples
 from offkilter.store.tables import MODELS
 from tests.anomaly.fleets import DAY, change, day, during, incidents, readings, replay, statuses, times
 
@@ -55,7 +55,7 @@ def test_one_customers_values_do_not_keep_the_fleet_from_its_models_or_its_incid
     assert statuses(run)["a hostile one"]["reason"]
     assert {row["customer"] for row in incidents(run)} >= {None, *SOUND}
     assert Fleet.model_validate_json(run.fleet.to_json()) == run.fleet
-    assert len(run.fleet.pooled) >= len(METRICS)
+    assert len(run.fleet.pools) >= len(METRICS)
     assert np.isfinite(list(run.evaluation.values())).all()
 
 
@@ -66,18 +66,18 @@ def test_a_sensor_that_read_zero_for_most_of_its_history_gets_a_model(woke):
 
 
 def test_a_search_that_fails_for_one_customer_fails_that_customer_alone(monkeypatch):
-    search = tuning.search_lightgbm
+    search = Examples.search
 
-    def fails_on_zeros(data, *arguments):
-        if np.mean(data.get_label() == 0) > 0.3:
+    def fails_on_mornings(examples, *arguments):
+        if np.mean(examples.features[:, examples.names.index("mean of flat")] > 20) > 0.3:
             raise RuntimeError("no luck")
-        return search(data, *arguments)
+        return search(examples, *arguments)
 
-    monkeypatch.setattr(tuning, "search_lightgbm", fails_on_zeros)
+    monkeypatch.setattr(Examples, "search", fails_on_mornings)
     run = fleet(readings(usual() * (AT.hour < 12), AT, "a")).run(DAY)
     assert [row["status"] for row in statuses(run).values()] == ["failed", "scored", "scored", "scored"]
     assert "no luck" in statuses(run)["a"]["reason"]
-    assert run.fleet.shortlist
+    assert any(pool.shortlist for pool in run.fleet.pools.values())
 
 
 @pytest.mark.parametrize("damage", [("{", ""), ('"mixes":{}', '"mixes":{"a":null}')], ids=["JSON", "a detector's part"])

@@ -9,6 +9,7 @@ import pytest
 from offkilter.anomaly.state import Fleet, MetricState
 
 STORES = sorted((Path(__file__).parents[1] / "formats").glob("*/store/orders"))
+RETRAINED = {"scale", "searched", "params", "pooled", "shortlist", "effects"}  # what the first LightGBMs needed
 
 
 def holds(new, old):
@@ -25,4 +26,5 @@ def test_stored_keys_do_not_change(store):
     assert rows and fleets
     stored = [(MetricState, row["state"]) for row in rows] + [(Fleet, file.read_text()) for file in fleets]
     for model, text in stored:
-        assert holds(json.loads(model.model_validate_json(text).to_json()), json.loads(text))
+        used = {key: value for key, value in json.loads(text).items() if key not in RETRAINED}
+        assert holds(json.loads(model.model_validate_json(text).to_json()), used)

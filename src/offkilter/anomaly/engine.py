@@ -17,20 +17,21 @@ from offkilter.anomaly.history.memory import recall
 from offkilter.anomaly.history.timeline import BatchIndex, Timeline
 from offkilter.anomaly.scoring import score_day
 from offkilter.anomaly.significance.calibration import fit_calibration
-from offkilter.anomaly.state import FAILED, LIGHTGBM, POOLED, SEASONAL, Fleet, failure, state_of
+from offkilter.anomaly.state import Fleet, state_of
 from offkilter.anomaly.tables import CUSTOMERS, INCIDENTS, SCORES
 from offkilter.anomaly.training.candidates import train_customer
+from offkilter.anomaly.training.detection import evaluate_customer
 from offkilter.anomaly.training.fleet import learn_fleet
-from offkilter.anomaly.training.model_selection import evaluate_customer
 from offkilter.buckets import day_start
 from offkilter.series.batch import HISTORY_DAYS, SCORING_DAYS, Customer, Row
+from offkilter.series.forecasting.training import LIGHTGBM, POOLED, SEASONAL
 from offkilter.series.status import has_left, too_new
 from offkilter.series.tables import CONTRIBUTIONS
 from offkilter.series.timeline import by_customer
-from offkilter.series.training import fleet_is_fresh
+from offkilter.series.training import FAILED, failure, fleet_is_fresh
 from offkilter.store.tables import EVALUATION, MODELS
 
-FLEET_SAMPLE, _FLEET_CUSTOMERS = 64, 16  # loaded, and learnt from: the rest is room for the too new and too sparse
+FLEET_SAMPLE, _FLEET_CUSTOMERS = 64, 32  # loaded, and learnt from: the rest is room for the too new and too sparse
 # Counts, so that the driver's share does not grow with the fleet and any batching gives the same sums.
 _HISTOGRAMS = pa.schema([("figure", pa.string()), ("value", pa.float64()), ("count", pa.int64())])
 _MOST_NATS = 1000.0  # beyond it a day is an incident all the same, and its powers would overflow
@@ -62,6 +63,8 @@ def _outdated(index: BatchIndex, customer: Customer) -> bool:
         return True
     if row["type"] == FAILED:
         return last > row["trained_through"]
+    if row["type"] != SEASONAL and state_of(row).channels[0].spread.reach is None:
+        return True  # a LightGBM of format 1, whose features are no longer made: its baseline serves until then
     memory = recall(index, customer, last + _ONE_DAY)
     if not (memory.episodes or memory.confirmed or memory.ordinary or memory.level_shifts):
         return False
@@ -105,7 +108,7 @@ def train_fleet(sample: CustomerBatch, previous: Fleet | None, force: bool) -> F
     """Keeps `previous` while the sample has little to add to it."""
     index, last = BatchIndex(sample), sample.last_day
     chosen = [customer for customer in index.customers if _trainable(index, customer)][:_FLEET_CUSTOMERS]
-    through = previous and previous.trained_through
+    through = previous.trained_through if previous and previous.pools else None
     if previous and through and not force and fleet_is_fresh(through, previous.customers, chosen, last):
         return previous
     return learn_fleet(sample.pipeline, chosen, partial(training_history, index, Fleet()), last)

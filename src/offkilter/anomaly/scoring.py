@@ -1,6 +1,6 @@
 """Scores one customer's day: forecasts it, runs every detector, and finds its incident."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,10 +10,13 @@ from offkilter.anomaly.history.channels import Channel
 from offkilter.anomaly.history.customer import CustomerHistory
 from offkilter.anomaly.history.forecasts import ChannelForecast, CustomerForecasts, after_level_shift, forecast_band
 from offkilter.anomaly.incidents.selection import find_incident, least_surprise
-from offkilter.anomaly.state import POOLED, Fleet, state_of
+from offkilter.anomaly.state import Fleet, state_of
 from offkilter.series.batch import Row
-from offkilter.series.forecasting import boosting
 from offkilter.series.forecasting.baseline import forecast
+from offkilter.series.forecasting.effects import contributions
+from offkilter.series.forecasting.model import corrected_by, trees_of
+
+_NEGLIGIBLE = 0.005  # of the expected value
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class CustomerDay:
     remark: str
     scores: dict[str, dict[str, np.ndarray]]  # columns, by metric
     incident: Row | None
-    contributions: list[Row] = field(default_factory=list)  # with the keys metric, cause, expected and amount
+    contributions: list[Row]  # with the keys metric, cause, expected and amount
 
 
 def score_day(history: CustomerHistory, fleet: Fleet, models: list[Row]) -> CustomerDay:
@@ -37,7 +40,7 @@ def score_day(history: CustomerHistory, fleet: Fleet, models: list[Row]) -> Cust
         steady |= timeline.grid.mask(latest.days)
     history = replace(history, scoring=True)
     channels = [
-        _forecast(history, channel, fleet, row, state.scale, steady)
+        _forecast(history, channel, fleet, row, steady)
         for row, state in zip(models, states, strict=True)
         for channel in state.channels
     ]
@@ -52,8 +55,9 @@ def score_day(history: CustomerHistory, fleet: Fleet, models: list[Row]) -> Cust
     if not np.isfinite(surprise):
         raise ValueError("its values are too large to judge")
     scores = {metric: _bucket_scores(customer, metric) for metric in timeline.pipeline.metrics}
+    causes = [row for metric in scores for row in _contributions(customer, metric)]
     if history.memory.muted:
-        return CustomerDay(surprise, "Muted: it raises no incidents.", scores, None)
+        return CustomerDay(surprise, "Muted: it raises no incidents.", scores, None, causes)
     detections = {
         detection: detector
         for (detector, statistics), by_test in zip(tested, surprises, strict=True)
@@ -62,32 +66,48 @@ def score_day(history: CustomerHistory, fleet: Fleet, models: list[Row]) -> Cust
     }
     arrived = any(each.series.weights[-1].any() for each in channels)
     remark = "Checked against its model." if arrived else "No values have arrived for this day."
-    return CustomerDay(surprise, remark, scores, find_incident(customer, detections) if detections else None)
+    return CustomerDay(surprise, remark, scores, find_incident(customer, detections) if detections else None, causes)
 
 
 def _forecast(
-    history: CustomerHistory, channel: Channel, fleet: Fleet, model: Row, scale: float, steady: np.ndarray
+    history: CustomerHistory, channel: Channel, fleet: Fleet, model: Row, steady: np.ndarray
 ) -> ChannelForecast:
     grid, today, scan = history.timeline.grid, history.timeline.today, channel.scan
     assert scan is not None
     series, hidden = channel.series(history), history.hidden
-    booster = fleet.pooled.get(channel.key) if model["type"] == POOLED else model["booster"]
+    trees = trees_of(channel, model["booster"], fleet.pool(channel).latest)
     # Training has not looked at the days since. One may be wild and have no incident, if it was muted or dismissed.
     unseen = min(max(grid.row(model["trained_through"]) + 1, 0), today)
     while True:
         past = series.without(hidden)
         seasonal = forecast(past, history.days, channel.baseline)
-        expected = seasonal.expected.copy()
-        if booster and channel.aspect == "value":
-            expected[-1:] = boosting.predict(booster, past, history.days, seasonal, scale, np.array([today]))
+        last = corrected_by(channel.inputs(history, past), seasonal.rows(slice(-1, None)), channel.spread, trees)
+        expected = np.vstack([seasonal.expected[:-1], last.expected])
         band = after_level_shift(history, channel, forecast_band(history, channel, seasonal, expected, steady))
         deviations = scan.deviations(series, band, slice(unseen, None))
         rows = np.flatnonzero(scan.outliers(deviations[:-1])) + unseen
-        wild = [row for row in rows if not hidden[row] and grid.day(row) not in history.memory.adopted]
+        wild = [row for row in rows if not hidden[row] and grid.last_day(row) not in history.memory.adopted]
         if not wild or channel.demand_size:
-            return ChannelForecast(channel, scan, series, band, deviations[-1:])
+            return ChannelForecast(channel, scan, series, band, deviations[-1:], last)
         first = np.arange(today + 1) == wild[0]  # it may be all that made the others look wild
         hidden, steady = hidden | first, steady & ~first
+
+
+def _contributions(customer: CustomerForecasts, metric: str) -> list[Row]:
+    history, value, timeline = customer.history, customer.value_of(metric), customer.timeline
+    channel, slots = value.channel, timeline.grid.slot[timeline.buckets_today()]
+    if not (len(slots) and value.today):
+        return []
+    known = channel.known(history)
+    amounts = contributions(known, channel.baseline.effects, history.days, value.today, channel.count_like)
+    combined = np.sum if timeline.pipeline.metrics[metric].adds_up else np.mean
+    expected = float(combined(value.today.expected[0, slots]))
+    totals = {cause: float(combined(each[0, slots])) for cause, each in amounts.items()}
+    return [
+        {"metric": metric, "cause": cause, "expected": expected, "amount": amount}
+        for cause, amount in totals.items()
+        if abs(amount) > _NEGLIGIBLE * abs(expected)
+    ]
 
 
 def _bucket_scores(customer: CustomerForecasts, metric: str) -> dict[str, np.ndarray]:

@@ -9,10 +9,8 @@ from offkilter.anomaly.detectors import detectors
 from offkilter.anomaly.history.channels import Channel
 from offkilter.anomaly.significance.calibration import Calibration
 from offkilter.series.batch import Row
+from offkilter.series.forecasting.pool import Pool
 from offkilter.series.stored import StoredModel
-from offkilter.tuning import Params
-
-LIGHTGBM, SEASONAL, POOLED, FAILED = "lightgbm", "seasonal", "pooled", "failed"
 
 
 class CustomerState(StoredModel, extra="allow"):
@@ -33,9 +31,6 @@ class CustomerState(StoredModel, extra="allow"):
 
 class MetricState(StoredModel):
     channels: list[Channel]  # the value comes first
-    scale: float
-    searched: date | None = None
-    params: Params | None = None  # that search's winner
     customer: CustomerState | None = None  # the first metric holds it
 
 
@@ -45,16 +40,13 @@ class Fleet(StoredModel):
     trained_through: date | None = None
     customers: int = 0  # that it learnt from
     events: list[date] = Field([])  # days on which much of the fleet was unusual
-    pooled: dict[str, str] = Field({})  # in LightGBM's text format
-    shortlist: dict[str, list[Params]] = Field({})
-    effects: dict[str, dict[str, float]] = Field({})  # the calendar effects that many customers have
+    pools: dict[str, Pool] = Field({})
     tail_scales: dict[str, list[float]] = Field({})  # by `Statistics.key`
     calibration: Calibration = Calibration()
+
+    def pool(self, channel: Channel) -> Pool:
+        return self.pools.get(channel.key) or Pool()
 
 
 def state_of(row: Row) -> MetricState:
     return MetricState.model_validate_json(row["state"])
-
-
-def failure(error: Exception) -> str:
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:300]}"

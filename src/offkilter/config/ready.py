@@ -19,13 +19,13 @@ class Ready(Section):
 
 
 @cache
-def public_holidays(region: str, year: int) -> frozenset[date]:
-    """`region` is a country code, with an optional subdivision: US, GB-ENG."""
+def public_holidays(region: str, year: int) -> dict[date, str]:
+    """With their English names. `region` is a country code, with an optional subdivision: US, GB-ENG."""
     import holidays  # slow to import, and most pipelines never need it
 
     country, _, subdivision = region.upper().partition("-")
     try:
-        return frozenset(holidays.country_holidays(country, subdiv=subdivision or None, years=year))
+        return dict(holidays.country_holidays(country, subdiv=subdivision or None, years=year, language="en_US"))
     except NotImplementedError:
         raise ValueError(f'no holidays are known for "{region}". Use a code such as US, DE or GB-ENG.') from None
 

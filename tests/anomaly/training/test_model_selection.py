@@ -11,15 +11,16 @@ from pydantic import ValidationError
 from benchmarks.replay import pipeline_of
 from offkilter import tuning
 from offkilter.anomaly import engine
-from offkilter.series.forecasting.boosting import FEATURES
+from offkilter.anomaly.state import state_of
+from offkilter.series.forecasting.smoothing import RECENT
 from tests.anomaly.fleets import BOTH, COUNT, DAY, day, during, incidents, orders, replay, statuses
 
 
 def echo(at):
-    """Each hour runs much as it did the day before."""
+    """An hour that ran high the day before runs low, which no blend of means can learn."""
     steps = np.random.default_rng(0).normal(0, 0.15, (len(at) // 24, 24))
     for row in range(1, len(steps)):
-        steps[row] += 0.9 * steps[row - 1]
+        steps[row] -= 0.9 * steps[row - 1]
     return np.exp(steps).ravel()
 
 
@@ -34,17 +35,8 @@ def test_lightgbm_wins_where_there_is_more_to_learn_than_the_week(learnt):
     [model] = learnt.everything.models.to_pylist()
     assert (model["type"], model["trained_through"]) == ("lightgbm", day(-1))
     assert model["holdout_loss"] < 0.9 * model["baseline_loss"]
-    assert next(iter(json.loads(model["importance"]))) == "same time yesterday"
+    assert next(iter(json.loads(model["importance"]))) in RECENT
     assert "[num_threads: 1]" in model["booster"]
-
-
-def test_a_worse_retrained_model_does_not_replace_the_current_one(learnt):
-    feeble = pipeline_of(COUNT, model={"grid": {"n_estimators": 1, "num_leaves": 2}})
-    batch, fleet = replace(learnt.batch(day(-1)), pipeline=feeble), learnt.fleet.changed(shortlist={})
-    trained = engine.train(batch, fleet, ["acme"])
-    [kept] = engine.evaluate(batch, fleet, trained)[0].to_pylist()
-    assert json.loads(trained["params"][0].as_py()) == {"n_estimators": 1, "num_leaves": 2}
-    assert kept["booster"] == batch.models["booster"][0].as_py() and "kept" in kept["reason"]
 
 
 def test_a_runaway_booster_stays_near_the_baseline(learnt):
@@ -58,8 +50,9 @@ def test_a_runaway_booster_stays_near_the_baseline(learnt):
             .sum()
         )
 
-    data = tuning.binned(np.zeros((50, len(FEATURES))), np.full(50, 10.0))
-    assert expected(None) < expected(tuning.fit(data, {"n_estimators": 1}).model_to_string()) < 4.1 * expected(None)
+    [model] = learnt.everything.models.to_pylist()
+    data = tuning.binned(np.zeros((50, len(state_of(model).channels[0].features))), np.full(50, 1e6))
+    assert expected(None) < expected(tuning.fit(data, {"n_estimators": 1}).model_to_string()) < 3 * expected(None)
 
 
 def test_due_after_retrain_every_or_when_forced(learnt):

@@ -1,6 +1,8 @@
 """The series of each metric that are forecast: its value, and often the number and the size of its events."""
 
 from dataclasses import replace
+from datetime import timedelta
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -8,14 +10,19 @@ from pydantic import Field
 
 from offkilter.anomaly.history.customer import CustomerHistory
 from offkilter.anomaly.significance.scan import ScanModel
-from offkilter.series.forecasting.baseline import INTERMITTENT, Baseline, Forecast, fit_baseline, forecast
-from offkilter.series.forecasting.calendar_effects import CalendarDays
+from offkilter.series.batch import YEARS_DAYS
+from offkilter.series.covariates.arrays import covariates_of
+from offkilter.series.forecasting.covariate import Covariate
+from offkilter.series.forecasting.covariate_effects import DAYS_AHEAD
+from offkilter.series.forecasting.effects import KnownEffects, known_effects
+from offkilter.series.forecasting.inputs import Inputs
 from offkilter.series.forecasting.level_shifts import restated
 from offkilter.series.forecasting.matrices import WEEK, SeriesMatrix, ratio
-from offkilter.series.stored import StoredModel
-from offkilter.series.timeline import Aspect
+from offkilter.series.forecasting.model import Model
+from offkilter.series.grid import bucket_grid
+from offkilter.series.timeline import Aspect, SeriesTimeline
+from offkilter.series.traits import absent_days, is_often_negative
 
-_NEGATIVE_SHARE = 0.2  # of a sum's positive values, beyond which it is a balance rather than sales with some refunds
 _METER_SHARE = 0.9  # of buckets with the same number of events, beyond which they are a meter's readings
 # Demand is intermittent if at most this share of days have events, and no weekday has them this regularly. Fewer than
 # a few such days are exceptions to a series that is always empty.
@@ -27,13 +34,14 @@ _SPACING_QUANTILE = 0.75  # of the steps between readings, which is the usual on
 _DAILY_GAP = 0.5  # share of days with a gap at the same time, beyond which that gap excuses nothing
 
 
-class Channel(StoredModel):
+class Channel(Model):
+    """Only a metric's value has trees."""
+
     metric: str
     aspect: Aspect
     count_like: bool = Field(alias="flow")
     decomposed: bool = Field(False, alias="parted")  # a sum whose events and their size are channels as well
     demand_size: float = Field(0.0, alias="lump")  # of intermittent demand, the usual total of a day that has any
-    baseline: Baseline = Baseline()
     scan: ScanModel | None = Field(None, alias="watch")  # set by `evaluate`
 
     @property
@@ -49,16 +57,45 @@ class Channel(StoredModel):
         metered = pipeline.metrics[self.metric].shape == "sum" and not pipeline.missing_is_zero(self.metric)
         if metered and not pipeline.source.cumulative:
             series = _without_catching_up(series)
+        series = replace(series, effect=self.known(history).total)
         for start in history.level_shifts if level_shifts is None else level_shifts:
             series = restated(series, history.hidden, history.days, start)
         return series
 
-    def fitted(self, series: SeriesMatrix, days: CalendarDays, until: int | None = None) -> tuple[Self, Forecast]:
-        """With a baseline from the days before row `until`."""
-        if self.demand_size:
-            return self.changed(baseline=INTERMITTENT), forecast(series, days, INTERMITTENT)
-        baseline, fitted = fit_baseline(series, days, self.baseline.effects, until)
-        return self.changed(baseline=baseline), fitted
+    def known(self, history: CustomerHistory) -> KnownEffects:
+        return known_effects(_covariates(history.timeline), history.days, self.effects)
+
+    def inputs(self, history: CustomerHistory, series: SeriesMatrix) -> Inputs:
+        return Inputs(series, history.days, _covariates(history.timeline), horizon=0)
+
+    def training_inputs(self, history: CustomerHistory) -> Inputs:
+        years, excused = _years(history.timeline), history.excused
+        away = absent_days(years.active, years.grid.period)
+        away[-len(excused) :] |= excused
+        # Unconfirmed incidents stay in: a month's end or a Christmas that was reported has to be learnt.
+        record = years.series(self.metric, self.aspect, self.count_like).without(away)
+        days = history.days.between(history.days.number[-1] + 1 - len(away), history.days.number[-1])
+        longer = Inputs(record, days, _covariates(years), horizon=0)
+        return replace(self.inputs(history, self.series(history).without(history.hidden)), longer=longer)
+
+    def with_model(self, model: Model) -> Self:
+        return self.changed(**dict(model))
+
+
+@lru_cache(maxsize=1)
+def _years(timeline: SeriesTimeline) -> SeriesTimeline:
+    """As far back as holidays and the time of year are learnt from."""
+    if timeline.grid.first <= timeline.customer.first_day:
+        return timeline
+    return SeriesTimeline(timeline.index, timeline.customer, timeline.last, YEARS_DAYS)
+
+
+@lru_cache(maxsize=2)
+def _covariates(timeline: SeriesTimeline) -> dict[str, Covariate]:
+    grid, batch = timeline.grid, timeline.index.batch
+    last = timeline.last + timedelta(days=DAYS_AHEAD * (grid.period == "day"))
+    further = bucket_grid(grid.first, last, timeline.customer.timezone, timeline.pipeline.bucket, grid.period)
+    return covariates_of(batch, timeline.customer, further) if batch.covariates.columns else {}
 
 
 def find_channels(history: CustomerHistory) -> list[Channel]:
@@ -68,7 +105,7 @@ def find_channels(history: CustomerHistory) -> list[Channel]:
     for name, metric in pipeline.metrics.items():
         readings, is_sum = history.timeline.readings[name], metric.shape == "sum"
         values, events = np.nan_to_num(readings.value), readings.events[readings.events > 0]
-        negative = -values[values < 0].sum() > _NEGATIVE_SHARE * values[values > 0].sum()
+        negative = is_often_negative(values)
         size = _demand_size(history, name) if metric.adds_up else 0.0
         # A meter has about as many readings in every bucket. Orders do not, and their number and size are each far
         # steadier than their sum.

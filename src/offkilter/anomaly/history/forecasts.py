@@ -9,12 +9,15 @@ from offkilter.anomaly.history.customer import CustomerHistory
 from offkilter.anomaly.history.timeline import Timeline
 from offkilter.anomaly.significance.noise import WindowTotals
 from offkilter.anomaly.significance.scan import ForecastBand, ScanModel
-from offkilter.series.forecasting.baseline import Forecast, forecast, shifted
+from offkilter.series.forecasting.baseline import Forecast, forecast
 from offkilter.series.forecasting.calendar_effects import HOLIDAY, CalendarDays
-from offkilter.series.forecasting.matrices import WEEK, SeriesMatrix, ratio
+from offkilter.series.forecasting.effects import EVENT
+from offkilter.series.forecasting.matrices import WEEK, SeriesMatrix, ratio, shifted
 
 _AROUND_HOLIDAYS = (0.25, 2.0)  # times its usual level, between which a count is unremarkable beside a holiday
 _NEAR_LONG_RUN = 0.8  # of its long-run level, to which a count may go back at any time
+_STRONGER = 0.25  # of an event's effect, by which it may exceed that of other years
+_DOUBT_REACH = 1.5  # times the doubt, which is half of a missing covariate's range: its mean lies off centre
 _SHIFT_MARGIN = 0.3  # of a level shift, by which its first day may have misjudged it
 
 
@@ -25,6 +28,7 @@ class ChannelForecast:
     series: SeriesMatrix
     band: ForecastBand
     deviations: np.ndarray  # days by tests: the recent days in training, and the last one in scoring
+    today: Forecast | None = None  # in scoring
 
     def totals_today(self, against: np.ndarray, start: np.ndarray, end: np.ndarray) -> WindowTotals:
         """The last day's windows against one of the band's matrices."""
@@ -58,8 +62,13 @@ def forecast_band(
     """`expected` is the `seasonal` forecast with LightGBM's correction, if any."""
     days = history.days
     floor, ceiling = _on_holidays(days, channel, seasonal, expected)
+    known = channel.known(history)
+    # What came on this date in other years may stay away, or be stronger. A missing covariate may be anything.
+    event, doubt = known.by_cause.get(EVENT, np.zeros((1, 1))), _DOUBT_REACH * known.doubt
+    ways = [shifted(expected, change, channel.count_like) for change in (-event, _STRONGER * event, doubt, -doubt)]
+    floor, ceiling = np.min([floor, *ways], axis=0), np.max([ceiling, *ways], axis=0)
     # The recent level follows a household that is away, or a gauge that runs high. Its return is no incident.
-    long_run = shifted(seasonal.profile, seasonal.calendar_effect, channel.count_like)
+    long_run = shifted(seasonal.profile, seasonal.effect, channel.count_like)
     near = _NEAR_LONG_RUN if channel.count_like else 1
     floor, ceiling = np.minimum(floor, long_run / near), np.maximum(ceiling, long_run * near)
     if channel.aspect != "size" and history.timeline.pipeline.metrics[channel.metric].adds_up:
@@ -67,8 +76,9 @@ def forecast_band(
     if channel.count_like:
         floor[days.closed | bool(channel.demand_size)] = 0
     lagged = np.concatenate([seasonal.profile[:WEEK], seasonal.profile[:-WEEK]])
-    week_ahead = shifted(lagged, seasonal.calendar_effect, channel.count_like)
-    return ForecastBand(expected, floor, ceiling, week_ahead, steady & ~days.closed & ~days.holiday_period)
+    week_ahead = shifted(lagged, seasonal.effect, channel.count_like)
+    plain = ~(days.closed | days.holiday_period | (event + doubt).any(axis=1))
+    return ForecastBand(expected, floor, ceiling, week_ahead, steady & plain)
 
 
 def _on_holidays(days: CalendarDays, channel: Channel, seasonal: Forecast, expected: np.ndarray) -> list[np.ndarray]:
@@ -87,7 +97,7 @@ def _on_holidays(days: CalendarDays, channel: Channel, seasonal: Forecast, expec
 
 def _on_clock_changes(timeline: Timeline, floor: np.ndarray, ceiling: np.ndarray) -> list[np.ndarray]:
     """A bucket that is shortened or stretched may hold that much less or more, or the same."""
-    grid, every = timeline.grid, timeline.pipeline.bucket.total_seconds()
+    grid, every = timeline.grid, (timeline.pipeline.every or timeline.pipeline.bucket).total_seconds()
     lengths = ratio(grid.matrix((grid.end - grid.start) / every), grid.matrix(None), 1.0)
     return [np.minimum(floor, floor * lengths), np.maximum(ceiling, ceiling * lengths)]
 

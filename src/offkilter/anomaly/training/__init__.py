@@ -1,1 +1,1 @@
-"""Fitting models: the fleet's from a sample, then each customer's candidates, of which the best is selected."""
+"""Fitting models: the fleet's from a sample, then each customer's, and then its detectors."""

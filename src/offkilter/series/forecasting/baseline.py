@@ -1,31 +1,44 @@
-"""The seasonal baseline. Each day's forecast uses earlier days only, so it never follows an incident in progress."""
+"""The seasonal baseline: a blend of simple forecasters, with known effects taken out before and put back after.
+
+A forecast uses only the rows before its start, so it never follows an incident in progress.
+"""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from pydantic import BaseModel
 
+from offkilter.series.forecasting import smoothing
+from offkilter.series.forecasting.additive import running_median
 from offkilter.series.forecasting.calendar_effects import HOLIDAY, CalendarDays
-from offkilter.series.forecasting.matrices import WEEK, SeriesMatrix, ratio
+from offkilter.series.forecasting.matrices import WEEK, SeriesMatrix, ratio, robust_sd, shifted, weighted_mean
+from offkilter.series.forecasting.smoothing import PSEUDOCOUNT, RECENT, Steps
 
-COMPONENTS = ("same weekday", "like days", "like days, smoothed", "all days", "flat")  # exponentially weighted means
-# Half-lives. The profile is slow, so that it is steady; the recent level makes up for its lag.
-_WEEKS, _LIKE_DAYS, _ALL_DAYS, _RECENT_DAYS = 6, 20, 21, (1, 6)
-_SMOOTHING = 48  # a 48th of the day either side, half an hour, is averaged. More would blur an opening hour.
-_PSEUDOCOUNT = 20  # a 20th of the mean is added under ratios, so that quiet days give tame ones rather than wild
-_CARRY_RIDGE = 10 / 4  # ridge penalty, as if ten more days had borne out the default
-_BLEND_RIDGE = 0.2  # ridge penalty, over the number of days: a short history stays near the default blend
-_SUM_TO_ONE = 100.0  # weight of the equation that holds the blend's sum to 1: it must outweigh all the errors
+# Ridge penalties, over the number of days: a short history stays near the default, or the fleet's.
+_BLEND_RIDGE, _CARRY_RIDGE = 0.2, 3.0
+_SUM_TO_ONE = 100.0  # weight of the equation that holds a blend's sum to 1: it must outweigh all the errors
+_HUBER, _REWEIGHTINGS = 1.0, 2  # root mean squared errors, beyond which an error counts by its size, not its square
+LEAD_STEP = 5  # a blend is fitted for 1 bucket ahead, for 5, for 25 and so on
+_OTHER_WEEKEND = 1.5  # times what Saturday and Sunday explain, which other days must to be taken for the weekend
+_LEAST_FACTOR = 0.05  # a bucket that known effects shrink further says nothing of the usual level
 # Standard deviations by which a calendar effect must stand out: more for one that the rest of the fleet does not have.
 _OWN_EFFECT, _COMMON_EFFECT = 4.0, 1.5
 RELIABLE = 0.3  # of a usual day's volume. A day with less has too noisy a residual to show an effect or a shift.
-_MAD_TO_SD = 1.4826  # for a normal distribution
 
 
 class Baseline(BaseModel, frozen=True):
-    blend: list[float] = [0.3, 0.7, 0.0, 0.0, 0.0]  # of COMPONENTS
-    carry: list[float] = [0.0, 0.3]  # how much of the last day's and the last week's level lasts
+    blend: list[float] = [0.3, 0.7, 0.0, 0.0, 0.0]  # of COMPONENTS, which gives the profile
+    carry: list[float] = [0.0, 0.3]  # the shares of the first few RECENT. The profile has the rest.
+    further: list[list[float]] = []  # the same further ahead, in steps of LEAD_STEP
+    weekend: list[int] = [5, 6]
     effects: dict[str, float] = {}  # by calendar indicator: a log ratio if the series is count-like, else a difference
+
+    def carries(self, leads: int) -> np.ndarray:
+        """So many leads by RECENT."""
+        given = [self.carry, *self.further]
+        given = [given[min(lead, len(given) - 1)] for lead in range(leads)]
+        return np.array([[*each, *[0.0] * (len(RECENT) - len(each))] for each in given])
 
 
 # A few scattered orders show no rhythm and no recent level: each would be taken for a habit.
@@ -34,144 +47,173 @@ INTERMITTENT = Baseline(blend=[0, 0, 0, 0.5, 0.5], carry=[0, 0])
 
 @dataclass(frozen=True)
 class Forecast:
+    """Matrices of steps by slots."""
+
+    steps: Steps
     expected: np.ndarray
-    profile: np.ndarray  # before the recent level and calendar effects
+    effect: np.ndarray  # all that is known of the target. The matrices below are without it.
+    level: np.ndarray
+    profile: np.ndarray
     components: np.ndarray
-    recent_level: np.ndarray  # days by _RECENT_DAYS
-    calendar_effect: np.ndarray  # by day
+    recent: np.ndarray
+
+    def rows(self, chosen: slice) -> "Forecast":
+        matrices = self.expected, self.effect, self.level, self.profile, self.components, self.recent
+        steps = Steps(self.steps.start[chosen], self.steps.target[chosen])
+        return Forecast(steps, *(each[..., chosen, :] for each in matrices))
+
+    def at_level(self, level: np.ndarray, count_like: bool) -> Self:
+        return replace(self, level=level, expected=shifted(level, self.effect, count_like))
+
+    @property
+    def lead(self) -> np.ndarray:
+        """In buckets, from 1."""
+        slots = self.expected.shape[1]
+        return (self.steps.ahead[:, None] - 1) * slots + np.arange(1, slots + 1)
 
 
-def shifted(values: np.ndarray, by_day: np.ndarray, count_like: bool) -> np.ndarray:
-    return values * np.exp(by_day)[:, None] if count_like else values + by_day[:, None]
+def lead_weights(lead: np.ndarray, leads: int) -> np.ndarray:
+    """For interpolating between what was fitted at each of so many leads. They are the first axis."""
+    place = np.minimum(np.log(lead) / np.log(LEAD_STEP), leads - 1)
+    return np.maximum(1 - np.abs(place - np.arange(leads).reshape(-1, *[1] * lead.ndim)), 0)
 
 
-def robust_sd(residuals: np.ndarray) -> float:
-    """From the median absolute deviation around 0."""
-    return _MAD_TO_SD * np.median(np.abs(residuals))
-
-
-def _exponential_sum(values: np.ndarray, half_life: float) -> np.ndarray:
-    """For each row, the sum of the rows before it, the older ones counting less."""
-    growth = np.exp2(np.arange(len(values)) / half_life).reshape(-1, *[1] * (values.ndim - 1))
-    sums = np.zeros_like(values)
-    sums[1:] = np.cumsum(values[:-1] * growth[:-1], axis=0) / growth[:-1]
-    return sums
-
-
-def _weighted_values(series: SeriesMatrix) -> np.ndarray:
-    return (np.maximum(series.values, 0) if series.count_like else series.values) * series.weights
-
-
-def _components(series: SeriesMatrix, weekend: np.ndarray) -> np.ndarray:
-    days, slots = series.values.shape
-    both = np.stack([_weighted_values(series), series.weights], axis=1)
-
-    def mean(sums: np.ndarray, otherwise: np.ndarray | float) -> np.ndarray:
-        return ratio(sums[:, 0], sums[:, 1], otherwise)
-
-    every_day = _exponential_sum(both, _ALL_DAYS)
-    flat = mean(every_day.sum(axis=2, keepdims=True), 0)
-    daily = mean(every_day, flat)
-    like = np.empty_like(both)
-    for kind in (~weekend, weekend):
-        like[kind] = _exponential_sum(both[kind], _LIKE_DAYS)
-    alike = mean(like, daily)
-    weeks = np.concatenate([both, np.zeros((-days % WEEK, 2, slots))]).reshape(-1, WEEK, 2, slots)
-    weekly = mean(_exponential_sum(weeks, _WEEKS).reshape(-1, 2, slots)[:days], alike)
-    # Like days give the shape, from five times the data; the weekday gives the height.
-    height, like_height = weekly.mean(axis=1, keepdims=True), alike.mean(axis=1, keepdims=True)
-    alike = alike * ratio(height, like_height) if series.count_like else alike + height - like_height
-    radius = max(1, slots // _SMOOTHING)
-    sums = np.cumsum(np.pad(alike, ((0, 0), (radius + 1, radius)), "wrap"), axis=1)
-    smooth = (sums[:, 2 * radius + 1 :] - sums[:, :slots]) / (2 * radius + 1)
-    return np.stack([weekly, alike, smooth, daily, np.broadcast_to(flat, daily.shape)])
-
-
-def _day_sums(series: SeriesMatrix, expected: np.ndarray) -> list[np.ndarray]:
-    return [each.sum(axis=1) for each in (_weighted_values(series), expected * series.weights, series.weights)]
-
-
-def _residual(series: SeriesMatrix, actual: np.ndarray, expected: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    if not series.count_like:
-        return ratio(actual - expected, weight)
-    pseudocount = max(series.mean, 0) * series.values.shape[1] / _PSEUDOCOUNT or 1
-    return np.log((actual + pseudocount) / (expected + pseudocount))
+def leads_for(lead: np.ndarray) -> int:
+    return round(np.log(lead.max(initial=1)) / np.log(LEAD_STEP)) + 1
 
 
 def daily_residuals(series: SeriesMatrix, expected: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """How far each day ran from `expected`, and how reliable that is, from 0 to 1."""
-    sums = _day_sums(series, expected)
-    volume = sums[1] if series.count_like else sums[2]
+    sums = smoothing.cell_sums(series, expected).sum(axis=2)
+    volume = sums[:, 1] if series.count_like else sums[:, 2]
     reliability = np.minimum(volume / (volume.sum() / max(np.count_nonzero(volume), 1) or 1), 1)
     reliability[:WEEK] = 0
-    return _residual(series, *sums), reliability
+    return smoothing.residual(series, sums, series.values.shape[1]), reliability
 
 
-def _adjusted(series: SeriesMatrix, days: CalendarDays, effects: dict[str, float]) -> tuple[SeriesMatrix, np.ndarray]:
-    """The series with its calendar effects taken out, and their sum on each day."""
-    total = sum((effect * days.indicators[name] for name, effect in effects.items()), np.zeros(len(days.weekday)))
-    return replace(series, values=shifted(series.values, -total, series.count_like)).without(days.holiday), total
+def adjusted(series: SeriesMatrix, days: CalendarDays, effects: dict[str, float]) -> tuple[SeriesMatrix, np.ndarray]:
+    """The series with all known effects taken out, and their sum."""
+    total = sum((effect * days.indicators[name] for name, effect in effects.items()), np.zeros(len(days.number)))
+    total = total[:, None] + (0 if series.effect is None else series.effect)
+    if series.count_like:
+        factor = np.exp(total)
+        weights = series.weights * np.minimum(factor, 1) * (factor > _LEAST_FACTOR)
+        plain = replace(series, values=series.values / np.maximum(factor, _LEAST_FACTOR), weights=weights)
+    else:
+        plain = replace(series, values=series.values - total)
+    return replace(plain, effect=None), total
 
 
-def _assemble(adjusted: SeriesMatrix, components: np.ndarray, effect: np.ndarray, baseline: Baseline) -> Forecast:
-    parts = (share * component for share, component in zip(baseline.blend, components, strict=True))
-    profile = sum(parts, np.zeros(components.shape[1:]))
-    sums = np.stack(_day_sums(adjusted, profile), axis=1)
-    sums[:WEEK] = 0
-    recent = np.stack([_residual(adjusted, *_exponential_sum(sums, life).T) for life in _RECENT_DAYS], axis=1)
-    expected = shifted(profile, (recent * baseline.carry).sum(axis=1) + effect, adjusted.count_like)
-    return Forecast(expected, profile, components, recent, effect)
+def _parts(
+    series: SeriesMatrix, days: CalendarDays, baseline: Baseline, steps: Steps | None
+) -> tuple[SeriesMatrix, np.ndarray, Steps, np.ndarray]:
+    """The adjusted series and its effects, and the components of every row followed by those of `steps`."""
+    plain, effect = adjusted(series.without(days.holiday), days, baseline.effects)
+    rows = every = Steps.one_ahead(len(effect))
+    if steps:
+        every = Steps(np.append(rows.start, steps.start), np.append(rows.target, steps.target))
+    return plain, effect, steps or rows, smoothing.components(plain, days, baseline.weekend, every)
 
 
-def forecast(series: SeriesMatrix, days: CalendarDays, baseline: Baseline) -> Forecast:
-    adjusted, effect = _adjusted(series, days, baseline.effects)
-    return _assemble(adjusted, _components(adjusted, days.weekend), effect, baseline)
+def _unblended(
+    plain: SeriesMatrix,
+    effect: np.ndarray,
+    steps: Steps,
+    components: np.ndarray,
+    days: CalendarDays,
+    blend: list[float],
+) -> Forecast:
+    profiles, own = np.tensordot(blend, components, 1), slice(components.shape[1] - len(steps.target), None)
+    recent = smoothing.recent(plain, days, profiles[: len(effect)], profiles[own], steps)
+    return Forecast(
+        steps, profiles[own], effect[steps.target], profiles[own], profiles[own], components[:, own], recent
+    )
+
+
+def _blended(parts: Forecast, baseline: Baseline, count_like: bool) -> Forecast:
+    leads = len(baseline.further) + 1
+    changes = np.tensordot(baseline.carries(leads), parts.recent - parts.profile, 1)
+    level = parts.profile + (changes * lead_weights(parts.lead, leads)).sum(axis=0)
+    return parts.at_level(np.maximum(level, 0) if count_like else level, count_like)
+
+
+def forecast(series: SeriesMatrix, days: CalendarDays, baseline: Baseline, steps: Steps | None = None) -> Forecast:
+    """Without `steps`, of each row from the rows before it, as in all that follows."""
+    parts = _unblended(*_parts(series, days, baseline, steps), days, baseline.blend)
+    return _blended(parts, baseline, series.count_like)
 
 
 def fit_baseline(
-    series: SeriesMatrix, days: CalendarDays, effects: dict[str, float], until: int | None = None
+    series: SeriesMatrix, days: CalendarDays, prior: Baseline, steps: Steps | None = None, *, day_ahead: bool = True
 ) -> tuple[Baseline, Forecast]:
-    """Fit on the days before row `until`, and forecast every day."""
-    adjusted, effect = _adjusted(series, days, effects)
-    components, row = _components(adjusted, days.weekend), np.arange(len(effect))
-    known = adjusted.without((row < WEEK) | (row >= (until or len(row))))
-    blend = _fit_blend(known, components)
-    plain = _assemble(adjusted, components, effect, Baseline(blend=blend))
-    residuals, reliability = daily_residuals(known, plain.profile)
-    penalty = _CARRY_RIDGE * float(np.average(residuals**2, weights=reliability + 1e-12))
-    carry = _nonnegative_ridge(plain.recent_level, residuals, reliability, Baseline().carry, penalty)
-    baseline = Baseline(blend=blend, carry=(carry / max(carry.sum(), 1)).round(4).tolist(), effects=effects)
-    return baseline, _assemble(adjusted, components, effect, baseline)
+    """`prior` has the calendar effects, and the blends to stay near.
+
+    With `day_ahead`, nothing younger than a day is used: that would teach a detector to expect an outage to go on.
+    """
+    row = np.arange(len(series.values))
+    unfit = row < series.weights.any(axis=1).argmax() + days.cycle
+    prior = prior.model_copy(update={"weekend": _weekend(series, days)})
+    plain, effect, pairs, components = _parts(series, days, prior, steps)
+    known, past = plain.without(unfit), components[:, : len(row)]
+    count = int(known.weights.any(axis=1).sum())
+    errors, weights = past - known.values, _precision(known, past[:2].max(axis=0))
+    blend = _convex_weights(errors, weights, np.array(prior.blend), _BLEND_RIDGE / max(count, 1), robust=False).tolist()
+    parts = _unblended(plain, effect, pairs, components, days, blend)
+    known = known.rows(pairs.target).without(unfit[pairs.start])
+    leads, used = (1, len(RECENT) - 1) if day_ahead else (leads_for(parts.lead), len(RECENT))
+    errors = np.concatenate([parts.recent[:used], parts.profile[None]]) - known.values
+    weights, carries = _precision(known, np.maximum(parts.profile, parts.recent[1])), []
+    dense = not series.count_like or weighted_mean(known.values > 0, known.weights) > 0.5
+    for near, default in zip(lead_weights(parts.lead, leads), prior.carries(leads)[:, :used], strict=True):
+        # Errors further ahead overlap, so there are fewer independent ones.
+        overlap = np.sqrt(max(weighted_mean(pairs.ahead, near.sum(axis=1)), 1))
+        penalty, default = _CARRY_RIDGE * overlap / max(count, 1), np.append(default, max(1 - default.sum(), 0))
+        carries.append(_convex_weights(errors, weights * near, default, penalty, robust=dense)[:-1].round(4).tolist())
+    baseline = prior.model_copy(update={"blend": blend, "carry": carries[0], "further": carries[1:]})
+    return baseline, _blended(parts, baseline, series.count_like)
 
 
-def _nonnegative_ridge(
-    columns: np.ndarray, target: np.ndarray, weights: np.ndarray, default: list[float], penalty: float
+def _precision(series: SeriesMatrix, expected: np.ndarray) -> np.ndarray:
+    """The variance of what is count-like grows with its mean."""
+    if not series.count_like:
+        return series.weights
+    return ratio(series.weights, expected + max(series.mean, 0) / PSEUDOCOUNT)
+
+
+def _convex_weights(
+    errors: np.ndarray, weights: np.ndarray, default: np.ndarray, penalty: float, *, robust: bool
 ) -> np.ndarray:
-    """Least squares with no negative coefficient, pulled toward `default`."""
+    """Shares for the forecasters with these `errors`, by non-negative ridge regression toward `default`."""
     from scipy.optimize import nnls  # slow to import, and scoring does without it
 
-    weighted = columns.T * weights
-    gram = weighted @ columns + penalty * np.eye(len(default))
-    if not np.trace(gram) > 0:
-        return np.array(default)
-    moments = (weighted @ target + penalty * np.array(default)) / np.trace(gram)
-    root = np.linalg.cholesky(gram / np.trace(gram) + 1e-10 * np.eye(len(default)))
-    return nnls(root.T, np.linalg.solve(root, moments))[0]
+    used = weights > 0
+    errors, shares = errors[:, used] * np.sqrt(weights[used]), default
+    size, care = len(default), np.ones(used.sum())
+    for _ in range(1 + robust * _REWEIGHTINGS):
+        gram = (errors * care) @ errors.T
+        if not (scale := max(gram.diagonal().min(), 1e-9 * gram.diagonal().max())) > 0:
+            break
+        root = np.linalg.cholesky(gram / scale + (penalty + 1e-6) * np.eye(size))
+        rows = np.vstack([root.T, np.full(size, _SUM_TO_ONE)])
+        shares = nnls(rows, np.append(np.linalg.solve(root, penalty * default), _SUM_TO_ONE))[0]
+        shares = shares / shares.sum()
+        missed = np.abs(shares @ errors)
+        limit = _HUBER * missed.mean()
+        care = np.minimum(ratio(np.full_like(missed, limit), missed, 1), 1)
+    return shares
 
 
-def _fit_blend(series: SeriesMatrix, components: np.ndarray) -> list[float]:
-    weights = series.weights
-    if series.count_like:
-        weights = ratio(weights, components[:2].max(axis=0) + max(series.mean, 0) / _PSEUDOCOUNT)
-    errors = (components - series.values).reshape(len(COMPONENTS), -1).T
-    scale = float(np.sqrt((errors[:, 1] ** 2 * weights.ravel()).sum()))
-    if not scale > 0:
-        return Baseline().blend
-    columns = np.vstack([errors / scale, np.full(len(COMPONENTS), _SUM_TO_ONE)])
-    target = np.append(np.zeros(len(errors)), _SUM_TO_ONE)
-    penalty = _BLEND_RIDGE / max(int(weights.any(axis=1).sum()), 1)
-    blend = _nonnegative_ridge(columns, target, np.append(weights.ravel(), 1), Baseline().blend, penalty)
-    return (blend / blend.sum()).tolist()
+def _weekend(series: SeriesMatrix, days: CalendarDays) -> list[int]:
+    """The two days running that differ most from the others, if that is plainly not Saturday and Sunday."""
+    usual = Baseline().weekend
+    marks = (days.weekday == np.arange(WEEK)[:, None]).astype(float)
+    weights = marks @ series.weights
+    if series.values.shape[1] == 1 or weights.sum(axis=1).min() == 0:
+        return usual
+    means = ratio(marks @ (series.values * series.weights), weights)
+    pairs = [[day, (day + 1) % WEEK] for day in range(WEEK)]
+    apart = [((means[pair].mean(axis=0) - np.delete(means, pair, 0).mean(axis=0)) ** 2).sum() for pair in pairs]
+    return pairs[int(np.argmax(apart))] if max(apart) > _OTHER_WEEKEND * apart[usual[0]] else usual
 
 
 def find_effects(series: SeriesMatrix, days: CalendarDays, common: dict[str, float]) -> dict[str, float]:
@@ -187,6 +229,8 @@ def find_effects(series: SeriesMatrix, days: CalendarDays, common: dict[str, flo
         return effects
     residuals = residuals - np.median(residuals[seen])
     sd = robust_sd(residuals[seen]) + 1e-9
+    # A level that wanders runs high for days on end too, so an effect must also stand out from the days beside it.
+    local = residuals - running_median(np.where(seen, residuals, np.nan), WEEK)
     for _ in ("the month's end", "its start"):
         found = []
         for name, marked in days.indicators.items():
@@ -196,7 +240,8 @@ def find_effects(series: SeriesMatrix, days: CalendarDays, common: dict[str, flo
                 continue
             effect = float(np.median(on))
             # Of two days the weaker counts, since one alone may be an incident.
-            z = np.sort(on * np.sign(effect))[(len(on) - 1) // 2] / sd * np.sqrt(len(on))
+            weaker = (np.sort(each[marked & seen] * np.sign(effect))[(len(on) - 1) // 2] for each in (residuals, local))
+            z = min(weaker) / sd * np.sqrt(len(on))
             if z > (_COMMON_EFFECT if name in common else _OWN_EFFECT):
                 found.append((float(np.abs(on).sum() - np.abs(on - effect).sum()), name, effect))
         if found:

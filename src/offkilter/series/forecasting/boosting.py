@@ -1,8 +1,8 @@
-"""LightGBM on top of the seasonal baseline. Its features are free of scale, so one model can serve many customers."""
+"""LightGBM on top of the seasonal baseline. It counts in the baseline's usual errors, so one model can serve many."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import TYPE_CHECKING
@@ -10,9 +10,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from offkilter import tuning
-from offkilter.series.forecasting.baseline import COMPONENTS, Forecast
-from offkilter.series.forecasting.calendar_effects import CalendarDays
-from offkilter.series.forecasting.matrices import WEEK, SeriesMatrix, weighted_mean
+from offkilter.series.forecasting.baseline import Forecast
+from offkilter.series.forecasting.covariate_effects import columns_of, moved
+from offkilter.series.forecasting.inputs import Inputs
+from offkilter.series.forecasting.matrices import ratio, sampled
+from offkilter.series.forecasting.smoothing import COMPONENTS, RECENT
+from offkilter.series.forecasting.spread import Spread
 
 if TYPE_CHECKING:
     import lightgbm
@@ -23,139 +26,120 @@ DEFAULT_GRID: dict[str, list[float]] = {
     "min_child_samples": [20, 100],
     "n_estimators": [50, 100, 200],
 }
-# Nothing is younger than a day: a shorter lag would teach the model to expect an outage to go on.
-FEATURES = (
-    "time of day",
-    "weekday",
-    "day of the month",
-    "days to the month's end",
-    "holiday",
-    "day after a holiday",
-    "seasonal baseline",
-    *(f"mean of {name}" for name in COMPONENTS[:-1]),
-    "last day's level",
-    "last week's level",
-    "same time yesterday",
-    "same time last week",
-)
-_ROWS = 10_000  # a year of hours; finer buckets are sampled down to it
+_OBJECTIVE = {"objective": "l2", "metric": "l2"}
 _BINS = 31  # the model corrects a baseline, which needs no fine steps
 _BIN_ROWS = 2_000  # that place the bins' edges. Sorting all rows for that takes longer than the fit.
-# Times the baseline, either way. A few events where almost none were due give a leaf a huge step, and steps multiply.
-_MOST_CHANGE = 4
-_PSEUDOCOUNT = 0.01  # of a count-like series' mean, so that 0 has a logarithm
+_LARGEST = 1e30  # of a feature, which has single precision
+_FEWEST_DAYS, _FEWEST_CELLS = 14, 100  # below these, trees have too little to learn from
+_MONTHLY_WEEKS = 22  # of history, without which a day of the month would only name a few dates to learn by heart
+# A model must cut the squared error by this share, and by so many standard errors over so many spans of time.
+_LEAST_GAIN, _MARGIN, _SPANS = 0.01, 2.5, 12
 
 
-def scale_of(series: SeriesMatrix, forecast: Forecast) -> float:
-    """A count-like series' mean, or a gauge's mean absolute error."""
-    values = series.values if series.count_like else series.values - forecast.expected
-    return weighted_mean(np.abs(values[WEEK:]), series.weights[WEEK:]) or 1.0
+def features(inputs: Inputs, forecast: Forecast, spread: Spread) -> dict[str, np.ndarray]:
+    """By name. Each broadcasts to the forecast's steps by slots."""
+    days, rows, slots = inputs.days, forecast.steps.target, forecast.expected.shape[1]
+    error, level, flat = spread.of_level(forecast), forecast.level, forecast.components[-1]
+    # A detector uses nothing younger than a day: that would teach it to expect an outage to go on.
+    recent = dict(zip(RECENT if inputs.horizon else RECENT[:-1], forecast.recent, strict=False))
+    means = {f"mean of {name}": each for name, each in zip(COMPONENTS, forecast.components, strict=True)}
+    recurs = len(days.number) >= days.weeks(_MONTHLY_WEEKS)
+    calendar = {
+        "weekday": days.weekday,
+        "day of the month": days.day_of_month * recurs,
+        "days to the month's end": days.days_left * recurs,
+        "holiday": days.holiday,
+        "day after a holiday": np.append(False, days.holiday[:-1]),
+    }
+    found = {name: (each - level) / error for name, each in (recent | means).items()}
+    found |= {name: each[rows, None] for name, each in calendar.items()}
+    found |= {"time of day": np.arange(slots) * 24 / slots, "rows ahead": forecast.steps.ahead[:, None]}
+    found |= {"seasonal baseline": ratio(level, np.abs(flat)), "usual error": ratio(error, np.abs(flat))}
+    found["known effects"] = np.maximum(forecast.effect, -10) if inputs.series.count_like else forecast.effect / error
+    for key, column in columns_of(inputs.covariates, days).items():
+        varies = len(column.values) > 1
+        found[f"covariate {key}"] = column.values[rows] if varies else column.values
+        if varies and column.numeric and column.values.shape[1] == 1:
+            found[f"covariate {key}, next"] = moved(np.vstack([column.values, column.later]), 1, np.nan)[rows]
+            found[f"covariate {key}, previous"] = moved(column.values, -1, np.nan)[rows]
+    return found
 
 
-def features(
-    series: SeriesMatrix, days: CalendarDays, forecast: Forecast, scale: float, rows: np.ndarray
-) -> np.ndarray:
-    """A row for each slot of the chosen days."""
-
-    def scaled(values: np.ndarray) -> np.ndarray:
-        return np.log(np.maximum(values, 0) / scale + _PSEUDOCOUNT) if series.count_like else values / scale
-
-    def lag(back: int) -> np.ndarray:
-        then = np.maximum(rows - back, 0)
-        known = (series.weights[then] > 0) & (rows >= back)[:, None]
-        return np.where(known, scaled(series.values[then]) - scaled(forecast.expected[then]), 0)
-
-    slots, profile = series.values.shape[1], scaled(forecast.profile[rows])
-    by_day = (days.weekday, days.day_of_month, days.days_left, days.holiday, np.append(False, days.holiday[:-1]))
-    columns = [
-        np.arange(slots) * 24 / slots,
-        *(column[rows, None] for column in by_day),
-        profile - (0 if series.count_like else scaled(forecast.components[-1, rows])),
-        *(scaled(forecast.components[:-1, rows]) - profile),
-        *(forecast.recent_level[rows].T[:, :, None] / (1 if series.count_like else scale)),
-        lag(1),
-        lag(WEEK),
-    ]
-    table = np.empty((len(rows), slots, len(columns)), np.float32)
-    for place, column in enumerate(columns):
-        table[:, :, place] = column
-    return table.reshape(-1, len(columns))
+def table(columns: dict[str, np.ndarray], names: list[str], shape: tuple[int, ...]) -> np.ndarray:
+    """A row for each cell. A column that has gone since training is unknown."""
+    found = np.empty((len(names), *shape), np.float32)
+    for place, name in enumerate(names):
+        found[place] = np.clip(columns.get(name, np.nan), -_LARGEST, _LARGEST)
+    return np.ascontiguousarray(found.reshape(len(names), -1).T)
 
 
 @dataclass(frozen=True)
 class Examples:
     """In order of time."""
 
-    count_like: bool
-    day: np.ndarray
+    names: list[str]
+    day: np.ndarray  # period numbers
     features: np.ndarray
-    target: np.ndarray
+    target: np.ndarray  # the baseline's error, in usual errors
     weight: np.ndarray
-    start: np.ndarray  # the baseline, from which boosting starts
+
+    def rows(self, chosen: np.ndarray) -> Examples:
+        return Examples(self.names, *(each[chosen] for each in (self.day, self.features, self.target, self.weight)))
+
+    @property
+    def are_enough(self) -> bool:
+        return len(np.unique(self.day)) >= _FEWEST_DAYS and int(np.count_nonzero(self.target)) >= _FEWEST_CELLS
+
+    def after(self, change: np.ndarray) -> Examples:
+        """What another model's `change` leaves to learn."""
+        return replace(self, target=self.target - change)
 
     def search(self, candidates: list[tuning.Params], folds: int) -> list[tuning.Trial]:
-        return tuning.search_lightgbm(self._binned, self._folds(folds), candidates, self._objective)
+        return tuning.search_lightgbm(self._binned, self.folds(folds), candidates, _OBJECTIVE)
 
-    def fit(self, params: tuning.Params) -> str:
-        """The model, in LightGBM's text format."""
-        return tuning.fit(self._binned, self._objective | params).model_to_string()
+    def fit(self, params: tuning.Params, rows: np.ndarray | None = None) -> lightgbm.Booster:
+        return tuning.fit(self._binned if rows is None else self._binned.subset(rows.tolist()), _OBJECTIVE | params)
 
-    @property
-    def _objective(self) -> tuning.Params:
-        return {"objective": "poisson" if self.count_like else "l2", "metric": "l2"}
+    def earns_its_keep(self, trial: tuning.Trial, folds: int) -> bool:
+        """Whether the search's winner beats no change on all folds, by more than noise would."""
+        splits = self.folds(folds)
+        unchanged = [np.average(self.target[rows] ** 2, weights=self.weight[rows]) for _, rows in splits]
+        if trial.loss > (1 - _LEAST_GAIN) * np.mean(unchanged[: len(trial.scores)]):
+            return False
+        changes = [predict(self.fit(trial.params, fitted), self.features[judged]) for fitted, judged in splits[::-1]]
+        return self.rows(np.concatenate([judged for _, judged in splits[::-1]])).verdict(np.concatenate(changes)) > 0
 
-    @cached_property
-    def _binned(self) -> lightgbm.Dataset:
-        extras = {"weight": self.weight, "init_score": self.start}
-        return tuning.binned(self.features, self.target, max_bin=_BINS, bin_rows=_BIN_ROWS, **extras)
+    def verdict(self, change: np.ndarray) -> int:
+        """1 if `change` is plainly better than none, and -1 if plainly worse, by a paired t-test over spans of time."""
+        days, place = np.unique(self.day, return_inverse=True)
+        if len(days) < 3:
+            return 0
+        gains = self.weight * (self.target**2 - (self.target - change) ** 2)
+        by_span = np.bincount(place * min(_SPANS, len(days)) // len(days), gains)
+        margin = _MARGIN * by_span.std(ddof=1) * np.sqrt(len(by_span))
+        plain = abs(gains.sum()) > max(margin, _LEAST_GAIN * self.weight @ self.target**2)
+        return int(np.sign(gains.sum()) * plain)
 
-    @property
-    def nonzero(self) -> np.ndarray:
-        """The rows whose target is not 0, in LightGBM's precision."""
-        return self.target.astype(np.float32) != 0
-
-    @property
-    def finite(self) -> bool:
-        return all(np.isfinite(each).all() for each in (self.features, self.target, self.weight, self.start))
-
-    def _folds(self, count: int) -> list[tuning.Fold]:
-        """Rolling origin: each judges on whole days that follow those it fits on. The latest comes first.
-
-        They divide the days since the first event: a Poisson model can not be fitted to zeros alone.
-        """
-        days = np.unique(self.day[self.nonzero.argmax() :])
+    def folds(self, count: int) -> list[tuning.Fold]:
+        """Rolling origin: each judges on whole days that follow those it fits on. The latest comes first."""
+        days = np.unique(self.day)
         length = max(len(days) // (count + 2), 1)
         edges = [len(self.day), *np.searchsorted(self.day, days[-length:0:-length][:count])]
         return [(np.arange(start), np.arange(start, end)) for end, start in pairwise(edges)]
 
-
-def _sampled(count: int, most: int) -> np.ndarray:
-    return np.arange(count) if count <= most else np.sort(np.random.default_rng(0).choice(count, most, replace=False))
-
-
-def examples(series: SeriesMatrix, days: CalendarDays, forecast: Forecast, scale: float, until: int) -> Examples:
-    """From the days before row `until`."""
-    rows = np.arange(WEEK, max(until, WEEK))
-    weight = series.weights[rows].ravel()
-    cells = np.flatnonzero(weight)
-    cells = cells[_sampled(len(cells), _ROWS)]
-    actual, expected = (values[rows].ravel()[cells] / scale for values in (series.values, forecast.expected))
-    return Examples(
-        series.count_like,
-        rows[cells // series.values.shape[1]],
-        features(series, days, forecast, scale, rows)[cells],
-        np.maximum(actual, 0) if series.count_like else actual - expected,
-        weight[cells] / (weight[cells].mean() if len(cells) else 1),
-        np.log(expected + _PSEUDOCOUNT) if series.count_like else np.zeros(len(cells)),
-    )
+    @cached_property
+    def _binned(self) -> lightgbm.Dataset:
+        return tuning.binned(self.features, self.target, max_bin=_BINS, bin_rows=_BIN_ROWS, weight=self.weight)
 
 
 def pool(parts: list[Examples], most: int) -> Examples:
-    names = ("day", "features", "target", "weight", "start")
-    order = np.argsort(np.concatenate([part.day for part in parts]), kind="stable")
-    order = order[_sampled(len(order), most)]
-    columns = (np.concatenate([getattr(part, name) for part in parts])[order] for name in names)
-    return Examples(parts[0].count_like, *columns)
+    parts = [part.rows(sampled(len(part.day), most // len(parts))) for part in parts]
+    names = list(dict.fromkeys(name for part in parts for name in part.names))
+    tables = [table(dict(zip(part.names, part.features.T, strict=True)), names, part.day.shape) for part in parts]
+    day, target, weight = (
+        np.concatenate([getattr(part, name) for part in parts]) for name in ("day", "target", "weight")
+    )
+    return Examples(names, day, np.concatenate(tables), target, weight).rows(np.argsort(day, kind="stable"))
 
 
 @lru_cache(maxsize=16)
@@ -165,19 +149,11 @@ def load(text: str) -> lightgbm.Booster:
     return lightgbm.Booster(model_str=text)
 
 
-def predict(
-    text: str, series: SeriesMatrix, days: CalendarDays, forecast: Forecast, scale: float, rows: np.ndarray
-) -> np.ndarray:
-    """The chosen days by slots."""
-    raw = load(text).predict(features(series, days, forecast, scale, rows), raw_score=True, num_threads=1)
-    change, expected = np.reshape(raw, (len(rows), -1)), forecast.expected[rows]
-    if series.count_like:
-        change = np.clip(change, -np.log(_MOST_CHANGE), np.log(_MOST_CHANGE))
-        return np.maximum((expected + _PSEUDOCOUNT * scale) * np.exp(change) - _PSEUDOCOUNT * scale, 0) * (expected > 0)
-    return expected + change * scale
+def predict(booster: lightgbm.Booster, rows: np.ndarray) -> np.ndarray:
+    return np.asarray(booster.predict(rows, raw_score=True, num_threads=1))
 
 
-def importance(text: str) -> dict[str, float]:
+def importance(text: str, names: list[str]) -> dict[str, float]:
     gains = load(text).feature_importance("gain")
-    ranked = sorted(zip(FEATURES, gains, strict=True), key=lambda pair: -pair[1])
+    ranked = sorted(zip(names, gains, strict=True), key=lambda pair: -pair[1])
     return {name: round(float(gain / gains.sum()), 4) for name, gain in ranked if gain > 0}

@@ -7,6 +7,7 @@ import numpy as np
 
 WEEK = 7  # also the days before every weekday has been seen, whose forecasts are guesses
 WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")  # `strftime` would follow the node's locale
+_MAD_TO_SD = 1.4826  # for a normal distribution
 
 
 def ratio(top: np.ndarray, bottom: np.ndarray, otherwise: np.ndarray | float = 0.0) -> np.ndarray:
@@ -18,6 +19,27 @@ def ratio(top: np.ndarray, bottom: np.ndarray, otherwise: np.ndarray | float = 0
 def weighted_mean(values: np.ndarray, weights: np.ndarray) -> float:
     """0 where `np.average` would raise, for lack of any weight."""
     return float((values * weights).sum() / (weights.sum() or 1))
+
+
+def robust_sd(residuals: np.ndarray) -> float:
+    """From the median absolute deviation around 0."""
+    return _MAD_TO_SD * float(np.median(np.abs(residuals)))
+
+
+def shifted(values: np.ndarray, effect: np.ndarray, count_like: bool) -> np.ndarray:
+    """`effect` has a value for each row, or is a matrix."""
+    effect = effect[:, None] if effect.ndim == 1 else effect
+    return values * np.exp(effect) if count_like else values + effect
+
+
+def interpolated(values: np.ndarray) -> np.ndarray:
+    """With straight lines across NaN."""
+    known = np.flatnonzero(~np.isnan(values))
+    return np.interp(np.arange(len(values)), known, values[known]) if len(known) else np.zeros(len(values))
+
+
+def sampled(count: int, most: int) -> np.ndarray:
+    return np.arange(count) if count <= most else np.sort(np.random.default_rng(0).choice(count, most, replace=False))
 
 
 @dataclass(frozen=True)
@@ -32,12 +54,15 @@ class SeriesMatrix:
     weights: np.ndarray
     count_like: bool
     integer: bool = False
+    # Of covariates and the time of year, as a log ratio or a difference: one column for the day, or one for each slot.
+    effect: np.ndarray | None = None
 
     def without(self, days: np.ndarray) -> Self:
         return replace(self, weights=self.weights * ~days[:, None])
 
     def rows(self, days: slice | np.ndarray) -> Self:
-        return replace(self, values=self.values[days], weights=self.weights[days])
+        effect = None if self.effect is None else self.effect[days]
+        return replace(self, values=self.values[days], weights=self.weights[days], effect=effect)
 
     @property
     def mean(self) -> float:
