@@ -70,7 +70,9 @@ class SeriesLoader:
             models=read_parts(self.store, models, MODELS, where=theirs),
             unknown=self.read("unknown", window, theirs),
             awaited=self.scoring_plan.awaited,
-            covariates=CovariateValues.load(self.store, self.tables, theirs, window[0], last_day + self.pipeline.reach),
+            covariates=CovariateValues.load(
+                self.store, self.tables, [each.id for each in customers], window[0], last_day + self.pipeline.reach
+            ),
         )
 
     def divide(self, slots: int, history_days: int = HISTORY_DAYS) -> list[CustomerGroup]:

@@ -81,18 +81,18 @@ def _write_partition(
     pipeline: SeriesPipeline, workspace: Workspace, periods: bool, batches: Iterator[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     use_task_cores()
-    for rows in _files(batches):
+    for rows in monthly_files(batches):
         yield pa.record_batch({"written": [_write_file(rows, pipeline, workspace, periods).model_dump_json()]})
 
 
-def _files(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
+def monthly_files(batches: Iterator[pa.RecordBatch], limit: int = FILE_ROWS) -> Iterator[pa.Table]:
     """Cuts the sorted rows where the month changes, and between customers once a file is full."""
     held: list[pa.RecordBatch] = []
     size = 0
     for batch in batches:
         while batch.num_rows:
             belongs = pc.equal(batch["month"], (held[0] if held else batch)["month"][0])
-            if size >= FILE_ROWS:
+            if size >= limit:
                 belongs = pc.and_(belongs, pc.equal(batch["customer"], held[-1]["customer"][-1]))
             taken = pc.sum(belongs).as_py()
             if taken:

@@ -17,6 +17,7 @@ from offkilter.run.planner import PlanInputs, Scope
 from offkilter.run.source_files import inspected_files
 from offkilter.series.completeness import Completeness
 from offkilter.series.config import SeriesPipeline
+from offkilter.series.covariates.planning import plan_covariates
 from offkilter.series.periods import Periods, stored_period
 from offkilter.series.profiles import read_profiles
 from offkilter.series.readiness import day_and_horizon, require_data
@@ -40,7 +41,8 @@ def ready_days(pipeline: SeriesPipeline, inputs: PlanInputs) -> Scope:
     if day is not None:
         with _naming(inputs.unreadable, source_files, pipeline):
             require_data(Completeness(pipeline, inputs.store, base, inputs.listed), source_files, request, day, until)
-    return Scope(pipeline, day, until, _profiles_file(pipeline, inputs.forgotten, clockless))
+    covariates = plan_covariates(pipeline, base, inputs.forgotten)
+    return Scope(pipeline, day, until, _profiles_file(pipeline, inputs.forgotten, clockless), covariates)
 
 
 def _bucket(pipeline: SeriesPipeline, store: Store, base: Manifest, source_files: list[SourceFile]) -> timedelta:

@@ -9,6 +9,7 @@ from offkilter.buckets import day_end, day_start, last_day_of
 from offkilter.config import Pipeline
 from offkilter.errors import OffkilterError
 from offkilter.run.source_files import inspected_files
+from offkilter.series.covariates.upkeep import unsupplied_values, without_values
 from offkilter.series.history.supply import unsupplied
 from offkilter.series.periods import stored_period
 from offkilter.series.tables import DAILY_TABLES, HISTORY_TABLES, SPANS, result_tables
@@ -42,7 +43,12 @@ def withdraw_range(pipeline: Pipeline, first: date, last: date, *, yes: bool = F
     days = stored_days(manifest, first, last)
     if not days:
         raise OffkilterError(f"{store.root} holds no day from {first} to {last}. Nothing was changed.")
-    lacking = unsupplied_days(pipeline, manifest, days)
+    lacking = sorted(
+        {
+            *unsupplied_days(pipeline, manifest, days),
+            *unsupplied_values(pipeline, manifest, own=False).intersection(days),
+        }
+    )
     dropped = [day for day in days if yes or day not in lacking]
     if dropped:
         withdraw_days(store, dropped)
@@ -69,12 +75,12 @@ def stored_days(manifest: Manifest, first: date, last: date) -> list[date]:
 
 
 def withdraw_days(store: Store, days: Collection[date]) -> Manifest:
-    """Drops the days' history and results. Verdicts stay."""
+    """Drops the days' history, covariates and results. Verdicts stay."""
     while True:
         manifest = store.latest()
         set_aside = tuple(_without_results(_without_history(each, days), days) for each in manifest.set_aside)
         changed = _without_results(without_history(manifest, days), days).model_copy(update={"set_aside": set_aside})
-        if committed := store.commit(changed, "withdraw"):
+        if committed := store.commit(without_values(changed, days), "withdraw"):
             return committed
 
 
