@@ -8,6 +8,7 @@ from offkilter import files
 from offkilter.archive import Archive, package_folder
 from offkilter.config import Pipeline
 from offkilter.dag_file import REAPER_FILE_TEXT, dag_file_text
+from offkilter.sources.files.listing import list_files
 
 _PLUGIN = "from offkilter_airflow.plugin import OffkilterPlugin  # noqa: F401\n"
 
@@ -28,8 +29,15 @@ def write_plugins_zip(path: Path, python: str, architecture: str) -> None:
 
 def write_dags(folder: Path, pipeline: Pipeline) -> None:
     file = Path(pipeline.file)
-    for path in (file, *map(Path, pipeline.side_files())):
+    for path in (file, *(each for named in pipeline.side_files() for each in _local_files(named))):
         if path.is_relative_to(file.parent):
             files.write(str(folder / path.relative_to(file.parent)), path.read_bytes())
     (folder / f"{file.stem}_dag.py").write_text(dag_file_text(file.name), encoding="utf-8")
     (folder / "offkilter_reaper.py").write_text(REAPER_FILE_TEXT)
+
+
+def _local_files(path: str) -> list[Path]:
+    """Of a file, a folder or a glob."""
+    if files.is_s3(path):
+        return []
+    return [Path(path)] if Path(path).is_file() else [Path(each.uri) for each in list_files(path)]

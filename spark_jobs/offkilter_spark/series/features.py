@@ -11,6 +11,7 @@ from offkilter.series.completeness import Completeness
 from offkilter.series.config import SeriesPipeline
 from offkilter.series.scoring_plan import ScoringPlan, plan_scoring
 from offkilter.store.manifest import Output
+from offkilter_spark.series.covariates import notices_of_lacking, with_covariates
 from offkilter_spark.series.history import update_history
 
 Planner = Callable[[Plan, Completeness, Collection[str]], ScoringPlan]
@@ -19,13 +20,14 @@ Planner = Callable[[Plan, Completeness, Collection[str]], ScoringPlan]
 def run(attempt: Attempt, spark: SparkSession, planner: Planner = plan_scoring) -> Output:
     plan, (output, zones) = attempt.plan, update_history(attempt, spark)
     assert isinstance(plan.pipeline, SeriesPipeline)
+    output = with_covariates(attempt, spark, output)
     view = attempt.view.apply(output)
     completeness = Completeness(plan.pipeline, plan.store, view, plan.listed)
     try:
         days = planner(plan, completeness, zones)
     except OffkilterError as error:
         raise OffkilterError(" ".join([str(error), *output.notices])) from None
-    notices = (*output.notices, *days.notices)
+    notices = (*output.notices, *days.notices, *notices_of_lacking(attempt, spark, view, days))
     update: dict = {"day": days.day, "news": days.news, "repaired": tuple(days.repaired)}
     update |= {"facts": {"agenda": days.model_dump(mode="json")}, "notices": notices}
     return output.model_copy(update=update)

@@ -1,12 +1,13 @@
 """What can be known of a new cluster before it is paid for. `doctor` and every run make the same checks."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from offkilter.errors import OffkilterError
 from offkilter.run.folder import plan_uri
 from offkilter.run.plan import load_plan
+from offkilter.store.manifest import SourceFile
 from offkilter_airflow.clusters.base import ClusterRun, DoctorWarning
 from offkilter_airflow.clusters.emr import network, roles
 from offkilter_airflow.clusters.emr.config import EmrConfig
@@ -40,9 +41,14 @@ def require_recent_release(label: str) -> None:
         raise OffkilterError(f"cluster.release: {label} has no Spark 3.5 or later.")
 
 
+def _planned_files(run: ClusterRun) -> list[Sequence[SourceFile]]:
+    plan = load_plan(plan_uri(run.store, run.id))
+    return [*(table.files for table in plan.covariates), plan.files]
+
+
 def checked_request(run: ClusterRun, config: EmrConfig, deployment: str) -> dict[str, Any]:
     """For RunJobFlow. Raises an OffkilterError for what is certain to waste the cluster, and logs any doubt."""
-    launch = Launch(run, config, deployment, lambda: load_plan(plan_uri(run.store, run.id)).files)
+    launch = Launch(run, config, deployment, lambda: _planned_files(run))
     passed = set()
     faults: list[str] = []
     doubts: dict[str, str] = {}  # each once, with the first check that raised it

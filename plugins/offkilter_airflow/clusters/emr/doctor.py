@@ -1,6 +1,7 @@
 """Checks of an AWS account that start nothing."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -8,7 +9,10 @@ from botocore.validate import validate_parameters
 
 from offkilter.config import Pipeline
 from offkilter.errors import OffkilterError, did_you_mean
+from offkilter.series.config import SeriesPipeline
+from offkilter.series.covariates.reader import TableReader
 from offkilter.sources.connector import connector_of
+from offkilter.store.manifest import SourceFile
 from offkilter_airflow.aws import aws_client
 from offkilter_airflow.clusters.base import ClusterRun, DoctorCheck, DoctorWarning
 from offkilter_airflow.clusters.emr import requests, roles
@@ -25,7 +29,7 @@ RETRY_SECONDS = 10  # with an EMR that does not answer: someone is waiting at a 
 def account_checks(pipeline: Pipeline, config: EmrConfig) -> Iterator[DoctorCheck]:
     yield "credentials", lambda: _credentials(config)
     run, api = ClusterRun.of(pipeline, "doctor"), EmrApi(config.connection, config.region, RETRY_SECONDS)
-    launch = Launch(run, config, "doctor", lambda: connector_of(pipeline).list_files([], []))
+    launch = Launch(run, config, "doctor", lambda: _listed_files(pipeline))
     yield "requests", lambda: _requests(api, run, config)
     if cluster_id := config.id:
         yield "cluster", lambda: _existing(api, cluster_id)
@@ -98,3 +102,11 @@ def _reaper(folder: Path) -> str:
         if b"build_reaper" in path.read_bytes():
             return path.name
     raise DoctorWarning("No DAG file here calls build_reaper(). `offkilter up` adds one; any other Airflow needs it.")
+
+
+def _listed_files(pipeline: Pipeline) -> list[list[SourceFile]]:
+    found = []
+    for reader in [*(TableReader.all_of(pipeline) if isinstance(pipeline, SeriesPipeline) else ()), pipeline]:
+        with suppress(OffkilterError):  # each has a check of its own
+            found.append(connector_of(reader).list_files([], []))
+    return found

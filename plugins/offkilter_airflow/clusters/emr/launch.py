@@ -32,7 +32,7 @@ class Launch:
     run: ClusterRun
     config: EmrConfig
     deployment: str
-    source_files: Callable[[], Sequence[SourceFile]]
+    source_files: Callable[[], Sequence[Sequence[SourceFile]]]  # of each table that the nodes read, the source last
     _clients: dict[str, Any] = field(default_factory=dict)
     _answers: dict[str, Any] = field(default_factory=dict)
     _unreachable: dict[str, Exception] = field(default_factory=dict)

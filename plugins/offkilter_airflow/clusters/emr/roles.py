@@ -110,13 +110,13 @@ def node_permissions(launch: Launch) -> str:
 
 
 def _sources_to_try(launch: Launch) -> list[str]:
-    """The oldest and the newest of the files that no run has read. The job may have no use for the others."""
+    """Each table's oldest and newest file that no run has read. The job may have no use for the others."""
     try:
-        found = sorted(launch.source_files(), key=lambda file: file.modified)
+        tables = [sorted(each, key=lambda file: file.modified) for each in launch.source_files()]
     except (OffkilterError, FileNotFoundError):  # the source has checks of its own
         return []
-    unread = [file.uri for file in found if not file.days and files.is_s3(file.uri)]
-    return list(dict.fromkeys(unread[:1] + unread[-1:]))
+    unread = [[file.uri for file in found if not file.days and files.is_s3(file.uri)] for found in tables]
+    return list(dict.fromkeys(uri for uris in unread for uri in uris[:1] + uris[-1:]))
 
 
 def _node_needs(launch: Launch, sources: list[str]) -> Iterator[Need]:
@@ -133,12 +133,12 @@ def _node_needs(launch: Launch, sources: list[str]) -> Iterator[Need]:
     yield Need(("s3:ListBucket",), bucket(plan), store)
     yield Need(("s3:ListBucketMultipartUploads",), bucket(plan), _UPDATE_THE_STACK, vital=False)
     yield from _key_needs(launch, plan, ("kms:Decrypt", "kms:GenerateDataKey"), "Allow the nodes' role to use it")
-    source = "Deploy the stack with a SourceBucket and SourcePrefix that cover source.path."
+    source = "Deploy the stack with a SourceBucket and SourcePrefix that cover source.path and any covariates."
     for uri in sources:
         yield Need(("s3:GetObject",), arn(uri), source)
         yield from _key_needs(launch, uri, ("kms:Decrypt",), "Add it to the stack's SourceKmsKeys")
     if sources:
-        yield Need(("s3:ListBucket",), bucket(sources[0]), source, vital=False)
+        yield Need(("s3:ListBucket",), bucket(sources[-1]), source, vital=False)
     if logs := launch.request.get("LogUri"):
         advice = "The cluster will leave no logs. For cluster.logs outside the store, set the stack's LogBucket."
         yield Need(("s3:PutObject",), arn(f"{logs.rstrip('/')}/j-1EXAMPLE/steps/stderr.gz"), advice, vital=False)

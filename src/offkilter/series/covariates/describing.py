@@ -8,9 +8,11 @@ from datetime import date
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from offkilter.buckets import days_between
 from offkilter.series.covariates.reader import TableReader
 from offkilter.series.covariates.tables import VALUES
 from offkilter.series.covariates.values import NONE, OTHER, CovariateColumn
+from offkilter.series.covariates.versions import covered_days
 from offkilter.spellings import float_texts
 from offkilter.store import Store
 from offkilter.store.manifest import Part
@@ -20,6 +22,7 @@ MAX_LEVELS = 32
 _TALLIED = 200  # texts, numbers and customers of each covariate in one file
 _STRAY_WORDS = 0.05  # of the values of a column with many different numbers, which then are errors
 _SPARSE = 0.5  # of its customers' days. A table that lists fewer is a list of events.
+_LONGEST_EVENT = 31  # days
 
 
 @dataclass
@@ -69,14 +72,14 @@ def _tally(rows: pa.Table) -> Tally:
     )
 
 
-def describe(name: str, tally: Tally, reader: TableReader, fleet: int) -> CovariateColumn:
-    """`fleet` is the number of customers."""
+def describe(name: str, tally: Tally, reader: TableReader, fleet: int, *, is_alone: bool) -> CovariateColumn:
+    """`fleet` is the number of customers, and `is_alone` says that the table has no other covariate."""
     table = reader.table
     dated, shared = table.time is not None, table.customer is None
     is_text = tally.words > 0 and (len(tally.texts) <= MAX_LEVELS or tally.words > _STRAY_WORDS * tally.rows)
     zero = table.missing == "zero"
     if table.missing is None and tally.rows and not reader.is_own:
-        zero = _lists_events(tally, is_text, 1 if shared else fleet)
+        zero = _lists_events(tally, is_text, fleet, is_alone=is_alone)
     levels: list[str] = []
     if is_text:
         by_count = sorted(tally.texts, key=lambda text: (-tally.texts[text], text))
@@ -87,10 +90,14 @@ def describe(name: str, tally: Tally, reader: TableReader, fleet: int) -> Covari
     return CovariateColumn(name, levels, zero, dated, shared)
 
 
-def _lists_events(tally: Tally, is_text: bool, customers: int) -> bool:
+def _lists_events(tally: Tally, is_text: bool, fleet: int, *, is_alone: bool) -> bool:
+    days = sorted(tally.days)
+    span = len(covered_days(days, days_between(days[0], days[-1]))) if days else 0
+    customers = fleet if len(tally.customers) >= _TALLIED else max(len(tally.customers), 1)
+    is_sparse = tally.listed < _SPARSE * span * customers
     if tally.ones == tally.rows or (is_text and len(tally.texts) == 1):
-        return True
-    span = (max(tally.days) - min(tally.days)).days + 1 if tally.days else 0
+        # Beside other columns and on most days, it is a constant: a shop is not closed from where the table ends.
+        return is_alone or is_sparse or span <= _LONGEST_EVENT
     # A 0 that cancels one promotion must not make all the other days unknown.
     are_flags = tally.ones + tally.zeros == tally.rows and tally.ones >= tally.zeros
-    return (is_text or are_flags) and tally.listed < _SPARSE * span * customers
+    return (is_text or are_flags) and is_sparse
