@@ -188,6 +188,6 @@ def _lacking(loader: SeriesLoader, needed: Needed, group: CustomerGroup) -> Lack
     past = [day for day in needed.span if day <= needed.last]
     activity = loader.read("activity", past, of_customers(group) & (pc.field("events") > 0))
     values = CovariateValues.load(
-        loader.store, loader.tables, [each.id for each in group], min(needed.days), max(needed.days)
+        loader.store, loader.tables, [each.id for each in group], min(needed.days), needed.span[-1]
     )
     return needed.lacking(group, activity, values)

@@ -58,9 +58,9 @@ def _intake(
         rows = replace(rows, table=rows.table.model_copy(update={"clocks": survey.clocks}))
         fresh = (fresh if grain == rows.grain else {}) | {file.uri: file for file in survey.files}
         if survey.files:
-            read, *losses = account_rows(reader, survey.files, survey.examples, is_strict=not (same or reader.is_own))
-            summary.append(f"{reader.label}: {read}")
-            notices += [f"{reader.label}: {reader.reworded(each).removeprefix(reader.label + ': ')}" for each in losses]
+            said = account_rows(reader, survey.files, survey.examples, is_strict=not (same or reader.is_own))
+            summary.append(reader.reworded(said[0]))
+            (summary if reader.is_own else notices).extend(map(reader.reworded, said[1:]))
     files |= fresh
     rewrites = [Rewrite(before[uri], file) for uri, file in fresh.items() if uri in before]
     replaced = {

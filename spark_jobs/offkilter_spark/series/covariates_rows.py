@@ -98,6 +98,7 @@ class TableRows:
         totals = rows.groupBy("_index").agg(
             F.count("*").alias("rows"),
             F.count("_rejected").alias("rejected"),
+            F.count(F.when(F.col("_kept") & F.col("_customer").isNull(), 1)).alias("no_customer"),
             F.min("_rejected").alias("example"),
             F.min(F.when(F.col("_rejected").startswith(DAMAGED), F.col("_rejected"))).alias("damage"),
             F.min(F.when(usable, seconds)).alias("first"),
@@ -116,8 +117,8 @@ class TableRows:
             if (row := sound.get(file.uri)) is None:
                 return file
             first = None if row["first"] is None else datetime.fromtimestamp(row["first"], UTC)
-            update = {"days": tuple(sorted(row[days])), "rows": row["rows"], "rejected": row["rejected"]}
-            return file.model_copy(update=update | {"first": first})
+            update = {name: row[name] for name in ("rows", "rejected", "no_customer")}
+            return file.model_copy(update=update | {"days": tuple(sorted(row[days])), "first": first})
 
         examples = [f"{uri}: {row['example']}" for uri, row in sorted(sound.items()) if row["example"]]
         return Survey([counted(file) for file in files if file.uri not in damaged], seen, damaged, examples)

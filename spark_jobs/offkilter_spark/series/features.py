@@ -26,7 +26,8 @@ def run(attempt: Attempt, spark: SparkSession, planner: Planner = plan_scoring) 
     try:
         days = planner(plan, completeness, zones)
     except OffkilterError as error:
-        raise OffkilterError(" ".join([str(error), *output.notices])) from None
+        error.args = (" ".join([str(error), *output.notices]),)
+        raise
     notices = (*output.notices, *days.notices, *notices_of_lacking(attempt, spark, view, days))
     update: dict = {"day": days.day, "news": days.news, "repaired": tuple(days.repaired)}
     update |= {"facts": {"agenda": days.model_dump(mode="json")}, "notices": notices}

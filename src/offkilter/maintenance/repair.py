@@ -15,14 +15,15 @@ from offkilter.run.source_files import inspected_files
 from offkilter.series.covariates.tables import DATED, FIXED
 from offkilter.series.covariates.upkeep import unsupplied_values, without_values
 from offkilter.series.covariates.versions import ALWAYS
-from offkilter.series.tables import HISTORY_TABLES
+from offkilter.series.periods import stored_period
+from offkilter.series.tables import DAILY_TABLES, HISTORY_TABLES
 from offkilter.series.withdraw import last_scored_day, unsupplied_days, without_history
 from offkilter.store import Damaged, Store
 from offkilter.store.manifest import Manifest, ModelVersion, Part, Snapshot, without_days
 from offkilter.store.tables import table_spec
 
 _NAMED_DAYS = 10
-_DISPENSABLE = ("breakdown",)  # a day's history is right without them
+_DISPENSABLE = ("breakdown", "daily_breakdown")  # a day's history is right without them
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,8 @@ def _for_part(pipeline: Pipeline, manifest: Manifest, uri: str, part: Part) -> R
         effect = "lose what it holds for an earlier version of the pipeline file"
         return Remedy(uri, effect, True, partial(_without_set_aside, part))
     name, days, remove = _table_of(manifest, part), part.days or (), partial(_without_part, part)
+    if _is_rolled_up(manifest, name):
+        return Remedy(uri, f"put the weeks or months of {_listed(days)} together again", change=remove)
     if name in HISTORY_TABLES:
         lost = unsupplied_days(pipeline, manifest, days)
         if not lost:
@@ -129,6 +132,11 @@ def _for_part(pipeline: Pipeline, manifest: Manifest, uri: str, part: Part) -> R
     return Remedy(uri, f"make {what} again", change=remove)
 
 
+def _is_rolled_up(manifest: Manifest, table: str | None) -> bool:
+    """Its rows are weeks or months, whose days another table keeps."""
+    return table in DAILY_TABLES and stored_period(manifest) != "day"
+
+
 def _table_of(holder: Snapshot | ModelVersion, part: Part) -> str | None:
     return next((name for name, parts in holder.tables.items() if any(each.path == part.path for each in parts)), None)
 
@@ -147,6 +155,9 @@ def _without_part(part: Part, manifest: Manifest) -> Manifest:
         kept = tuple(each for each in manifest.generations if not _table_of(each, part))
         held = manifest.held and manifest.current in kept
         return manifest.model_copy(update={"generations": kept, "held": held})
+    if _is_rolled_up(manifest, name):
+        rolled_up = {each: without_days(manifest.parts(each), days) for each in DAILY_TABLES}
+        return manifest.model_copy(update={"tables": manifest.tables | rolled_up})
     if name in HISTORY_TABLES:
         return without_history(manifest, days)
     if name in (DATED, FIXED):

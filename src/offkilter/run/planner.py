@@ -79,7 +79,9 @@ def make_plan(pipeline: Pipeline, request: Request, *, backtest: bool = False) -
         bundles = () if forgotten else spool.write_bundles(bundle_folder(store, request.run), source_files)
     if bundles:
         sweep_bundles(store)
-    copies = _copy_covariates(scope, base, bundle_folder(store, request.run))
+    # Copies that may hold such rows last only as long as the run.
+    side = bundle_folder(store, request.run) if forgotten else run_uri(store, request.run, "side")
+    copies = _copy_covariates(scope, base, side)
     for uri, content in scope.side_files.items():
         name = f"side/{hashlib.sha256(content).hexdigest()[:16]}/{uri.rpartition('/')[2]}"
         copies[uri] = run_uri(store, request.run, name)
@@ -110,12 +112,12 @@ def make_plan(pipeline: Pipeline, request: Request, *, backtest: bool = False) -
 
 
 def _copy_covariates(scope: Scope, base: Manifest, folder: str) -> dict[str, str]:
-    """Local files beside a source on S3 may be out of the cluster's reach. Their copies last as long as the run."""
+    """Local files beside a source on S3 may be out of the cluster's reach."""
     if not (files.is_s3(folder) and files.is_s3(scope.pipeline.source.address)):
         return {}
     # An unchanged file may be read again: with a new one, or for new buckets or time zones if it has times of day.
-    settled = {(table.key, table.files) for table in base.covariates if not table.grain}
-    tables = (table for table in scope.covariates if (table.key, table.files) not in settled)
+    settled = {table.key: table.files for table in base.covariates if not table.grain}
+    tables = (table for table in scope.covariates if settled.get(table.key) != table.files)
     local = {file.uri: file.size for table in tables for file in table.files if not files.is_s3(file.uri)}
     if sum(local.values()) > _COPIED_BYTES:
         raise OffkilterError(f"covariates: local files may have {_COPIED_BYTES >> 20} MB in all. Put them on S3.")

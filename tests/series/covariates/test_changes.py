@@ -1,13 +1,15 @@
 import shutil
 
 import pyarrow.parquet as pq
+import yaml
 
 from offkilter import files
 from offkilter.maintenance.forget import forget_customer
 from offkilter.maintenance.repair import repair_store
+from offkilter.run.report import run_report
 from offkilter.series.withdraw import withdraw_range
 from offkilter.store import Store
-from tests.pipelines import run_day
+from tests.pipelines import rows_of, run_day
 from tests.series.covariates.conftest import day
 
 PLAN = {"path": "plan", "customer": "store", "time": "date"}
@@ -120,3 +122,33 @@ def test_repair_withdraw_and_forget(shops):
     withdraw_range(shops.pipeline, day(1), day(3), yes=True)
     shops.read()
     assert shops.values("price") == [None, 2, 3, None]
+
+
+def test_a_forecast_says_where_its_values_end_and_keeps_its_past_origins(shops):
+    weekdays = [number for number in range(-40, 11) if day(number).weekday() < 5]
+    shops.write("data/sales.csv", "store,date,amount", *(f"1,{day(number)},{50 + number}" for number in weekdays))
+    write(shops, "all", dict.fromkeys([*weekdays, 11, 12], 2))
+    shops.configure(PLAN, horizon="7d", calendar={"closed": ["sat", "sun"]})
+    shops.file.write_text(yaml.safe_dump(yaml.safe_load(shops.file.read_text()) | {"kind": "forecast"}))
+    run_day(shops.file, shops.spark, day(7))
+    shops.output = run_report(run_day(shops.file, shops.spark, day(10)))
+    assert shops.noticed('no value of "price" for 1 customer on 3 days from 2025-03-13 to 2025-03-17')
+
+    before = shops.manifest.scored
+    write(shops, "all", dict.fromkeys([*weekdays, 11, 12, 13, 14, 17], 2))
+    shops.output = run_report(run_day(shops.file, shops.spark))
+    assert not shops.noticed("covariates")
+    assert [each for each, state in shops.manifest.scored.items() if state.digest != before[each].digest] == [day(10)]
+
+
+def test_a_week_has_the_mean_of_its_days_and_can_be_repaired(shops):
+    write(shops, "all", {3: 1, 4: 1}, "promo")
+    shops.configure(PLAN, every="1w")
+    shops.read()
+    assert shops.values("promo", first=3, last=16) == [2 / 7, 0]
+    history = rows_of(shops.file, "history")
+    files.write(Store.of(shops.pipeline).uri(shops.manifest.tables["history"][0].path), b"damaged")
+    (shops.folder / "data/sales.csv").unlink()
+    assert repair_store(shops.pipeline).made
+    shops.read()
+    assert rows_of(shops.file, "history") == history != []

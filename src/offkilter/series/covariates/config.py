@@ -43,9 +43,9 @@ class CovariateKeys(Section):
         return self.path == source.address and (not self.sheet or self.sheet == getattr(source, "sheet", []))
 
     def as_source(self, source: Source) -> Source:
-        """The source's own rows are read with its settings. Another table shares only its time zone."""
+        """The source's own rows are read with its settings. Another table shares only two of them."""
         given = self.model_dump(exclude={"columns", "missing"}, exclude_defaults=True)
-        checked = FileSource.model_validate({"timezone": source.timezone} | given)
+        checked = FileSource.model_validate(source.model_dump(include={"timezone", "max_rejected"}) | given)
         if not self.is_source(source):
             return checked
         return source.model_copy(update={key: getattr(checked, key) for key in given} | {"cumulative": None})

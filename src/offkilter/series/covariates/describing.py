@@ -50,11 +50,11 @@ def tally_parts(store: Store, parts: Sequence[Part]) -> Tallies:
         for rows in scan_parts(store, [part], VALUES, columns=["customer", "name", "day", "time", "value", "text"]):
             for name in rows["name"].unique().to_pylist():
                 key = name, part.days is not None
-                found[key] = found.get(key, Tally()) + _tally(rows.filter(pc.field("name") == name))
+                found[key] = found.get(key, Tally()) + tally_of(rows.filter(pc.field("name") == name))
     return found
 
 
-def _tally(rows: pa.Table) -> Tally:
+def tally_of(rows: pa.Table) -> Tally:
     counts = rows.group_by(["text", "value"]).aggregate([([], "count_all")]).combine_chunks()
     texts = pc.coalesce(counts["text"].chunk(0), float_texts(counts["value"].chunk(0)))
     by_text = pa.table({"text": texts, "rows": counts["count_all"]}).group_by("text").aggregate([("rows", "sum")])

@@ -12,11 +12,12 @@ import pyarrow.compute as pc
 from offkilter.buckets import Period, days_between, period_number
 from offkilter.plurals import counted
 from offkilter.series.batch import Customer
+from offkilter.series.covariates.config import LOOK_AHEAD
 from offkilter.series.covariates.values import CovariateColumn, CovariateValues
 from offkilter.series.covariates.versions import ALWAYS
 from offkilter.series.history.losses import day_range
 
-USUAL_WEEKS = 5  # a customer is expected on the weekdays on which it had rows in these; a month's row is within them
+USUAL_WEEKS = 5  # a customer is expected on the weekdays on which it had rows in most of these
 Lacking = dict[str, tuple[int, set[date]]]  # by covariate: how many customers, and on which days
 
 
@@ -32,7 +33,8 @@ class Needed:
 
     @property
     def span(self) -> list[date]:
-        return days_between(min(*self.days, self.last - timedelta(weeks=USUAL_WEEKS)), max(*self.days, self.last))
+        first = min(*self.days, self.last - timedelta(weeks=USUAL_WEEKS))
+        return days_between(first, max(*self.days, self.last) + LOOK_AHEAD)
 
     def lacking(self, customers: Sequence[Customer], activity: pa.Table, values: CovariateValues) -> Lacking:
         span = self.span
@@ -55,7 +57,8 @@ class Needed:
         active, today = np.zeros((len(customers), len(span)), bool), (self.last - span[0]).days
         who = pc.index_in(activity["customer"], pa.array([each.id for each in customers], pa.string())).to_numpy()
         active[who, activity["day"].cast(pa.int32()).to_numpy() - (span[0] - ALWAYS).days] = True
-        usual = active[:, today + 1 - 7 * USUAL_WEEKS : today + 1].reshape(len(customers), USUAL_WEEKS, 7).any(1)
+        usual = active[:, today + 1 - 7 * USUAL_WEEKS : today + 1].reshape(len(customers), USUAL_WEEKS, 7).sum(1)
+        usual = usual > (USUAL_WEEKS // 2 if self.period == "day" else 0)
         active[:, today + 1 :] = np.take(usual, np.arange(len(span) - today - 1) % 7, axis=1)
         ends = np.array([((each.end_date or span[-1]) - span[0]).days for each in customers])
         return active & np.array([day in self.days for day in span]) & (np.arange(len(span)) <= ends[:, None])

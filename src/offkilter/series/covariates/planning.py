@@ -79,7 +79,7 @@ def _files(
 
 
 def unreadable(earlier: SourceFile) -> SourceFile:
-    """Its last sound version stays listed, without a layout, so that the next one can be weighed against it."""
+    """Without a layout, it is read anew once it can be. It stays listed, for its next version to be weighed against."""
     return earlier.model_copy(update={"layout": {}})
 
 

@@ -7,7 +7,7 @@ from datetime import date
 from offkilter.config import Pipeline
 from offkilter.errors import OffkilterError
 from offkilter.series.config import SeriesPipeline
-from offkilter.series.covariates.planning import table_key
+from offkilter.series.covariates.planning import table_key, unreadable
 from offkilter.series.covariates.reader import TableReader
 from offkilter.series.covariates.tables import DATED, DESCRIBED, FIXED
 from offkilter.series.covariates.versions import ALWAYS
@@ -35,9 +35,7 @@ def without_values(manifest: Manifest, days: Collection[date]) -> Manifest:
     dropped = set(days)
 
     def unread(table: CovariateFiles) -> CovariateFiles:
-        files = [
-            each if dropped.isdisjoint(each.days) else each.model_copy(update={"version": ""}) for each in table.files
-        ]
+        files = [each if dropped.isdisjoint(each.days) else unreadable(each) for each in table.files]
         return table.model_copy(update={"files": tuple(files), "gone": tuple(sorted(set(table.gone) - dropped))})
 
     tables = {name: parts for name, parts in manifest.tables.items() if name != DESCRIBED}

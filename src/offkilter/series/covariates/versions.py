@@ -34,14 +34,14 @@ def covered_days(days: Sequence[date], among: Sequence[date] | set[date]) -> set
 
 @dataclass(frozen=True)
 class Rewrite:
-    """Two versions of one file. The old one has no `version` once its days were taken out of the store."""
+    """Two versions of one file."""
 
     old: SourceFile
     new: SourceFile
 
     @property
     def is_same(self) -> bool:
-        return not self.old.version or file_key(self.old) == file_key(self.new)
+        return file_key(self.old) == file_key(self.new)
 
     @property
     def has_rolled(self) -> bool:

@@ -54,6 +54,16 @@ def test_a_source_that_the_nodes_may_not_read_is_named(emr, aws, tmp_path):
     assert "may not call s3:GetObject" in found["nodes' permissions"]
 
 
+def test_covariates_that_the_nodes_may_not_read_or_that_lack_a_column_are_named(emr, aws, tmp_path):
+    files.write(f"{aws}/plans/promo.csv", b"account,day,promo\na,2025-03-01,1\n")
+    file, table = Account(aws).pipeline(tmp_path), f"path: '{aws}/plans', customer: account, time: day, columns: prom"
+    file.write_text(f"{file.read_text()}covariates: [{{{table}}}]\n")
+    found = problems(file, ["FAILED"])
+    assert list(found) == ["nodes' permissions", "covariates"]
+    assert "plans/promo.csv" in found["nodes' permissions"]
+    assert 'Did you mean "promo"?' in found["covariates"]
+
+
 def test_it_says_what_it_was_not_permitted_to_check(emr, aws, tmp_path, monkeypatch):
     account = Account(aws, AirflowRole="")
     account.act_as_airflow(emr, monkeypatch)
