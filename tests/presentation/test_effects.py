@@ -39,3 +39,9 @@ def test_a_cause_counts_on_the_days_that_it_acts_on_and_the_largest_comes_first(
 
 def test_amounts_of_a_metric_that_does_not_add_up_are_averaged():
     assert str(effects(rows(("heating", -2, 2), ("heating", -1, 4)), total=False)[0]) == "heating, +3"
+
+
+def test_faint_traces_on_other_days_do_not_water_a_cause_down():
+    traces = [("promo", 100, amount) for amount in (1.2, -0.6, -0.5, -0.7)]
+    assert [str(each) for each in effects(rows(("promo", 130, 30), ("promo", 13, 3), *traces))] == ["promo, +30%"]
+    assert effects(rows()) == []
