@@ -16,8 +16,6 @@ from offkilter.series.traits import absent_days
 _REFERENCE_DAYS = 182  # at most. More would be slower to follow a change in a customer's noise.
 _LONG_HISTORY = 6 * WEEK  # from which the first two weeks can be spared, whose forecasts overstate the noise
 _SPARED_PART = 3  # a shorter history spares one week, or a third of its days if that is less
-_HELD_OUT_WEEKS, _HELD_OUT_PART = 4, 5  # at most, and a fifth of a short history: the fit needs the rest
-_HELD_OUT_PERIODS = 12  # weeks or months, at most
 
 
 @dataclass(frozen=True)
@@ -79,11 +77,3 @@ class CustomerHistory:
     def ordinary(self) -> np.ndarray:
         """The days that noise is fitted to: of the reference days, those with no incident or a false alarm."""
         return self.reference & (~self.hidden | self.timeline.grid.mask(self.memory.ordinary))
-
-    @property
-    def held_out_from(self) -> int:
-        """The first row of the held-out days. They are whole weeks, so that each weekday counts alike."""
-        days = self.timeline.today + 1
-        if self.timeline.grid.period != "day":
-            return days - min(days // _HELD_OUT_PART, _HELD_OUT_PERIODS)
-        return max(days - WEEK * min(max(days // (_HELD_OUT_PART * WEEK), 1), _HELD_OUT_WEEKS), 0)
