@@ -123,6 +123,7 @@ def test_other_levels_and_another_meaning_leave_old_origins_as_they_were(demand)
     assert demand.actuals(0)[:5] == [*sold(1, 4), None]
 
 
+@pytest.mark.slow
 def test_withdrawn_origins_are_forecast_again_though_one_has_no_rows(demand):
     demand.deliver("next", sales(1, 4))
     demand.run(3)
@@ -140,6 +141,7 @@ def test_a_listed_closed_day_is_a_zero(demand):
     assert not demand.run().notices and demand.actuals(0)[:2] == [0, *sold(2, 2)]
 
 
+@pytest.mark.slow
 def test_force_rollback_and_score_only(demand):
     first = demand.store.latest().current
     demand.run(0, force=True)
@@ -218,6 +220,7 @@ def test_weeks_are_forecast_once_each_from_their_last_day(tmp_path, spark):
     assert demand.origins() == [-4, 3] and demand.actuals(-4) == [sum(sold(-3, 3)), None, None]
 
 
+@pytest.mark.slow
 def test_a_backtest_of_a_source_with_a_row_a_month(tmp_path, spark, monkeypatch):
     monkeypatch.setattr(runs, "start_spark", lambda *_: spark)
     demand, months = Demand(tmp_path, spark), pd.date_range("2021-01-01", "2024-06-01", freq="MS")
@@ -234,3 +237,21 @@ def test_a_backtest_of_a_source_with_a_row_a_month(tmp_path, spark, monkeypatch)
         ("06-30", 7, 0),
         ("06-30", 8, 0),
     ]
+
+
+@pytest.mark.slow
+def test_a_planned_promotion_raises_the_newest_forecast_when_it_arrives(tmp_path, spark):
+    demand, rows = Demand(tmp_path, spark), sales(-139, 0)
+    promoted = {str(day(number)) for number in range(-139, 1) if number * number % 11 < 2}
+    demand.deliver("history", rows.assign(amount=rows["amount"] * (1 + rows["date"].isin(promoted))))
+    demand.configure(covariates=[{"path": "promotions.csv", "time": "date", "missing": "zero"}])
+    plans = pd.DataFrame({"date": sorted(promoted), "promo": 1})
+    plans.to_csv(tmp_path / "promotions.csv", index=False)
+    demand.run()
+    before = demand.forecast(0)["expected"][4]
+    plans.loc[len(plans)] = str(day(5)), 1
+    plans.to_csv(tmp_path / "promotions.csv", index=False)
+    assert demand.run(-7).repaired == [day(0)]
+    assert demand.forecast(0)["expected"][4] > 1.5 * before
+    causes = demand.read("contributions").query("cause == 'promo' and customer == 'ash'")
+    assert day(5) in set(causes["time"].dt.date)
