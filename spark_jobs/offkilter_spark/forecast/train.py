@@ -20,7 +20,7 @@ from offkilter_spark.forecast.batches import OriginLoader
 from offkilter_spark.series.batches import CustomerGroup, version_named
 from offkilter_spark.series.training import NewModels, training_output, verify_inputs
 
-_LOADED_BUCKETS = 1_000_000  # of the pool's sample at a time: as tables they take many times the room of matrices
+_LOADED_BUCKETS = 250_000  # of the pool's sample at a time: as tables they take many times the room of matrices
 
 
 class NewForecasters(NewModels):
@@ -31,6 +31,8 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
     loader = OriginLoader.of(attempt)
     verify_inputs(attempt, spark, loader, ())
     rounds = [each for each in loader.scoring_plan.rounds if each.refresh]
+    if rounds and (jvm := spark.sparkContext._jvm):
+        jvm.System.gc()  # gives back the heap that `features` grew: on one machine, training needs the room
     trainers = (
         _OriginTrainer(loader, attempt.workspace, each, version_named(attempt, each.generation)) for each in rounds
     )
