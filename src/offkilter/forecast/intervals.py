@@ -8,6 +8,7 @@ import numpy as np
 
 from offkilter.series.forecasting.additive import weekly_means
 from offkilter.series.forecasting.baseline import Forecast
+from offkilter.series.forecasting.effects import CLOSED
 from offkilter.series.forecasting.inputs import Inputs
 from offkilter.series.forecasting.model import BaselineFit
 from offkilter.series.stored import StoredModel
@@ -80,7 +81,8 @@ class Intervals:
             # Where empty buckets are common enough to be inside the interval, no scaled error would quite reach 0.
             is_open = series.weights * (np.isfinite(series.effect) if series.effect is not None else 1)
             empty = weekly_means(series.values == 0, is_open, self.inputs.days)[self.forecast.steps.target]
-            low = np.where(empty > (1 - level / 100) / 2, np.minimum(low, 0), low)
+            shut = np.exp(self.forecast.effect) < CLOSED
+            low = np.where(shut | (empty > (1 - level / 100) / 2), np.minimum(low, 0), low)
         return np.clip(low, floor_of(self.inputs), expected), np.maximum(high, expected)
 
 

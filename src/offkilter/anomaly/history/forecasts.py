@@ -11,7 +11,7 @@ from offkilter.anomaly.significance.noise import WindowTotals
 from offkilter.anomaly.significance.scan import ForecastBand, ScanModel
 from offkilter.series.forecasting.baseline import Forecast, forecast
 from offkilter.series.forecasting.calendar_effects import HOLIDAY, CalendarDays
-from offkilter.series.forecasting.effects import EVENT
+from offkilter.series.forecasting.effects import CLOSED, EVENT
 from offkilter.series.forecasting.matrices import WEEK, SeriesMatrix, ratio, shifted
 
 _AROUND_HOLIDAYS = (0.25, 2.0)  # times its usual level, between which a count is unremarkable beside a holiday
@@ -74,7 +74,7 @@ def forecast_band(
     if channel.aspect != "size" and history.timeline.pipeline.metrics[channel.metric].adds_up:
         floor, ceiling = _on_clock_changes(history.timeline, floor, ceiling)
     if channel.count_like:
-        floor[days.closed | bool(channel.demand_size)] = 0
+        floor[days.closed | bool(channel.demand_size) | (np.exp(seasonal.effect) < CLOSED).all(axis=1)] = 0
     lagged = np.concatenate([seasonal.profile[:WEEK], seasonal.profile[:-WEEK]])
     week_ahead = shifted(lagged, seasonal.effect, channel.count_like)
     plain = ~(days.closed | days.holiday_period | (event + doubt).any(axis=1))

@@ -28,6 +28,7 @@ SEASON, EVENT, MONTH_TURN = "time of year", "same date in other years", "turn of
 _CALENDAR_WEEKS = 53  # that show the effects of the turn of the month, and of holidays at large
 _COMMON_SHARE, _COMMON_CUSTOMERS = 0.15, 2  # that have a calendar effect, at least, for it to be the fleet's
 _OUTAGE_WEEKS = 1  # of silence, which is an outage and no season unless another year had it too
+_AS_IF_CLOSED, CLOSED = 0.12, 0.02  # an event that leaves less than the first share of a day leaves under the second
 _NEGLIGIBLE = 0.005  # on the additive scale
 _SHAPE_SHARE = 0.1  # of a day's usual volume, which an event must move between slots to have a shape
 _REPEATS_SAMPLE = 50  # customers that measure how much of a season comes back
@@ -145,6 +146,11 @@ def fit_effects(inputs: Inputs, fleet: FleetEffects) -> tuple[Effects, dict[str,
     span = _whole_span(days, fleet.year)
     deviations = at(rest.deviations, days.number[0], span.number)
     season, events, _ = yearly.fit_yearly(deviations, span, fleet.year, intermittent=rest.intermittent)
+    if rest.plain.count_like:
+        # The pseudocount keeps an empty day from looking quite empty.
+        events = events + np.log(CLOSED) * (
+            events + rest.calendar.get(HOLIDAY, 0) * span.holiday < np.log(_AS_IF_CLOSED)
+        )
     kept, step = span.number >= kept_from, days.cycle
     found = Yearly(
         first=int(kept_from),
