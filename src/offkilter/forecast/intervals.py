@@ -6,7 +6,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from offkilter.series.forecasting.additive import weekly_means
+from offkilter.series.forecasting.additive import outages, weekly_means
 from offkilter.series.forecasting.baseline import Forecast
 from offkilter.series.forecasting.effects import CLOSED
 from offkilter.series.forecasting.inputs import Inputs
@@ -16,6 +16,7 @@ from offkilter.series.stored import StoredModel
 _Z = np.linspace(-3.5, 3.5, 29)  # quantiles are kept at the probabilities that a normal distribution has here
 _NORMAL = _Z * np.sqrt(np.pi / 2)  # its own, over its mean absolute error
 _POOL_ROWS = 60  # of a series' own history that the fleet's distribution is worth
+_RECENT_YEARS = {"day": 1, "week": 2, "month": 6}  # of errors that give the distribution
 _CHECKED_LEVELS = (50, 80, 95)
 # Held-out errors share their days, and so their luck. Intervals move half of the way, on a log scale, to fit them.
 _TRUST, _FACTORS = 0.5, (1 / 4, 4)
@@ -42,9 +43,21 @@ def distribution_of(errors: np.ndarray) -> ErrorDistribution:
     return ErrorDistribution(quantiles=(middle + (found - middle) * np.maximum(np.abs(_Z) / reach, 1)).tolist())
 
 
+def recent_errors(fit: BaselineFit) -> np.ndarray:
+    """A first year's holidays came as a surprise, and will not again. Nor does an old outage say much."""
+    target = fit.past.steps.target
+    return fit.errors[_telling(fit.inputs, int(target.max(initial=0)) + 1)[target]].ravel()
+
+
+def _telling(inputs: Inputs, end: int) -> np.ndarray:
+    series, days = inputs.series, inputs.days
+    recent = np.arange(len(days.number)) >= end - days.year * _RECENT_YEARS[days.period]
+    return recent & ~outages(series, days)
+
+
 def own_distribution(fit: BaselineFit, fleet: ErrorDistribution) -> ErrorDistribution:
-    rows = len(np.unique(fit.past.steps.target))
-    share, own = rows / (rows + _POOL_ROWS), np.array(distribution_of(fit.errors.ravel()).quantiles)
+    rows = min(len(np.unique(fit.past.steps.target)), fit.inputs.days.year * _RECENT_YEARS[fit.inputs.days.period])
+    share, own = rows / (rows + _POOL_ROWS), np.array(distribution_of(recent_errors(fit)).quantiles)
     return ErrorDistribution(quantiles=(share * own + (1 - share) * np.array(fleet.quantiles)).round(3).tolist())
 
 
@@ -79,7 +92,8 @@ class Intervals:
         )
         if series.count_like:
             # Where empty buckets are common enough to be inside the interval, no scaled error would quite reach 0.
-            is_open = series.weights * (np.isfinite(series.effect) if series.effect is not None else 1)
+            is_open = series.weights * (np.exp(series.effect) > CLOSED if series.effect is not None else 1)
+            is_open = is_open * _telling(self.inputs, self.forecast.steps.start[0])[:, None]
             empty = weekly_means(series.values == 0, is_open, self.inputs.days)[self.forecast.steps.target]
             shut = np.exp(self.forecast.effect) < CLOSED
             low = np.where(shut | (empty > (1 - level / 100) / 2), np.minimum(low, 0), low)

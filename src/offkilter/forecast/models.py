@@ -11,14 +11,15 @@ from offkilter.forecast.intervals import (
     distribution_of,
     floor_of,
     own_distribution,
+    recent_errors,
     widening,
 )
 from offkilter.forecast.newcomers import Newcomers, forecast_newcomer, learn_newcomers
 from offkilter.series.batch import Row
 from offkilter.series.forecasting import model as core
 from offkilter.series.forecasting import pool as pooling
-from offkilter.series.forecasting.baseline import Forecast
-from offkilter.series.forecasting.effects import contributions, known_effects
+from offkilter.series.forecasting.baseline import Forecast, adjusted
+from offkilter.series.forecasting.effects import EVENT, contributions, known_effects
 from offkilter.series.forecasting.inputs import Inputs
 from offkilter.series.forecasting.matrices import SeriesMatrix, ratio, sampled
 from offkilter.series.forecasting.model import BaselineFit, Model, trees_of
@@ -28,6 +29,7 @@ from offkilter.series.model_keys import ModelKeys
 from offkilter.series.stored import StoredModel
 
 POOL_SAMPLE = 400  # customers that the pool learns from, at most
+_EVENT_ERROR = 0.25  # of its effect in other years, by which an event is usually off
 _ERRORS_A_SERIES = 500  # that go into the fleet's distribution
 _FEWEST_CYCLES, _FEWEST_ROWS = 2, 6  # before the held-out rows, without which a series is a newcomer
 
@@ -106,7 +108,7 @@ def learn_pool(sample: Sequence[Inputs], keys: ModelKeys) -> MetricPool:
 
 
 def _fleet_distribution(fits: list[BaselineFit]) -> ErrorDistribution:
-    errors = (fit.errors.ravel()[sampled(fit.errors.size, _ERRORS_A_SERIES)] for fit in fits)
+    errors = (each[sampled(len(each), _ERRORS_A_SERIES)] for each in map(recent_errors, fits))
     return distribution_of(np.concatenate([np.zeros(0), *errors]))
 
 
@@ -151,9 +153,11 @@ def _prediction(
 ) -> Prediction:
     known, count_like = known_effects(inputs.covariates, inputs.days, model.effects), inputs.series.count_like
     found = replace(found, expected=np.maximum(found.expected, floor_of(inputs)))
-    doubt = known.doubt[found.steps.target] * (found.expected if count_like else 1)
-    usual_error = np.hypot(model.spread.of(found, count_like), doubt)
-    inputs = replace(inputs, series=replace(inputs.series, effect=known.total))
+    events = np.abs(known.by_cause.get(EVENT, np.zeros(1)))
+    doubt = np.hypot(known.doubt, _EVENT_ERROR * (np.minimum(events, 1) if count_like else events))[found.steps.target]
+    usual_error = np.hypot(model.spread.of(found, count_like), doubt * (found.expected if count_like else 1))
+    effect = adjusted(replace(inputs.series, effect=known.total), inputs.days, model.baseline.effects)[1]
+    inputs = replace(inputs, series=replace(inputs.series, effect=effect))
     intervals = Intervals(inputs, found, usual_error, distribution, factor)
     if not np.isfinite(found.expected + usual_error).all():
         raise ValueError("its values are too large or too small to forecast")

@@ -14,7 +14,7 @@ _COVERAGE = 0.5  # of a row's usual volume, which must be known for its total to
 # A row is an outlier this many standard deviations from the median of its neighbours. One of the latest rows may be
 # the start of a new level, so it takes more.
 _OUTLIER, _LATEST_OUTLIER, _NEIGHBOURS = 5.0, 15.0, 3
-_OUTAGE_ROWS = 3  # of silence, from which a series that is never silent was out of order
+_OUTAGE_ROWS, _BY_CHANCE = 3, 0.01  # of silence, at least; and how often a history would show so many by chance
 
 
 @dataclass(frozen=True)
@@ -94,13 +94,21 @@ def deseasonalized(rows: Additive, days: CalendarDays) -> np.ndarray:
     return values
 
 
-def silences(series: SeriesMatrix, known: np.ndarray, least: int) -> np.ndarray:
-    """The runs of at least so many `known` rows without events, but for one that goes on."""
-    rows, found = np.flatnonzero(known), np.zeros(len(known), bool)
-    if series.count_like and len(rows):
-        silent = ~series.values[rows].any(axis=1)
+def outages(series: SeriesMatrix, days: CalendarDays) -> np.ndarray:
+    """Runs of rows without events that have ended, and are too long for chance."""
+    if not series.count_like:
+        return np.zeros(len(series.values), bool)
+    whole = by_row(series)
+    is_open = 1 if series.effect is None else np.isfinite(series.effect).all(axis=1)
+    weights = additive(whole, days).weights[:, 0] * is_open
+    rows, found = np.flatnonzero(weights), np.zeros(len(weights), bool)
+    if (silent := whole.values[rows, 0] == 0).any():
         run = np.cumsum(np.diff(silent, prepend=False))
-        found[rows] = silent & (np.bincount(run)[run] >= least) & (run < run[-1])
+        lengths = np.bincount(run)[run]
+        # How likely a row is to be silent shows in how often a silence starts.
+        chance = min((run[-1] + 1) // 2 / max(np.count_nonzero(~silent), 1), 0.99)
+        unlikely = len(rows) * chance**lengths < _BY_CHANCE
+        found[rows] = silent & (lengths >= _OUTAGE_ROWS) & unlikely & (run < run[-1])
     return found
 
 
@@ -110,10 +118,8 @@ def outliers(plain: SeriesMatrix, days: CalendarDays) -> np.ndarray:
     values = deseasonalized(rows, days)
     known = ~np.isnan(values)
     if rows.intermittent or known.sum() <= 4 * _NEIGHBOURS:
-        return np.zeros(len(values), bool)
+        return outages(plain, days)
     apart = np.abs(np.nan_to_num(values - running_median(values, _NEIGHBOURS)))
     sd = robust_sd(np.diff(values[known])) / np.sqrt(2) or np.diff(values[known]).std()
     latest = np.arange(len(values)) >= np.flatnonzero(known)[-_NEIGHBOURS]
-    by_chance = np.mean(~plain.values[known].any(axis=1) & (apart[known] > _OUTLIER * sd))
-    least = max(_OUTAGE_ROWS, int(np.log(0.1 / known.sum()) / np.log(max(by_chance, 1e-9))) + 1)
-    return (apart > sd * np.where(latest, _LATEST_OUTLIER, _OUTLIER)) | silences(plain, known, least)
+    return (apart > sd * np.where(latest, _LATEST_OUTLIER, _OUTLIER)) | outages(plain, days)

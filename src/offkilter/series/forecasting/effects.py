@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from offkilter.series.forecasting import yearly
-from offkilter.series.forecasting.additive import additive, by_row, deseasonalized, silences, weekly_means
+from offkilter.series.forecasting.additive import additive, by_row, deseasonalized, outages, weekly_means
 from offkilter.series.forecasting.anniversaries import anniversaries, at
 from offkilter.series.forecasting.baseline import Forecast, adjusted, find_effects
 from offkilter.series.forecasting.calendar_effects import HOLIDAY, CalendarDays
@@ -20,16 +20,16 @@ from offkilter.series.forecasting.covariate_effects import (
     fit_covariates,
 )
 from offkilter.series.forecasting.inputs import Inputs
-from offkilter.series.forecasting.matrices import SeriesMatrix, ratio, shifted
+from offkilter.series.forecasting.matrices import SeriesMatrix, ratio
 from offkilter.series.forecasting.yearly import FleetYear, Yearly
 from offkilter.series.stored import StoredModel
 
 SEASON, EVENT, MONTH_TURN = "time of year", "same date in other years", "turn of the month"
 _CALENDAR_WEEKS = 53  # that show the effects of the turn of the month, and of holidays at large
 _COMMON_SHARE, _COMMON_CUSTOMERS = 0.15, 2  # that have a calendar effect, at least, for it to be the fleet's
-_OUTAGE_WEEKS = 1  # of silence, which is an outage and no season unless another year had it too
 _AS_IF_CLOSED, CLOSED = 0.12, 0.02  # an event that leaves less than the first share of a day leaves under the second
 _NEGLIGIBLE = 0.005  # on the additive scale
+_SHAPE_PSEUDOCOUNT = 0.1  # of the day's mean bucket
 _SHAPE_SHARE = 0.1  # of a day's usual volume, which an event must move between slots to have a shape
 _REPEATS_SAMPLE = 50  # customers that measure how much of a season comes back
 
@@ -113,7 +113,7 @@ def remainder(inputs: Inputs, fleet: FleetEffects | None = None) -> Remainder:
     hourly = any(each.values.shape[1] > 1 for each in inputs.covariates.values())
     unit = 1.0 if series.count_like else additive(series if hourly else by_row(series), days).unit
     effects = Effects(unit=unit, covariates=covariates)
-    series, row = with_effects(inputs, effects), np.arange(len(days.number))
+    series = with_effects(inputs, effects)
     last = np.flatnonzero(np.append(True, series.weights.any(axis=1)))[-1]
     recent = slice(max(last - days.weeks(_CALENDAR_WEEKS), 0), max(last, 1))
     calendar = {}
@@ -122,9 +122,9 @@ def remainder(inputs: Inputs, fleet: FleetEffects | None = None) -> Remainder:
     plain = adjusted(series, days, calendar)[0]
     rows = additive(by_row(plain), days)
     values = deseasonalized(rows, days) * rows.unit / unit
-    if not rows.intermittent and (silent := silences(plain, ~np.isnan(values), days.weeks(_OUTAGE_WEEKS))).any():
+    if (silent := outages(plain, days)).any():  # which is no season, unless another year had it too
         again = at(silent.astype(float), days.number[0], anniversaries(days).by_date) == 1
-        values[silent & ~again.any(axis=0) & (row < last)] = np.nan
+        values[silent & ~again.any(axis=0)] = np.nan
     if np.isinf(values).any() or not np.isfinite([unit, *calendar.values(), *covariates.coefficients.values()]).all():
         raise ValueError("its values are too large or too small to learn from")
     return Remainder(days, effects, calendar, plain, yearly.detrended(values, days), rows.intermittent)
@@ -171,14 +171,18 @@ def _shapes(rest: Remainder, span: CalendarDays, kept: np.ndarray) -> dict[int, 
         return {}
     usual, whole = weekly_means(plain.values, plain.weights, days), by_row(plain).values
     if plain.count_like:
-        pseudocount = whole / 10
+        pseudocount = _SHAPE_PSEUDOCOUNT * whole
         usual = usual * ratio(whole, usual.mean(axis=1, keepdims=True))
         bumps = np.log(ratio(np.maximum(plain.values, 0) + pseudocount, usual + pseudocount, 1))
     else:
         bumps = (plain.values - usual - whole + usual.mean(axis=1, keepdims=True)) / rest.effects.unit
     bumps = at(np.where((plain.weights > 0) & (whole != 0), bumps, np.nan), days.number[0], span.number)
     found, profile = yearly.events(bumps, span, span.holiday), usual.mean(axis=0)
-    moves = np.abs(shifted(profile, found, True) - profile) / (profile.mean() or 1) if plain.count_like else abs(found)
+    moves = np.abs(found)
+    if plain.count_like:
+        padded = profile + _SHAPE_PSEUDOCOUNT * profile.mean()
+        moved = np.maximum(profile + padded * np.expm1(found), CLOSED * profile)
+        found, moves = np.log(ratio(moved, profile, 1)), np.abs(moved - profile) / (profile.mean() or 1)
     rows = np.flatnonzero(kept & (moves.mean(axis=1) > _SHAPE_SHARE))
     return {int(span.number[row]): found[row].round(2).tolist() for row in rows}
 

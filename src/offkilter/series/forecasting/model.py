@@ -11,7 +11,7 @@ from pydantic import Field
 from offkilter.series.forecasting import boosting
 from offkilter.series.forecasting.additive import additive, outliers
 from offkilter.series.forecasting.baseline import Baseline, Forecast, adjusted, fit_baseline, forecast
-from offkilter.series.forecasting.effects import Effects, FleetEffects, fit_effects, with_effects
+from offkilter.series.forecasting.effects import CLOSED, Effects, FleetEffects, fit_effects, with_effects
 from offkilter.series.forecasting.inputs import Inputs
 from offkilter.series.forecasting.matrices import SeriesMatrix, ratio, sampled
 from offkilter.series.forecasting.smoothing import Steps
@@ -83,17 +83,22 @@ class BaselineFit:
     series: SeriesMatrix  # a row for each step of `past`
     past: Forecast
 
+    @property
+    def _share(self) -> np.ndarray:
+        """Of a usual bucket, that known effects leave."""
+        return np.minimum(np.exp(self.past.effect), 1) if self.series.count_like else np.ones(1)
+
     @cached_property
     def errors(self) -> np.ndarray:
-        """In usual errors, outliers too. NaN where the value is unknown, or where none was possible."""
+        """In usual errors, outliers too. NaN where the value is unknown, or the business was closed."""
         series = self.inputs.series.rows(self.past.steps.target)
-        size = self.model.spread.of(self.past, series.count_like) * (series.weights > 0)
+        size = self.model.spread.of(self.past, series.count_like) * (series.weights > 0) * (self._share > CLOSED)
         return ratio(series.values - self.past.expected, size, np.nan)
 
     @cached_property
     def examples(self) -> boosting.Examples:
         series, past = self.series, self.past
-        weight = (series.weights * ~np.isnan(self.errors) * (past.level != 0)).ravel()
+        weight = (series.weights * self._share**2 * ~np.isnan(self.errors) * (past.level != 0)).ravel()
         cells = np.flatnonzero(weight)
         cells = cells[sampled(len(cells), _CELLS)]
         columns, target = boosting.features(self.inputs, past, self.model.spread), self.errors.ravel()[cells]

@@ -19,6 +19,7 @@ _ODD_YEAR = 2.5  # standard deviations from the other years, beyond which a year
 _LONE_SEASON = 6.0  # a season that one year alone shows is cut at so many times the usual change over four weeks
 # Standard deviations that an event must exceed: in the weaker of two years, or in the only one.
 _RECURRING, _LONE = 1.2, 2.0
+_STRONGEST = 1.3  # times the weaker year's: a storm and a dull day on one date make no event
 _REPEATS, _REPEATS_SD = 0.3, 0.35  # how much of a season comes back, before the years can be compared
 _LOADING_SD = 0.5  # around 1, of how strongly a customer follows the fleet
 _FLEET_CUSTOMERS, _WHOLE_YEAR = 5, 0.9  # with nearly a year of history, below which the fleet shows nothing
@@ -112,10 +113,12 @@ def events(bumps: np.ndarray, days: CalendarDays, lone: np.ndarray) -> np.ndarra
     sd = np.array([robust_sd(column[rows]) if rows.any() else 0 for column, rows in zip(bumps.T, known.T, strict=True)])
     between = np.vstack([bumps[:1], (bumps[:-2] + bumps[2:]) / 2, bumps[-1:]])[: len(bumps)]
     bumps, found = np.where(known, bumps, between), np.zeros_like(bumps)  # a Sunday last year may be a Monday now
+    lone = lone[:, None] & ((then.names != "")[:, None] | (_median(at(bumps, days.number[0], then.by_date))[0] < 2))
     for numbers in (then.by_weekday, then.by_date, then.by_holiday)[-3 if days.cycle > 1 else -1 :]:
         count, middle, agreed = _median(at(bumps, days.number[0], numbers))
+        middle = np.clip(middle, -_STRONGEST * np.abs(agreed), _STRONGEST * np.abs(agreed))
         effect = middle * _garrote(agreed, np.where(count > 1, _RECURRING, _LONE) * np.maximum(sd, np.median(sd)))
-        effect *= (count > 1) | (lone[:, None] & (numbers is then.by_holiday))
+        effect *= (count > 1) | (lone & (numbers is then.by_holiday))
         found = np.where(np.abs(effect) > np.abs(found), effect, found)
     return found
 
