@@ -55,7 +55,7 @@ def train_customer(history: CustomerHistory, fleet: Fleet, current: dict[str, Ro
         else:
             had_one = metric in current and current[metric]["type"] != FAILED
             old = state_of(current[metric]).channels[0] if had_one else None
-            trained = train(value.training_inputs(history), fleet.pool(value), timeline.pipeline.model, old)
+            trained = train(value.training_inputs(history), fleet.pool(value), timeline.pipeline.model, old, value)
             row, value = trained.row, value.with_model(trained.latest.model)
         fitted = [value, *(with_baseline(history, each) for each in others)]
         state = MetricState(channels=fitted, customer=None if rows else customer).to_json()

@@ -126,8 +126,11 @@ class BaselineFit:
         return replace(self, model=self.model.changed(**fields))
 
 
-def fit_without_trees(inputs: Inputs, prior: Prior) -> BaselineFit:
-    effects, calendar = fit_effects(inputs, prior.effects)
+def fit_without_trees(inputs: Inputs, prior: Prior, screened: Model | None = None) -> BaselineFit:
+    """`screened` has the effects, if they have been fitted already."""
+    effects, calendar = (
+        (screened.effects, screened.baseline.effects) if screened else fit_effects(inputs, prior.effects)
+    )
     series, steps = cleaned(inputs, effects, calendar), past_steps(inputs)
     start = prior.baseline.model_copy(update={"effects": calendar})
     baseline, past = fit_baseline(series, inputs.days, start, steps, day_ahead=not inputs.horizon)

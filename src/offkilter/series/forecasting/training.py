@@ -45,14 +45,16 @@ class Trained:
     row: Row  # of `models`, but for the keys and the state
 
 
-def train(inputs: Inputs, pool: Pool, keys: ModelKeys, previous: Model | None) -> Trained:
+def train(
+    inputs: Inputs, pool: Pool, keys: ModelKeys, previous: Model | None, screened: Model | None = None
+) -> Trained:
     earlier = fit_without_trees(inputs.before(inputs.held_out), pool.earlier)
     earlier, left = _chosen(earlier, pool, keys, previous)
     earlier, old_booster = _with_own_trees(earlier, left)
     trees = trees_of(earlier.model, old_booster, pool.earlier)
     held_out = [HeldOut(then, *predict(then, earlier.model, trees, steps)) for then, steps in inputs.held_out_steps()]
 
-    latest = fit_without_trees(inputs, pool.latest)
+    latest = fit_without_trees(inputs, pool.latest, screened)
     chosen = {name: getattr(earlier.model, name) for name in ("pooled", "params", "searched")}
     latest, booster = latest.with_model(**chosen), None
     if latest.model.params:

@@ -113,13 +113,19 @@ def events(bumps: np.ndarray, days: CalendarDays, lone: np.ndarray) -> np.ndarra
     sd = np.array([robust_sd(column[rows]) if rows.any() else 0 for column, rows in zip(bumps.T, known.T, strict=True)])
     between = np.vstack([bumps[:1], (bumps[:-2] + bumps[2:]) / 2, bumps[-1:]])[: len(bumps)]
     bumps, found = np.where(known, bumps, between), np.zeros_like(bumps)  # a Sunday last year may be a Monday now
-    lone = lone[:, None] & ((then.names != "")[:, None] | (_median(at(bumps, days.number[0], then.by_date))[0] < 2))
+
+    def years_known(numbers: np.ndarray) -> np.ndarray:
+        return (at(np.isnan(bumps).all(axis=1), days.number[0], numbers) == 0).sum(axis=0)
+
+    lone = lone & ((then.names != "") | (years_known(then.by_date) < 2))
     for numbers in (then.by_weekday, then.by_date, then.by_holiday)[-3 if days.cycle > 1 else -1 :]:
-        count, middle, agreed = _median(at(bumps, days.number[0], numbers))
+        trusted = lone & (numbers is then.by_holiday)
+        rows = np.flatnonzero(years_known(numbers) > 1 - trusted)
+        count, middle, agreed = _median(at(bumps, days.number[0], numbers[:, rows]))
         middle = np.clip(middle, -_STRONGEST * np.abs(agreed), _STRONGEST * np.abs(agreed))
         effect = middle * _garrote(agreed, np.where(count > 1, _RECURRING, _LONE) * np.maximum(sd, np.median(sd)))
-        effect *= (count > 1) | (lone & (numbers is then.by_holiday))
-        found = np.where(np.abs(effect) > np.abs(found), effect, found)
+        effect *= (count > 1) | trusted[rows, None]
+        found[rows] = np.where(np.abs(effect) > np.abs(found[rows]), effect, found[rows])
     return found
 
 
@@ -173,7 +179,9 @@ def fit_yearly(
         lag = days.weeks(_SEASON_WEEKS)
         cause, effect = (each[lag:] - each[:-lag] for each in (common, deviations))
         told = ~np.isnan(cause + effect)
-        loading = _slope(cause[told], effect[told], 1.0, _LOADING_SD, days.cycle)
+        # The fleet's small moves are partly the noise of its sample, which no customer follows.
+        large = told & (np.abs(cause) > _LONE * robust_sd(np.append(0, cause[~np.isnan(cause)])))
+        loading = _slope(cause[large], effect[large], 1.0, _LOADING_SD, days.cycle)
         slow, quick = _split(common, days)
         season = loading * _season(slow, days, then, 1 - _REPEATS)[0]
         if days.period != "month":
