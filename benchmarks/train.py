@@ -25,7 +25,7 @@ from offkilter.anomaly.engine import training_history
 from offkilter.anomaly.history.timeline import BatchIndex
 from offkilter.anomaly.state import Fleet
 from offkilter.anomaly.tables import INCIDENTS, VERDICTS
-from offkilter.anomaly.training.candidates import screen
+from offkilter.anomaly.training.models import screen
 from offkilter.config import load_pipeline
 from offkilter.run.plan import Request
 from offkilter.run.planner import make_plan

@@ -19,9 +19,9 @@ from offkilter.anomaly.scoring import score_day
 from offkilter.anomaly.significance.calibration import fit_calibration
 from offkilter.anomaly.state import Fleet, state_of
 from offkilter.anomaly.tables import CUSTOMERS, INCIDENTS, SCORES
-from offkilter.anomaly.training.candidates import train_customer
 from offkilter.anomaly.training.detection import evaluate_customer
 from offkilter.anomaly.training.fleet import learn_fleet
+from offkilter.anomaly.training.models import train_customer
 from offkilter.buckets import day_start
 from offkilter.series.batch import HISTORY_DAYS, SCORING_DAYS, Customer, Row
 from offkilter.series.forecasting.training import LIGHTGBM, POOLED, SEASONAL

@@ -14,7 +14,7 @@ from offkilter.forecast.accuracy import added, error_sums
 from offkilter.forecast.actuals import definitions
 from offkilter.forecast.config import ForecastPipeline
 from offkilter.forecast.inputs import inputs_of
-from offkilter.forecast.models import POOL_SAMPLE, Pool, fit_model, learn_pool, predict
+from offkilter.forecast.models import POOL_SAMPLE, MetricPool, fit_model, learn_pool, predict
 from offkilter.forecast.rows import Block, Horizon, forecast_block, table_of
 from offkilter.forecast.tables import CUSTOMERS, forecasts_schema
 from offkilter.series.batch import YEARS_DAYS, Customer, Row, SeriesBatch
@@ -30,13 +30,13 @@ _POOL_BUCKETS, _POOL_CUSTOMERS = (
     8,
 )  # that the pool's task holds in memory, unless that leaves fewer than so many
 _SERIES = ("customer", "metric")
-Pools = Mapping[str, Pool]  # by metric
+Pools = Mapping[str, MetricPool]  # by metric
 
 
 class LearntPool(StoredModel):
     trained_through: date
     customers: int  # that it learnt from
-    pool: Pool
+    pool: MetricPool
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def pool_sample(pipeline: ForecastPipeline, surveys: Iterable[Survey], origin: d
     return sample[: max(int((held <= _POOL_BUCKETS).sum()), _POOL_CUSTOMERS)]
 
 
-def train_pool(pipeline: ForecastPipeline, metric: str, sample: Iterable[SeriesBatch]) -> Pool:
+def train_pool(pipeline: ForecastPipeline, metric: str, sample: Iterable[SeriesBatch]) -> MetricPool:
     series = []
     for index in map(SeriesIndex, sample):
         for customer in index.customers:

@@ -28,7 +28,7 @@ from offkilter.series.forecasting.training import POOLED, train
 from offkilter.series.model_keys import ModelKeys
 from offkilter.series.stored import StoredModel
 
-POOL_SAMPLE = 400  # customers that the pool learns from, at most
+POOL_SAMPLE = 250  # customers that the pool learns from, at most
 _EVENT_ERROR = 0.25  # of its effect in other years, by which an event is usually off
 _ERRORS_A_SERIES = 500  # that go into the fleet's distribution
 _FEWEST_CYCLES, _FEWEST_ROWS = 2, 6  # before the held-out rows, without which a series is a newcomer
@@ -42,9 +42,6 @@ class MetricPool(StoredModel):
     earlier_distribution: ErrorDistribution = ErrorDistribution()  # from before the held-out rows
     widening: float = 1.0
     newcomers: Newcomers = Newcomers()
-
-
-Pool = MetricPool
 
 
 class ForecastState(StoredModel):

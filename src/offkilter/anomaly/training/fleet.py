@@ -12,8 +12,8 @@ from offkilter.anomaly.history.channels import Channel
 from offkilter.anomaly.history.customer import CustomerHistory
 from offkilter.anomaly.history.forecasts import CustomerForecasts
 from offkilter.anomaly.state import Fleet
-from offkilter.anomaly.training.candidates import screen, with_baseline
 from offkilter.anomaly.training.detection import fit_detectors, with_scan
+from offkilter.anomaly.training.models import screen, with_baseline
 from offkilter.series.batch import Customer
 from offkilter.series.forecasting.effects import common_effects, remainder
 from offkilter.series.forecasting.inputs import Inputs

@@ -107,9 +107,9 @@ class Examples:
         if trial.loss > (1 - _LEAST_GAIN) * np.mean(unchanged[: len(trial.scores)]):
             return False
         changes = [predict(self.fit(trial.params, fitted), self.features[judged]) for fitted, judged in splits[::-1]]
-        return self.rows(np.concatenate([judged for _, judged in splits[::-1]])).verdict(np.concatenate(changes)) > 0
+        return self.rows(np.concatenate([judged for _, judged in splits[::-1]])).compared(np.concatenate(changes)) > 0
 
-    def verdict(self, change: np.ndarray) -> int:
+    def compared(self, change: np.ndarray) -> int:
         """1 if `change` is plainly better than none, and -1 if plainly worse, by a paired t-test over spans of time."""
         days, place = np.unique(self.day, return_inverse=True)
         if len(days) < 3:

@@ -68,7 +68,7 @@ def _chosen(
     """The pooled model serves unless it plainly harms, and the series' own only if it plainly helps."""
     examples, days = fit.examples, fit.inputs.days
     left = fit.left_by(pool.earlier.trees)
-    pooled = bool(pool.earlier.trees and pool.latest.trees) and examples.verdict(examples.target - left.target) >= 0
+    pooled = bool(pool.earlier.trees and pool.latest.trees) and examples.compared(examples.target - left.target) >= 0
     fit, left = fit.with_model(pooled=pooled), left if pooled else examples
     if not left.are_enough:
         return fit, left
