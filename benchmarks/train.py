@@ -32,6 +32,7 @@ from offkilter.run.planner import make_plan
 from offkilter.run.publish import publish
 from offkilter.series.batch import Customer
 from offkilter.series.forecasting import boosting
+from offkilter.series.forecasting.model import Prior, fit_without_trees
 from offkilter.series.tables import BREAKDOWN, HISTORY
 from offkilter.store.published import published_table
 from offkilter.store.tables import MODELS
@@ -63,20 +64,27 @@ def usual_recipe(spark: SparkSession, pipeline: AnomalyPipeline, history: pd.Dat
 
         customer = Customer(rows["customer"].iloc[0], rows["day"].min(), ZONE)
         rows = rows.sort_values("time").assign(time=lambda rows: pd.to_datetime(rows["time"], unit="s", utc=True))
-        empty = [schema.empty_table() for schema in (BREAKDOWN, INCIDENTS, VERDICTS, MODELS)]
+        tables = {"breakdown": BREAKDOWN, "incidents": INCIDENTS, "verdicts": VERDICTS, "models": MODELS}
         batch = CustomerBatch(
-            pipeline, (customer,), customer.first_day, last, {}, pa.Table.from_pandas(rows, HISTORY), *empty
+            pipeline=pipeline,
+            customers=(customer,),
+            first_day=customer.first_day,
+            last_day=last,
+            gaps={},
+            history=pa.Table.from_pandas(rows, HISTORY),
+            **{name: schema.empty_table() for name, schema in tables.items()},
         )
         screened, [channel] = screen(training_history(BatchIndex(batch), Fleet(), customer), Fleet())
-        series, days = channel.series(screened).without(screened.hidden), screened.days
-        _, seasonal = channel.fitted(series, days, screened.held_out_from)
-        scale = boosting.scale_of(series, seasonal)
-        examples = boosting.examples(series, days, seasonal, scale, len(series.values))
-        features, held = np.column_stack([examples.features, examples.start]), examples.day >= screened.held_out_from
+        inputs = channel.training_inputs(screened)
+        fit = fit_without_trees(inputs, Prior(), channel)
+        columns, known = boosting.features(inputs, fit.past, fit.model.spread), ~np.isnan(fit.errors)
+        features, target = boosting.table(columns, list(columns), known.shape)[known.ravel()], fit.errors[known]
+        held = (known & (fit.past.steps.target >= inputs.known - inputs.held_out)[:, None])[known]
         model = LGBMRegressor(n_jobs=1, verbosity=-1)
         grid = GridSearchCV(model, boosting.DEFAULT_GRID, cv=TimeSeriesSplit(4), scoring="neg_root_mean_squared_error")
-        grid.fit(features[~held], examples.target[~held])
-        loss = -grid.score(features[held], examples.target[held]) * scale
+        grid.fit(features[~held], target[~held])
+        errors = (target[held] - grid.predict(features[held])) * fit.model.spread.of(fit.past, True)[known][held]
+        loss = np.sqrt(np.mean(errors**2))
         return pd.DataFrame({"customer": [customer.id], "loss": [loss]})
 
     # One partition a customer, near enough: left to itself, Spark would give all of them to one task.
