@@ -1,8 +1,6 @@
 """The series of each metric that are forecast: its value, and often the number and the size of its events."""
 
 from dataclasses import replace
-from datetime import timedelta
-from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -10,17 +8,12 @@ from pydantic import Field
 
 from offkilter.anomaly.history.customer import CustomerHistory
 from offkilter.anomaly.significance.scan import ScanModel
-from offkilter.series.batch import YEARS_DAYS
-from offkilter.series.covariates.arrays import covariates_of
-from offkilter.series.forecasting.covariate import Covariate
-from offkilter.series.forecasting.covariate_effects import DAYS_AHEAD
 from offkilter.series.forecasting.effects import KnownEffects, known_effects
 from offkilter.series.forecasting.inputs import Inputs
 from offkilter.series.forecasting.level_shifts import restated
 from offkilter.series.forecasting.matrices import WEEK, SeriesMatrix, ratio
 from offkilter.series.forecasting.model import Model
-from offkilter.series.grid import bucket_grid
-from offkilter.series.timeline import Aspect, SeriesTimeline
+from offkilter.series.timeline import Aspect
 from offkilter.series.traits import absent_days, is_often_negative
 
 _METER_SHARE = 0.9  # of buckets with the same number of events, beyond which they are a meter's readings
@@ -63,39 +56,23 @@ class Channel(Model):
         return series
 
     def known(self, history: CustomerHistory) -> KnownEffects:
-        return known_effects(_covariates(history.timeline), history.days, self.effects)
+        return known_effects(history.timeline.covariates, history.days, self.effects)
 
     def inputs(self, history: CustomerHistory, series: SeriesMatrix) -> Inputs:
-        return Inputs(series, history.days, _covariates(history.timeline), horizon=0)
+        return Inputs(series, history.days, history.timeline.covariates, horizon=0)
 
     def training_inputs(self, history: CustomerHistory) -> Inputs:
-        years, excused = _years(history.timeline), history.excused
+        years, excused = history.timeline.years, history.excused
         away = absent_days(years.active, years.grid.period)
         away[-len(excused) :] |= excused
         # Unconfirmed incidents stay in: a month's end or a Christmas that was reported has to be learnt.
         record = years.series(self.metric, self.aspect, self.count_like).without(away)
         days = history.days.between(history.days.number[-1] + 1 - len(away), history.days.number[-1])
-        longer = Inputs(record, days, _covariates(years), horizon=0)
+        longer = Inputs(record, days, years.covariates, horizon=0)
         return replace(self.inputs(history, self.series(history).without(history.hidden)), longer=longer)
 
     def with_model(self, model: Model) -> Self:
         return self.changed(**dict(model))
-
-
-@lru_cache(maxsize=1)
-def _years(timeline: SeriesTimeline) -> SeriesTimeline:
-    """As far back as holidays and the time of year are learnt from."""
-    if timeline.grid.first <= timeline.customer.first_day:
-        return timeline
-    return SeriesTimeline(timeline.index, timeline.customer, timeline.last, YEARS_DAYS)
-
-
-@lru_cache(maxsize=2)
-def _covariates(timeline: SeriesTimeline) -> dict[str, Covariate]:
-    grid, batch = timeline.grid, timeline.index.batch
-    last = timeline.last + timedelta(days=DAYS_AHEAD * (grid.period == "day"))
-    further = bucket_grid(grid.first, last, timeline.customer.timezone, timeline.pipeline.bucket, grid.period)
-    return covariates_of(batch, timeline.customer, further) if batch.covariates.columns else {}
 
 
 def find_channels(history: CustomerHistory) -> list[Channel]:

@@ -1,7 +1,8 @@
 """A customer's series, with its breakdown by each dimension."""
 
+from copy import copy
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +10,11 @@ import pyarrow.compute as pc
 
 from offkilter.anomaly.batch import CustomerBatch
 from offkilter.anomaly.config import AnomalyPipeline
-from offkilter.series.batch import Customer
+from offkilter.series.batch import YEARS_DAYS, Customer
+from offkilter.series.covariates.arrays import covariates_of
+from offkilter.series.forecasting.covariate import Covariate
+from offkilter.series.forecasting.covariate_effects import DAYS_AHEAD
+from offkilter.series.grid import bucket_grid
 from offkilter.series.timeline import SeriesIndex, SeriesTimeline, by_customer, numbers_of, row_numbers_of, seconds_of
 
 
@@ -56,6 +61,22 @@ class Timeline(SeriesTimeline):
     def __init__(self, index: BatchIndex, customer: Customer, last: date, days: int) -> None:
         super().__init__(index, customer, last, days)
         self._breakdowns: dict[tuple[str, int], DimensionRows] = {}
+
+    @cached_property
+    def years(self) -> "Timeline":
+        """As far back as holidays and the time of year are learnt from."""
+        whole = self.grid.first <= self.customer.first_day  # a copy, since a cycle would keep the batch in memory
+        return copy(self) if whole else Timeline(self.index, self.customer, self.last, YEARS_DAYS)
+
+    @cached_property
+    def covariates(self) -> dict[str, Covariate]:
+        """With the next days' too, on which a day may depend."""
+        grid, batch = self.grid, self.index.batch
+        if not batch.covariates.columns:
+            return {}
+        last = self.last + timedelta(days=DAYS_AHEAD * (grid.period == "day"))
+        further = bucket_grid(grid.first, last, self.customer.timezone, self.pipeline.bucket, grid.period)
+        return covariates_of(batch, self.customer, further)
 
     def breakdown(self, dimension: str, days: int) -> DimensionRows:
         """Of the last `days` days."""

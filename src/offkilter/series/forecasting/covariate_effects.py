@@ -118,7 +118,9 @@ def covariate_effects(
             with np.errstate(divide="ignore"):
                 effect = effect + np.log(np.clip(open_share, 0, 1))
         found[column.cause] = found.get(column.cause, 0) + effect
-        doubt = np.hypot(doubt, reach * np.isnan(column.values) / 2)
+        unknown = np.isnan(column.values)
+        # What is mostly unknown is part of the usual error already.
+        doubt = np.hypot(doubt, reach / 2 * unknown * min(2 * (1 - unknown.mean()), 1))
     return found, doubt
 
 
