@@ -61,3 +61,12 @@ def test_the_second_christmas_is_no_surprise(holidays):
     scores = run.run(date(2024, 12, 20), date(2024, 12, 26)).table("scores")
     assert run.table("incidents").empty
     assert (scores["actual"] - scores["expected"]).abs().sum() < 0.08 * scores["actual"].sum()
+
+
+@pytest.mark.parametrize(("share", "kinds"), [(1.0, []), (0.4, ["drop"])])
+def test_a_day_beside_a_holiday_that_last_year_showed_is_watched_like_any_other(share, kinds):
+    at = days("2025-05-31", 500)  # the Saturday after Ascension Day
+    values = sales(at) * (at.weekday < 6) * np.append(np.ones(len(at) - 1), share)
+    assert (
+        shops(at, [values], calendar={"holidays": "DE"}).run(at[-1].date()).table("incidents")["kind"].tolist() == kinds
+    )

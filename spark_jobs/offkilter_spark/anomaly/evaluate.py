@@ -29,7 +29,8 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
     versions = tuple(_new_version(attempt, spark, loader, groups, each) for each in trained)
     overall = pc.field("metric") == "loss_over_baseline"
     ratios = read_parts(loader.store, versions[-1].tables["evaluation"], where=overall)["value"].to_pylist()
-    summary = (f"On held-out days, the models' loss averages {each:.0%} of the seasonal baseline's." for each in ratios)
+    held_out = f"On held-out {loader.pipeline.period}s"
+    summary = (f"{held_out}, the models' loss averages {each:.0%} of the seasonal baseline's." for each in ratios)
     return Output(generations=versions, summary=tuple(summary))
 
 

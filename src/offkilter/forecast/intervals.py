@@ -20,6 +20,7 @@ _RECENT_YEARS = {"day": 1, "week": 2, "month": 6}  # of errors that give the dis
 _CHECKED_LEVELS = (50, 80, 95)
 # Held-out errors share their days, and so their luck. Intervals move half of the way, on a log scale, to fit them.
 _TRUST, _FACTORS = 0.5, (1 / 4, 4)
+QUIET = 0.25  # of its level: a bucket that known effects shrink further may well be empty
 _FEWEST = 20  # errors, below which they show no distribution
 
 
@@ -95,7 +96,7 @@ class Intervals:
             is_open = series.weights * (np.exp(series.effect) > CLOSED if series.effect is not None else 1)
             is_open = is_open * _telling(self.inputs, self.forecast.steps.start[0])[:, None]
             empty = weekly_means(series.values == 0, is_open, self.inputs.days)[self.forecast.steps.target]
-            shut = np.exp(self.forecast.effect) < CLOSED
+            shut = np.exp(self.forecast.effect) < QUIET
             low = np.where(shut | (empty > (1 - level / 100) / 2), np.minimum(low, 0), low)
         return np.clip(low, floor_of(self.inputs), expected), np.maximum(high, expected)
 

@@ -19,7 +19,7 @@ from offkilter.series.batch import Row
 from offkilter.series.forecasting import model as core
 from offkilter.series.forecasting import pool as pooling
 from offkilter.series.forecasting.baseline import Forecast, adjusted
-from offkilter.series.forecasting.effects import EVENT, contributions, known_effects
+from offkilter.series.forecasting.effects import EVENT, KnownEffects, contributions, known_effects
 from offkilter.series.forecasting.inputs import Inputs
 from offkilter.series.forecasting.matrices import SeriesMatrix, ratio, sampled
 from offkilter.series.forecasting.model import BaselineFit, Model, trees_of
@@ -92,7 +92,8 @@ def learn_pool(sample: Sequence[Inputs], keys: ModelKeys) -> MetricPool:
         steps = Steps.after(int(fit.past.steps.target[-1]) + 1, fit.inputs.horizon)
         trees = [shared.earlier.trees] if shared.earlier.trees else []
         found, actual = core.predict(fit.inputs, fit.model, trees, steps)[1], actual.rows(steps.target)
-        size = fit.model.spread.of(found, actual.count_like) * (actual.weights > 0)
+        known = known_effects(fit.inputs.covariates, fit.inputs.days, fit.model.effects)
+        size = _usual_error(fit.model, found, known, actual.count_like) * (actual.weights > 0)
         return ratio(actual.values - found.expected, size, np.nan), own_distribution(fit, before)
 
     return MetricPool(
@@ -140,6 +141,12 @@ def predict(inputs: Inputs, model: Row | None, pool: MetricPool, levels: Sequenc
     return _prediction(inputs, borrowed, found, pool.newcomers.distribution or ErrorDistribution(), 1.0, levels)
 
 
+def _usual_error(model: Model, found: Forecast, known: KnownEffects, count_like: bool) -> np.ndarray:
+    events = np.abs(known.by_cause.get(EVENT, np.zeros(1)))
+    doubt = np.hypot(known.doubt, _EVENT_ERROR * (np.minimum(events, 1) if count_like else events))[found.steps.target]
+    return np.hypot(model.spread.of(found, count_like), doubt * (found.expected if count_like else 1))
+
+
 def _prediction(
     inputs: Inputs,
     model: Model,
@@ -150,9 +157,7 @@ def _prediction(
 ) -> Prediction:
     known, count_like = known_effects(inputs.covariates, inputs.days, model.effects), inputs.series.count_like
     found = replace(found, expected=np.maximum(found.expected, floor_of(inputs)))
-    events = np.abs(known.by_cause.get(EVENT, np.zeros(1)))
-    doubt = np.hypot(known.doubt, _EVENT_ERROR * (np.minimum(events, 1) if count_like else events))[found.steps.target]
-    usual_error = np.hypot(model.spread.of(found, count_like), doubt * (found.expected if count_like else 1))
+    usual_error = _usual_error(model, found, known, count_like)
     effect = adjusted(replace(inputs.series, effect=known.total), inputs.days, model.baseline.effects)[1]
     inputs = replace(inputs, series=replace(inputs.series, effect=effect))
     intervals = Intervals(inputs, found, usual_error, distribution, factor)

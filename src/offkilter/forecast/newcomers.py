@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from pydantic import Field
 
-from offkilter.forecast.intervals import ErrorDistribution, distribution_of
+from offkilter.forecast.intervals import QUIET, ErrorDistribution, distribution_of
 from offkilter.series.forecasting.additive import weekly_means
 from offkilter.series.forecasting.baseline import Baseline, Forecast, adjusted, forecast
 from offkilter.series.forecasting.effects import fit_effects, with_effects
@@ -77,10 +77,10 @@ def learn_newcomers(sample: list[tuple[BaselineFit, SeriesMatrix]], prior: Prior
         young = replace(inputs, series=inputs.series.without(np.arange(len(actual.values)) < start - age))
         steps = Steps.after(start, inputs.horizon)
         model, found = forecast_newcomer(young, prior, fleet, steps)
-        size = (
-            model.spread.of(found, actual.count_like)
-            * (actual.weights[steps.target] > 0)
-            * young.series.values[start - age :].any()
+        size = model.spread.of(found, actual.count_like) * (actual.weights[steps.target] > 0)
+        # That a shop was shut on a Sunday says nothing of its Mondays.
+        size *= young.series.values[start - age :].any() & (
+            found.effect >= np.log(QUIET) if actual.count_like else True
         )
         return ratio(actual.values[steps.target] - found.expected, size, np.nan).ravel()
 

@@ -113,3 +113,10 @@ def test_a_closed_day_lacks_nothing_until_the_sources_values_end():
     activity = activity.append_column("customer", pa.repeat("a", activity.num_rows))
     found = needed.lacking([Customer("a", day(-30), "UTC")], activity, values)
     assert found == {"own": (1, {day(17), day(18)}), "other": (1, {day(12), day(17), day(18)})}
+
+
+def test_a_customer_of_two_days_needs_values_for_the_weekdays_that_it_has_not_met():
+    values = from_frames(pd.DataFrame({"customer": "old", "day": [day(11)], "promo": 1.0}))
+    activity = pa.table({"customer": ["new"] * 2, "day": [day(9), day(10)]})
+    needed = Needed(frozenset(map(day, range(11, 14))), day(10), "day", [], [])
+    assert needed.lacking([Customer("new", day(9), "UTC")], activity, values) == {"promo": (1, needed.days)}

@@ -145,3 +145,18 @@ def test_a_weekend_on_friday_and_saturday_is_found():
     at, hour = AT[-30:], np.arange(24)
     mean = np.where(np.isin(at.weekday, (4, 5))[:, None], 10 + 60 * (hour > 17), 10 + 60 * ((hour > 7) & (hour < 17)))
     assert error(forecast(inputs(at, np.random.default_rng(8).poisson(mean), 7)), mean) < 0.08
+
+
+def test_a_promotion_of_whole_weeks_is_credited_on_its_own_days():
+    promo = (AT.weekday < 5) & (np.arange(len(AT)) // 14 % 2 == 0)
+    found = forecast(inputs(AT, sales(AT) * np.where(promo, 1.3, 1), 28, promo=promo))
+    amount, base = found.contributions["promo"][:, 0], (found.expected - found.contributions["promo"])[:, 0]
+    assert not amount[~promo[-28:]].any()
+    assert amount.sum() / base[promo[-28:]].sum() == pytest.approx(0.3, abs=0.04)
+
+
+def test_the_week_of_a_holiday_is_known_from_one_year():
+    at = pd.date_range("2024-01-01", "2025-05-12", freq="W-MON")
+    shut = np.isin(at.date, [date(2024, 3, 25), date(2025, 4, 14)])  # Good Friday's
+    values = 1000 * np.random.default_rng(0).lognormal(0, 0.03, len(at)) * np.where(shut, 0.4, 1)
+    assert error(forecast(inputs(at, values, 10, period="week", holidays="DE")), values) < 0.05

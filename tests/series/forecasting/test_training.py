@@ -104,3 +104,13 @@ def test_a_customer_of_two_days_gets_the_fleets_week_at_its_own_level():
     found = models.predict(inputs(AT[-9:], values, 7), None, pool, LEVELS)
     np.testing.assert_allclose(found.expected[:, 0], 40_000 * WEEK[AT[-7:].weekday], rtol=0.08)
     assert (found.bounds[95][1] < 1.3 * found.expected).all()
+
+
+def test_a_fleet_that_shuts_on_sundays_leaves_a_new_customers_mondays_a_floor():
+    pool = pool_of([inputs(AT, sales(AT, seed) * (AT.weekday < 6), 7) for seed in range(1, 9)])
+    at = AT[-11:]
+    found, sunday = (
+        models.predict(inputs(at, sales(at) * (at.weekday < 6), 7), None, pool, LEVELS),
+        at[-7:].weekday == 6,
+    )
+    assert (found.bounds[80][0] > 0.8 * found.expected)[~sunday].all() and found.bounds[80][0][sunday].item() == 0

@@ -9,6 +9,7 @@ from offkilter.anomaly.history.customer import CustomerHistory
 from offkilter.anomaly.history.timeline import Timeline
 from offkilter.anomaly.significance.noise import WindowTotals
 from offkilter.anomaly.significance.scan import ForecastBand, ScanModel
+from offkilter.series.forecasting.anniversaries import anniversaries
 from offkilter.series.forecasting.baseline import Forecast, forecast
 from offkilter.series.forecasting.calendar_effects import HOLIDAY, CalendarDays
 from offkilter.series.forecasting.effects import CLOSED, EVENT
@@ -82,17 +83,28 @@ def forecast_band(
 
 
 def _on_holidays(days: CalendarDays, channel: Channel, seasonal: Forecast, expected: np.ndarray) -> list[np.ndarray]:
-    """Holidays differ too much to learn from one another: one day may be like a working day, the next like a Sunday."""
-    floor, ceiling, rows = expected.copy(), expected.copy(), np.flatnonzero(days.holiday_period)
+    """One holiday may be like a working day and the next like a Sunday, and so may the days beside it."""
+    floor, ceiling, unsure = expected.copy(), expected.copy(), days.holiday_period & ~_foreseen(days, channel)
+    rows = np.flatnonzero(unsure)
     undone = -channel.baseline.effects.get(HOLIDAY, 0.0) * days.holiday[rows]
     monday = rows - days.weekday[rows]
     friday_to_sunday = (seasonal.profile[np.maximum(monday - back, 0)] for back in (3, 2, 1))
     ways = [expected[rows], shifted(expected[rows], undone, channel.count_like), *friday_to_sunday]
     floor[rows], ceiling[rows] = np.min(ways, axis=0), np.max(ways, axis=0)
-    around = days.holiday_period & ~days.holiday & channel.count_like
+    around = unsure & ~days.holiday & channel.count_like
     for side in (floor, ceiling):
         side[around] = np.clip(side[around], *(times * expected[around] for times in _AROUND_HOLIDAYS))
     return [floor, ceiling]
+
+
+def _foreseen(days: CalendarDays, channel: Channel) -> np.ndarray:
+    """The days beside a holiday that last year showed. A working day shows only one of the same weekday."""
+    if (seen_from := channel.effects.yearly.seen_from) is None or not days.holiday_period.any():
+        return np.zeros_like(days.holiday)
+    then = anniversaries(days)
+    [last_year] = then.by_holiday[then.years == -1]
+    alike = days.weekend | ((days.number - last_year) % WEEK == 0)
+    return ~days.holiday & (then.names != "") & (last_year >= seen_from - days.year) & alike
 
 
 def _on_clock_changes(timeline: Timeline, floor: np.ndarray, ceiling: np.ndarray) -> list[np.ndarray]:

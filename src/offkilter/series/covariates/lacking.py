@@ -17,7 +17,7 @@ from offkilter.series.covariates.values import CovariateColumn, CovariateValues
 from offkilter.series.covariates.versions import ALWAYS
 from offkilter.series.history.losses import day_range
 
-USUAL_WEEKS = 5  # a customer is expected on the weekdays on which it had rows in most of these
+USUAL_WEEKS = 5  # a customer is expected on the weekdays on which it had rows in most of these, or has not met yet
 Lacking = dict[str, tuple[int, set[date]]]  # by covariate: how many customers, and on which days
 
 
@@ -57,8 +57,10 @@ class Needed:
         active, today = np.zeros((len(customers), len(span)), bool), (self.last - span[0]).days
         who = pc.index_in(activity["customer"], pa.array([each.id for each in customers], pa.string())).to_numpy()
         active[who, activity["day"].cast(pa.int32()).to_numpy() - (span[0] - ALWAYS).days] = True
-        usual = active[:, today + 1 - 7 * USUAL_WEEKS : today + 1].reshape(len(customers), USUAL_WEEKS, 7).sum(1)
-        usual = usual > (USUAL_WEEKS // 2 if self.period == "day" else 0)
+        weeks = slice(today + 1 - 7 * USUAL_WEEKS, today + 1)
+        begun = np.array([(each.first_day - span[0]).days for each in customers])[:, None] <= np.arange(len(span))
+        seen, chances = (each[:, weeks].reshape(len(customers), USUAL_WEEKS, 7).sum(1) for each in (active, begun))
+        usual = 2 * seen >= chances if self.period == "day" else seen > 0
         active[:, today + 1 :] = np.take(usual, np.arange(len(span) - today - 1) % 7, axis=1)
         ends = np.array([((each.end_date or span[-1]) - span[0]).days for each in customers])
         return active & np.array([day in self.days for day in span]) & (np.arange(len(span)) <= ends[:, None])

@@ -62,7 +62,8 @@ def additive(series: SeriesMatrix, days: CalendarDays) -> Additive:
     # Where many buckets are empty, a logarithm would make much of that. The slope restores the size of an effect.
     empty = float(np.mean(known == 0))
     pseudocount = _PSEUDOCOUNT * np.quantile(known[known > 0], _QUIET) + empty**2 * np.median(known[known > 0])
-    slope = float(np.mean(known / (known + pseudocount))) if empty > _INTERMITTENT else 1.0
+    telling = known if empty > _INTERMITTENT else known[known > 0]
+    slope = float(np.mean(telling / (telling + pseudocount)))
     return Additive(np.log(values + pseudocount) / slope, weights, 1.0, empty > _INTERMITTENT)
 
 

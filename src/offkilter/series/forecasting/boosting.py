@@ -11,7 +11,7 @@ import numpy as np
 
 from offkilter import tuning
 from offkilter.series.forecasting.baseline import Forecast
-from offkilter.series.forecasting.covariate_effects import columns_of, moved
+from offkilter.series.forecasting.covariate_effects import columns_of
 from offkilter.series.forecasting.inputs import Inputs
 from offkilter.series.forecasting.matrices import ratio, sampled
 from offkilter.series.forecasting.smoothing import COMPONENTS, RECENT
@@ -60,8 +60,8 @@ def features(inputs: Inputs, forecast: Forecast, spread: Spread) -> dict[str, np
         varies = len(column.values) > 1
         found[f"covariate {key}"] = column.values[rows] if varies else column.values
         if varies and column.numeric and column.values.shape[1] == 1:
-            found[f"covariate {key}, next"] = moved(np.vstack([column.values, column.later]), 1, np.nan)[rows]
-            found[f"covariate {key}, previous"] = moved(column.values, -1, np.nan)[rows]
+            padded = np.vstack([[np.nan], column.values, column.later, [np.nan]])
+            found |= {f"covariate {key}, next": padded[rows + 2], f"covariate {key}, previous": padded[rows]}
     return found
 
 

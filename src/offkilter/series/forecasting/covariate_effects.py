@@ -56,12 +56,6 @@ def columns_of(covariates: Mapping[str, Covariate], days: CalendarDays) -> dict[
     return found
 
 
-def moved(values: np.ndarray, rows: int, otherwise: float) -> np.ndarray:
-    """Each row gets the value so many rows later."""
-    edge = np.full((abs(rows), values.shape[1]), otherwise)
-    return np.vstack([values, edge])[rows:] if rows > 0 else np.vstack([edge, values])[:rows]
-
-
 def _filled(values: np.ndarray, days: CalendarDays, usual: float) -> np.ndarray:
     """An unknown value is taken to be the mean of its weekday."""
     unknown = np.isnan(values)
@@ -71,7 +65,7 @@ def _filled(values: np.ndarray, days: CalendarDays, usual: float) -> np.ndarray:
 
 
 def _terms(
-    key: str, column: Column, days: CalendarDays, limits: tuple[float, float, float]
+    key: str, column: Column, days: CalendarDays, limits: tuple[float, float, float], closes: bool
 ) -> Iterator[tuple[str, np.ndarray]]:
     """The first is the column's own effect, and the rest are finer."""
     low, usual, high = limits
@@ -81,12 +75,13 @@ def _terms(
     if low < usual < high:
         yield f"{key}, when high", np.maximum(values, 0)
     elif days.cycle > 1 and values.shape[1] == 1:
-        # Against what is usual for the weekday, so that where the rows end, a Saturday is still a Saturday.
+        # A shop that shuts every Sunday has no unusual Saturday. Past either end, a day is as its weekday usually is.
         means = weekly_means(values, np.ones_like(values), days)
+        before, after = (np.resize(each, (WEEK, 1)) for each in (means[:WEEK], means[-WEEK:]))
         later = np.clip(column.later[:WEEK], low - slack, high + slack) - usual
-        later = np.nan_to_num(later - means[-WEEK:][: len(later)]) if len(means) >= WEEK else later[:0]
-        unusual = np.vstack([values - means, later])
-        yield from ((f"{key}, {name}", moved(unusual, rows, 0)[: len(values)]) for name, rows in _SHIFTS.items())
+        later = np.vstack([np.where(np.isnan(later), after[: len(later)], later), after[len(later) :]])
+        padded = np.vstack([before, values, later]) - closes * np.vstack([before, means, after])
+        yield from ((f"{key}, {name}", padded[WEEK + rows :][: len(values)]) for name, rows in _SHIFTS.items())
         if column.numeric:
             yield from (
                 (f"{key}, {name}", values * (days.weekday == day)[:, None]) for day, name in enumerate(WEEKDAYS)
@@ -103,11 +98,12 @@ def covariate_effects(
 ) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """By covariate, on the additive scale; and how far their sum may be off for the values that are unknown."""
     found, doubt = dict[str, np.ndarray](), np.zeros((len(days.number), 1))
+    acts: dict[str, np.ndarray] = {}
     for key, column in _varying(covariates, days).items():
         if key not in model.ranges:
             continue
         low, usual, high = model.ranges[key]
-        terms = _terms(key, column, days, model.ranges[key])
+        terms = _terms(key, column, days, model.ranges[key], key in model.closing)
         effect = sum((model.coefficients.get(name, 0) * term for name, term in terms), np.zeros_like(doubt))
         reach = np.full(1, abs(model.coefficients.get(key, 0)) * (high - low))
         if key in model.closing:
@@ -118,10 +114,12 @@ def covariate_effects(
             with np.errstate(divide="ignore"):
                 effect = effect + np.log(np.clip(open_share, 0, 1))
         found[column.cause] = found.get(column.cause, 0) + effect
+        acts[column.cause] = acts.get(column.cause, False) | (column.values != usual)
         unknown = np.isnan(column.values)
         # What is mostly unknown is part of the usual error already.
         doubt = np.hypot(doubt, reach / 2 * unknown * min(2 * (1 - unknown.mean()), 1))
-    return found, doubt
+    nearby = {f"days near {cause}": np.where(acts[cause], 0, effect) for cause, effect in found.items()}
+    return {cause: np.where(acts[cause], effect, 0) for cause, effect in found.items()} | nearby, doubt
 
 
 def _range(values: np.ndarray, fleet: tuple[float, float, float] | None) -> tuple[float, float, float]:
@@ -162,7 +160,7 @@ def fit_covariates(inputs: Inputs, fleet: CovariateEffects) -> CovariateEffects:
     terms, means, sds = {}, [], []
     for key, limits in ranges.items():
         sd = float(np.nanstd(np.append(columns[key].values[seen], limits)))
-        for place, (name, term) in enumerate(_terms(key, columns[key], days, limits)):
+        for place, (name, term) in enumerate(_terms(key, columns[key], days, limits, key in closing)):
             if sd and (not place or name in fleet.spreads or seen.sum() >= days.weeks(_FINER_WEEKS)):
                 terms[name] = term
                 means.append(fleet.coefficients.get(name, 0.0))

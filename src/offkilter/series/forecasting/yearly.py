@@ -28,6 +28,7 @@ _FLEET_CUSTOMERS, _WHOLE_YEAR = 5, 0.9  # with nearly a year of history, below w
 class Yearly(StoredModel):
     """On the additive scale, by period number. Past the end of `season`, its last value holds."""
 
+    seen_from: int | None = None  # the first period that an earlier year shows
     first: int = 0
     step: int = 1
     season: list[float] = Field([])
