@@ -164,6 +164,10 @@ def test_the_range_holds_99_percent_and_quiet_customers_stay_within_the_budget()
     assert 8 <= len(incidents(loose)) <= 36  # 21 are
 
 
+def with_trees(row, booster):
+    return {"booster": booster, "state": row["state"].replace('"features":[]', '"features":["weekday"]')}
+
+
 def test_every_customer_has_a_status_and_a_reason():
     frames = [orders(name) for name in ("fine", "ended", "broken")]
     frames += [orders("young", first=-3), orders("once").head(1), orders("unborn", first=1, last=1)]
@@ -176,7 +180,7 @@ def test_every_customer_has_a_status_and_a_reason():
     )
     run.train(DAY)
     models = run.everything.models.to_pylist()
-    spoilt = [row | {"booster": "not a model"} if row["customer"] == "broken" else row for row in models]
+    spoilt = [row | with_trees(row, "not a model") if row["customer"] == "broken" else row for row in models]
     found = statuses(change(run, models=pa.Table.from_pylist(spoilt, run.everything.models.schema)).run(DAY))
     assert {name: row["status"] for name, row in found.items()} == {
         "fine": "scored",

@@ -93,3 +93,19 @@ def test_a_sparse_customers_usual_order_is_no_incident_and_a_huge_one_is():
 def test_a_grid_that_lightgbm_would_refuse_is_refused_up_front(grid, message):
     with pytest.raises(ValidationError, match=message):
         pipeline_of(COUNT, model={"grid": grid})
+
+
+def test_a_lightgbm_of_format_1_scores_by_its_baseline_and_is_due(learnt):
+    [model] = learnt.everything.models.to_pylist()
+    state = json.loads(model["state"])
+    for key in ("effects", "spread", "pooled", "features", "params", "searched"):
+        del state["channels"][0][key]
+
+    def batch(last, **changes):
+        return replace(
+            learnt.batch(last), models=pa.Table.from_pylist([model | changes], learnt.everything.models.schema)
+        )
+
+    old, plain = batch(DAY, state=json.dumps(state)), batch(DAY, booster=None)
+    assert engine.score(old, learnt.fleet, [DAY]).scores.equals(engine.score(plain, learnt.fleet, [DAY]).scores)
+    assert engine.due(batch(day(-1), state=json.dumps(state)), force=False) == ["acme"]

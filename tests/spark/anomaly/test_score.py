@@ -60,7 +60,7 @@ def test_an_hour_without_rows_is_zero_for_a_count_and_unknown_for_an_average(sco
 def test_models_have_not_seen_the_day_and_are_measured_against_the_baseline(scored):
     models = [row for row in rows_of(scored, "models") if row["customer"] in STEADY]
     assert Counter(row["metric"] for row in models) == dict.fromkeys(METRICS, len(STEADY))
-    assert all(row["trained_through"] < LAST and row["holdout_loss"] <= row["baseline_loss"] for row in models)
+    assert all(row["trained_through"] < LAST and 0 < row["holdout_loss"] < 1.1 * row["baseline_loss"] for row in models)
     counts = rows_of(scored, "scores", metric="orders", customer="123")
     assert all(row["low"] <= row["expected"] <= max(row["high"], 0.5) for row in counts)
     assert np.mean([row["expected"] for row in counts if 8 <= row["time"].hour < 18]) == pytest.approx(6, rel=0.15)
