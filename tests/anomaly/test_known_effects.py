@@ -70,3 +70,10 @@ def test_a_day_beside_a_holiday_that_last_year_showed_is_watched_like_any_other(
     assert (
         shops(at, [values], calendar={"holidays": "DE"}).run(at[-1].date()).table("incidents")["kind"].tolist() == kinds
     )
+
+
+def test_a_shop_that_reopens_after_half_a_year_is_expected_to_sell_again():
+    at = days("2025-01-14", 400)
+    values = sales(at) * ((at < "2024-07-01") | (at > "2025-01-02"))
+    scores = shops(at, [values]).run(date(2025, 1, 12), date(2025, 1, 14)).table("scores")
+    np.testing.assert_allclose(scores["expected"], values[-3:], rtol=0.2)

@@ -6,6 +6,7 @@ from offkilter.buckets import Period
 from offkilter.series.forecasting.matrices import WEEK
 from offkilter.series.status import GONE_ROWS
 
+_DAYS_BACK = 5  # after its return, which show that a customer is there most days
 _NEGATIVE_SHARE = 0.2  # of a sum's positive values, beyond which it is a balance rather than sales with some refunds
 
 
@@ -21,4 +22,7 @@ def absent_days(active: np.ndarray, period: Period = "day") -> np.ndarray:
     if len(long) and len(pauses) > WEEK and np.median(pauses) == 1:
         for place in long:
             absent[days[place] + 1 : days[place + 1]] = True
+    # The days may begin after it had left.
+    if len(pauses) >= _DAYS_BACK and np.median(pauses) == 1 and days[0] > GONE_ROWS[period]:
+        absent[: days[0]] = True
     return absent
