@@ -105,6 +105,8 @@ def binned(
 
     # Without the filter, one binning serves every `min_child_samples`.
     params = {"max_bin": max_bin, "bin_construct_sample_cnt": bin_rows, "feature_pre_filter": False}
+    # With rare flags bundled, a fit to some of the rows can die of "Check failed: (best_split_info.left_count) > (0)".
+    params["enable_bundle"] = False
     return lightgbm.Dataset(features, target, params=BASE_PARAMS | params, free_raw_data=False, **more).construct()
 
 

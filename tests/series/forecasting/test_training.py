@@ -114,3 +114,12 @@ def test_a_fleet_that_shuts_on_sundays_leaves_a_new_customers_mondays_a_floor():
         at[-7:].weekday == 6,
     )
     assert (found.bounds[80][0] > 0.8 * found.expected)[~sunday].all() and found.bounds[80][0][sunday].item() == 0
+
+
+def test_a_pooled_lightgbm_that_fails_leaves_the_rest_of_the_pool(monkeypatch):
+    def fails(*_):
+        raise RuntimeError("no luck")
+
+    monkeypatch.setattr(Examples, "fit", fails)
+    pool = pool_of([interacting(seed)[0] for seed in range(4)])
+    assert pool.shared.latest.trees is None and pool.shared.latest.effects.covariates.coefficients["first"] > 0

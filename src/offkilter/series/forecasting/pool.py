@@ -52,7 +52,7 @@ def each_that_works(work: Callable[[Item], Result], items: Iterable[Item]) -> It
                 result = work(item)
             yield result
         except Exception as error:
-            log.warning("The fleet's training goes on without one of its series. %r", error)
+            log.warning("The fleet's training goes on without one of its parts. %r", error)
 
 
 def all_candidates(keys: ModelKeys) -> list[tuning.Params]:
@@ -72,8 +72,8 @@ def learn_pool(sample: list[Inputs], keys: ModelKeys) -> Learnt:
     before, by_place = _without_trees([each.before(held_out) for each in old])
     prior, refitted = _without_trees(sample)
     earlier, latest = list(by_place.values()), list(refitted.values())
-    if weight := _blend_weight(earlier):
-        before, prior = before.changed(trees=_trees(earlier, weight)), prior.changed(trees=_trees(latest, weight))
+    for old_trees, trees in each_that_works(lambda fits: _pooled_trees(*fits), [(earlier, latest)]):
+        before, prior = before.changed(trees=old_trees), prior.changed(trees=trees)
     shortlist = [] if keys.grid else _shortlist(earlier, before, keys)
     pool = Pool(latest=prior, earlier=before, shortlist=shortlist)
     return Learnt(pool, latest, [(fit, old[place].series) for place, fit in by_place.items()])
@@ -116,11 +116,13 @@ def _blend_weight(fits: list[BaselineFit]) -> float:
     return weight if loss < (1 - _LEAST_GAIN) * unchanged else 0.0
 
 
-def _trees(fits: list[BaselineFit], weight: float) -> Trees | None:
-    if not fits:
-        return None
-    examples = _pooled_examples(fits)
-    return Trees(text=examples.fit(_POOLED).model_to_string(), features=examples.names, weight=weight)
+def _pooled_trees(earlier: list[BaselineFit], latest: list[BaselineFit]) -> list[Trees | None]:
+    if not (weight := _blend_weight(earlier)):
+        return [None, None]
+    return [
+        Trees(text=examples.fit(_POOLED).model_to_string(), features=examples.names, weight=weight)
+        for examples in map(_pooled_examples, (earlier, latest))
+    ]
 
 
 def _shortlist(fits: list[BaselineFit], prior: Prior, keys: ModelKeys) -> list[tuning.Params]:
