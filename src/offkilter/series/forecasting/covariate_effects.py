@@ -20,6 +20,7 @@ _SHIFTS = {"the day before": 1, "two days before": 2, "the day after": -1}
 DAYS_AHEAD = max(_SHIFTS.values())
 _LEVEL_WEEKS, _LEVEL_ROWS = 2, 3  # the width of the kernel that follows the level, and its least
 _HUBER, _REWEIGHTINGS = 2.0, 3
+_MOST_REACH = 4.0  # of the doubt whether a business is open, as twice the standard deviation over the mean
 _MOST_CELLS = 30_000  # the latest are used, which bounds the cost
 _EXTRAPOLATED = 0.5  # of the range that was seen: a value further outside it counts as if it were that far
 # A flag closes a business if nearly all such buckets are empty, and chance would give that once in so many times.
@@ -108,9 +109,7 @@ def covariate_effects(
         reach = np.full(1, abs(model.coefficients.get(key, 0)) * (high - low))
         if key in model.closing:
             open_share = 1 - np.abs(_filled(column.values, days, usual) - (1 - model.closing[key]))
-            reach = np.where(open_share > 0, 2 * np.sqrt(np.maximum(ratio(1 - open_share, open_share), 0)), 0).clip(
-                0, 4
-            )
+            reach = np.clip(2 * np.sqrt(np.maximum(ratio(1 - open_share, open_share), 0)), 0, _MOST_REACH)
             with np.errstate(divide="ignore"):
                 effect = effect + np.log(np.clip(open_share, 0, 1))
         found[column.cause] = found.get(column.cause, 0) + effect
