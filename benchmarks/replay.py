@@ -33,6 +33,8 @@ def pipeline_of(metrics: dict, *, timezone: str = "UTC", **keys: object) -> Anom
 
 def aggregate(pipeline: AnomalyPipeline, events: pd.DataFrame) -> CustomerBatch:
     """All of `events` as one batch, aggregated by DuckDB. `time` must have a zone."""
+    from sqlglot import transpile
+
     zone = pipeline.source.timezone
     first, last = (instant.tz_convert(zone).date() for instant in (events["time"].min(), events["time"].max()))
     buckets = [
@@ -58,8 +60,9 @@ def aggregate(pipeline: AnomalyPipeline, events: pd.DataFrame) -> CustomerBatch:
 
     history = []
     for name, metric in pipeline.metrics.items():
-        size = f"avg(ln(nullif(abs({metric.aggregate.size_sql}), 0)))" if metric.aggregate.size_sql else "NULL::DOUBLE"
-        history.append((f"? AS metric, ({metric.sql})::DOUBLE AS actual, {size} AS log_size", name))
+        [size] = transpile(f"double({metric.aggregate.size_sql or 'NULL'})", "spark", "duckdb")
+        sizes = f"avg(ln(nullif(abs({size}), 0))) AS log_size, max({size}) AS highest, min({size}) AS lowest"
+        history.append((f"? AS metric, ({metric.sql})::DOUBLE AS actual, {sizes}", name))
     actuals = ", ".join(f"({metric.sql})::DOUBLE" for metric in pipeline.metrics.values())
     splits = [
         (f'? AS dimension, "{name}"::TEXT AS value, [{actuals}] AS actuals', name)

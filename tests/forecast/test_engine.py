@@ -36,7 +36,8 @@ def batch_of(pipeline, values, days=40, origin=ORIGIN, zone="UTC", **profile):
     first = origin - timedelta(days=days - 1)
     starts = bucket_grid(first, origin, zone, pipeline.bucket).start
     rows = pd.DataFrame({"time": pd.to_datetime(starts, unit="s", utc=True), "actual": values(np.arange(len(starts)))})
-    rows = rows.assign(customer="a", metric="sales", events=1, log_size=None).dropna(subset="actual")
+    rows = rows.assign(customer="a", metric="sales", events=1).dropna(subset="actual")
+    rows = rows.assign(log_size=None, highest=None, lowest=None)
     rows["day"] = [local_day(each, zone) for each in rows["time"]]
     return SeriesBatch(
         pipeline=pipeline,

@@ -124,5 +124,6 @@ def _buckets(pipeline, customers, day, incidents, random):
     day, spread = pa.repeat(day, len(actual)), 2.6 * np.sqrt(expected)
     ranges = {"expected": expected, "low": (expected - spread).clip(0).round(), "high": (expected + spread + 1).round()}
     scores = pa.table(keys | ranges | {"surprise": abs(actual - expected) / spread, "day": day}).cast(SCORES)
-    history = pa.table(keys | {"day": day, "events": actual, "log_size": pa.nulls(len(actual))}).cast(HISTORY)
+    sizes = dict.fromkeys(("log_size", "highest", "lowest"), pa.nulls(len(actual)))
+    history = pa.table(keys | {"day": day, "events": actual} | sizes).cast(HISTORY)
     return history.filter(actual > 0), scores

@@ -5,6 +5,7 @@ import shutil
 from datetime import date
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 import offkilter
@@ -12,8 +13,12 @@ from offkilter.anomaly.incidents.verdicts import current_verdicts
 from offkilter.config import load_pipeline
 from offkilter.run.plan import load_plan
 from offkilter.run.report import run_report
+from offkilter.series.tables import HISTORY
 from offkilter.store import Store
-from offkilter.store.manifest import FORMAT
+from offkilter.store.compaction import compact
+from offkilter.store.manifest import FORMAT, Output
+from offkilter.store.parts import write_part
+from offkilter.store.published import published_table
 from tests.pipelines import rows_of, run_day
 
 
@@ -29,6 +34,24 @@ def test_every_table_and_verdict_reads_as_it_did(folder):
             assert len(rows) == expected["rows"], name
             assert rows[list(expected["sums"])].sum().to_dict() == pytest.approx(expected["sums"], abs=1e-5), name
     assert current_verdicts(Store.of(load_pipeline(folder / "orders.yaml")))["verdict"].to_pylist() == ["real"]
+
+
+def test_history_without_extremes_reads_as_null_and_compacts_with_newer_files(folder):
+    store = Store.of(load_pipeline(folder / "orders.yaml"))
+    manifest, columns = store.latest(), ["customer", "metric", "time", "highest", "lowest"]
+    assert published_table(store, "history", columns=columns)["highest"].drop_null().to_pylist() == []
+    old = manifest.parts("history")
+    row = published_table(store, "history", columns=HISTORY.names).sort_by("day").slice(0, 1).to_pylist()[0]
+    new = pa.Table.from_pylist([row | {"customer": "new", "highest": 3.0, "lowest": -1.0}], HISTORY)
+    added = write_part(store, "data/new", "history", new, by_day=True)
+    store.commit(manifest.apply(Output(tables={"history": old + added})), "publish")
+    before = published_table(store, "history", columns=columns)
+
+    compact(store, "data/compact")
+    assert len(store.latest().parts("history")) == len(old)
+    assert published_table(store, "history", columns=columns).equals(before)
+    assert before["lowest"].drop_null().to_pylist() == [-1]
+    assert offkilter.read(folder / "orders.yaml", "history").column_names == ["customer", "metric", "time", "actual"]
 
 
 def test_a_stored_run_still_tells_which_days_it_scored(folder):

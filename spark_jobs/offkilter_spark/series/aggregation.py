@@ -6,6 +6,7 @@ from pyspark.sql.types import BooleanType, NullType, NumericType
 
 from offkilter.errors import OffkilterError
 from offkilter.series.config import Metric, SeriesPipeline
+from offkilter.series.tables import OF_SIZES
 from offkilter_spark.fanout import setting
 from offkilter_spark.sources.sql import checked_sql, column
 
@@ -16,7 +17,7 @@ def aggregate(spark: SparkSession, rows: DataFrame, pipeline: SeriesPipeline) ->
     """A row for each customer and bucket, and one for each value of each breakdown column in it.
 
     `split` is that column's position, or else one of the constants above.
-    Metric n is in `actual_n` and, for the whole bucket, `log_size_n`.
+    Metric n is in `actual_n` and, for the whole bucket, `log_size_n`, `highest_n` and `lowest_n`.
     """
     keys = [F.col("_customer").alias("customer"), F.col("_day").alias("day"), F.col("_bucket").alias("time")]
     counts = [F.count(F.lit(1)).alias("events"), F.max("_time").alias("last")]
@@ -30,7 +31,7 @@ def aggregate(spark: SparkSession, rows: DataFrame, pipeline: SeriesPipeline) ->
         for index, (name, metric) in enumerate(pipeline.metrics.items()):
             _check_metric(rows, name, metric)
             metrics.append(F.expr(metric.sql).cast("double").alias(f"actual_{index}"))
-            metrics.append(_log_size(metric).alias(f"log_size_{index}"))
+            metrics += [each.alias(f"{key}_{index}") for key, each in _of_sizes(metric).items()]
         buckets = grouped.agg(*counts, *metrics)
     cause = F.when(F.col("_rejected").isNull(), LEFT_OUT).otherwise(UNREADABLE).alias("split")
     left_out = rows.where(~F.col("_kept")).groupBy(*keys, cause).agg(*counts)
@@ -53,8 +54,8 @@ def _check_metric(rows: DataFrame, name: str, metric: Metric) -> None:
         raise OffkilterError(f'metrics.{name}: "{metric.sql}" gives {kind.simpleString()} values, not numbers.')
 
 
-def _log_size(metric: Metric) -> Column:
+def _of_sizes(metric: Metric) -> dict[str, Column]:
     if metric.aggregate.size_sql is None:
-        return F.lit(None).cast("double")
-    size = F.log(F.abs(F.expr(metric.aggregate.size_sql).cast("double")))  # the log of 0 is null
-    return F.avg(F.when(F.col("_split") == 0, size))
+        return dict.fromkeys(OF_SIZES, F.lit(None).cast("double"))
+    size = F.when(F.col("_split") == 0, F.expr(metric.aggregate.size_sql).cast("double"))
+    return {"log_size": F.avg(F.log(F.abs(size))), "highest": F.max(size), "lowest": F.min(size)}  # log(0) is null

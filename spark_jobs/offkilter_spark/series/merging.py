@@ -8,10 +8,10 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
-from offkilter.series.config import SeriesPipeline
+from offkilter.series.config import Metric, SeriesPipeline
 from offkilter.series.history.past import Past, StoredDays
 from offkilter.series.history.reconciliation import Hold
-from offkilter.series.tables import SERIES_TABLES
+from offkilter.series.tables import OF_SIZES, SERIES_TABLES
 from offkilter.sources.origins import file_key
 from offkilter.store import Store
 from offkilter.store.manifest import SourceFile
@@ -85,7 +85,17 @@ def combined_metrics(pipeline: SeriesPipeline) -> list[Column]:
     for index, metric in enumerate(pipeline.metrics.values()):
         for name, how in ((f"actual_{index}", metric.aggregate.merge), (f"log_size_{index}", "mean")):
             combined.append(_combined(name, how).alias(name))
+        combined += _extremes(index, metric)
     return combined
+
+
+def _extremes(index: int, metric: Metric) -> list[Column]:
+    """A part that has values but no extremes makes them unknown. One without values has no say."""
+    actual, highest, lowest = (f"{name}_{index}" for name in ("actual", "highest", "lowest"))
+    # A metric such as coalesce(sum(x), 0) is 0 without any value.
+    has_actual = f"{actual} IS NOT NULL" if metric.aggregate.nullable else f"nvl({actual}, 0) != 0"
+    is_known = F.expr(f"every({highest} IS NOT NULL OR NOT ({has_actual} OR log_size_{index} IS NOT NULL))")
+    return [F.when(is_known, F.max(highest)).alias(highest), F.when(is_known, F.min(lowest)).alias(lowest)]
 
 
 def stored_buckets(
@@ -120,7 +130,7 @@ def _stored(spark: SparkSession, store: Store, definition: StoredDays, days: Col
         actual = F.when(F.max(is_known), F.max(F.when(is_known, F.col("actual")))).otherwise(_UNKNOWN)
         wholes += [
             actual.alias(f"actual_{index}"),
-            F.max(F.when(is_known, F.col("log_size"))).alias(f"log_size_{index}"),
+            *(F.max(F.when(is_known, F.col(name))).alias(f"{name}_{index}") for name in OF_SIZES),
         ]
         splits.append((F.col("actuals")[place[1]] if place else F.lit(_UNKNOWN)).alias(f"actual_{index}"))
     position = F.lit(None).cast("int")

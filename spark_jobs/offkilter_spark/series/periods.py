@@ -82,6 +82,7 @@ def _rolled_up(
     reader: CustomerRows, workspace: Workspace, past: Past, now: StoredDays, days: set[date], rows: DataFrame | None
 ) -> DataFrame:
     spark, pipeline = reader.spark, reader.pipeline
+    # `highest` and `lowest` are not among them, since they always follow from the days.
     values = [f"{name}_{index}" for index in range(len(pipeline.metrics)) for name in ("actual", "log_size")]
     old = [each for each in past.definitions if each.tables["period_history"]]
     comparable = [f"actual_{at}" for at in range(len(pipeline.metrics)) if all(each.metrics[at] for each in old)]

@@ -14,7 +14,7 @@ from pyspark.sql import functions as F
 
 from offkilter.run.attempt import Workspace
 from offkilter.series.config import SeriesPipeline
-from offkilter.series.tables import ACTIVITY, BREAKDOWN, DROPPED, HISTORY
+from offkilter.series.tables import ACTIVITY, BREAKDOWN, DROPPED, HISTORY, OF_SIZES
 from offkilter.store.manifest import DayTotals, Part, Record
 from offkilter.store.tables import INSTANT
 from offkilter_spark.fanout import setting, task_slots, use_task_cores
@@ -114,8 +114,8 @@ def _write_file(rows: pa.Table, pipeline: SeriesPipeline, workspace: Workspace, 
     for index, metric in enumerate(pipeline.metrics.values()):
         is_unknown = pc.is_nan(rows[f"actual_{index}"]).fill_null(False)
         rows = rows.append_column(f"events_{index}", pc.if_else(is_unknown, None, rows["events"]))
-        for name in (f"actual_{index}", f"log_size_{index}"):
-            rounded = _rounded(rows[name].to_numpy(), is_sum=metric.shape == "sum")
+        for name in (f"{each}_{index}" for each in ("actual", *OF_SIZES)):
+            rounded = _rounded(pc.if_else(is_unknown, None, rows[name]).to_numpy(), is_sum=metric.shape == "sum")
             rows = rows.set_column(rows.column_names.index(name), name, pa.array(rounded, from_pandas=True))
     delivered = rows.filter(pc.field("split").isin([WHOLE, LEFT_OUT]))
     kept = pc.if_else(pc.equal(delivered["split"], WHOLE), delivered["events"], 0)
@@ -148,8 +148,8 @@ def _history(rows: pa.Table, pipeline: SeriesPipeline) -> pa.Table:
     by_metric = [
         pa.table(
             shared
-            | {"metric": pa.repeat(name, whole.num_rows), "actual": whole[f"actual_{index}"]}
-            | {"log_size": whole[f"log_size_{index}"], "events": whole[f"events_{index}"]}
+            | {"metric": pa.repeat(name, whole.num_rows)}
+            | {column: whole[f"{column}_{index}"] for column in ("actual", "events", *OF_SIZES)}
         )
         for index, name in enumerate(pipeline.metrics)
     ]

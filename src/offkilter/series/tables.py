@@ -17,7 +17,12 @@ from offkilter.store.tables import (
 # Only buckets that have rows. `events` counts those rows, and is null where the metric could not be computed, because
 # their files are gone. For `sum(x)` and `avg(x)`, `log_size` is the mean of
 # ln(abs(x)) over the rows where x is not 0: the typical size of an event, which one huge event barely moves.
-HISTORY = schema_of(customer=TEXT, metric=TEXT, time=INSTANT, actual=NUMBER, day=DAY, events=COUNT, log_size=NUMBER)
+# `highest` and `lowest` are the largest and smallest x, in the metric's own units. They are null where any part of the
+# bucket is unknown, or was stored without them.
+OF_SIZES = ("log_size", "highest", "lowest")
+HISTORY = schema_of(
+    customer=TEXT, metric=TEXT, time=INSTANT, actual=NUMBER, day=DAY, events=COUNT, **dict.fromkeys(OF_SIZES, NUMBER)
+)
 # The same buckets, split by each of `dimensions` and `explain_by`. `actuals` has the metrics in the file's order.
 BREAKDOWN = schema_of(
     customer=TEXT, day=DAY, time=INSTANT, dimension=TEXT, value=TEXT, events=COUNT, actuals=pa.list_(NUMBER)
@@ -59,7 +64,7 @@ CONTRIBUTIONS = schema_of(customer=TEXT, metric=TEXT, day=DAY, time=INSTANT, cau
 DAILY_TABLES = {"history": "daily_history", "breakdown": "daily_breakdown"}
 # Those that hold days of the source.
 HISTORY_TABLES = {
-    "history": TableSpec(HISTORY, order=("customer", "metric", "time"), private=("day", "events", "log_size")),
+    "history": TableSpec(HISTORY, order=("customer", "metric", "time"), private=("day", "events", *OF_SIZES)),
     "breakdown": TableSpec(BREAKDOWN, listed=False),
     "daily_history": TableSpec(HISTORY, listed=False),
     "daily_breakdown": TableSpec(BREAKDOWN, listed=False),
