@@ -1,5 +1,6 @@
 """Scores one customer's day: forecasts it, runs every detector, and finds its incident."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -54,7 +55,8 @@ def score_day(history: CustomerHistory, fleet: Fleet, models: list[Row]) -> Cust
     surprise, least = float(np.concatenate(surprises).max()), least_surprise(timeline.pipeline)
     if not np.isfinite(surprise):
         raise ValueError("its values are too large to judge")
-    scores = {metric: _bucket_scores(customer, metric) for metric in timeline.pipeline.metrics}
+    by_slot = [statistics.by_slot for _, statistics in tested]
+    scores = {metric: _bucket_scores(customer, metric, by_slot) for metric in timeline.pipeline.metrics}
     causes = [row for metric in scores for row in _contributions(customer, metric)]
     if history.memory.muted:
         return CustomerDay(surprise, "Muted: it raises no incidents.", scores, None, causes)
@@ -83,7 +85,7 @@ def _forecast(
         seasonal = forecast(past, history.days, channel.baseline)
         last = corrected_by(channel.inputs(history, past), seasonal.rows(slice(-1, None)), channel.spread, trees)
         expected = np.vstack([seasonal.expected[:-1], last.expected])
-        band = after_level_shift(history, channel, forecast_band(history, channel, seasonal, expected, steady))
+        band = after_level_shift(history, channel, forecast_band(history, channel, past, seasonal, expected, steady))
         deviations = scan.deviations(series, band, slice(unseen, None))
         rows = np.flatnonzero(scan.outliers(deviations[:-1])) + unseen
         wild = [row for row in rows if not hidden[row] and grid.last_day(row) not in history.memory.adopted]
@@ -110,7 +112,9 @@ def _contributions(customer: CustomerForecasts, metric: str) -> list[Row]:
     ]
 
 
-def _bucket_scores(customer: CustomerForecasts, metric: str) -> dict[str, np.ndarray]:
+def _bucket_scores(
+    customer: CustomerForecasts, metric: str, by_slot: list[Mapping[str, np.ndarray]]
+) -> dict[str, np.ndarray]:
     """Columns for the day's delivered buckets. One whose value is unknown has a forecast, and no surprise."""
     timeline, value = customer.timeline, customer.value_of(metric)
     buckets, noise = timeline.buckets_today(), value.scan.noise
@@ -119,6 +123,7 @@ def _bucket_scores(customer: CustomerForecasts, metric: str) -> dict[str, np.nda
     floor, ceiling, expected = (each[-1, slots] for each in (value.band.floor, value.band.ceiling, value.band.expected))
     low, high = value.scan.bucket_range
     surprise = value.scan.bucket_surprise(noise.buckets(known, np.clip(known, floor, ceiling), weights))
+    surprise = np.max([surprise, *(each[metric][slots] / np.log(10) for each in by_slot if metric in each)], axis=0)
     return {
         "time": timeline.grid.start[buckets] * 1_000_000,
         "actual": actual,

@@ -28,6 +28,8 @@ class Readings:
     value: np.ndarray
     events: np.ndarray
     size: np.ndarray
+    highest: np.ndarray  # of its rows
+    lowest: np.ndarray
 
 
 def numbers_of(column: pa.ChunkedArray) -> np.ndarray:
@@ -85,10 +87,11 @@ class SeriesIndex:
     @cached_property
     def _columns(self) -> tuple[np.ndarray, ...]:
         history = self.batch.history
-        return seconds_of(history["time"]), *(numbers_of(history[name]) for name in ("actual", "events", "log_size"))
+        names = "actual", "events", "log_size", "highest", "lowest"
+        return seconds_of(history["time"]), *(numbers_of(history[name]) for name in names)
 
     def history(self, customer: Customer, metric: str) -> list[np.ndarray]:
-        """Times, values, events and sizes."""
+        """The times, and then the fields of `Readings`."""
         return [column[self._history[customer.id, metric]] for column in self._columns]
 
 
@@ -121,7 +124,7 @@ class SeriesTimeline:
 
     def _began_late(self) -> bool:
         """Whether its first week or month would have had an event before its first day, at the usual rate."""
-        times, _, events, _ = self.index.history(self.customer, next(iter(self.pipeline.metrics)))
+        times, _, events, *_ = self.index.history(self.customer, next(iter(self.pipeline.metrics)))
         grid, events = self.grid, events[(times < self.grid.end[-1]) & (events > 0)]
         lead = (self.customer.first_day - grid.first).days / ((grid.last_day(0) - grid.first).days + 1)
         return not len(events) or bool(lead * np.median(events) >= 1)
@@ -131,7 +134,7 @@ class SeriesTimeline:
         times, *given = self.index.history(self.customer, metric)
         inside = (times >= grid.start[0]) & (times < grid.end[-1])
         buckets = np.searchsorted(grid.start, times[inside], "right") - 1
-        columns = np.full((3, len(grid.start)), np.nan)
+        columns = np.full((len(given), len(grid.start)), np.nan)
         columns[:, buckets] = [column[inside] for column in given]
         if self.pipeline.missing_is_zero(metric):
             # A sum over rows whose amounts are all empty is NULL, and counts as nothing too.

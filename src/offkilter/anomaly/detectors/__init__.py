@@ -8,6 +8,7 @@ DETECTORS = Registry[Detector](
     "A detector",
     {
         "series": "offkilter.anomaly.detectors.series:DETECTOR",
+        "bursts": "offkilter.anomaly.detectors.bursts:DETECTOR",
         "mixes": "offkilter.anomaly.detectors.mix:DETECTOR",
         "prices": "offkilter.anomaly.detectors.prices:DETECTOR",
     },

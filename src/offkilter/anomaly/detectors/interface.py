@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from enum import IntEnum
 from typing import Any
@@ -15,18 +15,18 @@ from pydantic import TypeAdapter
 from offkilter.anomaly.explanation.drivers import Driver
 from offkilter.anomaly.explanation.figures import Figures
 from offkilter.anomaly.history.forecasts import CustomerForecasts
-from offkilter.anomaly.significance.tails import Tails
+from offkilter.anomaly.significance.tails import PowerTails, Tails
 
 _TESTS_PER_CHANCE = 2.5  # tests overlap, so that this many give one independent chance of an alarm
 LONG = timedelta(hours=6)  # a shorter event is not likely to be a change that lasts
 TailScales = Mapping[str, list[float]]  # the fleet's priors for `fit_tails`, by `Statistics.key`
 # What names a day's incident, the first preferred: more orders also move the spend, and often the mix.
-Precedence = IntEnum("Precedence", ["SPECIFIC", "NUMBER", "MIX", "SIZE", "VALUE"])
+Precedence = IntEnum("Precedence", ["SPECIFIC", "NUMBER", "MIX", "SIZE", "VALUE", "LOCAL"])
 
 
 @dataclass(frozen=True, eq=False)
 class Detector:
-    # Gives the state to store, and the statistics of past days: the last BREAKDOWN_DAYS at least, or all there are.
+    # Gives the state to store, and the statistics of the last days: BREAKDOWN_DAYS of them calibrate the alerts.
     fit: Callable[[CustomerForecasts, TailScales], tuple[Any, list[Statistics]]]
     # Gives the same statistics for the last day alone, from that state. It is empty until the customer is retrained.
     score: Callable[[CustomerForecasts, Any], list[Statistics]]
@@ -42,11 +42,15 @@ class Statistics:
     """Some tests on one subject, such as a channel or a dimension."""
 
     key: str  # the subject, unlike any other detector's
-    tails: Tails
+    tails: Tails | PowerTails
     deviations: np.ndarray  # days by tests: high is unusual, and ordinary days are roughly standard normal
     log_weights: np.ndarray | float = 0.0  # of each test in the alert budget: at -1, it gets 1/e of a full part
     detection: Callable[[float, int], Detection | None] | None = None  # from a surprise and a test's number
     gain: np.ndarray | float = 1.0  # multiplies the negative log p-values
+    by_slot: Mapping[str, np.ndarray] = field(default_factory=dict)  # by metric, nats for the last day's `scores`
+
+    def of_last_day(self) -> Statistics:
+        return replace(self, deviations=self.deviations[-1:])
 
     @classmethod
     def untested(cls, tails: Tails, log_weights: np.ndarray) -> Statistics:
@@ -86,10 +90,15 @@ class Description:
     drivers: list[Driver] = field(default_factory=list)
 
 
+def bonferroni(statistics: list[Statistics]) -> float:
+    """The nats that so many tests cost each."""
+    tests = sum(np.exp(np.broadcast_to(each.log_weights, len(each.tails.scale))).sum() for each in statistics)
+    return math.log(max(tests / _TESTS_PER_CHANCE, 1))
+
+
 def corrected(statistics: list[Statistics], in_sample: bool = False) -> list[np.ndarray]:
     """Negative log p-values after a weighted Bonferroni correction: a customer with more tests must not alert more."""
-    tests = sum(np.exp(np.broadcast_to(each.log_weights, len(each.tails.scale))).sum() for each in statistics)
-    penalty = math.log(max(tests / _TESTS_PER_CHANCE, 1))
+    penalty = bonferroni(statistics)
     return [
         each.tails.neg_log_p(each.deviations, in_sample) * each.gain + each.log_weights - penalty for each in statistics
     ]

@@ -7,6 +7,8 @@ import numpy as np
 from pydantic import Field
 
 from offkilter.anomaly.history.customer import CustomerHistory
+from offkilter.anomaly.history.screening import without_gross_errors
+from offkilter.anomaly.history.timeline import Timeline
 from offkilter.anomaly.significance.scan import ScanModel
 from offkilter.series.forecasting.effects import KnownEffects, known_effects
 from offkilter.series.forecasting.inputs import Inputs
@@ -35,6 +37,7 @@ class Channel(Model):
     count_like: bool = Field(alias="flow")
     decomposed: bool = Field(False, alias="parted")  # a sum whose events and their size are channels as well
     demand_size: float = Field(0.0, alias="lump")  # of intermittent demand, the usual total of a day that has any
+    holiday_lows: dict[str, list[float]] = Field({})
     scan: ScanModel | None = Field(None, alias="watch")  # set by `evaluate`
 
     @property
@@ -45,7 +48,7 @@ class Channel(Model):
 
     def series(self, history: CustomerHistory, level_shifts: list[int] | None = None) -> SeriesMatrix:
         """With the days before each level shift restated. Hidden days are still in it."""
-        series, pipeline = history.timeline.series(self.metric, self.aspect, self.count_like), history.timeline.pipeline
+        series, pipeline = self._screened(history.timeline), history.timeline.pipeline
         # The use of a cumulative meter is already unknown where a gap hides it.
         metered = pipeline.metrics[self.metric].shape == "sum" and not pipeline.missing_is_zero(self.metric)
         if metered and not pipeline.source.cumulative:
@@ -54,6 +57,9 @@ class Channel(Model):
         for start in history.level_shifts if level_shifts is None else level_shifts:
             series = restated(series, history.hidden, history.days, start)
         return series
+
+    def _screened(self, timeline: Timeline) -> SeriesMatrix:
+        return without_gross_errors(timeline.series(self.metric, self.aspect, self.count_like))
 
     def known(self, history: CustomerHistory) -> KnownEffects:
         return known_effects(history.timeline.covariates, history.days, self.effects)
@@ -66,7 +72,7 @@ class Channel(Model):
         away = absent_days(years.active, years.grid.period)
         away[-len(excused) :] |= excused
         # Unconfirmed incidents stay in: a month's end or a Christmas that was reported has to be learnt.
-        record = years.series(self.metric, self.aspect, self.count_like).without(away)
+        record = self._screened(years).without(away)
         days = history.days.between(history.days.number[-1] + 1 - len(away), history.days.number[-1])
         longer = Inputs(record, days, years.covariates, horizon=0)
         return replace(self.inputs(history, self.series(history).without(history.hidden)), longer=longer)
@@ -81,12 +87,13 @@ def find_channels(history: CustomerHistory) -> list[Channel]:
     counted = pipeline.row_counter is not None
     for name, metric in pipeline.metrics.items():
         readings, is_sum = history.timeline.readings[name], metric.shape == "sum"
-        values, events = np.nan_to_num(readings.value), readings.events[readings.events > 0]
-        negative = is_often_negative(values)
+        events = readings.events[readings.events > 0]
+        screened = without_gross_errors(history.timeline.series(name, "value", count_like=False))
+        negative = is_often_negative(screened.values[screened.weights > 0])
         size = _demand_size(history, name) if metric.adds_up else 0.0
         # A meter has about as many readings in every bucket. Orders do not, and their number and size are each far
         # steadier than their sum.
-        orders = not size and len(events) > 0 and np.mean(events == np.median(events)) <= _METER_SHARE
+        orders = not size and len(events) > 0 and not are_readings(events)
         orders = orders and (pipeline.missing_is_zero(name) if is_sum else metric.shape == "average")
         sized = bool(orders and not negative and np.isfinite(readings.size).any())
         count_like = metric.adds_up and (not negative or size > 0)
@@ -98,6 +105,11 @@ def find_channels(history: CustomerHistory) -> list[Channel]:
         if sized:
             found.append(Channel(metric=name, aspect="size", count_like=False))
     return found
+
+
+def are_readings(events: np.ndarray) -> bool:
+    """From the number of events in each bucket that has any."""
+    return bool(np.mean(events == np.median(events)) > _METER_SHARE)
 
 
 def _demand_size(history: CustomerHistory, metric: str) -> float:

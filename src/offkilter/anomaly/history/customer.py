@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from offkilter.anomaly.history.memory import IncidentMemory
+from offkilter.anomaly.history.screening import LASTING_DAYS, run_lengths
 from offkilter.anomaly.history.timeline import Timeline
 from offkilter.series.forecasting.calendar_effects import CalendarDays, calendar_days
 from offkilter.series.forecasting.matrices import WEEK
@@ -56,8 +57,10 @@ class CustomerHistory:
         shared = (row["day"] for episode in memory.episodes for row in episode.rows if row["parent"])
         # And an incident that lasts is one precedent, not one a day.
         sequels = (day for episode in memory.episodes for day in episode.days[1:])
-        days = {*memory.confirmed, *self.fleet_events, *shared, *sequels} - memory.ordinary - memory.adopted
-        return self.absent | self.timeline.grid.mask(days)
+        grid, settled = self.timeline.grid, memory.ordinary | memory.adopted
+        outliers = grid.mask(set(self.outliers) - settled)
+        lasting = outliers & np.append(False, outliers[:-1]) & (run_lengths(outliers)[0] >= LASTING_DAYS)
+        return self.absent | lasting | grid.mask({*memory.confirmed, *self.fleet_events, *shared, *sequels} - settled)
 
     @property
     def hidden(self) -> np.ndarray:

@@ -3,22 +3,26 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from offkilter.anomaly.history.channels import Channel
 from offkilter.anomaly.history.customer import CustomerHistory
+from offkilter.anomaly.history.holidays import ANY_HOLIDAY
 from offkilter.anomaly.history.timeline import Timeline
 from offkilter.anomaly.significance.noise import WindowTotals
 from offkilter.anomaly.significance.scan import ForecastBand, ScanModel
 from offkilter.series.forecasting.anniversaries import anniversaries
-from offkilter.series.forecasting.baseline import Forecast, forecast
+from offkilter.series.forecasting.baseline import RELIABLE, Forecast, daily_residuals, forecast
 from offkilter.series.forecasting.calendar_effects import HOLIDAY, CalendarDays
 from offkilter.series.forecasting.effects import CLOSED, EVENT
-from offkilter.series.forecasting.matrices import WEEK, SeriesMatrix, ratio, shifted
+from offkilter.series.forecasting.matrices import WEEK, SeriesMatrix, ratio, robust_sd, shifted
 
 _AROUND_HOLIDAYS = (0.25, 2.0)  # times its usual level, between which a count is unremarkable beside a holiday
 _NEAR_LONG_RUN = 0.8  # of its long-run level, to which a count may go back at any time
 _STRONGER = 0.25  # of an event's effect, by which it may exceed that of other years
 _DOUBT_REACH = 1.5  # times the doubt, which is half of a missing covariate's range: its mean lies off centre
+_SETTLED_DAYS = 3 * WEEK  # whose median is the long-run level
+_QUIETER = 0.75  # times its quietest precedent, which a holiday may be
 _SHIFT_MARGIN = 0.3  # of a level shift, by which its first day may have misjudged it
 
 
@@ -58,9 +62,14 @@ class CustomerForecasts:
 
 
 def forecast_band(
-    history: CustomerHistory, channel: Channel, seasonal: Forecast, expected: np.ndarray, steady: np.ndarray
+    history: CustomerHistory,
+    channel: Channel,
+    past: SeriesMatrix,
+    seasonal: Forecast,
+    expected: np.ndarray,
+    steady: np.ndarray,
 ) -> ForecastBand:
-    """`expected` is the `seasonal` forecast with LightGBM's correction, if any."""
+    """`seasonal` is the forecast from `past`, and `expected` is that with LightGBM's correction, if any."""
     days = history.days
     floor, ceiling = _on_holidays(days, channel, seasonal, expected)
     known = channel.known(history)
@@ -69,17 +78,41 @@ def forecast_band(
     ways = [shifted(expected, change, channel.count_like) for change in (-event, _STRONGER * event, doubt, -doubt)]
     floor, ceiling = np.min([floor, *ways], axis=0), np.max([ceiling, *ways], axis=0)
     # The recent level follows a household that is away, or a gauge that runs high. Its return is no incident.
-    long_run = shifted(seasonal.profile, seasonal.effect, channel.count_like)
+    lag = _profile_lag(past, shifted(seasonal.profile, seasonal.effect, channel.count_like), days)
+    long_run = shifted(seasonal.profile, seasonal.effect + lag[:, None], channel.count_like)
     near = _NEAR_LONG_RUN if channel.count_like else 1
     floor, ceiling = np.minimum(floor, long_run / near), np.maximum(ceiling, long_run * near)
     if channel.aspect != "size" and history.timeline.pipeline.metrics[channel.metric].adds_up:
         floor, ceiling = _on_clock_changes(history.timeline, floor, ceiling)
     if channel.count_like:
         floor[days.closed | bool(channel.demand_size) | (np.exp(seasonal.effect) < CLOSED).all(axis=1)] = 0
-    lagged = np.concatenate([seasonal.profile[:WEEK], seasonal.profile[:-WEEK]])
-    week_ahead = shifted(lagged, seasonal.effect, channel.count_like)
+        floor[days.holiday] = _holiday_floors(days, channel, seasonal, expected)
+    settled = shifted(seasonal.profile, lag, channel.count_like)
+    week_ahead = shifted(np.concatenate([settled[:WEEK], settled[:-WEEK]]), seasonal.effect, channel.count_like)
     plain = ~(days.closed | days.holiday_period | (event + doubt).any(axis=1))
-    return ForecastBand(expected, floor, ceiling, week_ahead, steady & plain)
+    return ForecastBand(expected, floor, ceiling, week_ahead, steady & plain, plain)
+
+
+def _profile_lag(past: SeriesMatrix, profile: np.ndarray, days: CalendarDays) -> np.ndarray:
+    """How far the slow profile has fallen behind growth or a shift: the median of the weeks before, where it is plain."""
+    residuals, reliability = daily_residuals(past, profile)
+    rows = np.flatnonzero((reliability > RELIABLE) & ~days.holiday_period)
+    if len(rows) <= _SETTLED_DAYS:
+        return np.zeros(len(residuals))
+    medians = np.median(sliding_window_view(residuals[rows], _SETTLED_DAYS), axis=1)
+    noise = robust_sd(residuals[rows[_SETTLED_DAYS - 1 :]] - medians)
+    lags = np.append(np.zeros(_SETTLED_DAYS), medians * np.maximum(1 - ratio(np.array(noise), np.abs(medians)) ** 2, 0))
+    return lags[np.searchsorted(rows, np.arange(len(residuals)))]
+
+
+def _holiday_floors(days: CalendarDays, channel: Channel, seasonal: Forecast, expected: np.ndarray) -> np.ndarray:
+    """From the same holiday in other years, or else the quietest of all. With neither, a holiday may be empty."""
+    rows, lows = np.flatnonzero(days.holiday), channel.holiday_lows
+    floors = np.zeros_like(expected[rows])
+    for place, name in enumerate(anniversaries(days).names[rows] if lows else ()):
+        level = seasonal.level[max(rows[place] - WEEK + 1, 0) : rows[place] + 1].mean()
+        floors[place] = _QUIETER * level * np.array(lows.get(name) or lows.get(ANY_HOLIDAY, 0))
+    return np.minimum(floors, expected[rows])
 
 
 def _on_holidays(days: CalendarDays, channel: Channel, seasonal: Forecast, expected: np.ndarray) -> list[np.ndarray]:

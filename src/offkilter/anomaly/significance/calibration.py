@@ -13,7 +13,7 @@ from offkilter.series.stored import StoredModel
 
 _BODY = (0.01, 0.5, 0.75, 0.9)  # quantiles that are read off the data; the tail starts at the last
 _PRIOR_DAYS = 150  # customer-days that the Gumbel prior is worth, so that a small fleet stays near it
-_MOST_INCIDENTS = 0.02  # share of days. Anything commoner is this fleet's way of life.
+_MOST_INCIDENTS, _FAR = 0.02, 7.0  # share of days; and the nats beyond which days are thinned to that share
 _FIRST_GUESS = _MOST_INCIDENTS / 4  # of that share, low so that the fit starts from mostly ordinary days
 _INCIDENT_SHAPE, _INCIDENT_SCALE = 4, 5.0  # of the incidents' gamma. A mean nearer than 20 nats would take more noise.
 _EM_STEPS = 50  # of expectation maximisation; a fixed number rather than a tolerance, which bounds the cost
@@ -32,9 +32,12 @@ class Calibration(StoredModel):
 
 def fit_calibration(maxima: np.ndarray, days: np.ndarray) -> Calibration:
     """From a histogram: ascending daily maxima, and the customer-days at each."""
-    total = days.sum()
-    if not total:
+    if not days.any():
         return Calibration()
+    # Where incidents are commoner than the mixture allows, the rest must not be taken for ordinary days.
+    is_far = maxima > _FAR
+    days = days * np.where(is_far, min(_MOST_INCIDENTS * days.sum() / (days[is_far].sum() or 1), 1), 1)
+    total = days.sum()
     seen = np.interp(_BODY, (np.cumsum(days) - days / 2) / total, maxima)
     body = (total * seen + _PRIOR_DAYS * np.array(Calibration().body)) / (total + _PRIOR_DAYS)
     excess, weight = maxima[maxima > body[-1]] - body[-1], days[maxima > body[-1]]

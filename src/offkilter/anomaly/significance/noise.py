@@ -21,6 +21,7 @@ _WINSORIZED = 3.5  # deviations beyond which a residual counts no further in a f
 # no incident. Only a count that has never changed is held closer.
 _STEADIEST, _STEADIEST_CONSTANT = 0.25, 0.02
 _SUM_FLOOR, _GAUGE_FLOOR = 1e-6, 1e-4  # of the mean: a sum's least dispersion and a gauge's least error, if constant
+_FINEST = 1e-9  # stands in for those where all values are 0
 _EMPTY_SLOT = 3  # a slot that was always empty is taken to have had a third of the mean once, so one event is possible
 _SKEWED_FLOOR = 20  # a skewed gauge is expected to be a 20th of its mean at least, since gamma has no mean of 0
 _POISSON_PART = 0.1  # of a skewed gauge's variance: it gives 0 a chance, which gamma does not
@@ -180,12 +181,12 @@ def fit_noise(series: SeriesMatrix, expected: np.ndarray) -> Noise:
     scale = float(np.abs(series.values[known]).mean()) if known.any() else 0.0
     if series.count_like:
         busy_days = max(int((known & (series.values != 0)).any(axis=1).sum()), 1)
-        least = max(scale / _EMPTY_SLOT / busy_days, (1 if series.integer else 1e-9) / (days * slots))
+        least = max(scale / _EMPTY_SLOT / busy_days, (1 if series.integer else _FINEST * (scale or 1)) / (days * slots))
         steadiest = _STEADIEST_CONSTANT if known.any() and np.ptp(series.values[known]) == 0 else _STEADIEST
-        floor = steadiest if series.integer else max(scale * _SUM_FLOOR, 1e-9)
+        floor = steadiest if series.integer else scale * _SUM_FLOOR or _FINEST
         return _with_variance(noise.changed(least_mean=least), series, expected, floor, days)
     noise = _with_knots(noise, series, expected)
-    noise = _with_variance(noise, series, expected, max(scale * _GAUGE_FLOOR, 1e-9) ** 2, days)
+    noise = _with_variance(noise, series, expected, (scale * _GAUGE_FLOOR or _FINEST) ** 2, days)
     if not scale or series.values[known].min() < 0:
         return noise
 

@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import Field
 from scipy.special import log_ndtr
 
+from offkilter.anomaly.history.screening import LASTING_DAYS, run_lengths
 from offkilter.anomaly.significance.noise import Noise, WindowTotals, fit_noise, scan_windows
 from offkilter.anomaly.significance.tails import Tails, fit_tails
 from offkilter.series.forecasting.matrices import WEEK, SeriesMatrix
@@ -19,7 +20,6 @@ _TREND_PRIOR_DAYS = 2 * WEEK  # that "no trend" is worth, so that a young drift 
 _SPREAD_SHARE, _SPREAD_Z = 0.75, 1.15  # a normal has this share within so many sd; an old drift or two lie beyond it
 _OUTLIER_NATS = 6.5  # one test shows it on one ordinary day in 700
 _OUTLIER_DAY = 5.0  # deviations of a whole day, which would move forecasts however often it happens
-_LASTING_DAYS = 4  # outliers on this many days running are a level shift, which forecasts have to follow
 RANGE_Z, _RANGE_QUANTILES = 2.576, (0.005, 0.995)  # the middle 99% of a normal distribution, and of any
 _NORMAL_TAIL_INDEX = 9.0  # the power by which a normal distribution falls off near there
 _PRIOR_BUCKETS, _PRIOR_TAIL_BUCKETS = 100, 5  # that its range and its power are worth: few buckets stay near them
@@ -34,6 +34,7 @@ class ForecastBand:
     ceiling: np.ndarray
     week_ahead: np.ndarray  # what was expected a week before: a drift has not yet pulled this along
     steady: np.ndarray  # days that count toward a drift
+    plain: np.ndarray  # days with no holiday, event or missing covariate
 
 
 @dataclass(frozen=True)
@@ -72,8 +73,7 @@ class ScanModel(StoredModel):
         whole_day = deviations[:, [spans - 1, 2 * spans - 1]].max(axis=1)
         far = (nats.max(axis=1) > _OUTLIER_NATS) | (whole_day > _OUTLIER_DAY)
         ways = np.where(nats.argmax(axis=1) < spans, 1, -1) * far
-        run = np.cumsum(np.diff(ways, prepend=0) != 0)
-        return (ways != 0) & (np.bincount(run)[run] < _LASTING_DAYS)
+        return (ways != 0) & (run_lengths(ways)[0] < LASTING_DAYS)
 
     def bucket_surprise(self, totals: WindowTotals) -> np.ndarray:
         deviations = self.noise.deviations(totals)

@@ -16,9 +16,13 @@ _PRIOR_DAYS = 24  # tail days that the fleet's or the normal distribution's scal
 _WILD_PRIOR_DAYS = 3  # or only this many, where that gives a wider tail: a plainly wild customer is taken at its word
 _THINNEST = 0.8  # of the normal distribution's scale, so that a calm spell does not make a customer quick to alert
 _CENSORED = 0.03  # share of days, at the top, that count only as "at least this high": they may be incidents
+_FENCE_QUANTILE, _FENCE_NATS = 0.7, 6.0  # so up to three days in ten may be incidents
 _MOST_OWN = 2.5  # scales, about where that cut falls
 # Forecast, noise and tails are fitted to the same days, which so look tamer than the days to come: by about this many.
 _FITTED_DAYS = 4
+_POWER_QUANTILES, _THINNEST_POWER = (0.95, 0.99), 4.0  # that give a Pareto tail's index, and the highest believed
+# Real noise dies away faster than a power drawn through its middle. Measured on labelled service metrics.
+_STEEP_FROM, _STEEPER = 2.5, 2.0
 
 
 def _compressed(deviations: np.ndarray) -> np.ndarray:
@@ -47,13 +51,48 @@ class Tails(StoredModel):
         return _AT_THRESHOLD * np.minimum(compressed / threshold, 1) + beyond * (1 if in_sample else self.shrinkage)
 
 
+class PowerTails(StoredModel):
+    """For each of several tests of single buckets, a Pareto tail. Incidents are too few among buckets to widen it."""
+
+    scale: list[float]  # the deviation that one bucket in a hundred exceeds, either way
+    index: list[float]
+    buckets: int  # in a day
+
+    def of_buckets(self, deviations: np.ndarray) -> np.ndarray:
+        """In nats. The last axis has the tests."""
+        beyond = np.array(self.index) * np.log(np.maximum(deviations / self.scale, 1e-3))
+        return np.maximum(beyond - math.log(1 - _POWER_QUANTILES[1]), 0)
+
+    def neg_log_p(self, deviations: np.ndarray, _in_sample: bool = False) -> np.ndarray:
+        """Of a day's highest."""
+        nats = np.maximum(self.of_buckets(deviations) - math.log(self.buckets / 2), 0)
+        return nats + _STEEPER * np.maximum(nats - _STEEP_FROM, 0)
+
+
+def fit_power_tails(deviations: np.ndarray, buckets: int) -> PowerTails:
+    """`deviations` is buckets by tests. Each test gets two tails, upward and then downward."""
+    inner, outer = np.maximum(np.quantile(np.abs(deviations), _POWER_QUANTILES, axis=0), 1)
+    rarer = math.log((1 - _POWER_QUANTILES[0]) / (1 - _POWER_QUANTILES[1]))
+    index = rarer / np.maximum(np.log(outer / inner), rarer / _THINNEST_POWER)
+    return PowerTails(scale=np.tile(outer, 2).round(3).tolist(), index=np.tile(index, 2).round(3).tolist(), buckets=buckets)
+
+
+def _fence(ranked: np.ndarray) -> np.ndarray:
+    """Beyond it, a day is an incident however many there are: the tail of the middle days would hardly reach so far."""
+    middle, upper = ranked[len(ranked) // 2], ranked[int(_FENCE_QUANTILE * len(ranked))]
+    scale = np.maximum((upper - middle) / math.log(0.5 / (1 - _FENCE_QUANTILE)), np.exp(-upper) / (_KNEE + 1))
+    return upper + _FENCE_NATS * scale
+
+
 def fit_tails(deviations: np.ndarray, fleet_scale: list[float] | None = None) -> Tails:
     """`deviations` is days by tests."""
     days, tests = deviations.shape
     ranked = np.sort(_compressed(deviations), axis=0) if days else np.zeros((1, tests))
-    threshold = np.maximum(ranked[int((1 - _TAIL) * len(ranked))], math.log1p(_AT_THRESHOLD / _KNEE))
-    censored = min(math.ceil(_CENSORED * days), len(ranked) - 1)
-    excess = np.maximum(np.minimum(ranked, ranked[-1 - censored]) - threshold, 0)
+    kept = np.minimum((ranked <= _fence(ranked)).sum(axis=0) + math.ceil(_CENSORED * days), len(ranked))
+    censored, test = np.minimum(np.ceil(_CENSORED * kept).astype(int), kept - 1), np.arange(tests)
+    threshold = np.maximum(ranked[((1 - _TAIL) * kept).astype(int), test], math.log1p(_AT_THRESHOLD / _KNEE))
+    excess = np.maximum(np.minimum(ranked, ranked[kept - 1 - censored, test]) - threshold, 0)
+    excess *= np.arange(len(ranked))[:, None] < kept
     seen, total = np.maximum((excess > 0).sum(axis=0) - censored, 0), excess.sum(axis=0)
     normal = np.exp(-threshold) / (_KNEE + 1)
     prior = np.maximum(normal, fleet_scale) if fleet_scale else normal

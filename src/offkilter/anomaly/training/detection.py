@@ -29,7 +29,9 @@ def evaluate_customer(history: CustomerHistory, fleet: Fleet, _current: object, 
         states[metric] = state.changed(channels=[each.channel for each in own])
         forecasts += own
     fitted, statistics = fit_detectors(CustomerForecasts(history, forecasts), fleet)
-    maxima = np.hstack([each[-BREAKDOWN_DAYS:] for each in corrected(statistics, in_sample=True)]).max(axis=1)
+    maxima = np.full(min(timeline.today + 1, BREAKDOWN_DAYS), -np.inf)
+    for nats in corrected(statistics, in_sample=True):
+        maxima[-len(nats) :] = np.maximum(maxima[-len(nats) :], nats[-BREAKDOWN_DAYS:].max(axis=1))
     days = history.reference & (np.bincount(timeline.grid.day_row, timeline.delivered) > 0)
     customer = customer.changed(daily_maxima=maxima[days[-BREAKDOWN_DAYS:]].round(1).tolist(), **fitted)
     states[first] = states[first].changed(customer=customer)
@@ -39,8 +41,9 @@ def evaluate_customer(history: CustomerHistory, fleet: Fleet, _current: object, 
 def with_scan(history: CustomerHistory, fleet: Fleet, channel: Channel) -> ChannelForecast:
     """LightGBM's errors on the days that it was fitted to would flatter it, so the baseline's stand in."""
     series, prior = channel.series(history), fleet.tail_scales.get(channel.key)
-    fitted = forecast(series.without(history.hidden), history.days, channel.baseline)
-    band = forecast_band(history, channel, fitted, fitted.expected, ~history.hidden)
+    past = series.without(history.hidden)
+    fitted = forecast(past, history.days, channel.baseline)
+    band = forecast_band(history, channel, past, fitted, fitted.expected, ~history.hidden)
     scan, deviations = fit_scan(series, band, history.ordinary, history.reference, prior, channel.demand_size)
     return ChannelForecast(channel.changed(scan=scan), scan, series, band, deviations[-BREAKDOWN_DAYS:])
 

@@ -7,10 +7,12 @@ import numpy as np
 from offkilter.anomaly.history.channels import Channel, find_channels
 from offkilter.anomaly.history.customer import CustomerHistory
 from offkilter.anomaly.history.forecasts import forecast_band
+from offkilter.anomaly.history.holidays import holiday_lows
+from offkilter.anomaly.history.screening import upsets
 from offkilter.anomaly.significance.scan import fit_scan
 from offkilter.anomaly.state import CustomerState, Fleet, MetricState, state_of
 from offkilter.series.batch import Row
-from offkilter.series.forecasting.baseline import INTERMITTENT, Baseline, fit_baseline, forecast
+from offkilter.series.forecasting.baseline import INTERMITTENT, Baseline, adjusted, fit_baseline, forecast
 from offkilter.series.forecasting.effects import fit_effects
 from offkilter.series.forecasting.matrices import WEEK
 from offkilter.series.forecasting.training import SEASONAL, described, train
@@ -25,15 +27,21 @@ def screen(history: CustomerHistory, fleet: Fleet) -> tuple[CustomerHistory, lis
         if channel.demand_size:
             channels[place] = channel.changed(baseline=INTERMITTENT)
             continue
-        effects, calendar = fit_effects(channel.training_inputs(history), fleet.pool(channel).latest.effects)
+        inputs = channel.training_inputs(history)
+        effects, calendar = fit_effects(inputs, fleet.pool(channel).latest.effects)
         baseline = Baseline(effects={} if channel.aspect == "size" else calendar)
-        channels[place] = channel = channel.changed(effects=effects, baseline=baseline)
+        lows = holiday_lows(inputs.longer or inputs)
+        channels[place] = channel = channel.changed(effects=effects, baseline=baseline, holiday_lows=lows)
         series = channel.series(history)
-        rough = forecast(series.without(hidden), history.days, baseline)
-        band = forecast_band(history, channel, rough, rough.expected, np.zeros_like(reference))
-        scan, deviations = fit_scan(series, band, reference & ~hidden, reference)
-        outliers |= scan.outliers(deviations)
-    days = [history.timeline.grid.day(row) for row in np.flatnonzero(outliers) if row >= WEEK]
+        plain = adjusted(series.without(history.absent | history.days.holiday), history.days, baseline.effects)[0]
+        lone, lasting = upsets(plain, history.days)
+        past = series.without(hidden | lone | lasting)
+        rough = forecast(past, history.days, baseline)
+        band = forecast_band(history, channel, past, rough, rough.expected, np.zeros_like(reference))
+        scan, deviations = fit_scan(series, band, reference & past.weights.any(axis=1), reference & ~lasting)
+        # The first week's forecasts are guesses.
+        outliers |= lasting | np.where(np.arange(len(lone)) < WEEK, lone, scan.outliers(deviations))
+    days = [history.timeline.grid.day(row) for row in np.flatnonzero(outliers)]
     return replace(history, outliers=days), channels
 
 

@@ -95,8 +95,8 @@ def deseasonalized(rows: Additive, days: CalendarDays) -> np.ndarray:
     return values
 
 
-def outages(series: SeriesMatrix, days: CalendarDays) -> np.ndarray:
-    """Runs of rows without events that have ended, and are too long for chance."""
+def outages(series: SeriesMatrix, days: CalendarDays, *, ended: bool = True) -> np.ndarray:
+    """Runs of rows without events that are too long for chance. By default, only those that have ended."""
     if not series.count_like:
         return np.zeros(len(series.values), bool)
     whole = by_row(series)
@@ -109,7 +109,7 @@ def outages(series: SeriesMatrix, days: CalendarDays) -> np.ndarray:
         # How likely a row is to be silent shows in how often a silence starts.
         chance = min((run[-1] + 1) // 2 / max(np.count_nonzero(~silent), 1), 0.99)
         unlikely = len(rows) * chance**lengths < _BY_CHANCE
-        found[rows] = silent & (lengths >= _OUTAGE_ROWS) & unlikely & (run < run[-1])
+        found[rows] = silent & (lengths >= _OUTAGE_ROWS) & unlikely & (run <= run[-1] - ended)
     return found
 
 

@@ -228,7 +228,7 @@ def find_effects(series: SeriesMatrix, days: CalendarDays, common: dict[str, flo
     if seen.sum() < 2 * WEEK:
         return effects
     residuals = residuals - np.median(residuals[seen])
-    sd = robust_sd(residuals[seen]) + 1e-9
+    sd = robust_sd(residuals[seen]) + 1e-9 * (1 if series.count_like else abs(series.mean) or 1)
     # A level that wanders runs high for days on end too, so an effect must also stand out from the days beside it.
     local = residuals - running_median(np.where(seen, residuals, np.nan), WEEK)
     for _ in ("the month's end", "its start"):

@@ -1,0 +1,58 @@
+"""What is plainly no part of a series' ordinary life, found without a model so that it can not spoil one."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from offkilter.series.forecasting.additive import (
+    additive,
+    by_row,
+    deseasonalized,
+    outages,
+    outliers,
+    running_median,
+)
+from offkilter.series.forecasting.calendar_effects import CalendarDays
+from offkilter.series.forecasting.matrices import WEEK, SeriesMatrix, robust_sd
+
+LASTING_DAYS = 4  # outliers on this many days running are a level shift, which forecasts have to follow
+# A gross error lies this many times the usual range beyond it. The range leaves out a tenth of the days at each end.
+_GROSS, _EXTREME_DAYS = 20, 0.1
+# An excursion lies this many standard deviations from the median of so many weeks either side, and has ended.
+_EXCURSION, _EXCURSION_WEEKS, _DAYS_BACK = 4.0, 8, 2
+
+
+def run_lengths(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each value, the length of its run of equal ones, and how many values follow that run."""
+    run = np.cumsum(np.diff(values, prepend=values[:1]) != 0)
+    lengths = np.bincount(run)
+    return lengths[run], len(values) - np.cumsum(lengths)[run]
+
+
+def without_gross_errors(series: SeriesMatrix) -> SeriesMatrix:
+    """Such as a meter's 999,999. Those that last to the final day stay: they are news, or a new level."""
+    known = series.weights > 0
+    rows = np.flatnonzero((known & (series.values != 0)).any(axis=1))
+    if len(rows) <= WEEK:
+        return series
+    values = np.where(known, series.values, np.nan)
+    high = np.quantile(np.nanmax(values[rows], axis=1), 1 - _EXTREME_DAYS, method="lower")
+    low = np.quantile(np.nanmin(values[rows], axis=1), _EXTREME_DAYS, method="higher")
+    reach = _GROSS * (high - low or abs(high))
+    gross = (values > high + reach) | (values < low - reach)
+    gross[run_lengths(gross.any(axis=1))[1] == 0] = False
+    return replace(series, weights=series.weights * ~gross)
+
+
+def upsets(plain: SeriesMatrix, days: CalendarDays) -> tuple[np.ndarray, np.ndarray]:
+    """Of a series without its known effects: the rows that stand out alone, and those of outages and excursions."""
+    rows = additive(by_row(plain), days)
+    lasting, values = outages(plain, days, ended=False), deseasonalized(rows, days)
+    known = np.flatnonzero(~np.isnan(values) & ~lasting)
+    if not rows.intermittent and len(known) > 2 * WEEK:
+        apart = values[known] - running_median(values[known], days.weeks(_EXCURSION_WEEKS))
+        sd = max(robust_sd(apart), robust_sd(np.diff(values[known])) / np.sqrt(2))
+        ways = np.sign(apart) * (np.abs(running_median(apart, 1)) > _EXCURSION * sd)
+        length, following = run_lengths(ways)
+        lasting[known] = (ways != 0) & (length >= LASTING_DAYS) & (following >= _DAYS_BACK)
+    return outliers(plain.without(lasting), days), lasting
