@@ -13,11 +13,15 @@ if TYPE_CHECKING:
 __all__ = ["OffkilterError", "read"]
 
 
-def read(file: str | Path, table: str, *, backtest: bool = False) -> pa.Table:
-    """Return a published table of the pipeline that `file` describes."""
+def read(file: str | Path, table: str, *, backtest: bool | str = False) -> pa.Table:
+    """Return a published table of the pipeline that `file` describes.
+
+    With `backtest`, it is the unnamed backtest's table, or that of the backtest with the given name.
+    """
     # Imported here so that parsing a DAG does not pay for pyarrow.
     from offkilter.config import load_pipeline
-    from offkilter.store import Store
+    from offkilter.store.backtests import chosen_store
     from offkilter.store.published import published_table
 
-    return published_table(Store.of(load_pipeline(file), backtest=backtest), table)
+    store, _ = chosen_store(load_pipeline(file), backtest)
+    return published_table(store, table)

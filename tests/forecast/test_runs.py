@@ -1,5 +1,6 @@
 """Whole runs on real Spark. Each test starts from a copy of the same published first origin."""
 
+import re
 import shutil
 from datetime import UTC, datetime, time
 
@@ -186,7 +187,7 @@ def test_one_customer_fails_alone_and_many_fail_the_run(demand):
         demand.run()
 
 
-def test_a_backtest_equals_live_runs_and_is_graded_on_all_that_followed(demand, monkeypatch):
+def test_a_backtest_equals_live_runs_and_is_graded_on_all_that_followed(demand, monkeypatch, command):
     monkeypatch.setattr(runs, "start_spark", lambda *_: demand.spark)
     demand.deliver("next", sales(1, 15))
     live = demand.store.latest()
@@ -204,6 +205,15 @@ def test_a_backtest_equals_live_runs_and_is_graded_on_all_that_followed(demand, 
     assert lines[0] == "48 forecast buckets with an actual, from 2 origins."
     assert lines[3].split()[:2] == ["overall", f"{mase:.3f}"] and lines[-1].startswith(f"from {day(10)}")
     assert lines[5].startswith("2 days ahead")
+
+    demand.configure(horizon="2d", levels=[50])
+    command("backtest", demand.file, "--from", day(0), "--to", day(0), "--name", "short")
+    compared = command("backtests", demand.file, "unnamed", "short").stdout
+    cells = {name: rest for name, *rest in (re.split(r"\s{2,}", line) for line in compared.splitlines())}
+    shared = scaled[(rows["origin"] == day(0)) & (rows["ahead"] <= 2)]
+    assert cells["horizon"] == ["7d", "2d"] and "the 1 run that they share" in compared
+    assert cells["sales: buckets with an actual"] == [str(len(shared))] * 2
+    assert cells["sales: MASE"][0] == f"{shared.mean():.3f}" and cells["sales: within 50%"][0] == "-"
 
 
 def test_weeks_are_forecast_once_each_from_their_last_day(tmp_path, spark):

@@ -1,6 +1,7 @@
 from datetime import timedelta
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -8,6 +9,8 @@ from offkilter import OffkilterError, files
 from offkilter.anomaly.incidents.verdicts import record_verdict
 from offkilter.maintenance.forget import forget_customer
 from offkilter.run.publish import Overtaken, publish
+from offkilter.store.backtests import Draft
+from offkilter.store.parts import write_part
 from tests.shop import day, orders
 
 
@@ -25,6 +28,11 @@ def test_a_forgotten_customer_is_in_no_file_and_stays_out(shop):
     others = [row for row in shop.rows("scores") if row["customer"] != "eyelet"]
     shop.deliver(2)
     running = shop.prepare(2)
+    for name in ("unnamed", "kept"):
+        draft = Draft(shop.store, name)
+        with draft.begun():
+            write_part(draft.store, "data/run", "customers", pa.table({"customer": ["eyelet"]}))
+        draft.keep(shop.pipeline, {"source.where": "account != 'eyelet'"}, day(0), day(1))
     assert files_that_mention(shop.store, "eyelet")
 
     forget_customer(shop.pipeline, "eyelet")

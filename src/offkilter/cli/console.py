@@ -11,7 +11,12 @@ from rich.console import Console
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 PipelineFile = Annotated[Path, typer.Argument(metavar="FILE", help="The pipeline file.", show_default=False)]
-Backtest = Annotated[bool, typer.Option("--backtest", help="Use the last backtest's results.")]
+Backtest = Annotated[bool, typer.Option("--backtest", help="Use the last unnamed backtest's results.")]
+BacktestName = Annotated[str | None, typer.Option("--name", metavar="NAME", help="Use this backtest's results.")]
+KnownFile = Annotated[
+    Path | None,
+    typer.Option("--known", "--incidents", metavar="FILE", help="Known incidents: customer, start and end."),
+]
 Out = Annotated[Path | None, typer.Option("--out", help="A .csv or .parquet file to write.")]
 
 

@@ -15,7 +15,7 @@ from offkilter_spark.job import run_stage
 _TRIES = 4
 
 
-def run_in_process(pipeline: Pipeline, request: Request, spark: SparkSession, *, backtest: bool = False) -> Plan:
+def run_in_process(pipeline: Pipeline, request: Request, spark: SparkSession, *, backtest: Store | None = None) -> Plan:
     return carry_out(make_plan(pipeline, request, backtest=backtest), spark, lambda stage: None)
 
 
@@ -33,7 +33,8 @@ def carry_out(plan: Plan, spark: SparkSession, on_stage: Callable[[str], None]) 
             except Overtaken:
                 if not tries_left:
                     raise
-                plan = make_plan(plan.pipeline, plan.request, backtest=plan.store != Store.of(plan.pipeline))
+                backtest = None if plan.store == Store.of(plan.pipeline) else plan.store
+                plan = make_plan(plan.pipeline, plan.request, backtest=backtest)
         return plan
     finally:
         # Unlike a DAG's run, this one can not be resumed, so nothing of it needs keeping.

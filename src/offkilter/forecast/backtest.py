@@ -3,18 +3,20 @@
 import re
 from collections.abc import Callable, Sequence
 from datetime import date, timedelta
-from itertools import count, takewhile
+from itertools import chain, count, takewhile
 from pathlib import Path
 
 import pandas as pd
 import pyarrow.compute as pc
 
-from offkilter.buckets import first_day_of
+from offkilter.buckets import day_start, first_day_of
 from offkilter.errors import OffkilterError
 from offkilter.forecast.accuracy import error_sums, evaluation_table, figures
 from offkilter.forecast.config import ForecastPipeline
 from offkilter.forecast.tables import forecasts_schema
 from offkilter.plurals import counted
+from offkilter.presentation.columns import aligned
+from offkilter.presentation.results import Results
 from offkilter.series.batch import Row
 from offkilter.series.completeness import Completeness
 from offkilter.series.periods import Periods
@@ -67,8 +69,9 @@ class BacktestAccuracy:
             band = pc.divide(pc.subtract(rows["ahead"], 1), width)
             by_band.append(error_sums(rows.append_column("band", band), levels, ["metric", "band"]))
         by_metric = [each.drop_columns("origin") for each in by_origin]
-        evaluation = write_part(store, "data/backtest/report", "evaluation", evaluation_table(by_metric))
-        store.commit(manifest.apply(Output(tables={"evaluation": evaluation})), "publish")
+        if "evaluation" not in manifest.tables:  # a kept backtest has it already
+            evaluation = write_part(store, "data/backtest/report", "evaluation", evaluation_table(by_metric))
+            store.commit(manifest.apply(Output(tables={"evaluation": evaluation})), "publish")
         if not (overall := figures(by_metric, ["metric"])):
             return ["No forecast has an actual yet: the source ends where they begin."]
         buckets = sum(row["buckets"] for row in overall)
@@ -83,8 +86,32 @@ class BacktestAccuracy:
             named = [("overall", row), *((_band_name(each["band"], width, pipeline), each) for each in bands)]
             if 1 < len(origins) <= _MOST_LINES:
                 named += [(f"from {each['origin']}", each) for each in origins]
-            lines += ["", *_aligned(row["metric"], named, levels)]
+            cells = [[name, *_cells(each, levels).values()] for name, each in named]
+            lines += ["", *aligned([[row["metric"], *_cells(row, levels)], *cells])]
         return lines
+
+    def compare(
+        self, backtests: Sequence[Results], days: Sequence[date], warn: Callable[[str], None]
+    ) -> list[dict[str, str]]:
+        """Each one's figures from the origins `days`, as far ahead as all of them reach and have actuals."""
+        pipelines = [each.pipeline for each in backtests if isinstance(each.pipeline, ForecastPipeline)]
+        reach = min(each.horizon_buckets * each.bucket for each in pipelines)
+        ends = {max(each.manifest.sources.days) for each in backtests if each.manifest.sources}
+        columns = []
+        for backtest, pipeline in zip(backtests, pipelines, strict=True):
+            levels, ahead = pipeline.levels, max(reach // pipeline.bucket, 1)
+            where = pc.field("ahead") <= ahead
+            if len(ends) > 1:  # the source grew between them
+                end = first_day_of(min(ends) + _DAY, pipeline.period)
+                where &= pc.field("time") < day_start(end, pipeline.source.timezone)
+            parts, schema = backtest.manifest.parts("forecasts"), forecasts_schema(levels)
+            tables = chain([schema.empty_table()], scan_parts(backtest.store, parts, schema, days=days, where=where))
+            column = {"compared up to": f"{counted(ahead, _unit(pipeline))} ahead"}
+            for row in figures([error_sums(rows, levels, ["metric"]) for rows in tables], ["metric"]):
+                cells = {"buckets with an actual": f"{row['buckets']:,}"} | _cells(row, levels)
+                column |= {f"{row['metric']}: {heading}": cell for heading, cell in cells.items()}
+            columns.append(column)
+        return columns
 
 
 def _band_width(pipeline: ForecastPipeline) -> int:
@@ -97,15 +124,14 @@ def _band_width(pipeline: ForecastPipeline) -> int:
 
 def _band_name(band: int, width: int, pipeline: ForecastPipeline) -> str:
     first, last = band * width + 1, min((band + 1) * width, pipeline.horizon_buckets)
-    unit = {_DAY: pipeline.period, timedelta(hours=1): "hour"}.get(pipeline.bucket, "bucket")
-    return f"{f'{first:,} to ' * (first < last)}{counted(last, unit)} ahead"
+    return f"{f'{first:,} to ' * (first < last)}{counted(last, _unit(pipeline))} ahead"
 
 
-def _aligned(title: str, named: list[tuple[str, Row]], levels: Sequence[float]) -> list[str]:
+def _unit(pipeline: ForecastPipeline) -> str:
+    return {_DAY: pipeline.period, timedelta(hours=1): "hour"}.get(pipeline.bucket, "bucket")
+
+
+def _cells(row: Row, levels: Sequence[float]) -> dict[str, str]:
     columns = {"mase": ("MASE", ".3f"), "naive_mase": ("seasonal naive", ".3f"), "wape": ("WAPE", ".1%")}
     columns |= {"bias": ("bias", "+.1%")} | {f"coverage_{each:g}": (f"within {each:g}%", ".1%") for each in levels}
-    cells = [[title, *(heading for heading, _ in columns.values())]]
-    for name, row in named:
-        cells.append([name, *("-" if row[key] is None else format(row[key], how) for key, (_, how) in columns.items())])
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join([name.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]) for name, *rest in cells]
+    return {heading: "-" if row[key] is None else format(row[key], how) for key, (heading, how) in columns.items()}

@@ -17,20 +17,25 @@ from offkilter.run.folder import drop_lease, run_key, take_lease
 from offkilter.run.source_files import names_one_of
 from offkilter.series.covariates.tables import DESCRIBED
 from offkilter.spellings import is_customer, plain_id
-from offkilter.store import Damaged, Store
+from offkilter.store import Damaged, Store, backtests
 from offkilter.store.manifest import Manifest, ModelVersion, Part, Snapshot, SourceFile, forgotten_name
 from offkilter.store.mentions import mentioning
 from offkilter.store.parts import read_parts, write_part
 from offkilter.store.published import holds_rows, require_published
 
 Stored = TypeVar("Stored", bound=Snapshot)
-_FOLDERS = ("data", "runs", "backtest")
+_FOLDERS = ("data", "runs", *backtests.FOLDERS)
 
 
 def forget_customer(pipeline: Pipeline, customer: str) -> None:
     """Safe to repeat, which finishes the work of a call that was interrupted."""
     store, run = Store.of(pipeline), f"forget-{uuid.uuid4().hex}"
     names = {forgotten_name(each) for each in _spellings(customer)}
+    if not store.numbers() and (not names.isdisjoint(store.forgotten()) or _is_elsewhere(pipeline, customer)):
+        store.mark_forgotten(names)  # nothing is published, but backtests may have run
+        if not store.numbers():
+            _delete_the_past(store, 1)
+            return
     try:
         while True:
             manifest = store.latest()
@@ -104,7 +109,7 @@ def _without_levels(stored: Stored) -> Stored:
 
 
 def _is_elsewhere(pipeline: Pipeline, customer: str) -> bool:
-    """In a loose file, an earlier version, the backtest, or the files of a run that did not publish."""
+    """In a loose file, an earlier version, a backtest, or the files of a run that did not publish."""
     store = Store.of(pipeline)
     for entry in (entry for folder in _FOLDERS for entry in files.walk(store.uri(folder))):
         if entry.uri.endswith(".parquet"):
@@ -121,4 +126,6 @@ def _delete_the_past(store: Store, first_kept: int) -> None:
     numbers = store.numbers()
     needed = {store.uri(path) for each in numbers if each >= first_kept for path in store.manifest(each).paths()}
     older = [uri for number in numbers if number < first_kept for uri in store.manifest_uris(number)]
+    for name in backtests.backtest_names(store):  # records first, so that none outlives its files
+        backtests.delete_backtest(store, name)
     files.delete([*older, *(uri for uri in found if uri not in needed)], below=store.root)

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from offkilter.config import Pipeline
 from offkilter.store import Store
+from offkilter.store.backtests import chosen_store
 from offkilter.store.manifest import Manifest, Part
 from offkilter.store.parts import read_parts
 from offkilter.store.tables import table_spec
@@ -26,8 +27,9 @@ class Results:
     manifest: Manifest
 
     @classmethod
-    def latest(cls, pipeline: Pipeline, *, backtest: bool = False) -> Self:
-        store = Store(Store.of(pipeline, backtest=backtest).root, cached=True)
+    def latest(cls, pipeline: Pipeline, *, backtest: bool | str = False) -> Self:
+        store, pipeline = chosen_store(pipeline, backtest)
+        store = Store(store.root, cached=True)
         return cls(pipeline, store, store.latest())
 
     @cached_property

@@ -61,9 +61,9 @@ def whole_source(pipeline: Pipeline, inputs: PlanInputs) -> Scope:
     return Scope(pipeline, day, inputs.listed, side_files)
 
 
-def make_plan(pipeline: Pipeline, request: Request, *, backtest: bool = False) -> Plan:
+def make_plan(pipeline: Pipeline, request: Request, *, backtest: Store | None = None) -> Plan:
     """Raises NotReady while the day's data is still to come, and NothingToDo where none is due."""
-    started, store, listed = time.monotonic(), Store.of(pipeline, backtest=backtest), datetime.now(UTC)
+    started, store, listed = time.monotonic(), backtest or Store.of(pipeline), datetime.now(UTC)
     base = store.latest()
     if base.kind not in (None, pipeline.kind):
         raise OffkilterError(f"kind: {store.root} holds a pipeline of kind {base.kind}. Choose another name or store.")

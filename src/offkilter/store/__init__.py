@@ -6,6 +6,7 @@ import json
 import re
 import zlib
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -31,9 +32,12 @@ class Store:
     cached: bool = field(default=False, compare=False)
 
     @classmethod
-    def of(cls, pipeline: Pipeline, *, backtest: bool = False) -> Store:
-        live = f"{pipeline.store.rstrip('/')}/{pipeline.name}"
-        return cls(f"{live}/backtest" if backtest else live)
+    def of(cls, pipeline: Pipeline) -> Store:
+        return cls(f"{pipeline.store.rstrip('/')}/{pipeline.name}")
+
+    @property
+    def is_backtest(self) -> bool:
+        return bool(re.search(r"/backtest(s/[^/]+/[0-9a-f]{12})?$", self.root))
 
     def uri(self, path: str) -> str:
         return f"{self.root}/{path}"
@@ -42,7 +46,7 @@ class Store:
         return uri.removeprefix(f"{self.root}/")
 
     def damaged(self, uri: str, fault: str = "is damaged") -> Damaged:
-        if self.root.endswith("/backtest"):
+        if self.is_backtest:
             return Damaged(f"{uri}: {fault}. Run `offkilter backtest` again.")
         return Damaged(f"{uri}: {fault}. Restore it from a backup, or run `offkilter repair`.")
 
@@ -113,6 +117,10 @@ class Store:
         names = (entry.uri.rpartition("/")[2] for entry in files.walk(self.uri("forgotten")))
         return tuple(sorted(name for name in names if not name.startswith(".")))
 
+    def mark_forgotten(self, names: Iterable[str]) -> None:
+        for name in set(names).difference(self.forgotten()):
+            files.write(self.uri(f"forgotten/{name}"), b"")
+
     def commit(self, changed: Manifest, action: str) -> Manifest | None:
         """Store a changed copy of a manifest as its successor. None if another writer got there first."""
         stamp = {"number": changed.number + 1, "created": datetime.now(UTC), "format": FORMAT, "action": action}
@@ -120,8 +128,7 @@ class Store:
         # Retention frees old numbers, so that this one is absent does not prove that it is next.
         if max(self.numbers(), default=0) > changed.number:
             return None
-        for name in set(successor.forgotten).difference(self.forgotten()):
-            files.write(self.uri(f"forgotten/{name}"), b"")
+        self.mark_forgotten(successor.forgotten)
         (uri, copy), content = self.manifest_uris(successor.number), _sealed(successor)
         # A retried request whose first reply was lost finds its own manifest there.
         if not files.create(uri, content) and files.read(uri) != content:

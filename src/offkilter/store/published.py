@@ -29,7 +29,7 @@ def holds_rows(parts: Collection[Part]) -> bool:
 
 def require_published(store: Store, manifest: Manifest) -> None:
     if not manifest.number:
-        command = "backtest" if store.root.endswith("/backtest") else "run"
+        command = "backtest" if store.is_backtest else "run"
         raise OffkilterError(f"Nothing is published in {store.root} yet. Use `offkilter {command}` first.")
 
 

@@ -11,6 +11,7 @@ from offkilter.config import load_pipeline
 from offkilter.errors import OffkilterError
 from offkilter.plurals import counted
 from offkilter.store import Store
+from offkilter.store.backtests import backtest_names
 
 
 def forget(file: PipelineFile, customer: Annotated[str, typer.Argument(help="The id, as the tables have it.")]) -> None:
@@ -19,10 +20,13 @@ def forget(file: PipelineFile, customer: Annotated[str, typer.Argument(help="The
 
     pipeline = load_pipeline(file)
     store = Store.of(pipeline)
+    kept = backtest_names(store)
     forget_customer(pipeline, customer)
     for log in log_folder(pipeline).glob("*"):
         log.unlink()
     console.print(f'Erased "{customer}" from {store.root}. Later runs leave its rows out; the source is untouched.')
+    if kept:
+        console.print(f"Deleted {counted(len(kept), 'backtest')}: {', '.join(kept)}.")
 
 
 def repair(

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from offkilter import read
-from offkilter.cli.console import Backtest, Out, PipelineFile, console, parse_day
+from offkilter.cli.console import Backtest, BacktestName, Out, PipelineFile, console, parse_day
 from offkilter.config import load_pipeline
 from offkilter.errors import OffkilterError
 from offkilter.plurals import counted
 from offkilter.store import Store
+from offkilter.store.backtests import chosen_store
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -24,9 +25,10 @@ def export(
     table: Annotated[str, typer.Argument(help="Such as incidents, customers, forecasts or predictions.")],
     backtest: Backtest = False,
     out: Out = None,
+    name: BacktestName = None,
 ) -> None:
     """Write a published table as CSV to standard output, or to a file."""
-    _write(read(file, table, backtest=backtest), out)
+    _write(read(file, table, backtest=backtest if name is None else name), out)
 
 
 def query(
@@ -34,11 +36,13 @@ def query(
     sql: Annotated[str, typer.Argument(help="In DuckDB's dialect.")],
     backtest: Backtest = False,
     out: Out = None,
+    name: BacktestName = None,
 ) -> None:
     """Run SQL over the published tables, and write the result as CSV."""
     from offkilter.store.query import query_tables
 
-    _write(query_tables(Store.of(load_pipeline(file), backtest=backtest), sql), out)
+    store, _ = chosen_store(load_pipeline(file), backtest if name is None else name)
+    _write(query_tables(store, sql), out)
 
 
 def report(
@@ -48,6 +52,7 @@ def report(
         int | None, typer.Option(min=1, help="Days of incidents.", show_default="30, or a whole backtest")
     ] = None,
     backtest: Backtest = False,
+    name: BacktestName = None,
 ) -> None:
     """Write the review pages as one HTML file that works offline, and print its path."""
     from offkilter.review.report import write_report
@@ -56,7 +61,7 @@ def report(
     path = (out or Path(f"{pipeline.name}-report.html")).absolute()
     if path.suffix.lower() not in {".html", ".htm"}:
         raise OffkilterError(f"--out: {path.name} must end in .html.")
-    write_report(pipeline, path, days=days, backtest=backtest)
+    write_report(pipeline, path, days=days, backtest=backtest if name is None else name)
     print(path)
 
 

@@ -3,6 +3,7 @@
 import signal
 import time
 import uuid
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from datetime import UTC, date, datetime
 from pathlib import Path
@@ -11,16 +12,17 @@ from typing import Annotated
 
 import typer
 
-from offkilter import files
-from offkilter.cli.console import PipelineFile, console, parse_day
+from offkilter.cli.commands.backtests import grader_of, written_keys
+from offkilter.cli.console import KnownFile, PipelineFile, console, parse_day
 from offkilter.cli.progress import StageProgress
 from offkilter.cli.running import run_log, run_pipeline, start_spark
-from offkilter.config import load_pipeline
+from offkilter.config import Pipeline, load_pipeline
 from offkilter.errors import NoData, NothingToDo, NotReady, OffkilterError
 from offkilter.kinds import KINDS
 from offkilter.plurals import counted
 from offkilter.run.plan import Request
-from offkilter.store import Store
+from offkilter.store import Store, stored_as
+from offkilter.store.backtests import Draft, checked_name
 
 
 def run(
@@ -47,30 +49,40 @@ def backtest(
     last: Annotated[
         date, typer.Option("--to", parser=parse_day, metavar="YYYY-MM-DD", help="The last day, or origin.")
     ],
-    known: Annotated[
-        Path | None,
-        typer.Option("--known", "--incidents", metavar="FILE", help="Known incidents: customer, start and end."),
-    ] = None,
+    known: KnownFile = None,
     step: Annotated[
         str | None,
         typer.Option(help="Between a forecast's origins, such as 7d, 4w or 1mo.", show_default="7d, or one bucket"),
     ] = None,
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="Keep it under this name, to compare it with others.")
+    ] = None,
 ) -> None:
     """Replay past days as daily runs would, and leave live results alone."""
-    from offkilter.cli.in_process import run_in_process
     from offkilter.sources.connector import connector_of
 
-    pipeline = load_pipeline(file)
-    if (address := KINDS[pipeline.kind].backtest) is None:
-        raise OffkilterError(f"{file.name}: a pipeline of kind {pipeline.kind} has no days to replay.")
+    pipeline, keys = load_pipeline(file), written_keys(file)
+    grader, draft = grader_of(pipeline, known), Draft(Store.of(pipeline), checked_name(name))
     if first > last:
         raise OffkilterError(f"--from {first} is after --to {last}.")
-    grader = resolve_name(address)(pipeline, known)
-    store = Store.of(pipeline, backtest=True)
-    days = resolve_name(KINDS[pipeline.kind].replay)(pipeline, store, first, last, step)
+    days = resolve_name(KINDS[pipeline.kind].replay)(pipeline, draft.store, first, last, step)
     connector_of(pipeline).list_files()  # a wrong path must not cost the last backtest
-    files.delete([entry.uri for entry in files.walk(store.root)], below=store.root)
-    with run_log(pipeline) as log, StageProgress() as progress:
+    with run_log(pipeline) as log, draft.begun():
+        skipped = _replay(pipeline, draft, days, log)
+        if not (manifest := draft.store.latest()).scored:
+            raise OffkilterError(f"There is no data to score from {first} to {last}.")
+        if skipped:
+            console.print(f"Skipped {counted(len(skipped), 'day')} with no data, the first on {skipped[0]}.")
+        lines = grader.report(draft.store, first, last, console.print)
+    draft.keep(stored_as(pipeline, manifest), keys, first, last)
+    typer.echo("\n".join(lines))
+
+
+def _replay(pipeline: Pipeline, draft: Draft, days: Iterable[tuple[date, bool]], log: Path) -> list[date]:
+    """Gives the days that were skipped for want of data."""
+    from offkilter.cli.in_process import run_in_process
+
+    with StageProgress() as progress:
         spark, skipped = start_spark(pipeline, log), []
         for day, has_data in days:
             if not has_data:
@@ -79,14 +91,12 @@ def backtest(
             progress.advance(str(day))
             request = Request(run=f"backtest__{day}_{uuid.uuid4().hex[:4]}", now=datetime.now(UTC), day=day)
             try:
-                run_in_process(pipeline, request, spark, backtest=True)
+                run_in_process(pipeline, request, spark, backtest=draft.store)
             except (NoData, NothingToDo, NotReady):
                 skipped.append(day)
-    if not store.latest().scored:
-        raise OffkilterError(f"There is no data to score from {first} to {last}.")
-    if skipped:
-        console.print(f"Skipped {counted(len(skipped), 'day')} with no data, the first on {skipped[0]}.")
-    typer.echo("\n".join(grader.report(store, first, last, console.print)))
+            finally:
+                draft.require_intact()
+    return skipped
 
 
 def up(
