@@ -1,4 +1,4 @@
-"""Estimates of what other alert budgets would have raised. The default's threshold is 2.48, and 10 times it has 1.48."""
+"""What other alert budgets would have raised. The default's threshold is 2.48, and that of 1 is 1.48."""
 
 from datetime import date
 
