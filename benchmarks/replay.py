@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
+from functools import partial
 
 import duckdb
 import numpy as np
@@ -14,7 +15,7 @@ import pyarrow.compute as pc
 from offkilter.anomaly import engine
 from offkilter.anomaly.batch import BREAKDOWN_DAYS, CustomerBatch
 from offkilter.anomaly.config import AnomalyPipeline
-from offkilter.anomaly.incidents.linking import link
+from offkilter.anomaly.incidents.linking import link, score_together
 from offkilter.anomaly.state import Fleet
 from offkilter.anomaly.tables import INCIDENTS, VERDICTS
 from offkilter.buckets import day_buckets, days_between
@@ -126,12 +127,18 @@ class Replay:
             if self.everything.gaps.get(day, True) is None:
                 continue
             self.train(day)
-            whole, scoring = self.everything, engine.score(self.batch(day), self.fleet, [day])
+            whole = self.everything
+            scoring, events = score_together(whole.pipeline, partial(self._score, self.batch(day)))
+            owners = {each.id: each.owner for each in whole.customers if each.owner}
             earlier = whole.incidents.filter(pc.field("customer").is_null())
-            incidents = link(whole.pipeline, scoring.incidents, scoring.customers, earlier)
+            incidents = link(whole.pipeline, scoring.incidents, scoring.customers, earlier, events, owners)
             self.results.append(replace(scoring, incidents=incidents))
             self.everything = replace(whole, incidents=pa.concat_tables([whole.incidents, incidents]))
         return self
+
+    def _score(self, batch: CustomerBatch, events: list) -> tuple:
+        scoring = engine.score(batch, self.fleet, [batch.last_day], events)
+        return scoring, scoring.incidents, scoring.sums
 
     def table(self, name: str) -> pd.DataFrame:
         """`scores`, `customers` or `incidents`, of all days run."""

@@ -1,7 +1,7 @@
 """score: expected values, ranges, each customer's status, and incidents, for every day of the scoring plan."""
 
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import partial
 
@@ -11,7 +11,8 @@ from pyspark.sql import SparkSession
 
 from offkilter.anomaly import engine
 from offkilter.anomaly.batch import USUAL_DAYS
-from offkilter.anomaly.incidents.linking import link
+from offkilter.anomaly.incidents.linking import link, score_together
+from offkilter.anomaly.significance.common_factor import GroupSums, SharedEvent, add
 from offkilter.anomaly.tables import CUSTOMERS, INCIDENTS
 from offkilter.buckets import during, named_span, period_name, periods_apart
 from offkilter.hashing import digest
@@ -26,6 +27,15 @@ from offkilter_spark.fanout import fan_out, task_slots
 from offkilter_spark.series.batches import CustomerGroup
 
 _WRITTEN_BY_TASKS = ("scores", "contributions")
+_Rounds = list[tuple[Round, ModelVersion]]
+
+
+@dataclass(frozen=True)
+class _Scored:
+    written: dict[str, list[Part]]  # by table
+    customers: pa.Table
+    incidents: pa.Table
+    sums: GroupSums
 
 
 def run(attempt: Attempt, spark: SparkSession) -> Output:
@@ -36,18 +46,19 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         model_version = attempt.view.model_version_for(each.as_of, fingerprint)
         assert model_version is not None  # train and evaluate made one where there was none
         rounds.append((each, model_version))
-    results = fan_out(spark, partial(_score, loader, workspace, rounds), loader.divide(task_slots(spark)))
-    customers = pa.concat_tables([CUSTOMERS.empty_table(), *(rows for _, rows, _ in results)])
-    incidents = pa.concat_tables([INCIDENTS.empty_table(), *(rows for _, _, rows in results)])
+    groups = loader.divide(task_slots(spark))
+    scored, events = score_together(loader.pipeline, partial(_pass, spark, loader, workspace, rounds, groups))
+    customers, incidents = scored.customers, scored.incidents
     for day in scoring_plan.days:
         today = customers.filter(pc.field("day") == day)
         failed = today.filter(pc.field("status") == FAILED).slice(0, 1).to_pylist()
         check_failures(Counter(today["status"].to_pylist()), failed, loader.pipeline.model.max_failed)
     if scoring_plan.days:
         earlier = loader.kept_incidents(scoring_plan.days[-1], pc.field("customer").is_null())
-        incidents = link(loader.pipeline, incidents, customers, earlier)
+        owners = {each.id: each.owner for group in groups for each in group if each.owner}
+        incidents = link(loader.pipeline, incidents, customers, earlier, events, owners)
     tables = {
-        **{name: tuple(part for parts, _, _ in results for part in parts[name]) for name in _WRITTEN_BY_TASKS},
+        **{name: tuple(parts) for name, parts in scored.written.items()},
         "customers": workspace.write("customers", customers, by_day=True),
         "incidents": workspace.write("incidents", incidents, by_day=True),
     }
@@ -60,25 +71,45 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
     )
 
 
+def _pass(
+    spark: SparkSession,
+    loader: BatchLoader,
+    workspace: Workspace,
+    rounds: _Rounds,
+    groups: list[CustomerGroup],
+    events: list[SharedEvent],
+) -> tuple[_Scored, pa.Table, GroupSums]:
+    scored = _joined(fan_out(spark, partial(_score, loader, workspace, rounds, events), groups))
+    return scored, scored.incidents, scored.sums
+
+
+def _joined(pieces: list[_Scored]) -> _Scored:
+    sums: GroupSums = {}
+    for each in pieces:
+        add(sums, each.sums)
+    return _Scored(
+        {name: [part for each in pieces for part in each.written[name]] for name in _WRITTEN_BY_TASKS},
+        pa.concat_tables([CUSTOMERS.empty_table(), *(each.customers for each in pieces)]),
+        pa.concat_tables([INCIDENTS.empty_table(), *(each.incidents for each in pieces)]),
+        sums,
+    )
+
+
 def _score(
-    loader: BatchLoader, workspace: Workspace, rounds: list[tuple[Round, ModelVersion]], group: CustomerGroup
-) -> tuple[dict[str, list[Part]], pa.Table, pa.Table]:
-    """The written files by table, the statuses and the incidents."""
-    written: dict[str, list[Part]] = {name: [] for name in _WRITTEN_BY_TASKS}
-    customers: list[pa.Table] = []
-    incidents: list[pa.Table] = []
+    loader: BatchLoader, workspace: Workspace, rounds: _Rounds, events: list[SharedEvent], group: CustomerGroup
+) -> _Scored:
+    pieces: list[_Scored] = []
     for each, model_version in rounds:
         span = periods_apart(each.as_of, each.days[-1], loader.pipeline.period)
         batch = loader.batch(
             group, each.days[-1], model_version, history_days=SCORING_DAYS + span, breakdown_days=USUAL_DAYS + 1 + span
         )
-        batch = replace(batch, incidents=pa.concat_tables([batch.incidents, *incidents]))
-        scoring = engine.score(batch, loader.fleet(model_version.tables["fleet"][0]), list(each.days))
-        for name, rows in zip(_WRITTEN_BY_TASKS, (scoring.scores, scoring.contributions), strict=True):
-            written[name] += workspace.write(name, rows.sort_by("customer"), by_day=True)
-        customers.append(scoring.customers)
-        incidents.append(scoring.incidents)
-    return written, pa.concat_tables(customers), pa.concat_tables(incidents)
+        batch = replace(batch, incidents=pa.concat_tables([batch.incidents, *(piece.incidents for piece in pieces)]))
+        scoring = engine.score(batch, loader.fleet(model_version.tables["fleet"][0]), list(each.days), events)
+        tables = zip(_WRITTEN_BY_TASKS, (scoring.scores, scoring.contributions), strict=True)
+        written = {name: list(workspace.write(name, rows.sort_by("customer"), by_day=True)) for name, rows in tables}
+        pieces.append(_Scored(written, scoring.customers, scoring.incidents, scoring.sums))
+    return _joined(pieces)
 
 
 def _day_states(loader: BatchLoader, view: Manifest, incidents: pa.Table) -> dict[date, Scored]:

@@ -110,6 +110,7 @@ class SeriesLoader:
                 timezone=row["timezone"] or self.pipeline.source.timezone,
                 holidays=row["holidays"],
                 end_date=row["end_date"],
+                owner=row["owner"],
             )
             for row in roster.to_pylist()
         ]

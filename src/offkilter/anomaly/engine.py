@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import partial
@@ -17,6 +17,7 @@ from offkilter.anomaly.history.memory import recall
 from offkilter.anomaly.history.timeline import BatchIndex, Timeline
 from offkilter.anomaly.scoring import score_day
 from offkilter.anomaly.significance.calibration import fit_calibration
+from offkilter.anomaly.significance.common_factor import GroupSums, SharedEvent, add, for_groups
 from offkilter.anomaly.state import Fleet, state_of
 from offkilter.anomaly.tables import CUSTOMERS, INCIDENTS, SCORES
 from offkilter.anomaly.training.detection import evaluate_customer
@@ -174,10 +175,12 @@ class ScoredDays:
     customers: pa.Table
     incidents: pa.Table
     contributions: pa.Table
+    sums: GroupSums
 
 
-def score(batch: CustomerBatch, fleet: Fleet, days: list[date]) -> ScoredDays:
+def score(batch: CustomerBatch, fleet: Fleet, days: list[date], events: Sequence[SharedEvent] = ()) -> ScoredDays:
     """Every customer that has begun gets a status for each of `days`, which ascend."""
+    sums: GroupSums = {}
     index, scores, statuses, incidents, contributions = BatchIndex(batch), [], [], [], []
     for customer in index.customers:
         active, models, found = index.active_days(customer), index.models(customer), list[Row]()
@@ -191,7 +194,7 @@ def score(batch: CustomerBatch, fleet: Fleet, days: list[date]) -> ScoredDays:
             try:
                 timeline = Timeline(index, customer, day, SCORING_DAYS)
                 history = CustomerHistory(timeline, recall(index, customer, day, found), fleet.events)
-                result = score_day(history, fleet, [models[metric] for metric in batch.pipeline.metrics])
+                result = score_day(history, fleet, [models[metric] for metric in batch.pipeline.metrics], events)
             except Exception as error:  # one customer must not stop the rest
                 status |= {"status": FAILED, "reason": f"Scoring failed. {failure(error)}"}
                 continue
@@ -200,9 +203,11 @@ def score(batch: CustomerBatch, fleet: Fleet, days: list[date]) -> ScoredDays:
             keys = {"customer": customer.id, "day": day, "time": day_start(timeline.grid.day(timeline.today), zone)}
             contributions += [keys | each for each in result.contributions]
             found += [result.incident] if result.incident else []
+            for metric, deviations in result.deviations.items():
+                add(sums, for_groups(day, metric, customer.owner, deviations))
         incidents += found
     tables = pa.Table.from_pylist(statuses, CUSTOMERS), pa.Table.from_pylist(incidents, INCIDENTS)
-    return ScoredDays(_scores_table(scores), *tables, pa.Table.from_pylist(contributions, CONTRIBUTIONS))
+    return ScoredDays(_scores_table(scores), *tables, pa.Table.from_pylist(contributions, CONTRIBUTIONS), sums)
 
 
 def _unscored(

@@ -1,23 +1,28 @@
 """Scores one customer's day: forecasts it, runs every detector, and finds its incident."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from offkilter.anomaly.detectors import detectors
-from offkilter.anomaly.detectors.interface import corrected
+from offkilter.anomaly.detectors.interface import bonferroni, corrected
 from offkilter.anomaly.history.channels import Channel
 from offkilter.anomaly.history.customer import CustomerHistory
 from offkilter.anomaly.history.forecasts import ChannelForecast, CustomerForecasts, after_level_shift, forecast_band
+from offkilter.anomaly.incidents.membership import as_member
 from offkilter.anomaly.incidents.selection import find_incident, least_surprise
+from offkilter.anomaly.significance.common_factor import SharedEvent, contribution
 from offkilter.anomaly.state import Fleet, state_of
+from offkilter.anomaly.tables import TOO_WIDE
 from offkilter.series.batch import Row
 from offkilter.series.forecasting.baseline import forecast
 from offkilter.series.forecasting.effects import contributions
+from offkilter.series.forecasting.matrices import WEEK
 from offkilter.series.forecasting.model import corrected_by, trees_of
 
 _NEGLIGIBLE = 0.005  # of the expected value
+_MUCH_MORE = 3  # times the usual, as `TOO_WIDE` says
 
 
 @dataclass(frozen=True)
@@ -27,9 +32,10 @@ class CustomerDay:
     scores: dict[str, dict[str, np.ndarray]]  # columns, by metric
     incident: Row | None
     contributions: list[Row]  # with the keys metric, cause, expected and amount
+    deviations: dict[str, np.ndarray]  # by metric, its part of the fleet's sums
 
 
-def score_day(history: CustomerHistory, fleet: Fleet, models: list[Row]) -> CustomerDay:
+def score_day(history: CustomerHistory, fleet: Fleet, models: list[Row], events: Sequence[SharedEvent]) -> CustomerDay:
     """`models` are in the order of the metrics."""
     states, timeline = [state_of(row) for row in models], history.timeline
     stored = states[0].customer
@@ -59,16 +65,37 @@ def score_day(history: CustomerHistory, fleet: Fleet, models: list[Row]) -> Cust
     scores = {metric: _bucket_scores(customer, metric, by_slot) for metric in timeline.pipeline.metrics}
     causes = [row for metric in scores for row in _contributions(customer, metric)]
     if history.memory.muted:
-        return CustomerDay(surprise, "Muted: it raises no incidents.", scores, None, causes)
+        return CustomerDay(surprise, "Muted: it raises no incidents.", scores, None, causes, {})
     detections = {
         detection: detector
         for (detector, statistics), by_test in zip(tested, surprises, strict=True)
         for test in np.flatnonzero(by_test >= least)
         if statistics.detection and (detection := statistics.detection(float(by_test[test]), int(test)))
     }
-    arrived = any(each.series.weights[-1].any() for each in channels)
-    remark = "Checked against its model." if arrived else "No values have arrived for this day."
-    return CustomerDay(surprise, remark, scores, find_incident(customer, detections) if detections else None, causes)
+    own, remark = find_incident(customer, detections) if detections else None, "Checked against its model."
+    if not any(each.series.weights[-1].any() for each in channels):
+        remark = "No values have arrived for this day."
+    elif _is_too_wide(customer, fleet, bonferroni([statistics for _, statistics in tested])):
+        remark = TOO_WIDE
+    regular = (value for metric in scores if not (value := customer.value_of(metric)).channel.demand_size)
+    deviations = {each.channel.metric: contribution(history, each, bool(own)) for each in regular}
+    return CustomerDay(surprise, remark, scores, as_member(customer, events, own, surprise), causes, deviations)
+
+
+def _is_too_wide(customer: CustomerForecasts, fleet: Fleet, penalty: float) -> bool:
+    """Whether its busiest weekday would pass in every channel, both at nothing and at several times its size."""
+    for each in customer.channels:
+        series, band = each.series.rows(slice(-WEEK, None)), each.band.expected[-WEEK:]
+        usual = band[np.abs(band).sum(axis=1).argmax()]
+        size = usual if series.count_like else np.abs(series.values).sum() / max(np.count_nonzero(series.weights), 1)
+        if each.channel.demand_size:
+            size = each.channel.demand_size * (np.arange(len(usual)) == usual.argmax())
+        ways = np.stack([usual + (_MUCH_MORE - 1) * size, usual - size * (not each.channel.demand_size)])
+        days = replace(series, values=ways, weights=np.tile(series.weights.max(axis=0), (2, 1)))
+        nats = each.scan.neg_log_p_of(days, np.tile(usual, (2, 1))).max()
+        if fleet.calibration.surprise(nats - penalty) >= customer.timeline.pipeline.alert_threshold:
+            return False
+    return True
 
 
 def _forecast(

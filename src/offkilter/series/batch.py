@@ -26,6 +26,7 @@ class Customer:
     timezone: str
     holidays: str | None = None  # its own region, if it has one
     end_date: date | None = None
+    owner: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

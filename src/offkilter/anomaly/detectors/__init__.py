@@ -9,6 +9,7 @@ DETECTORS = Registry[Detector](
     {
         "series": "offkilter.anomaly.detectors.series:DETECTOR",
         "bursts": "offkilter.anomaly.detectors.bursts:DETECTOR",
+        "peaks": "offkilter.anomaly.detectors.peaks:DETECTOR",
         "mixes": "offkilter.anomaly.detectors.mix:DETECTOR",
         "prices": "offkilter.anomaly.detectors.prices:DETECTOR",
     },

@@ -20,7 +20,10 @@ from offkilter.anomaly.significance.tails import PowerTails, fit_power_tails
 from offkilter.series.forecasting.matrices import WEEK, interpolated, ratio
 
 _DAYS, _LEAST_SLOTS, _LEAST_BUCKETS = 5 * WEEK, 24, 200  # that are looked at; and needed in a day, and in all
-_REACH, _WIDTH = 6, 3  # buckets either side that are a bucket's neighbours; and in a wide burst, or either side of a step
+_REACH, _WIDTH = (
+    6,
+    3,
+)  # buckets either side that are a bucket's neighbours; and in a wide burst, or either side of a step
 _TESTS = _SINGLE, _WIDE, _STEP = range(3)
 _LOG_WEIGHTS = np.tile([0.0, -2.0, -2.0], 2)
 _SHARPER = 0.7  # of the forecast's usual error, which the neighbours' must be below
@@ -52,7 +55,9 @@ def _bursts(forecast: ChannelForecast) -> Bursts:
     known, slots = series.weights > 0, series.values.shape[1]
     within = np.clip(series.values, band.floor[recent], band.ceiling[recent])
     expected = np.where(band.plain[recent, None], band.expected[recent], within)
-    errors, values = (interpolated(np.where(known, each, np.nan).ravel()) for each in (series.values - expected, series.values))
+    errors, values = (
+        interpolated(np.where(known, each, np.nan).ravel()) for each in (series.values - expected, series.values)
+    )
     # It must show in the values too, or a burst that a forecast has learnt would echo the other way.
     own = _changes(values)
     change = np.clip(_changes(errors), np.minimum(own, 0), np.maximum(own, 0))
@@ -63,7 +68,11 @@ def _bursts(forecast: ChannelForecast) -> Bursts:
     change[0] = 0  # the first day may have no forecast
     size = np.abs(_changes(errors)).reshape(change.shape)
     deviations = ratio(change, _noise(size, known))
-    sharper = np.median(size[..., _SINGLE][known]) < _SHARPER * np.median(np.abs(errors[known.ravel()])) if known.any() else False
+    sharper = (
+        np.median(size[..., _SINGLE][known]) < _SHARPER * np.median(np.abs(errors[known.ravel()]))
+        if known.any()
+        else False
+    )
     return Bursts(forecast, change, deviations, known, bool(sharper))
 
 
@@ -71,7 +80,9 @@ def _noise(size: np.ndarray, known: np.ndarray) -> np.ndarray:
     """The mean size at that time of day, scaled by that of the buckets nearby."""
     weights, slots = known[..., None].astype(float), known.shape[1]
     usual = np.minimum(size, np.quantile(size[known], _WINSORIZED, axis=0)) * weights if known.any() else 0 * size
-    by_slot = ratio(*(uniform_filter1d(each.sum(axis=0), slots // 8 | 1, axis=0, mode="wrap") for each in (usual, weights)))
+    by_slot = ratio(
+        *(uniform_filter1d(each.sum(axis=0), slots // 8 | 1, axis=0, mode="wrap") for each in (usual, weights))
+    )
     # What comes at the same time each day, at a varying height, is that slot's noise.
     by_slot = np.maximum(0.9 * by_slot + 0.1 * by_slot.mean(axis=0), np.median(size * weights, axis=0))
     relative = np.where(weights > 0, np.minimum(ratio(size, by_slot), _WILD), 1).reshape(-1, size.shape[2])
@@ -99,7 +110,9 @@ def fit(customer: CustomerForecasts, _tail_scales: object) -> tuple[dict[str, Po
     for bursts in map(_bursts, _measurements(customer)):
         if bursts.sharper and bursts.known[1:].sum() >= _LEAST_BUCKETS:
             buckets = round(bursts.known.sum() / bursts.known.any(axis=1).sum())
-            state[bursts.forecast.channel.metric] = tails = fit_power_tails(bursts.deviations[1:][bursts.known[1:]], buckets)
+            state[bursts.forecast.channel.metric] = tails = fit_power_tails(
+                bursts.deviations[1:][bursts.known[1:]], buckets
+            )
             statistics.append(_statistics(bursts, tails))
     return state, statistics
 

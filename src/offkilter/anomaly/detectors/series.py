@@ -8,21 +8,18 @@ import numpy as np
 from offkilter.anomaly.detectors.interface import LONG, Description, Detection, Detector, Precedence, Statistics
 from offkilter.anomaly.explanation import wording
 from offkilter.anomaly.explanation.drivers import find_drivers, usual_buckets
-from offkilter.anomaly.explanation.figures import Figures, figures, figures_today, locate
+from offkilter.anomaly.explanation.figures import Figures, figures, figures_today, is_silent, locate
 from offkilter.anomaly.history.forecasts import ChannelForecast, CustomerForecasts
 from offkilter.anomaly.significance.noise import scan_windows
+from offkilter.anomaly.significance.records import OUTSIDE_THE_NOISE, record_gains
 from offkilter.anomaly.significance.scan import RANGE_Z
 from offkilter.buckets import LENGTHS, during
-from offkilter.series.forecasting.matrices import WEEK, ratio
+from offkilter.series.forecasting.matrices import ratio
 
 # Log weights within a day, and for drifts. A sum's total mostly repeats what its parts show, with more noise.
 _TOTAL_WEIGHTS, _SIZE_WEIGHTS, _INTERMITTENT_WEIGHTS = (-2.5, -2.5), (-0.7, -2.0), (0.0, -np.inf)
 _QUIET_HOURS = 0.3  # of a customer's mean rate, below which it is off hours
 _STILL_OFF = 2.5  # deviations of a whole day, below which a sudden incident is over rather than a drift
-_RECORD_GAIN = 15.0  # beating a record by a 15th of the range seen before doubles the negative log p-value
-# Deviations from which a record starts to count, and counts in full. Ordinary noise sets records too, in a short
-# history on one day in ten, and must not gain by them.
-_OUTSIDE_THE_NOISE = (5.0, 10.0)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -65,22 +62,14 @@ def _statistics(forecast: ChannelForecast) -> Statistics:
 
 
 def _record_gains(forecast: ChannelForecast, counted: np.ndarray) -> np.ndarray:
-    """Extra weight for the last day's windows that go beyond anything on the `counted` earlier days.
-
-    Far outside its noise, a fitted tail is a guess. That the series has never gone this far is a fact.
-    """
     series, noise, deviations = forecast.series, forecast.scan.noise, forecast.deviations
-    past = counted[:-1] & series.weights[:-1].any(axis=1)
-    if past.sum() < 2 * WEEK or deviations.max() <= _OUTSIDE_THE_NOISE[0]:
+    if deviations.max() <= OUTSIDE_THE_NOISE[0]:
         return np.ones_like(deviations)
     windows = scan_windows(noise.slots)
     totals = noise.totals(series, np.zeros_like(series.values), windows.start, windows.end)
     mean = np.where(totals.valid, ratio(totals.actual, totals.weight) if series.count_like else totals.actual, np.nan)
     peaks = np.stack([np.fmax.reduceat(side, windows.offsets, axis=1) for side in (mean, -mean)], axis=1)
-    records = np.fmax.reduce(peaks[:-1][past])
-    margin = np.clip(np.nan_to_num(ratio(peaks[-1] - records, records.sum(axis=0))), 0, 1).ravel()
-    margin = np.pad(margin, (0, deviations.shape[1] - len(margin)))  # drifts set no records
-    return 1 + _RECORD_GAIN * margin * np.interp(deviations, _OUTSIDE_THE_NOISE, (0, 1))
+    return record_gains(peaks, counted, deviations)
 
 
 def _detection(customer: CustomerForecasts, forecast: ChannelForecast, surprise: float, place: int) -> Detection | None:
@@ -150,7 +139,7 @@ def _kind(customer: CustomerForecasts, forecast: ChannelForecast, sign: int, slo
         counters = (each for each in customer.channels if customer.counts_events(each.channel))
         if all(each.excess_today(sign, *slots)[0] < RANGE_Z for each in counters):
             return "amount"
-    if channel.count_like and sign < 0 and not forecast.series.values[-1, inside].any():
+    if is_silent(timeline, forecast, slots):
         return "silence"
     usual = forecast.series.without(customer.history.hidden).mean
     is_quiet = timeline.grid.period == "day" and forecast.band.expected[-1, inside].mean() < _QUIET_HOURS * usual

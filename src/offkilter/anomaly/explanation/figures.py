@@ -37,7 +37,17 @@ def locate(forecast: ChannelForecast, sign: int) -> tuple[int, int]:
     share = volume[inside].sum() / (volume.sum() or 1)
     if share >= _MOST_OF_THE_DAY and (rest >= 0 or share >= 1 - _NEGLIGIBLE) and 2 * (last - first) > slots:
         return 0, slots
-    return first, last
+    # Hours in which next to nothing happened, and nothing was expected, are no part of it.
+    busy = np.flatnonzero(
+        np.maximum(actual, expected)[first:last] > _NEGLIGIBLE * np.maximum(actual, expected)[first:last].max()
+    )
+    return (first + int(busy[0]), first + int(busy[-1]) + 1) if series.count_like and len(busy) else (first, last)
+
+
+def is_silent(timeline: Timeline, forecast: ChannelForecast, slots: tuple[int, int]) -> bool:
+    """Whether a count or a sum, of either sign, is 0 all through."""
+    adds_up = forecast.channel.aspect != "size" and timeline.pipeline.metrics[forecast.channel.metric].adds_up
+    return adds_up and not forecast.series.values[-1, slice(*slots)].any()
 
 
 @dataclass(frozen=True)

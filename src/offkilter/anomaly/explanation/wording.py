@@ -11,6 +11,7 @@ from offkilter.buckets import Period, period_name
 from offkilter.plurals import either
 from offkilter.series.forecasting.matrices import WEEKDAYS
 
+_SMALLEST = 1e-15  # below which a value is taken for rounding error
 _NOTHING = 1e-5  # of the actual value. A usual value that is smaller is shown as 0, not as a row of decimals.
 
 
@@ -22,7 +23,7 @@ def number(value: float, digits: int = 4) -> str:
 
 
 def _decimals(value: float, digits: int) -> int:
-    return max(digits - 1 - math.floor(math.log10(abs(value))), 0) if abs(value) >= 1e-9 else 0
+    return max(digits - 1 - math.floor(math.log10(abs(value))), 0) if abs(value) >= _SMALLEST else 0
 
 
 def percent(share: float) -> str:
@@ -67,14 +68,14 @@ def compared(pipeline: AnomalyPipeline, metric: str | None, figures: Figures, bu
     return f"{metric} {verb} {number(figures.actual, digits + 1)}, where {usual} is usual"
 
 
-def combined(pipeline: AnomalyPipeline, metric: str, figures: Figures) -> str:
-    """Of several customers, such as "In the affected hours they had 412 orders, where about 90 are usual"."""
+def combined(pipeline: AnomalyPipeline, metric: str, figures: Figures, some: int | None = None) -> str:
+    """Of several customers, or `some` of them: "In the affected hours they had 412 orders, where about 90 are usual"."""
     shape, text = pipeline.metrics[metric].shape, compared(pipeline, metric, figures, buckets=2)
-    hours = pipeline.period == "day"
+    hours, part = pipeline.period == "day", f"{some:,} of them" if some else ""
     if shape == "count" and figures.actual != 1:
-        return f"In the affected hours they had {text}" if hours else f"They had {text}"
+        return f"In the affected hours {part or 'they'} had {text}" if hours else f"{part or 'They'} had {text}"
     together = "Between" if pipeline.metrics[metric].adds_up else "Across"
-    return f"{together} them, {'in the affected hours, ' * hours}{text}"
+    return f"{together} {part or 'them'}, {'in the affected hours, ' * hours}{text}"
 
 
 def _digits_apart(figures: Figures) -> int:

@@ -1,8 +1,12 @@
-"""An event that hits much of the fleet at once is one incident, the parent of the customers' own."""
+"""An event that hits much of the fleet, or of one owner's customers, is one incident: the parent of theirs."""
 
+import json
 import math
 from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import date, timedelta
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,53 +19,121 @@ from offkilter.anomaly.explanation import wording
 from offkilter.anomaly.explanation.figures import Figures
 from offkilter.anomaly.incidents.continuation import direction
 from offkilter.anomaly.incidents.selection import incident_id
+from offkilter.anomaly.significance.common_factor import LEAST_MEMBERS, GroupSums, SharedEvent, shared_events
 from offkilter.anomaly.tables import INCIDENTS
 from offkilter.buckets import LENGTHS, last_day_of
 from offkilter.series.batch import Row
 from offkilter.series.forecasting.matrices import WEEKDAYS
 
-_LEAST_MEMBERS, _LEAST_SHARE = 3, 0.05  # of the scored customers: fewer are better read one by one
+_LEAST_SHARE = 0.05  # of the scored customers: fewer are better read one by one
+_MOST_OF_THEM = 0.6  # of a group, that must take part in what it is said to share. By chance, a third would.
 _UNRELATED_RATE = 0.015  # of customers with a real incident of their own on an ordinary day, one way
 _COINCIDENCE = 1e-4  # binomial chance below which so many at once are one event
 _PAUSE = timedelta(days=3)  # a weekend does not end it
 _LONGEST_DAY = timedelta(hours=25)  # members that span more are in several zones
 _VERBS = {1: "rose above normal", -1: "fell below normal"}
+Result = TypeVar("Result")
 
 
-def link(pipeline: AnomalyPipeline, incidents: pa.Table, customers: pa.Table, earlier: pa.Table) -> pa.Table:
+def score_together(
+    pipeline: AnomalyPipeline, score: Callable[[list[SharedEvent]], tuple[Result, pa.Table, GroupSums]]
+) -> tuple[Result, list[SharedEvent]]:
+    """`score` gives its result, incidents and sums. It runs again if these show shared events, to find their members.
+
+    A day's members change the forecasts of the days after it, so each further pass settles one more day at least.
+    """
+    events, refuted = list[SharedEvent](), set[SharedEvent]()
+    while True:
+        result, incidents, sums = score(events)
+        found, members = shared_events(pipeline, sums), Counter(incidents["parent"].to_pylist())
+        if [each for each in found if each not in refuted] == events:
+            few = [each for each in events if members[each.key] < max(_MOST_OF_THEM * each.customers, LEAST_MEMBERS)]
+            if not few:
+                return result, [each for each in found if each not in refuted]
+            refuted.update(each for each in few if each.day == few[0].day)
+        events = [each for each in found if each not in refuted]
+
+
+@dataclass(frozen=True)
+class _Event:
+    members: list[Row]
+    owner: str | None
+    surprise: float = 0.0
+
+
+def link(
+    pipeline: AnomalyPipeline,
+    incidents: pa.Table,
+    customers: pa.Table,
+    earlier: pa.Table,
+    events: Sequence[SharedEvent],
+    owners: Mapping[str, str],
+) -> pa.Table:
     """`incidents` with fleet incidents added and `parent` set. `earlier` has the fleet incidents already published."""
-    judged = customers.filter(pc.field("status") == "scored")["day"]
-    scored = {count["values"]: count["counts"] for count in pc.value_counts(judged).to_pylist()}
     rows = sorted(incidents.to_pylist(), key=lambda row: (row["day"], row["customer"]))
     groups: dict[tuple[date, int], list[Row]] = defaultdict(list)
     for row in rows:
         groups[row["day"], direction(row)].append(row)
     published, parents = earlier.to_pylist(), list[Row]()
-    chance = _UNRELATED_RATE + pipeline.false_alarm_chance / 2
     for (day, way), group in sorted(groups.items()):
-        fleet = max(scored.get(day, 0), len(group))
-        members = _members(group, fleet, chance)
-        if not members:
-            continue
-        parent = _parent(pipeline, members, way, fleet)
-        since = min(day - _PAUSE, last_day_of(day, pipeline.period, -1))
-        going_on = [row for row in published + parents if since <= row["day"] < day and direction(row) == way]
-        # If most of the customers' own incidents are new, so is the fleet's.
-        begun_today = sum(row["id"] == incident_id(row["customer"], day) for row in members)
-        is_new = not going_on or 2 * begun_today > len(members)
-        parent["id"] = incident_id(None, day, way) if is_new else max(going_on, key=lambda row: row["day"])["id"]
-        for row in members:
-            row["parent"] = parent["id"]
-        parents.append(parent)
+        scored = customers.filter((pc.field("status") == "scored") & (pc.field("day") == day))["customer"]
+        sizes = Counter(map(owners.get, scored.to_pylist()) if owners else ())
+        sizes[None] = len(scored)
+        shared = [each for each in events if (each.day, each.sign) == (day, way)]
+        for event in list(_events(pipeline, group, shared, owners, sizes)):
+            parent = _parent(pipeline, event, way, max(sizes[event.owner], len(event.members)))
+            since = min(day - _PAUSE, last_day_of(day, pipeline.period, -1))
+            alike = (row for row in published + parents if (direction(row), row["drivers"]) == (way, parent["drivers"]))
+            going_on = [row for row in alike if since <= row["day"] < day]
+            # If most of the customers' own incidents are new, so is the fleet's.
+            begun_today = sum(row["id"] == incident_id(row["customer"], day) for row in event.members)
+            if going_on and 2 * begun_today <= len(event.members):
+                parent["id"] = max(going_on, key=lambda row: row["day"])["id"]
+            for row in event.members:
+                row["parent"] = parent["id"]
+            parents.append(parent)
     return pa.Table.from_pylist(parents + rows, INCIDENTS)
 
 
-def _members(group: list[Row], fleet: int, chance: float) -> list[Row]:
-    """Those of one event, if there is one."""
+def _events(
+    pipeline: AnomalyPipeline,
+    group: list[Row],
+    shared: list[SharedEvent],
+    owners: Mapping[str, str],
+    sizes: Mapping[str | None, int],
+) -> Iterator[_Event]:
+    """Those that the groups' own tests found, and then those in which too many customers stand out at once."""
+    for each in shared:
+        yield _event([row for row in group if row["parent"] == each.key], each.owner, each.surprise)
+    taken, rest = {each.owner for each in shared}, [row for row in group if not row["parent"]]
+    chance, by_owner = _UNRELATED_RATE + pipeline.false_alarm_chance / 2, defaultdict(list)
+    if rest and not shared and (members := _coinciding(rest, sizes[None], chance)):
+        [owner, *others] = {owners.get(row["customer"]) for row in members}
+        yield _event(members, None if others or sizes[owner] == sizes[None] else owner)
+        return
+    for row in rest:
+        by_owner[owners.get(row["customer"])].append(row)
+    for owner in sorted(owner for owner in by_owner if owner is not None and owner not in taken):
+        if members := _coinciding(by_owner[owner], sizes[owner], chance):
+            yield _event(members, owner)
+
+
+def _event(members: list[Row], owner: str | None, surprise: float = 0.0) -> _Event:
+    """A customer that is quite silent, where most of the others are not, has an incident of its own."""
+    silent = [row for row in members if row["kind"] == "silence" and row["surprise"] >= surprise]
+    if 2 * len(silent) < len(members) and len(members) - len(silent) >= LEAST_MEMBERS:
+        for row in silent:
+            row["parent"] = None
+        members = [row for row in members if row not in silent]
+    return _Event(members, owner, surprise)
+
+
+def _coinciding(group: list[Row], customers: int, chance: float) -> list[Row]:
+    """The incidents of one event, if there is one."""
 
     def too_many(rows: list[Row]) -> bool:
-        enough = len(rows) >= max(_LEAST_MEMBERS, _LEAST_SHARE * fleet)
-        return enough and bdtrc(len(rows) - 1, fleet, chance) <= _COINCIDENCE
+        enough = len(rows) >= max(LEAST_MEMBERS, _LEAST_SHARE * customers)
+        return enough and bdtrc(len(rows) - 1, max(customers, len(group)), chance) <= _COINCIDENCE
 
     core = _simultaneous(group)
     if not too_many(core):
@@ -80,7 +152,8 @@ def _simultaneous(group: list[Row]) -> list[Row]:
     return [row for row, start, end in zip(group, starts, ends, strict=True) if start <= instant < end]
 
 
-def _parent(pipeline: AnomalyPipeline, members: list[Row], way: int, fleet: int) -> Row:
+def _parent(pipeline: AnomalyPipeline, event: _Event, way: int, customers: int) -> Row:
+    members, day, owner = event.members, event.members[0]["day"], [event.owner] if event.owner else []
     # A drift's figures cover several days, and do not add up with a day's.
     typical = [row for row in members if row["kind"] != "drift"] or members
     metric = Counter(row["metric"] for row in typical).most_common(1)[0][0]
@@ -90,23 +163,28 @@ def _parent(pipeline: AnomalyPipeline, members: list[Row], way: int, fleet: int)
     [(kind, _), *other_kinds] = Counter(row["kind"] for row in typical).most_common()
     start, end = min(row["start"] for row in typical), max(row["end"] for row in typical)
     one_day = kind != "drift" and end - start > _LONGEST_DAY
-    when = WEEKDAYS[members[0]["day"].weekday()] if one_day else wording.when(start, end, pipeline.source.timezone)
+    when = WEEKDAYS[day.weekday()] if one_day else wording.when(start, end, pipeline.source.timezone)
     if pipeline.period != "day":
-        when = wording.periods(members[0]["day"], round((end - start) / LENGTHS[pipeline.period]), pipeline.period)
-    text = f"{when}: {len(members):,} of {fleet:,} customers {_VERBS.get(way) or undirected_kinds()[kind]} together."
-    if way and len(alike) == len(members) and math.isfinite(actual - expected):
-        text += f" {wording.combined(pipeline, metric, Figures(actual, expected))}."
+        when = wording.periods(day, round((end - start) / LENGTHS[pipeline.period]), pipeline.period)
+    verb = "fell silent" if kind == "silence" and not other_kinds else _VERBS.get(way) or undirected_kinds()[kind]
+    text = f"{when}: {len(members):,} of {customers:,} customers {''.join(f'of {name} ' for name in owner)}{verb} together."
+    if way and math.isfinite(actual - expected):
+        some = len(alike) if len(alike) < len(members) else None
+        text += f" {wording.combined(pipeline, metric, Figures(actual, expected), some)}."
     return {
+        "id": incident_id(None, day, way, *owner),
         "parent": None,
         "customer": None,
-        "day": members[0]["day"],
+        "day": day,
         "start": start,
         "end": end,
         "metric": metric,
         "kind": kind if not (way and other_kinds) else "spike" if way > 0 else "drop",
         "actual": actual,
         "expected": expected,
-        "surprise": max(row["surprise"] for row in members),
+        "surprise": max(event.surprise, *(row["surprise"] for row in members)),
         "description": text,
-        "drivers": "[]",
+        "drivers": json.dumps(
+            [{"dimension": "owner", "value": name, "share": 1.0} for name in owner], ensure_ascii=False
+        ),
     }

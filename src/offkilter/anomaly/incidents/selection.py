@@ -50,7 +50,9 @@ def find_incident(customer: CustomerForecasts, detections: dict[Detection, Detec
         *_, lead = min(nominees, key=lambda nominee: nominee[:2])
         description = detections[lead].describe(customer, lead)
         if description and _matters(customer, description, lead.sign):
-            row = _row(customer, description, _other_metrics(customer, description, lead, passed), passed[0].surprise)
+            row = incident_row(
+                customer, description, _other_metrics(customer, description, lead, passed), passed[0].surprise
+            )
             going_on = (each.rows[0]["id"] for each in episodes if _is_part(pipeline, row, each, passed))
             return None if dismissed(row, memory.episodes) else row | {"id": next(going_on, row["id"])}
         alike = detections[lead], lead.subject, lead.sign
@@ -96,7 +98,7 @@ def _other_metrics(customer: CustomerForecasts, told: Description, lead: Detecti
     return text
 
 
-def _row(customer: CustomerForecasts, description: Description, more: str, surprise: float) -> Row:
+def incident_row(customer: CustomerForecasts, description: Description, more: str, surprise: float) -> Row:
     timeline, grid, buckets = customer.timeline, customer.timeline.grid, description.buckets
     start, end = (datetime.fromtimestamp(at, UTC) for at in (grid.start[buckets[0]], grid.end[buckets[-1]]))
     drivers = [{"dimension": each.dimension, "value": each.value, "share": each.share} for each in description.drivers]

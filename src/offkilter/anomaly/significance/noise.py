@@ -127,7 +127,7 @@ class Noise(StoredModel):
     def _floored(self, expected: np.ndarray) -> np.ndarray:
         return expected if self._normal else np.maximum(expected, self.least_mean)
 
-    def _expects_nothing(self, totals: WindowTotals) -> np.ndarray:
+    def expects_nothing(self, totals: WindowTotals) -> np.ndarray:
         """`least_mean` only makes an event possible. To fall short of it is no drop."""
         return self.count_like & (totals.expected <= self.least_mean * np.maximum(totals.weight, 1) * (1 + 1e-6))
 
@@ -151,7 +151,7 @@ class Noise(StoredModel):
             return excess / shape * totals.valid
         actual = totals.actual - np.clip(excess, -0.5, 0.5) * self.integer  # continuity correction
         size = np.sqrt(2 * _deviance(actual / unit, totals.expected / unit, shape))
-        size = size * ~(self._expects_nothing(totals) & (excess < 0))
+        size = size * ~(self.expects_nothing(totals) & (excess < 0))
         # The distribution has no values below zero, which refunds give.
         below = np.minimum(actual, 0) / np.sqrt(unit * (unit + totals.expected))
         return (np.sign(excess) * size + below) * totals.valid
@@ -169,7 +169,7 @@ class Noise(StoredModel):
         if deviation > 0:
             high = value * unit
             return np.maximum(np.floor(high + 0.5), np.ceil(totals.expected - _NEARLY_WHOLE)) if self.integer else high
-        low = np.where(_deviance(np.zeros(1), mean, shape) > target, value * unit, 0) * ~self._expects_nothing(totals)
+        low = np.where(_deviance(np.zeros(1), mean, shape) > target, value * unit, 0) * ~self.expects_nothing(totals)
         return np.minimum(np.round(low), np.floor(totals.expected + _NEARLY_WHOLE)) if self.integer else low
 
 

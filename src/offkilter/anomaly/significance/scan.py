@@ -66,6 +66,11 @@ class ScanModel(StoredModel):
         drifts = [(sign * sums * (sign * steps[:, None] > _DRIFT_TODAY))[days] / sds for sign in (1, -1)]
         return np.hstack([*_peaks(self.noise, series.rows(days), band.floor[days], band.ceiling[days]), *drifts])
 
+    def neg_log_p_of(self, days: SeriesMatrix, expected: np.ndarray) -> np.ndarray:
+        """Of days that stand alone, and so show no drift."""
+        drifts = np.zeros((len(expected), 2 * len(_DRIFT_DAYS)))
+        return self.tails.neg_log_p(np.hstack([*_peaks(self.noise, days, expected, expected), drifts]))
+
     def outliers(self, deviations: np.ndarray) -> np.ndarray:
         """Which days look like incidents. They are kept from forecasts, whether they were reported or not."""
         nats = self.tails.neg_log_p(deviations)[:, : -2 * len(_DRIFT_DAYS)]

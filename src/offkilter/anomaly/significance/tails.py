@@ -74,7 +74,9 @@ def fit_power_tails(deviations: np.ndarray, buckets: int) -> PowerTails:
     inner, outer = np.maximum(np.quantile(np.abs(deviations), _POWER_QUANTILES, axis=0), 1)
     rarer = math.log((1 - _POWER_QUANTILES[0]) / (1 - _POWER_QUANTILES[1]))
     index = rarer / np.maximum(np.log(outer / inner), rarer / _THINNEST_POWER)
-    return PowerTails(scale=np.tile(outer, 2).round(3).tolist(), index=np.tile(index, 2).round(3).tolist(), buckets=buckets)
+    return PowerTails(
+        scale=np.tile(outer, 2).round(3).tolist(), index=np.tile(index, 2).round(3).tolist(), buckets=buckets
+    )
 
 
 def _fence(ranked: np.ndarray) -> np.ndarray:
