@@ -3,7 +3,10 @@ import runpy
 import sys
 import types
 from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
 
+import numpy as np
+import pyarrow as pa
 import pytest
 from typer.testing import CliRunner
 
@@ -11,7 +14,7 @@ from offkilter.cli import build_app
 from offkilter.config import load_pipeline
 from offkilter.errors import OffkilterError
 from offkilter.sources.files.schema import sampling
-from tests.sources.reading import parquet
+from tests.sources.reading import parquet, workbook
 
 START = datetime(2025, 3, 3)  # a Monday
 HOURS = [START + timedelta(hours=hour) for hour in range(24 * 14)]
@@ -29,7 +32,8 @@ def init(tmp_path, monkeypatch):
         (tmp_path / "My data").mkdir(exist_ok=True)
         for name, content in files.items():
             (tmp_path / "My data" / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        CliRunner().invoke(build_app(), ["init", "My data", *flags], catch_exceptions=False)
+        run.said = CliRunner().invoke(build_app(), ["init", "My data", *flags], catch_exceptions=False).output
+        run.said = run.said.replace("\n# ", " ")
         return load_pipeline(tmp_path / "My-data.yaml")
 
     return run
@@ -192,3 +196,161 @@ def test_the_first_customers_of_a_large_file_do_not_close_a_weekday_for_all(init
 def test_a_kind_that_it_can_not_propose(init):
     with pytest.raises(OffkilterError, match='--kind: must be anomaly or forecast, not "supervised"'):
         init({"a.csv": "account,at\na,2025-03-14\n"}, "--kind", "supervised")
+
+
+def counts(*means, times=HOURS):
+    draws = np.random.default_rng(0).poisson(means, (len(times), len(means)))
+    return [(at, *row) for at, row in zip(times, draws.tolist(), strict=True)]
+
+
+@pytest.mark.parametrize("kind", ["anomaly", "forecast"])
+def test_a_column_for_each_customer(init, kind):
+    rows = [
+        (at.date(), f"{(at.hour + 6) % 24}:00", at.year, f"{at:%a}", a, b, c, d, "", a + b + c + d, rain)
+        for at, a, b, c, d, rain in counts(30, 50, 40, 60, 2)
+    ]
+    header = "date,hour,year,name of day,1 Mill Lane,Row 5,Quay,Market St.,New Bridge,All sites,Rain (mm)"
+    pipeline = init({"a.csv": table(header, rows)}, "--kind", kind)
+    assert pipeline.source.wide.ignore == ["year", "name of day", "All sites", "Rain (mm)"]
+    assert (pipeline.source.date_changes_at, metrics(pipeline)) == ("06:00", {"total": "sum(value)"})
+    assert not pipeline.missing_is_zero("total")
+    assert "Each of 5 columns is a customer" in init.said and 'Left out "All sites": a total' in init.said
+
+
+@pytest.mark.parametrize(
+    ("headings", "flags", "shape"),
+    [
+        ("north,south,east", [], "customers"),
+        ("sales_north,sales_south,sales_east", [], "customers"),
+        ("101,102", [], "customers"),
+        ("store_1,store_2", [], "customers"),
+        (",".join(map(str, range(1, 25))), [], "customers"),  # not hours, since the rows have clocks
+        (",".join(map(str, range(40001, 40011))), [], "customers"),  # not a spreadsheet's dates
+        ("temperature,humidity,sales", [], None),
+        ("impressions,clicks,conversions", [], None),
+        ("north,south", [], None),
+        ("north,south", ["--wide", "customers"], "customers"),
+        ("north,south,east", ["--wide", "no"], None),
+        ("north,south,east", ["--customer", "none"], None),
+    ],
+)
+def test_customers_or_measures(init, headings, flags, shape):
+    wide = init({"a.csv": table(f"at,{headings}", counts(*[50] * len(headings.split(","))))}, *flags).source.wide
+    assert (wide and wide.headings) == shape
+
+
+def test_shops_by_number_in_a_workbook(init):
+    source = init({"a.xlsx": workbook(sales=[["Sales"], ["at", 7, 8, 9], *counts(5, 90, 2000)])}).source
+    assert source.wide.headings == "customers"
+
+
+def test_unlike_columns_are_measures(init):
+    assert init({"a.csv": table("at,foo,bar,baz", counts(2, 90, 5000))}).source.wide is None
+    assert "pass --wide customers" in init.said
+
+
+def test_like_columns_in_a_file_for_each_customer_are_measures(init):
+    content = table("at,probe_a,probe_b,probe_c", counts(9, 9, 9))
+    source = init({"a.csv": content, "b.csv": content}).source
+    assert (source.customer, source.wide) == ("_file", None)
+
+
+def test_temperatures_of_towns_are_averaged(init):
+    rows = [(at, a - 9.5, b - 9.5, c - 9.5) for at, a, b, c in counts(9, 12, 14)]
+    assert metrics(init({"a.csv": table("at,Oslo,Rome,Bern", rows)})) == {"value": "avg(value)"}
+
+
+@pytest.mark.parametrize(
+    ("file", "column", "function"),
+    [
+        ("a", "visitors", "sum"),
+        ("a", "bikes", "sum"),
+        ("a", "humidity", "avg"),
+        ("a", "value", "avg"),
+        ("request_count", "value", "sum"),
+    ],
+)
+def test_counts_are_summed_and_a_missing_one_is_unknown(init, file, column, function):
+    pipeline = init({f"{file}.csv": table(f"at,{column}", counts(50))})
+    assert metrics(pipeline) == {column: f"{function}({column})"} and not pipeline.missing_is_zero(column)
+
+
+@pytest.mark.parametrize(
+    ("written", "flags", "zone", "holidays"),
+    [
+        ("", ["--timezone", "Pacific/Auckland"], "Pacific/Auckland", "NZ"),
+        ("", [], "UTC", None),
+        ("+05:45", [], "Asia/Kathmandu", "NP"),
+        ("+01:00", [], "UTC", None),
+        ("+01:00[Europe/Paris]", [], "Europe/Paris", "FR"),
+        ("+05:45", ["--timezone", "UTC"], "UTC", None),
+    ],
+)
+def test_holidays_are_those_of_the_zone(init, written, flags, zone, holidays):
+    pipeline = init({"a.csv": table("at,value", [(f"{at}{written}", value) for at, value in counts(5)])}, *flags)
+    assert (pipeline.source.timezone, pipeline.calendar.holidays) == (zone, holidays)
+    assert "holidays:" in init.said
+
+
+def test_the_zone_that_parquet_stores(init):
+    times = pa.array([at.replace(tzinfo=ZoneInfo("Asia/Tokyo")) for at in HOURS])
+    assert init({"a.parquet": parquet({"at": times, "value": [1.5] * len(HOURS)})}).calendar.holidays == "JP"
+
+
+def test_it_names_every_column_that_it_leaves_out(init, tmp_path):
+    extra = {f"x{n}\nkind: y": ["a"] * len(HOURS) for n in range(10)}
+    columns = {"at": HOURS, "value": [n / 3 % 7 for n in range(len(HOURS))], "label": [0] * len(HOURS)}
+    assert metrics(init({"a.parquet": parquet(columns | extra)})) == {"value": "avg(value)"}
+    assert 'Left out "label": looks like labels' in init.said and all(f'"x{n}' in init.said for n in range(10))
+    assert "and 2 more" in (tmp_path / "My-data.yaml").read_text().replace("\n# ", " ")
+
+
+def spaced(minutes, jitter=0, kept=1.0, count=600):
+    rng = np.random.default_rng(0)
+    times = [START + timedelta(minutes=n * minutes, seconds=round(rng.uniform(-jitter, jitter))) for n in range(count)]
+    return [at for at in times if rng.random() < kept]
+
+
+@pytest.mark.parametrize(
+    ("times", "column", "flags", "minutes"),
+    [
+        (spaced(1), "value", [], 5),
+        (spaced(5, jitter=50), "value", [], 5),
+        (spaced(15, kept=0.6), "value", [], 15),
+        (spaced(7), "value", [], 10),
+        (spaced(45), "value", [], 60),
+        (spaced(1), "visitors", [], 5),
+        (spaced(4), "visitors", [], 12),
+        (spaced(5, jitter=50), "visitors", [], 60),
+        (spaced(5), "value", ["--kind", "forecast"], 60),
+    ],
+)
+def test_the_bucket_is_the_spacing_of_the_readings(init, times, column, flags, minutes):
+    pipeline = init({"a.csv": table(f"at,{column}", counts(50, times=times))}, *flags)
+    assert (pipeline.every, list(pipeline.metrics)) == (timedelta(minutes=minutes), [column])
+
+
+def test_events_with_rounded_times_are_no_readings(init):
+    minutes = np.sort(np.random.default_rng(0).integers(0, 3000, 2000)).tolist()
+    pipeline = init({"a.csv": table("at,amount", [(START + timedelta(minutes=n), 2.5) for n in minutes])})
+    assert (pipeline.every, list(pipeline.metrics)) == (timedelta(hours=1), ["rows", "amount"])
+
+
+@pytest.mark.parametrize(("use", "minutes"), [(0.7, 60), (3, 30), (40, 15)])
+def test_a_coarse_meter_gets_a_longer_bucket(init, use, minutes):
+    times, steps = zip(*counts(use, times=spaced(15)), strict=True)
+    totals = np.cumsum([1, *steps[1:-1], 1])
+    assert init({"a.csv": table("at,reading", zip(times, totals, strict=True))}).every == timedelta(minutes=minutes)
+
+
+def test_a_large_fleet_gets_a_longer_bucket_although_the_sample_has_only_some_of_it(init):
+    times = spaced(5, count=40)
+    columns = {"host": np.repeat(np.arange(3000), 40), "at": times * 3000, "value": np.arange(120_000) % 7 / 3}
+    assert init({"a.parquet": parquet(columns)}).every == timedelta(minutes=15)
+    assert "would cost a lot" in init.said
+
+
+@pytest.mark.parametrize(("days", "warned"), [(14, True), (40, False)])
+def test_it_says_if_the_data_is_too_short(init, days, warned):
+    init({"a.csv": table("at,value", counts(5, times=spaced(60, count=24 * days)))})
+    assert ("about 14 days" in init.said and "model.min_history" in init.said) == warned

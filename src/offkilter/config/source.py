@@ -1,5 +1,6 @@
 """`source`: where the rows are, and how to read them."""
 
+import re
 from dataclasses import dataclass
 from datetime import timedelta
 from pkgutil import resolve_name
@@ -41,9 +42,17 @@ class Cumulative(Section):
 
 
 class Wide(Section):
-    """A column for each interval. Each cell becomes a row."""
+    """A column for each interval, or for each customer. Each cell becomes a row."""
 
     value: str = "value"  # the name that the cells get
+    headings: Literal["intervals", "customers"] = "intervals"
+    ignore: Names = Field(default_factory=list)  # columns that are no customers
+
+    @model_validator(mode="after")
+    def _ignores_only_among_customers(self) -> Self:
+        if self.ignore and self.headings != "customers":
+            raise ValueError("ignore needs `headings: customers`.")
+        return self
 
 
 class Source(Section):
@@ -54,6 +63,7 @@ class Source(Section):
 
     customer: str | None = None
     time: str | tuple[str, str] | None = None
+    date_changes_at: str | None = None  # earlier clocks are on the day after the date beside them
     id: str | None = None
     timezone: Zone = "UTC"
     view: str = "source"
@@ -82,6 +92,13 @@ class Source(Section):
             raise ValueError("must be one column, or [date column, clock column].")
         return given[0] if isinstance(given, list | tuple) and len(given) == 1 else given
 
+    @field_validator("date_changes_at", mode="before")
+    @classmethod
+    def _is_a_clock(cls, given: Any) -> Any:
+        if given is not None and not re.fullmatch(r"([01]?[0-9]|2[0-3]):[0-5][0-9]", str(given)):
+            raise ValueError('must be a clock in quotes, such as "06:00".')
+        return given and given.zfill(5)
+
     @field_validator("time_format")
     @classmethod
     def _is_a_date_pattern(cls, given: str | None) -> str | None:
@@ -95,6 +112,15 @@ class Source(Section):
             raise ValueError("cumulative and wide need source.time.")
         if self.cumulative and self.cumulative.max_gap is not None and self.cumulative.max_gap <= timedelta(0):
             raise ValueError("cumulative.max_gap must be longer than 0.")
+        return self
+
+    @model_validator(mode="after")
+    def _has_the_columns_for_its_shape(self) -> Self:
+        if self.wide and self.wide.headings == "customers" and self.customer in {None, FILE}:
+            raise ValueError("with `headings: customers`, source.customer must give them a name, such as sensor.")
+        derived = {name.lower() for name in self.columns}
+        if self.date_changes_at and sum(name.lower() not in derived for name in self.time_columns) != 2:
+            raise ValueError("date_changes_at needs source.time to be [date column, clock column], neither derived.")
         return self
 
     @property

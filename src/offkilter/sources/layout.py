@@ -23,7 +23,11 @@ DATE = "date"  # only where every file stores dates
 OPEN = "?"  # as `FieldLayout.shows`: the values can be read in two ways
 AS_DATES = "dates"  # as `FieldLayout.style`: midnight in any zone stands for its date
 IN_PATH = "path"  # as `FieldLayout.stored`: a Hive partition, whose value is in a folder's name
-WIDE_VALUE, WIDE_TIME = "_value", "_interval"  # the keys that a wide table's cells and headings get
+WIDE_VALUE, WIDE_TIME, WIDE_CUSTOMER = (
+    "_value",
+    "_interval",
+    "_heading",
+)  # the keys that a wide table's cells and headings get
 
 
 class LayoutRecord(Record):
@@ -60,7 +64,8 @@ class TableLayout(LayoutRecord):
     header: int = 0  # lines above the header
     width: int = 0
     continental: bool = False  # semicolons or 31.12.2025: a point may well mark thousands
-    wide: Literal["clock", "time"] | None = None  # what the headings of the intervals give
+    wide: Literal["clock", "time", "customer"] | None = None  # what the headings give
+    not_customers: tuple[Key, ...] = ()  # where they give customers: the columns that the pipeline uses or ignores
     rhythm: Rhythm | None = None  # how often its meters are read
     read_on: int | None = None  # the day since 1970, if no meter is read twice
     fields: dict[str, FieldLayout] = Field(default_factory=dict)

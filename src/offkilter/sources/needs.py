@@ -56,6 +56,7 @@ class RowParser:
     filtered: frozenset[str] | None  # the columns that `where` reads; None unless it is safe on invalid rows
     for_model: bool = False  # a failed calculation is a missing number, and true and false are the same as 1 and 0
     ignored: frozenset[str] = frozenset()  # nothing uses these columns, so their values reject no row
+    date_changes_at: str | None = None
 
     @classmethod
     def of(cls, pipeline: Pipeline, kinds: Mapping[str, str]) -> Self:
@@ -77,6 +78,7 @@ class RowParser:
             frozenset(own[name] for name in in_where if name in own) if safe else None,
             needs.everything,
             frozenset(name for name in kinds if ignores and ignores(name) and not needs.get(name)),
+            source.date_changes_at,
         )
 
 

@@ -2,8 +2,9 @@ import os
 import re
 import shlex
 import tempfile
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -11,9 +12,12 @@ from offkilter.cli.console import console
 from offkilter.config import load_pipeline
 from offkilter.dag_file import dag_file_text
 from offkilter.errors import OffkilterError
-from offkilter.plurals import either
+from offkilter.plurals import counted, either
 
-_FLAGS = r"source\.(time_format|decimal|delimiter|encoding|sheet|timezone|customer|time)\b"
+if TYPE_CHECKING:
+    from offkilter.sources.suggest.pipeline_file import Proposal
+
+_FLAGS = r"source\.(time_format|decimal|delimiter|encoding|sheet|timezone|customer|time|wide)\b"
 
 
 def _option(text: str) -> Any:
@@ -25,7 +29,10 @@ def init(
     kind: Annotated[str, typer.Option(help="anomaly, to find unusual behaviour, or forecast.")] = "anomaly",
     customer: Annotated[str | None, _option("The customer's column; _file for the file's name, or none.")] = None,
     time: Annotated[list[str] | None, _option("The time's column. Give it twice for a date and a clock.")] = None,
-    timezone: Annotated[str, typer.Option(help="The zone of days, and of times with no offset.")] = "UTC",
+    wide: Annotated[str | None, _option("What there is a column for each of: customers or intervals; or no.")] = None,
+    timezone: Annotated[
+        str | None, _option("The zone of days and of bare times; by default the data's, or UTC.")
+    ] = None,
     time_format: Annotated[str | None, _option('"day first", "month first", or a pattern like %d%m%Y.')] = None,
     decimal: Annotated[str | None, _option('The decimal mark: "." or ",".')] = None,
     delimiter: Annotated[str | None, _option("What separates cells, if it is none of , ; | and tab.")] = None,
@@ -51,21 +58,24 @@ def init(
     keys |= {"delimiter": delimiter, "encoding": encoding, "sheet": sheet}
     try:
         with console.status("Looking at the data"):
-            text = _checked_proposal(name, kind, address, file.absolute().parent, keys)
+            proposal = _checked_proposal(name, kind, address, file.absolute().parent, keys, wide)
     except OffkilterError as error:  # there is no pipeline file yet in which to set a key
         message = re.sub(_FLAGS, lambda key: f"--{key[1].replace('_', '-')}", str(error))
         raise OffkilterError(message.removeprefix("source.path: ")) from None
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
-        for path, content in ((file, text), (dag_file, dag_file_text(file.name))):
+        for path, content in ((file, proposal.text(brief=True)), (dag_file, dag_file_text(file.name))):
             with path.open("x", encoding="utf-8") as sink:
                 sink.write(content)
     except OSError as error:
         raise OffkilterError(f"{error.filename}: can not be written: {error.strerror}.") from None
-    console.print(f"{text}\nWrote {file} and {dag_file}. Check them, then: offkilter run {shlex.quote(str(file))}")
+    console.print(proposal.text(brief=False))
+    console.print(f"Wrote {file} and {dag_file}. Check them, then: offkilter run {shlex.quote(str(file))}")
 
 
-def _checked_proposal(name: str, kind: str, address: str, folder: Path, keys: dict[str, Any]) -> str:
+def _checked_proposal(
+    name: str, kind: str, address: str, folder: Path, keys: dict[str, Any], wide: str | None
+) -> "Proposal":
     import yaml
 
     from offkilter.sources.files.listing import list_files
@@ -81,10 +91,17 @@ def _checked_proposal(name: str, kind: str, address: str, folder: Path, keys: di
     files = list_files(address)
     # Data near the pipeline file is named from there, so that the two can be moved together.
     near = Path(address).is_relative_to(folder.parent) and len(folder.parent.parts) > 2
-    text = propose(name, kind, os.path.relpath(address, folder) if near else address, given, files)
-    pipeline = _loaded(text)
+    proposal = propose(name, kind, os.path.relpath(address, folder) if near else address, given, files, wide)
+    pipeline = _loaded(proposal.text(brief=True))
     inspect_files(pipeline.model_copy(update={"source": pipeline.source.model_copy(update={"path": address})}), files)
-    return text
+    needed = pipeline.model.min_history.days
+    if proposal.days > needed:
+        return proposal
+    note = (
+        f"The usual customer's data spans about {counted(round(proposal.days), 'day')}, and there are no results"
+        f" until it has {needed} days of history. To get them sooner, set a shorter model.min_history."
+    )
+    return replace(proposal, notes=[*proposal.notes, note])
 
 
 def _loaded(text: str) -> Any:

@@ -17,6 +17,7 @@ from offkilter.sources.parsing.times import mask
 _SUBTOTAL = r"sub[- ]?tota+l[es]?|grand[- ]total|zwischensumme|gesamtsumme|sous[- ]total|total general|total général"
 _TOTAL = rf"{_SUBTOTAL}|tota+l[esi]?|totaux|sum|summe|gesamt|gesamtergebnis|ergebnis|somme|suma|合計|合计|小計|小计"
 TOTAL_LABEL = rf"(?i)^[\s*=]*(?:(?:{_TOTAL})(?:[\s:(].*)?|.*\s(?:{_TOTAL}))[\s:*=]*$"
+TOTAL_HEADING = rf"(?i)(?:{_TOTAL})\s*(?:[(\[].*)?:?"  # Not "Total Fitness"
 _SUBTOTAL_LABEL = rf"(?i)^[\s*=]*(?:(?:{_SUBTOTAL})(?:[\s:(].*)?|.*\s(?:{_SUBTOTAL}))[\s:*=]*$"
 _ROUNDING = 0.011  # a total may be off by a cent
 _GROUPS_IN_A_TOTAL = 200

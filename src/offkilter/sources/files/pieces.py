@@ -17,7 +17,7 @@ from offkilter.sources.files.cells import Cells
 from offkilter.sources.files.content import FETCHED_WHOLE, MB, Content, StoredFile, blocks
 from offkilter.sources.files.formats import delimited, json_records, libsvm, parquet, workbook
 from offkilter.sources.files.text import as_text
-from offkilter.sources.layout import IN_PATH, Key, TableLayout
+from offkilter.sources.layout import IN_PATH, WIDE_CUSTOMER, WIDE_TIME, Key, TableLayout
 from offkilter.threads import side_by_side
 
 BLOCK = 4 * MB
@@ -82,16 +82,17 @@ def read_cells(
     in_path = {field.at for field in table.fields.values() if field.stored == IN_PATH}
     partitions = parquet.partitions(piece.uri).items()
     constants = {name: pa.scalar(value, pa.string()) for name, value in partitions if name in in_path}
-    intervals = _intervals(content, table, readings) if table.wide else {}
+    labels = _labels(content, table, readings) if table.wide else {}
+    label_key = WIDE_CUSTOMER if table.wide == "customer" else WIDE_TIME
     used = {field.at for field in table.fields.values()} - in_path
-    runs = _runs(piece, content, used, list(intervals), block)
+    runs = _runs(piece, content, used, list(labels), block)
     cells, first = next(runs, None), piece.start == 0
     while cells is not None:
         following = next(runs, None)
         cells.first, cells.last = first, following is None and piece.end is None
         cells.columns |= {name: pa.repeat(value, cells.length) for name, value in constants.items()}
         if cells.length:
-            yield wide.melted(cells, intervals) if table.wide else cells
+            yield wide.melted(cells, labels, label_key) if table.wide else cells
         cells, first = following, False
 
 
@@ -108,20 +109,23 @@ def header_of(content: Content, table: TableLayout) -> dict[Key, str]:
     return {key: str(key) for key in found.columns} if found else {}
 
 
-def _intervals(content: Content, table: TableLayout, readings: bool) -> dict[Key, str]:
+def _labels(content: Content, table: TableLayout, readings: bool) -> dict[Key, str]:
     header = header_of(content, table)
-    found = wide.intervals(list(header.values()), readings=readings)
-    if found is None:
+    if table.wide == "customer":
+        labels = wide.customers(header, table.not_customers)
+    else:
+        keys, found = list(header), wide.intervals(list(header.values()), readings=readings)
+        labels = {keys[index]: label for index, label in found[1].items()} if found else {}
+    if not labels:
         raise DamagedFile(content.stored.uri, "changed while it was being read. Run again.")
-    keys = list(header)
-    return {keys[index]: label for index, label in found[1].items()}
+    return labels
 
 
-def _runs(piece: Piece, content: Content, used: set[Key] | None, intervals: list[Key], block: int) -> Iterator[Cells]:
+def _runs(piece: Piece, content: Content, used: set[Key] | None, melted: list[Key], block: int) -> Iterator[Cells]:
     table = piece.table
-    keys = None if used is None else [*used, *intervals]
+    keys = None if used is None else [*used, *melted]
     commas = {field.at for field in table.fields.values() if field.convention == ","}
-    commas |= set(intervals) if wide.WIDE_VALUE in commas else set()
+    commas |= set(melted) if wide.WIDE_VALUE in commas else set()
     if table.format == "parquet":
         yield from _parquet_runs(piece, content, keys or [], block)
     elif table.format == "xlsx":

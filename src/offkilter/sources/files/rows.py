@@ -100,7 +100,7 @@ def row_timestamps(cells: Cells, table: TableLayout, parser: RowParser) -> Times
         return with_clocks(timestamps, cells.values(WIDE_TIME), parser.zone, "overnight")
     if len(parser.time) == 2:
         clock = table.fields[parser.time[1]]
-        return with_clocks(timestamps, cells.values(clock.at), parser.zone, clock.style)
+        return with_clocks(timestamps, cells.values(clock.at), parser.zone, clock.style, parser.date_changes_at)
     return timestamps
 
 

@@ -1,7 +1,7 @@
-"""Tables with a column for each interval. Each cell becomes a row."""
+"""Tables with a column for each interval, or for each customer. Each cell becomes a row."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
 from typing import Literal
 
@@ -10,14 +10,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offkilter.config.time_format import DAY_FIRST, MONTH_FIRST
-from offkilter.sources.files.cells import Cells
-from offkilter.sources.layout import WIDE_TIME, WIDE_VALUE, Key
+from offkilter.sources.files.cells import Cells, as_typed, heading
+from offkilter.sources.files.non_data import TOTAL_HEADING
+from offkilter.sources.layout import WIDE_CUSTOMER, WIDE_VALUE, Key
+from offkilter.sources.names import fold
 from offkilter.sources.parsing.dates import DAY, MINUTE, clock_time
 from offkilter.sources.parsing.numbers import without_missing
-from offkilter.sources.parsing.times import parse_timestamps
+from offkilter.sources.parsing.times import mask, parse_timestamps
 
 _NUMBERED = re.compile(r"(\D*?)[ _]?(\d{1,3})")
 _INTERVALS_A_DAY = (24, 48, 96, 144, 288)
+_HELPER = re.compile(  # of folded headings
+    r"(iso)?(year|quarter|month|week|weekday|day|hour|minute)(name|number|no|of(year|month|week|day))?"
+    r"|dow|(is)?(weekend|holiday)|index|unnamed:\d+|_+indexlevel\d+"
+)
+_FIGURE = r"^(?:[A-Z]{1,3}\W)?\PL*\d"  # what is meant as a number, even if it can't be read: 5, CHF 5, 5 kg
 
 
 def intervals(header: Sequence[str], *, readings: bool) -> tuple[Literal["clock", "time"], dict[int, str]] | None:
@@ -70,17 +77,51 @@ def _numbered(header: Sequence[str]) -> dict[int, int]:
     return {index: (number - first) * DAY // len(numbers) for index, number in numbers.items()}
 
 
-def melted(cells: Cells, labels: dict[Key, str]) -> Cells:
-    """`labels` has the clock or time of each interval's column. A blank cell is no reading, so it gives no row."""
-    values = without_missing(pa.concat_arrays([cells.values(key).cast(pa.string()) for key in labels]))
+def why_no_customer(name: str) -> str | None:
+    """For a heading that is never a customer's."""
+    if not name:
+        return "no heading"
+    if re.fullmatch(TOTAL_HEADING, name):
+        return "a total"
+    return "part of the calendar, or a row's number" if _HELPER.fullmatch(fold(name)) else None
+
+
+def customers(header: Mapping[Key, str], others: Collection[Key]) -> dict[Key, str]:
+    """Each customer's id, by its column's key. Only the header decides, since a column may be blank for years."""
+    names = {key: heading(name) for key, name in header.items() if key not in others}
+    return {key: name for key, name in names.items() if not why_no_customer(name)}
+
+
+def _texts(values: pa.Array) -> pa.Array:
+    if pa.types.is_temporal(values.type) or pa.types.is_nested(values.type):
+        return pa.nulls(len(values), pa.string())
+    return as_typed(values) if pa.types.is_binary(values.type) else values.cast(pa.string())
+
+
+def _among_figures(cells: Cells, values: pa.Array, labels: Collection[Key]) -> np.ndarray:
+    """False for a column of remarks and for a row of units. A word among numbers is kept, to be rejected."""
+    figures = mask(pc.match_substring_regex(values, _FIGURE)).reshape(len(labels), cells.length)
+    if not figures.any():  # then the readings themselves are unreadable
+        return ~figures
+    rows = figures.any(axis=0)
+    for key in cells.columns.keys() - set(labels):
+        rows |= mask(pc.match_substring_regex(as_typed(cells.values(key)), r"\d"))
+    return figures.any(axis=1)[:, None] & rows
+
+
+def melted(cells: Cells, labels: dict[Key, str], label_key: str) -> Cells:
+    """`labels` has each column's clock, time or customer. A blank cell is no reading, so it gives no row."""
+    values = without_missing(pa.concat_arrays([_texts(cells.values(key)) for key in labels]))
     wanted = values.is_valid().to_numpy(zero_copy_only=False).reshape(len(labels), cells.length)
+    if label_key == WIDE_CUSTOMER:
+        wanted &= _among_figures(cells, values, labels)
     faulty = [row for row in cells.faults if wanted[:, row].any()]
     if faulty:  # such a row is rejected once
         wanted[:, faulty] = False
         wanted[0, faulty] = True
     interval, row = np.nonzero(wanted)
     columns = {key: column.take(row) for key, column in cells.columns.items() if key not in labels}
-    columns[WIDE_TIME] = pc.take(pa.array(labels.values(), pa.string()), interval)
+    columns[label_key] = pc.take(pa.array(labels.values(), pa.string()), interval)
     columns[WIDE_VALUE] = values.filter(wanted.ravel())
     moved = {old: int(np.searchsorted(row[interval == 0], old)) for old in faulty}
     faults = {new: cells.faults[old] for old, new in moved.items()}

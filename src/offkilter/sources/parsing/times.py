@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from zoneinfo import ZoneInfo
@@ -125,14 +125,20 @@ def are_midnights(values: pa.Array, zone: str, order: str | None = None, time_fo
     return bool(found.valid.any() and np.mean((~found.absolute & (found.micros % DAY == 0))[found.valid]) >= 0.9)
 
 
-def with_clocks(days: Timestamps, clocks: pa.Array, zone: str, style: str | None) -> Timestamps:
-    """Each day at the time that a column of its own gives."""
+def with_clocks(
+    days: Timestamps, clocks: pa.Array, zone: str, style: str | None, date_changes_at: str | None = None
+) -> Timestamps:
+    """Each day at the time that a column of its own gives. A clock before `date_changes_at` is on the next day."""
     if pa.types.is_timestamp(clocks.type):
         clocks = clocks.cast(pa.time64("us"), safe=False)
     # A spreadsheet that keeps a clock in a date cell gives it a day in 1899.
     texts = pc.replace_substring_regex(clocks.cast(pa.string()).fill_null(""), r"^(1899|1900|1970)-\d\d-\d\d[ T]", "")
     clock = _from_clocks(texts, zone, style)
-    return Timestamps(days.wall(zone) // DAY * DAY + clock.micros, days.valid & clock.valid, clock.absolute)
+    midnights = days.wall(zone) // DAY * DAY
+    found = Timestamps(midnights + clock.micros, days.valid & clock.valid, clock.absolute)
+    if change := date_changes_at and dates.clock_time(date_changes_at, None, zone):
+        return replace(found, micros=found.micros + DAY * (found.wall(zone) < midnights + change[0]))
+    return found
 
 
 def _from_typed(values: pa.Array) -> Timestamps:

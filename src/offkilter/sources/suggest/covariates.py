@@ -4,7 +4,7 @@ import numpy as np
 
 from offkilter.sources import layout
 from offkilter.sources.parsing.dates import DAY
-from offkilter.sources.suggest.metrics import SampleSeries, is_calendar_part, is_quantity
+from offkilter.sources.suggest.metrics import SampleSeries, is_calendar_part, is_label, is_quantity
 from offkilter.sources.suggest.roles import is_id, says
 from offkilter.sources.suggest.sample import ColumnSample
 
@@ -22,13 +22,13 @@ def covariates_of(columns: list[ColumnSample], series: SampleSeries) -> tuple[li
     together = series.steps(series.wall if series.rhythm else series.wall // DAY) == 0
     dated, fixed = [], []
     for each in columns:
-        if not each.everywhere or each.distinct < 2 or is_id(each) or is_calendar_part(each):
+        if not each.everywhere or each.distinct < 2 or is_id(each) or is_calendar_part(each) or is_label(each):
             continue
-        is_label = each.kind in {layout.TEXT, layout.BOOLEAN} and each.distinct <= _MOST_LEVELS
+        is_category = each.kind in {layout.TEXT, layout.BOOLEAN} and each.distinct <= _MOST_LEVELS
         is_flag = each.is_numeric and each.distinct == 2 and not is_quantity(each)
         changes = series.steps(each.codes[series.rows]) != 0
         if len(changes) > 1 and not changes.any():
-            fixed += [each] if is_label or (each.is_numeric and not is_quantity(each)) else []
-        elif is_label or is_flag or (each.is_numeric and says(each, _SET_AHEAD)):
+            fixed += [each] if is_category or (each.is_numeric and not is_quantity(each)) else []
+        elif is_category or is_flag or (each.is_numeric and says(each, _SET_AHEAD)):
             dated += [each] if np.sum(changes & together) <= _EXCEPTIONS * together.sum() else []
     return dated[:_MOST], fixed[:_MOST]

@@ -19,9 +19,9 @@ _CUSTOMER_WORDS = (
     "customer cust client kunde kundennummer klant cliente tenant subscriber",
     "account acct konto user member cardholder company organisation organization org household",
     "meter mpan mprn ean nmi pod zähler card device sensor host",
-    "store shop site station carrier merchant vendor supplier seller",
+    "store shop site station carrier merchant vendor supplier seller series kpi",
 )
-_ID_WORDS = "id key no nr num number code ref uuid nummer sku zip postcode phone ip"
+ID_WORDS = "id key no nr num number code ref uuid nummer sku zip postcode phone ip"
 _JOINED_IDS = {"customerid", "userid", "accountid", "meterid", "orderid", "clientid"}
 _ATTRIBUTE_WORDS = (
     "type status state segment group category class country city region count total reading age balance agent"
@@ -41,8 +41,16 @@ def says(column: ColumnSample, vocabulary: str) -> bool:
     return not words(column.name).isdisjoint(vocabulary.split())
 
 
+def says_only(name: str, vocabulary: str) -> bool:
+    return bool(words(name)) and words(name) <= set(vocabulary.split())
+
+
+def names_customers(heading: str) -> bool:
+    return not words(heading).isdisjoint(" ".join(_CUSTOMER_WORDS).split())
+
+
 def is_id(column: ColumnSample) -> bool:
-    return says(column, _ID_WORDS) or column.kind == layout.CODE
+    return says(column, ID_WORDS) or column.kind == layout.CODE
 
 
 def choose_time(sample: SourceSample) -> tuple[list[ColumnSample], Timestamps]:
@@ -61,11 +69,15 @@ def choose_time(sample: SourceSample) -> tuple[list[ColumnSample], Timestamps]:
             )
         chosen = [max(ranked, key=lambda pair: pair[0])[1]]
     timestamps, zone = _timestamps(sample, chosen[0]), sample.source.timezone
+    if sample.clocks is not None:
+        return chosen, with_clocks(timestamps, sample.clocks, zone, "overnight")
     if len(chosen) == 1 and not sample.wide and not (timestamps.wall(zone)[timestamps.valid] % DAY).any():
         after = sample.columns.index(chosen[0])
         clocks = (each for each in sample.columns[after + 1 :] + sample.columns[:after] if _is_clock(each))
         chosen += [each for each in clocks if _with_clock(timestamps, each, zone).valid.mean() > 0.9][:1]
-    return chosen, _with_clock(timestamps, chosen[1], zone) if len(chosen) == 2 else timestamps
+    if len(chosen) == 2:
+        timestamps = _with_clock(timestamps, chosen[1], zone, sample.source.date_changes_at)
+    return chosen, timestamps
 
 
 def _timestamps(sample: SourceSample, column: ColumnSample) -> Timestamps:
@@ -88,8 +100,8 @@ def _is_clock(column: ColumnSample) -> bool:
     return column.everywhere and (named or 2 * with_colon.true_count > len(with_colon))
 
 
-def _with_clock(days: Timestamps, column: ColumnSample, zone: str) -> Timestamps:
-    return with_clocks(days, column.texts, zone, clock_style(column.texts.drop_null().unique()))
+def _with_clock(days: Timestamps, column: ColumnSample, zone: str, date_changes_at: str | None = None) -> Timestamps:
+    return with_clocks(days, column.texts, zone, clock_style(column.texts.drop_null().unique()), date_changes_at)
 
 
 def choose_customer(sample: SourceSample, times: list[ColumnSample], when: Timestamps) -> ColumnSample | str | None:
@@ -98,11 +110,8 @@ def choose_customer(sample: SourceSample, times: list[ColumnSample], when: Times
     if given:
         return FILE if given == FILE else None if given == "none" else sample.named(given, "--customer")
     possible = [each for each in sample.columns if each.everywhere and each not in times and _can_name(each)]
-    for vocabulary in _CUSTOMER_WORDS:
-        named = [each for each in possible if says(each, vocabulary) and not says(each, _ATTRIBUTE_WORDS)]
-        named = [each for each in named if not each.is_numeric or is_id(each) or len(words(each.name)) == 1]
-        if named:
-            return max(named, key=lambda each: (is_id(each), each.distinct))
+    if named := named_customer(possible):
+        return named
     value = sample.source.wide.value if sample.source.wide else None
     repeating = [each for each in possible if 1 < each.distinct <= len(each.texts) / 2 and each.name != value]
     repeating = [each for each in repeating if not each.is_numeric or is_id(each) or sample.wide]
@@ -112,7 +121,17 @@ def choose_customer(sample: SourceSample, times: list[ColumnSample], when: Times
             f"Which column names the customer? It could be any of {listed}. Pass --customer with one of them,"
             " --customer _file if each file is one customer, or --customer none for a single series."
         )
-    return repeating[0] if repeating else FILE if _files_overlap(sample, when) else None
+    return repeating[0] if repeating else FILE if files_overlap(sample, when) else None
+
+
+def named_customer(columns: list[ColumnSample]) -> ColumnSample | None:
+    """The column whose heading says so."""
+    for vocabulary in _CUSTOMER_WORDS:
+        named = [each for each in columns if says(each, vocabulary) and not says(each, _ATTRIBUTE_WORDS)]
+        named = [each for each in named if not each.is_numeric or is_id(each) or len(words(each.name)) == 1]
+        if named := list(filter(_can_name, named)):
+            return max(named, key=lambda each: (is_id(each), each.distinct))
+    return None
 
 
 def _can_name(column: ColumnSample) -> bool:
@@ -121,7 +140,7 @@ def _can_name(column: ColumnSample) -> bool:
     return column.kind in {layout.TEXT, layout.CODE}
 
 
-def _files_overlap(sample: SourceSample, timestamps: Timestamps) -> bool:
+def files_overlap(sample: SourceSample, timestamps: Timestamps) -> bool:
     """Files that cover the same time are customers, and files that follow one another are periods."""
     files, times = sample.files[timestamps.valid], timestamps.micros[timestamps.valid]
     starts = np.flatnonzero(np.diff(files, prepend=-1))

@@ -7,25 +7,25 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
-from offkilter.config.source import Wide
 from offkilter.errors import OffkilterError
 from offkilter.sources import layout
-from offkilter.sources.files import wide
 from offkilter.sources.files.cells import as_typed
 from offkilter.sources.files.config import FileSource
-from offkilter.sources.files.content import StoredFile, reading
+from offkilter.sources.files.content import Content, StoredFile, reading
+from offkilter.sources.files.formats import parquet
 from offkilter.sources.files.schema.discovery import find_tables
-from offkilter.sources.files.schema.inference import infer_schema
-from offkilter.sources.files.schema.sampling import column_of
-from offkilter.sources.layout import OPEN, WIDE_TIME
+from offkilter.sources.files.schema.inference import InferredSchema, infer_schema
+from offkilter.sources.files.schema.sampling import SAMPLED, column_of
+from offkilter.sources.layout import OPEN, WIDE_TIME, TableLayout
 from offkilter.sources.names import fold, position, suggestion
 from offkilter.sources.needs import Need, Needs
 from offkilter.sources.parsing.numbers import parse_numbers
 from offkilter.store.manifest import SourceFile
 
 _SPREAD_FILES, _LAST_FILES = 16, 64  # the last ones are in a row, so that daily files show which weekdays are closed
-_WIDE_FROM = 7  # columns that are named by times
+_PACKED = 5  # about how many times larger compressed text is once unpacked
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class ColumnSample:
     everywhere: bool
     convention: str | None
     texts: pa.Array  # a value, or null, for each row of the sample
+    zone: str | None = None  # that Parquet stores with its times
 
     @cached_property
     def distinct(self) -> int:
@@ -65,6 +66,9 @@ class SourceSample:
     files: np.ndarray  # which file, or member of an archive, each row is from
     wide: str | None
     cut: list[int]  # the `files` of which it has only the first rows
+    share: float  # about how much of each sampled file it has
+    clocks: pa.Array | None  # each row's, if the table has a column for each
+    unnamed: list[str]  # columns that have values but no heading, as `column1` and so on
 
     def spans_customers(self, days: np.ndarray, valid: np.ndarray) -> bool:
         """False if it is only the start of a file that is not in order of time, and so may be a few customers'."""
@@ -82,10 +86,13 @@ class SourceSample:
 def sample_source(source: FileSource, files: list[SourceFile]) -> SourceSample:
     spread = np.linspace(0, len(files) - 1, _SPREAD_FILES).astype(int)
     chosen = np.union1d(spread, np.arange(len(files))[-_LAST_FILES:])
-    source, given = _with_shape(source, files[0])
+    given = _given(source)
+    if source.wide and source.wide.headings == "intervals":
+        given.append("column1")  # which is read although it may have no heading
     needs = Needs(tuple(Need(name, {"any"}) for name in given), everything=True)
     stored = (StoredFile(files[index].uri, files[index].size) for index in chosen)
-    schemas = [schema for each in stored for schema in infer_schema(each, source, needs, sample_all=True)]
+    sampled = [(each, schema) for each in stored for schema in infer_schema(each, source, needs, sample_all=True)]
+    schemas = [schema for _, schema in sampled]
     parts = [
         {fold(name): as_typed(column_of(schema.sample, field.at)) for name, field in schema.table.fields.items()}
         for schema in schemas
@@ -97,7 +104,7 @@ def sample_source(source: FileSource, files: list[SourceFile]) -> SourceSample:
     for schema in schemas:
         for name, field in schema.table.fields.items():
             fields[fold(name)].append((name, field))
-    columns = []
+    columns, zones = [], _zones(*sampled[0])
     for key, found in fields.items():
         kinds = Counter(field.seen for _, field in found if field.seen)
         shown = Counter(field.shows for _, field in found if field.shows not in {None, OPEN})
@@ -105,19 +112,53 @@ def sample_source(source: FileSource, files: list[SourceFile]) -> SourceSample:
         kind, convention = (max(counts, key=counts.__getitem__, default=None) for counts in (kinds, shown))
         name, first = found[0]
         kind = layout.TIME if first.at == WIDE_TIME else kind
-        columns.append(ColumnSample(name, kind, len(found) >= len(schemas), convention, pa.concat_arrays(texts)))
+        everywhere = len(found) >= len(schemas)
+        columns.append(ColumnSample(name, kind, everywhere, convention, pa.concat_arrays(texts), zones.get(name)))
     cut = [index for index, schema in enumerate(schemas) if len(schema.sample) > 1 and not schema.sample[-1].last]
-    return SourceSample(source, columns, np.repeat(np.arange(len(parts)), lengths), schemas[0].table.wide, cut)
+    shape = schemas[0].table.wide
+    return SourceSample(
+        source,
+        columns,
+        np.repeat(np.arange(len(parts)), lengths),
+        shape,
+        cut,
+        share=_share(*sampled[cut[0]]) if cut else 1,
+        clocks=pa.concat_arrays([column_of(each.sample, WIDE_TIME) for each in schemas]) if shape == "clock" else None,
+        unnamed=list(dict.fromkeys(name for each in schemas for name in _unnamed(each))),
+    )
 
 
-def _with_shape(source: FileSource, file: SourceFile) -> tuple[FileSource, list[str]]:
-    """Also gives the names of columns that are to be read although they may have no heading."""
-    given = [name for name in (source.customer, *source.time_columns) if name]
+def first_header(source: FileSource, file: SourceFile) -> list[str]:
     with reading(file.uri):
-        tables = find_tables(StoredFile(file.uri, file.size), source, given)
+        tables = find_tables(StoredFile(file.uri, file.size), source, _given(source))
     if tables and tables[0].table.format == "libsvm":
         raise OffkilterError(f"{file.uri}: libsvm has no times, so it needs a pipeline of kind supervised.")
-    found = wide.intervals(list(tables[0].header.values()), readings=False) if tables else None
-    if found is None or len(found[1]) < _WIDE_FROM:
-        return source, given
-    return source.model_copy(update={"wide": Wide(), "time": source.time or "time"}), [*given, "column1"]
+    return list(tables[0].header.values()) if tables else []
+
+
+def _given(source: FileSource) -> list[str]:
+    return [name for name in (source.customer, *source.time_columns) if name]
+
+
+def _opened(stored: StoredFile, table: TableLayout) -> pq.ParquetFile:
+    return parquet.opened(Content(stored, table.packing, table.member))
+
+
+def _zones(stored: StoredFile, schema: InferredSchema) -> dict[str, str | None]:
+    fields = _opened(stored, schema.table).schema_arrow if schema.table.format == "parquet" else ()
+    return {field.name: getattr(field.type, "tz", None) for field in fields}
+
+
+def _share(stored: StoredFile, schema: InferredSchema) -> float:
+    """Of a file whose sample is only its start."""
+    if schema.table.format != "parquet":
+        return min(SAMPLED / (stored.size * (_PACKED if schema.table.packing else 1)), 1)
+    metadata = _opened(stored, schema.table).metadata
+    cells = metadata.num_rows * (metadata.num_columns if schema.table.wide else 1)
+    return min(sum(each.length for each in schema.sample) / cells, 1)
+
+
+def _unnamed(schema: InferredSchema) -> list[str]:
+    read = {field.at for field in schema.table.fields.values()}
+    keys = [key for cells in schema.sample[:1] for key in cells.columns if isinstance(key, int) and key not in read]
+    return [f"column{key + 1}" for key in keys if len(column_of(schema.sample, key).drop_null())]

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from offkilter.config.source import Wide
 from offkilter.config.time_format import DAY_FIRST, MONTH_FIRST
 from offkilter.errors import OffkilterError
 from offkilter.sources import layout
@@ -20,12 +21,23 @@ from offkilter.sources.files.rows import row_timestamps
 from offkilter.sources.files.schema import sampling
 from offkilter.sources.files.schema.discovery import FoundTable, find_tables
 from offkilter.sources.files.schema.type_inference import InferredType, declared_type, infer_type, proven_mark
-from offkilter.sources.layout import IN_PATH, OPEN, WIDE_TIME, WIDE_VALUE, FieldLayout, Key, Rhythm, TableLayout
-from offkilter.sources.names import position
+from offkilter.sources.layout import (
+    IN_PATH,
+    OPEN,
+    WIDE_CUSTOMER,
+    WIDE_TIME,
+    WIDE_VALUE,
+    FieldLayout,
+    Key,
+    Rhythm,
+    TableLayout,
+)
+from offkilter.sources.names import fold, position
 from offkilter.sources.needs import RESERVED, Needs, RowParser
 from offkilter.sources.parsing.dates import DAY
 
 Columns = list[tuple[str, FieldLayout]]  # each with its heading
+_Unpivoted = tuple[TableLayout, set[Key], dict[str, str]]  # the columns that become rows, and the one for headings
 
 
 @dataclass(frozen=True)
@@ -53,14 +65,14 @@ def infer_schema(
 
 
 def _inferred(found: FoundTable, source: FileSource, needs: Needs, sample_all: bool) -> InferredSchema:
-    columns, shape = _columns(found, source)
+    columns, table = _columns(found, source, needs)
     fields = _fields(found, columns, source, needs)
     uses = {name: needs.uses(name) for name in fields}
     types = {name: declared for name, field in fields.items() if (declared := declared_type(field, uses[name]))}
     to_infer = [name for name in fields if name not in types]
     pruned = found.table.format == "parquet" and not sample_all
     sampled = {name: fields[name] for name in to_infer} if pruned and not source.cumulative else fields
-    table = found.table.replace(fields=sampled, wide=shape)
+    table = table.replace(fields=sampled)
     readings = source.cumulative is not None
     runs, whole = sampling.first_rows(found.content, table, readings) if to_infer or sample_all else ([], True)
     values = {name: sampling.column_of(runs, fields[name].at) for name in to_infer}
@@ -79,27 +91,55 @@ def _inferred(found: FoundTable, source: FileSource, needs: Needs, sample_all: b
     return InferredSchema(str(found.content), table, [name for name, _ in columns], examples, runs)
 
 
-def _columns(found: FoundTable, source: FileSource) -> tuple[Columns, str | None]:
-    """Every column that the table offers, and the table's `wide`."""
+def _columns(found: FoundTable, source: FileSource, needs: Needs) -> tuple[Columns, TableLayout]:
+    """Every column that the table offers, and the table with its shape."""
     columns = [(name, FieldLayout(at=key, stored=found.types.get(name))) for key, name in found.header.items()]
     # A column with no heading can be asked for by its number.
     columns = [(name or f"column{index}", field) for index, (name, field) in enumerate(columns, 1)]
-    shape = None
+    table = found.table
     if source.wide:
-        intervals = wide.intervals(list(found.header.values()), readings=source.cumulative is not None)
-        if intervals is None:
-            raise OffkilterError(
-                f"source.wide: {found.content} has no columns that are named by a clock (00:15), a date or a time,"
-                " or numbered for a whole day (H1 to H24)."
-            )
-        shape, labels = intervals
-        if len(source.time_columns) != 1:
-            raise OffkilterError("source.time: with source.wide, name only the date column.")
-        added = {source.wide.value: WIDE_VALUE} | ({source.time_columns[0]: WIDE_TIME} if shape == "time" else {})
-        columns = [each for index, each in enumerate(columns) if index not in labels]
-        columns += [(name, FieldLayout(at=key)) for name, key in added.items()]
+        if source.wide.headings == "customers":
+            table, melted, added = _customer_columns(found, columns, source, source.wide, needs)
+        else:
+            table, melted, added = _interval_columns(found, source)
+        columns = [(name, field) for name, field in columns if field.at not in melted]
+        columns += [(name, FieldLayout(at=key)) for name, key in ({source.wide.value: WIDE_VALUE} | added).items()]
     in_path = [name for name in partitions(found.content.stored.uri) if name not in found.header.values()]
-    return columns + [(name, FieldLayout(at=name, stored=IN_PATH)) for name in in_path], shape
+    return columns + [(name, FieldLayout(at=name, stored=IN_PATH)) for name in in_path], table
+
+
+def _interval_columns(found: FoundTable, source: FileSource) -> _Unpivoted:
+    intervals = wide.intervals(list(found.header.values()), readings=source.cumulative is not None)
+    if intervals is None:
+        raise OffkilterError(
+            f"source.wide: {found.content} has no columns that are named by a clock (00:15), a date or a time,"
+            " or numbered for a whole day (H1 to H24). If each is a customer, set `wide: {headings: customers}`."
+        )
+    if len(source.time_columns) != 1:
+        raise OffkilterError("source.time: with source.wide, name only the date column.")
+    (shape, labels), keys = intervals, list(found.header)
+    added = {source.time_columns[0]: WIDE_TIME} if shape == "time" else {}
+    return found.table.replace(wide=shape), {keys[index] for index in labels}, added
+
+
+def _customer_columns(found: FoundTable, columns: Columns, source: FileSource, keys: Wide, needs: Needs) -> _Unpivoted:
+    where, customer = f"source.wide: {found.content}", source.customer or ""
+    if found.table.format == "jsonl" and len(found.content.head(MB + 1)) > MB:
+        raise OffkilterError(f"{where}: JSON Lines has no header that names every customer. Save it as CSV or Parquet.")
+    named = {fold(name) for name in (*keys.ignore, *(need.name for need in needs.columns))}
+    others = tuple(field.at for name, field in columns if fold(name) in named)
+    if taken := [name for name, _ in columns if fold(name) in {fold(customer), fold(keys.value)}]:
+        raise OffkilterError(
+            f'{where} has a column "{taken[0]}" already. With `headings: customers`, source.customer and wide.value'
+            " are names for two new columns."
+        )
+    customers = wide.customers(found.header, others)
+    if not customers:
+        raise OffkilterError(f"{where} has no column that could be a customer.")
+    name, count = Counter(customers.values()).most_common(1)[0]
+    if count > 1:
+        raise OffkilterError(f'{where}: {count} columns are called "{name}". Rename all but one.')
+    return found.table.replace(wide="customer", not_customers=others), set(customers), {customer: WIDE_CUSTOMER}
 
 
 def _fields(found: FoundTable, columns: Columns, source: FileSource, needs: Needs) -> dict[str, FieldLayout]:

@@ -15,6 +15,7 @@ from offkilter.sources.layout import Key, TableLayout
 from offkilter.sources.parsing.times import mask
 
 _RUN, _RUNS = MB // 2, 2
+SAMPLED = _RUN * _RUNS  # bytes of text
 _WINDOWS, _WINDOW = 24, MB // 8  # spread over a file that can be entered anywhere
 _STREAMED_RUNS = 16  # of 4 MB, from the start of one that can't
 _KEPT = 20_000  # distinct values of a column in each run
@@ -59,7 +60,7 @@ def _likely_data(cells: Cells) -> np.ndarray:
     if cells.likely_data is None:
         likely = np.ones(cells.length, bool)
         likely[list(cells.faults)] = False
-        if 0 in cells.columns:  # a table that a person may have added totals and remarks to
+        if cells.length and 0 in cells.columns:  # a table that a person may have added totals and remarks to
             likely &= ~mask(pc.match_substring_regex(cells.columns[0], TOTAL_LABEL))
             filled = sum(pc.binary_length(column).fill_null(0).to_numpy() > 0 for column in cells.columns.values())
             likely &= (filled > 1) | (np.median(filled) <= 1)
