@@ -212,8 +212,8 @@ def test_a_column_for_each_customer(init, kind):
     header = "date,hour,year,name of day,1 Mill Lane,Row 5,Quay,Market St.,New Bridge,All sites,Rain (mm)"
     pipeline = init({"a.csv": table(header, rows)}, "--kind", kind)
     assert pipeline.source.wide.ignore == ["year", "name of day", "All sites", "Rain (mm)"]
-    assert (pipeline.source.date_changes_at, metrics(pipeline)) == ("06:00", {"total": "sum(value)"})
-    assert not pipeline.missing_is_zero("total")
+    assert (pipeline.source.date_changes_at, metrics(pipeline)) == ("06:00", {"value": "sum(value)"})
+    assert not pipeline.missing_is_zero("value")
     assert "Each of 5 columns is a customer" in init.said and 'Left out "All sites": a total' in init.said
 
 
@@ -242,6 +242,11 @@ def test_customers_or_measures(init, headings, flags, shape):
 def test_shops_by_number_in_a_workbook(init):
     source = init({"a.xlsx": workbook(sales=[["Sales"], ["at", 7, 8, 9], *counts(5, 90, 2000)])}).source
     assert source.wide.headings == "customers"
+
+
+def test_small_and_large_customers_that_share_a_rhythm(init):
+    rows = [(at, a * at.hour, b * at.hour, c * at.hour) for at, a, b, c in counts(10, 90, 300)]
+    assert init({"a.csv": table("at,Mill Lane,Quay,Market", rows)}).source.wide.headings == "customers"
 
 
 def test_unlike_columns_are_measures(init):

@@ -154,7 +154,7 @@ def _use(shape: Shape, numeric: list[ColumnSample], totals: list[ColumnSample], 
     if shape.customers and not totals:
         said = [set.intersection(*map(roles.words, names)) for names in (shape.customers, file_names)]
         function = "sum" if metrics.cells_add_up(numeric[0], set.union(*said)) else "avg"
-        return {"total" if function == "sum" else "value": f"{function}({in_sql(numeric[0].name)})"}
+        return {"value": f"{function}({in_sql(numeric[0].name)})"}
     summed = [each.name for each in totals or (numeric if shape.sample.wide else [])]
     return {metric_name(each) if len(summed) > 1 else "use": f"sum({in_sql(each)})" for each in summed}
 

@@ -23,7 +23,7 @@ CUSTOMERS, INTERVALS, NO = SHAPES = ("customers", "intervals", "no")
 _WIDE_FROM = 7  # columns that are named by times
 _FEW, _MANY = 3, 8  # columns: fewer may be alike by chance, and more are seldom all different measures
 _MOSTLY = 0.8
-_ALIKE = 5  # times larger or smaller than the usual column
+_ALIKE = 5  # times larger or smaller than the usual column; its square for columns that move together
 _SOME_NUMBERS = 0.1  # of a column's values. The rest may be a word such as "offline".
 _NUMBERED = re.compile(r"(\D*)\d+")
 _UNITS = "c f mm cm m km kg h s avg mean max min is of in per eur usd gbp"
@@ -152,8 +152,15 @@ def _are_customers(columns: list[ColumnSample]) -> bool:
         return False
     whole = np.mean([not (each % 1).any() for each in values])
     sizes = np.array([np.abs(each).mean() for each in values])
-    alike = np.mean((sizes <= _ALIKE * np.median(sizes)) & (_ALIKE * sizes >= np.median(sizes)))
+    factor = _ALIKE**2 if _move_together(columns) else _ALIKE
+    alike = np.mean((sizes <= factor * np.median(sizes)) & (factor * sizes >= np.median(sizes)))
     return bool(max(whole, 1 - whole) >= _MOSTLY and (alike >= _MOSTLY or len(columns) >= _MANY))
+
+
+def _move_together(columns: list[ColumnSample]) -> bool:
+    values = np.nan_to_num([each.numbers for each in columns[:_MANY]])
+    values = values[np.ptp(values, axis=1) > 0]
+    return len(values) > 1 and bool(np.median(np.corrcoef(values)[np.triu_indices(len(values), 1)]) > 0.5)
 
 
 def _total_among(columns: list[ColumnSample]) -> dict[str, str]:
