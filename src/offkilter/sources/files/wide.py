@@ -106,7 +106,7 @@ def _among_figures(cells: Cells, values: pa.Array, labels: Collection[Key]) -> n
     rows = figures.any(axis=0)
     for key in cells.columns.keys() - set(labels):
         rows |= mask(pc.match_substring_regex(as_typed(cells.values(key)), r"\d"))
-    return figures.any(axis=1, keepdims=True) & rows
+    return np.outer(figures.any(axis=1), rows)
 
 
 def melted(cells: Cells, labels: dict[Key, str], label_key: str) -> Cells:
