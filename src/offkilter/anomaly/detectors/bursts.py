@@ -1,6 +1,6 @@
 """Finds short, sharp events by comparing each bucket with its neighbours, where a day-ahead forecast is too coarse.
 
-This is a Hampel filter. It suits a series that wanders or has no daily rhythm, and is left out where it would gain nothing.
+This is a Hampel filter. It suits a series that wanders or has no daily rhythm, and is left out where it gains nothing.
 """
 
 from collections.abc import Iterator
@@ -52,7 +52,7 @@ def _changes(values: np.ndarray) -> np.ndarray:
 
 def _bursts(forecast: ChannelForecast) -> Bursts:
     series, band, recent = forecast.series.rows(slice(-_DAYS, None)), forecast.band, slice(-_DAYS, None)
-    known, slots = series.weights > 0, series.values.shape[1]
+    known = series.weights > 0
     within = np.clip(series.values, band.floor[recent], band.ceiling[recent])
     expected = np.where(band.plain[recent, None], band.expected[recent], within)
     errors, values = (
@@ -93,9 +93,9 @@ def _measurements(customer: CustomerForecasts) -> Iterator[ChannelForecast]:
     for each in customer.channels:
         channel, values = each.channel, each.series.values[each.series.weights > 0]
         plain = channel.aspect == "value" and not (channel.decomposed or channel.demand_size)
-        if plain and each.scan.noise.slots >= _LEAST_SLOTS and len(values) >= _LEAST_BUCKETS:
-            if not channel.count_like or np.mean(values == 0) < _EMPTY:
-                yield each
+        enough = each.scan.noise.slots >= _LEAST_SLOTS and len(values) >= _LEAST_BUCKETS
+        if plain and enough and (not channel.count_like or np.mean(values == 0) < _EMPTY):
+            yield each
 
 
 def _statistics(bursts: Bursts, tails: PowerTails) -> Statistics:

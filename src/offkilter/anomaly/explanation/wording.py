@@ -69,9 +69,9 @@ def compared(pipeline: AnomalyPipeline, metric: str | None, figures: Figures, bu
 
 
 def combined(pipeline: AnomalyPipeline, metric: str, figures: Figures, some: int | None = None) -> str:
-    """Of several customers, or `some` of them: "In the affected hours they had 412 orders, where about 90 are usual"."""
+    """Of several customers, or of `some`: "In the affected hours they had 412 orders, where about 90 are usual"."""
     shape, text = pipeline.metrics[metric].shape, compared(pipeline, metric, figures, buckets=2)
-    hours, part = pipeline.period == "day", f"{some:,} of them" if some else ""
+    hours, part = pipeline.bucket < timedelta(days=1), f"{some:,} of them" if some else ""
     if shape == "count" and figures.actual != 1:
         return f"In the affected hours {part or 'they'} had {text}" if hours else f"{part or 'They'} had {text}"
     together = "Between" if pipeline.metrics[metric].adds_up else "Across"

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from offkilter.anomaly.history.customer import CustomerHistory
+from offkilter.anomaly.history.precedents import Precedents
 from offkilter.anomaly.history.screening import without_gross_errors
 from offkilter.anomaly.history.timeline import Timeline
 from offkilter.anomaly.significance.scan import ScanModel
@@ -37,7 +38,7 @@ class Channel(Model):
     count_like: bool = Field(alias="flow")
     decomposed: bool = Field(False, alias="parted")  # a sum whose events and their size are channels as well
     demand_size: float = Field(0.0, alias="lump")  # of intermittent demand, the usual total of a day that has any
-    holiday_lows: dict[str, list[float]] = Field({})
+    precedents: Precedents = Precedents()
     scan: ScanModel | None = Field(None, alias="watch")  # set by `evaluate`
 
     @property

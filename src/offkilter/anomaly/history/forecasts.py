@@ -7,22 +7,19 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from offkilter.anomaly.history.channels import Channel
 from offkilter.anomaly.history.customer import CustomerHistory
-from offkilter.anomaly.history.holidays import ANY_HOLIDAY
 from offkilter.anomaly.history.timeline import Timeline
 from offkilter.anomaly.significance.noise import WindowTotals
 from offkilter.anomaly.significance.scan import ForecastBand, ScanModel
-from offkilter.series.forecasting.anniversaries import anniversaries
 from offkilter.series.forecasting.baseline import RELIABLE, Forecast, daily_residuals, forecast
 from offkilter.series.forecasting.calendar_effects import HOLIDAY, CalendarDays
 from offkilter.series.forecasting.effects import CLOSED, EVENT
 from offkilter.series.forecasting.matrices import WEEK, SeriesMatrix, ratio, robust_sd, shifted
 
-_AROUND_HOLIDAYS = (0.25, 2.0)  # times its usual level, between which a count is unremarkable beside a holiday
+_BESIDE_HOLIDAYS = (0.25, 2.0)  # times its usual level, between which a count is unremarkable beside a holiday
 _NEAR_LONG_RUN = 0.8  # of its long-run level, to which a count may go back at any time
 _STRONGER = 0.25  # of an event's effect, by which it may exceed that of other years
 _DOUBT_REACH = 1.5  # times the doubt, which is half of a missing covariate's range: its mean lies off centre
 _SETTLED_DAYS = 3 * WEEK  # whose median is the long-run level
-_QUIETER = 0.75  # times its quietest precedent, which a holiday may be
 _SHIFT_MARGIN = 0.3  # of a level shift, by which its first day may have misjudged it
 
 
@@ -70,13 +67,12 @@ def forecast_band(
     steady: np.ndarray,
 ) -> ForecastBand:
     """`seasonal` is the forecast from `past`, and `expected` is that with LightGBM's correction, if any."""
-    days = history.days
-    floor, ceiling = _on_holidays(days, channel, seasonal, expected)
-    known = channel.known(history)
-    # What came on this date in other years may stay away, or be stronger. A missing covariate may be anything.
+    days, known = history.days, channel.known(history)
     event, doubt = known.by_cause.get(EVENT, np.zeros((1, 1))), _DOUBT_REACH * known.doubt
-    ways = [shifted(expected, change, channel.count_like) for change in (-event, _STRONGER * event, doubt, -doubt)]
-    floor, ceiling = np.min([floor, *ways], axis=0), np.max([ceiling, *ways], axis=0)
+    floor, ceiling = _on_special_days(days, channel, seasonal, expected, event)
+    # A missing covariate may be anything.
+    floor = np.minimum(floor, shifted(expected, -doubt, channel.count_like))
+    ceiling = np.maximum(ceiling, shifted(expected, doubt, channel.count_like))
     # The recent level follows a household that is away, or a gauge that runs high. Its return is no incident.
     lag = _profile_lag(past, shifted(seasonal.profile, seasonal.effect, channel.count_like), days)
     long_run = shifted(seasonal.profile, seasonal.effect + lag[:, None], channel.count_like)
@@ -85,8 +81,7 @@ def forecast_band(
     if channel.aspect != "size" and history.timeline.pipeline.metrics[channel.metric].adds_up:
         floor, ceiling = _on_clock_changes(history.timeline, floor, ceiling)
     if channel.count_like:
-        floor[days.closed | bool(channel.demand_size) | (np.exp(seasonal.effect) < CLOSED).all(axis=1)] = 0
-        floor[days.holiday] = _holiday_floors(days, channel, seasonal, expected)
+        floor[(days.closed & ~days.holiday) | bool(channel.demand_size)] = 0
     settled = shifted(seasonal.profile, lag, channel.count_like)
     week_ahead = shifted(np.concatenate([settled[:WEEK], settled[:-WEEK]]), seasonal.effect, channel.count_like)
     plain = ~(days.closed | days.holiday_period | (event + doubt).any(axis=1))
@@ -94,7 +89,7 @@ def forecast_band(
 
 
 def _profile_lag(past: SeriesMatrix, profile: np.ndarray, days: CalendarDays) -> np.ndarray:
-    """How far the slow profile has fallen behind growth or a shift: the median of the weeks before, where it is plain."""
+    """How far the slow profile is behind growth or a shift: the median of the weeks before, where that is plain."""
     residuals, reliability = daily_residuals(past, profile)
     rows = np.flatnonzero((reliability > RELIABLE) & ~days.holiday_period)
     if len(rows) <= _SETTLED_DAYS:
@@ -105,39 +100,28 @@ def _profile_lag(past: SeriesMatrix, profile: np.ndarray, days: CalendarDays) ->
     return lags[np.searchsorted(rows, np.arange(len(residuals)))]
 
 
-def _holiday_floors(days: CalendarDays, channel: Channel, seasonal: Forecast, expected: np.ndarray) -> np.ndarray:
-    """From the same holiday in other years, or else the quietest of all. With neither, a holiday may be empty."""
-    rows, lows = np.flatnonzero(days.holiday), channel.holiday_lows
-    floors = np.zeros_like(expected[rows])
-    for place, name in enumerate(anniversaries(days).names[rows] if lows else ()):
-        level = seasonal.level[max(rows[place] - WEEK + 1, 0) : rows[place] + 1].mean()
-        floors[place] = _QUIETER * level * np.array(lows.get(name) or lows.get(ANY_HOLIDAY, 0))
-    return np.minimum(floors, expected[rows])
-
-
-def _on_holidays(days: CalendarDays, channel: Channel, seasonal: Forecast, expected: np.ndarray) -> list[np.ndarray]:
-    """One holiday may be like a working day and the next like a Sunday, and so may the days beside it."""
-    floor, ceiling, unsure = expected.copy(), expected.copy(), days.holiday_period & ~_foreseen(days, channel)
-    rows = np.flatnonzero(unsure)
-    undone = -channel.baseline.effects.get(HOLIDAY, 0.0) * days.holiday[rows]
-    monday = rows - days.weekday[rows]
-    friday_to_sunday = (seasonal.profile[np.maximum(monday - back, 0)] for back in (3, 2, 1))
-    ways = [expected[rows], shifted(expected[rows], undone, channel.count_like), *friday_to_sunday]
-    floor[rows], ceiling[rows] = np.min(ways, axis=0), np.max(ways, axis=0)
-    around = unsure & ~days.holiday & channel.count_like
-    for side in (floor, ceiling):
-        side[around] = np.clip(side[around], *(times * expected[around] for times in _AROUND_HOLIDAYS))
-    return [floor, ceiling]
-
-
-def _foreseen(days: CalendarDays, channel: Channel) -> np.ndarray:
-    """The days beside a holiday that last year showed. A working day shows only one of the same weekday."""
-    if (seen_from := channel.effects.yearly.seen_from) is None or not days.holiday_period.any():
-        return np.zeros_like(days.holiday)
-    then = anniversaries(days)
-    [last_year] = then.by_holiday[then.years == -1]
-    alike = days.weekend | ((days.number - last_year) % WEEK == 0)
-    return ~days.holiday & (then.names != "") & (last_year >= seen_from - days.year) & alike
+def _on_special_days(
+    days: CalendarDays, channel: Channel, seasonal: Forecast, expected: np.ndarray, event: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Holidays, the days beside them, and yearly events. The range covers their precedents, and is wide without any."""
+    count_like, rows = channel.count_like, np.flatnonzero(days.holiday_period)
+    ways = [expected, *(shifted(expected, times * event, count_like) for times in (-1, _STRONGER))]
+    floor, ceiling = np.min(ways, axis=0), np.max(ways, axis=0)
+    # One holiday is like a working day and the next like a Sunday. A day beside one is no quieter than a Saturday.
+    undone = shifted(expected[rows], -channel.baseline.effects.get(HOLIDAY, 0.0) * days.holiday[rows], count_like)
+    friday, saturday, sunday = (seasonal.profile[np.maximum(rows - days.weekday[rows] - back, 0)] for back in (3, 2, 1))
+    floor[rows] = np.min([floor[rows], undone, friday, saturday, *([] if count_like else [sunday])], axis=0)
+    ceiling[rows] = np.max([ceiling[rows], undone, friday, saturday, sunday], axis=0)
+    if count_like:
+        beside = days.holiday_period & ~days.holiday
+        floor[beside] = np.maximum(floor, _BESIDE_HOLIDAYS[0] * expected)[beside]
+        ceiling[beside] = np.minimum(ceiling, _BESIDE_HOLIDAYS[1] * expected)[beside]
+        floor[days.holiday | (np.exp(seasonal.effect) < CLOSED).all(axis=1)] = 0
+    for number, low in channel.precedents.floors.items():
+        floor[days.number == number] = np.minimum(expected[days.number == number], low)
+    for number, high in channel.precedents.ceilings.items():
+        ceiling[days.number == number] = np.maximum(ceiling[days.number == number], high)
+    return floor, ceiling
 
 
 def _on_clock_changes(timeline: Timeline, floor: np.ndarray, ceiling: np.ndarray) -> list[np.ndarray]:

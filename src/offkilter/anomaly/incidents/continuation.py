@@ -19,6 +19,7 @@ _PLAIN_FACTOR = 3  # a change this large in the number of events would not go un
 # Of the mean of this many days, below which a day is too quiet to show that an incident has ended.
 _QUIET_DAY, _MEAN_DAYS = 0.5, 4 * WEEK
 _PATIENCE, _DRIFT_PATIENCE = 2, 3  # ordinary days that do not end what has lasted, and what built up slowly
+_ALL_DAY = timedelta(hours=22)  # of any day, whatever the clocks do
 _ALIKE = 1.5  # an event up to this many times the size of a false alarm is like it
 _PLAIN_KINDS = {"spike", "drop", "drift"}  # which say only high or low, so a false alarm of one covers the others
 
@@ -34,6 +35,8 @@ def is_open(episode: Episode, customer: CustomerForecasts, drifting: bool) -> bo
     last_row = timeline.grid.row(last["day"])
     if episode.settled or last["metric"] not in timeline.readings or last_row < max(timeline.today - WEEK, 0):
         return False
+    if last["kind"] == "silence" and last["end"] - last["start"] > _ALL_DAY and last_row == timeline.today - WEEK:
+        return True  # it may have closed on that weekday
     since = [row for other in customer.history.memory.episodes for row in other.rows if row["day"] > last["day"]]
     if any(direction(row) * direction(last) < 0 for row in since):
         return False

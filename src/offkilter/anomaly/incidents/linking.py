@@ -167,7 +167,8 @@ def _parent(pipeline: AnomalyPipeline, event: _Event, way: int, customers: int) 
     if pipeline.period != "day":
         when = wording.periods(day, round((end - start) / LENGTHS[pipeline.period]), pipeline.period)
     verb = "fell silent" if kind == "silence" and not other_kinds else _VERBS.get(way) or undirected_kinds()[kind]
-    text = f"{when}: {len(members):,} of {customers:,} customers {''.join(f'of {name} ' for name in owner)}{verb} together."
+    whose = f" of {event.owner}" if event.owner else ""
+    text = f"{when}: {len(members):,} of {customers:,} customers{whose} {verb} together."
     if way and math.isfinite(actual - expected):
         some = len(alike) if len(alike) < len(members) else None
         text += f" {wording.combined(pipeline, metric, Figures(actual, expected), some)}."

@@ -23,7 +23,7 @@ LEAST_MEMBERS = 3
 _DAYS, _LEAST_DAYS = 16 * WEEK, WEEK  # that are added up, the day itself included; and that a test needs before it
 _FURTHEST, _UNIT = 6, 1000  # deviations that one customer can add; in whole thousandths, so any batching gives one sum
 # A group has this share of its customers' alert budgets, up to that of so many customers.
-_BUDGET_SHARE, _MOST_BUDGET = 0.1, 3
+_BUDGET_SHARE, _MOST_BUDGET = 0.1, 1
 _ALSO, _MOST_OF_THE_DAY = 0.4, 0.7  # of the strongest window's level, and of the hours, as in one customer's incident
 _WIDER = 1 / 3  # of its owners' mean deviation, from which the other customers share an event
 

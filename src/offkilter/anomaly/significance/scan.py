@@ -9,7 +9,8 @@ from scipy.special import log_ndtr
 from offkilter.anomaly.history.screening import LASTING_DAYS, run_lengths
 from offkilter.anomaly.significance.noise import Noise, WindowTotals, fit_noise, scan_windows
 from offkilter.anomaly.significance.tails import Tails, fit_tails
-from offkilter.series.forecasting.matrices import WEEK, SeriesMatrix
+from offkilter.series.forecasting.baseline import RELIABLE, daily_residuals
+from offkilter.series.forecasting.matrices import WEEK, SeriesMatrix, robust_sd
 from offkilter.series.stored import StoredModel
 
 _DRIFT_DAYS = (3, 7, 14)  # lengths of the moving sums: the longer, the gentler the drift that shows, and the later
@@ -20,6 +21,7 @@ _TREND_PRIOR_DAYS = 2 * WEEK  # that "no trend" is worth, so that a young drift 
 _SPREAD_SHARE, _SPREAD_Z = 0.75, 1.15  # a normal has this share within so many sd; an old drift or two lie beyond it
 _OUTLIER_NATS = 6.5  # one test shows it on one ordinary day in 700
 _OUTLIER_DAY = 5.0  # deviations of a whole day, which would move forecasts however often it happens
+_CONSTANT = 0.25  # share of days without any error, from which the median says nothing of the rest
 RANGE_Z, _RANGE_QUANTILES = 2.576, (0.005, 0.995)  # the middle 99% of a normal distribution, and of any
 _NORMAL_TAIL_INDEX = 9.0  # the power by which a normal distribution falls off near there
 _PRIOR_BUCKETS, _PRIOR_TAIL_BUCKETS = 100, 5  # that its range and its power are worth: few buckets stay near them
@@ -116,6 +118,7 @@ def fit_scan(
     least_dispersion: float = 0.0,
 ) -> tuple[ScanModel, np.ndarray]:
     """With every day's deviations by test. The noise is fitted to the `ordinary` days, and the tails to `reference`."""
+    ordinary = ordinary & ~_far_days(series, band.expected, ordinary)
     calm, expected = series.rows(ordinary), band.expected[ordinary]
     noise = fit_noise(calm, expected)
     noise = noise.changed(dispersion=max(noise.dispersion, least_dispersion))
@@ -128,6 +131,14 @@ def fit_scan(
     model = ScanModel(noise=noise, trend=trend, drift_sds=sds, tails=Tails(), bucket_range=usual, tail_index=index)
     deviations = model.deviations(series, band, slice(None))
     return model.changed(tails=fit_tails(deviations[reference & series.weights.any(axis=1)], fleet_scale)), deviations
+
+
+def _far_days(series: SeriesMatrix, expected: np.ndarray, days: np.ndarray) -> np.ndarray:
+    """By their totals and the median day's error, which incidents do not widen as they do a variance."""
+    residuals, reliability = daily_residuals(series, expected)
+    errors, told = np.abs(residuals) * np.sqrt(reliability), days & (reliability > RELIABLE)
+    sd = robust_sd(errors[told]) if told.sum() >= 2 * WEEK and np.mean(residuals[told] == 0) < _CONSTANT else np.inf
+    return errors > _OUTLIER_DAY * sd
 
 
 def _drift_sd(sums: np.ndarray, days: int) -> float:

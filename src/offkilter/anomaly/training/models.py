@@ -7,7 +7,7 @@ import numpy as np
 from offkilter.anomaly.history.channels import Channel, find_channels
 from offkilter.anomaly.history.customer import CustomerHistory
 from offkilter.anomaly.history.forecasts import forecast_band
-from offkilter.anomaly.history.holidays import holiday_lows
+from offkilter.anomaly.history.precedents import find_precedents
 from offkilter.anomaly.history.screening import upsets
 from offkilter.anomaly.significance.scan import fit_scan
 from offkilter.anomaly.state import CustomerState, Fleet, MetricState, state_of
@@ -30,8 +30,8 @@ def screen(history: CustomerHistory, fleet: Fleet) -> tuple[CustomerHistory, lis
         inputs = channel.training_inputs(history)
         effects, calendar = fit_effects(inputs, fleet.pool(channel).latest.effects)
         baseline = Baseline(effects={} if channel.aspect == "size" else calendar)
-        lows = holiday_lows(inputs.longer or inputs)
-        channels[place] = channel = channel.changed(effects=effects, baseline=baseline, holiday_lows=lows)
+        precedents = find_precedents(inputs.longer or inputs, effects.yearly)
+        channels[place] = channel = channel.changed(effects=effects, baseline=baseline, precedents=precedents)
         series = channel.series(history)
         plain = adjusted(series.without(history.absent | history.days.holiday), history.days, baseline.effects)[0]
         lone, lasting = upsets(plain, history.days)
