@@ -12,7 +12,7 @@ from offkilter.anomaly.history.customer import CustomerHistory
 from offkilter.anomaly.history.forecasts import ChannelForecast, CustomerForecasts, after_level_shift, forecast_band
 from offkilter.anomaly.incidents.membership import as_member
 from offkilter.anomaly.incidents.selection import find_incident, least_surprise
-from offkilter.anomaly.significance.common_factor import SharedEvent, contribution
+from offkilter.anomaly.significance.common_factor import GroupSum, SharedEvent, contribution
 from offkilter.anomaly.state import Fleet, state_of
 from offkilter.anomaly.tables import TOO_WIDE
 from offkilter.series.batch import Row
@@ -32,7 +32,7 @@ class CustomerDay:
     scores: dict[str, dict[str, np.ndarray]]  # columns, by metric
     incident: Row | None
     contributions: list[Row]  # with the keys metric, cause, expected and amount
-    deviations: dict[str, np.ndarray]  # by metric, its part of the fleet's sums
+    deviations: dict[str, GroupSum]  # by metric, its part of the fleet's sums
 
 
 def score_day(history: CustomerHistory, fleet: Fleet, models: list[Row], events: Sequence[SharedEvent]) -> CustomerDay:

@@ -6,6 +6,7 @@ Tasks add up their customers' deviations, so what reaches the driver does not gr
 import math
 from dataclasses import dataclass, field
 from datetime import date
+from typing import Self
 
 import numpy as np
 
@@ -22,14 +23,36 @@ from offkilter.series.forecasting.matrices import WEEK, SeriesMatrix, ratio
 LEAST_MEMBERS = 3
 _DAYS, _LEAST_DAYS = 16 * WEEK, WEEK  # that are added up, the day itself included; and that a test needs before it
 _FURTHEST, _UNIT = 6, 1000  # deviations that one customer can add; in whole thousandths, so any batching gives one sum
-# A group has this share of its customers' alert budgets, up to that of so many customers.
-_BUDGET_SHARE, _MOST_BUDGET = 0.1, 1
+_FULL_BUDGET = 10  # customers, from which a group has the alert budget of one
+# The same rarity matters more for a larger change of a count or sum: at these changes, so many times that budget.
+_CHANGES, _BUDGETS = (0.1, 0.3), (0.2, 3.0)
 _ALSO, _MOST_OF_THE_DAY = 0.4, 0.7  # of the strongest window's level, and of the hours, as in one customer's incident
 _WIDER = 1 / 3  # of its owners' mean deviation, from which the other customers share an event
 
-# By day, metric and owner (None for the fleet): deviations and their number, by days by hours. The day itself has two
-# rows: the customers without an incident, and then those with one.
-GroupSums = dict[tuple[date, str, str | None], np.ndarray]
+
+@dataclass(frozen=True)
+class GroupSum:
+    """Over customers, for each hour. The first two have a row for each day, and the day itself leaves out those who
+    have an incident, so that a few of them do not speak for the rest."""
+
+    deviations: np.ndarray
+    counts: np.ndarray
+    today: np.ndarray  # the same two rows, of all customers
+    volumes: np.ndarray  # the day's actual and expected, as shares of each customer's expected day. 0 for a gauge.
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(
+            *(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
+
+    def by_whole_days(self) -> Self:
+        """Of one customer."""
+        total, hours, today, volumes = (each.sum(axis=1, keepdims=True) for each in vars(self).values())
+        today = np.stack([today[0] // max(today[1, 0], 1), today[1] > 0])
+        return type(self)(total // np.maximum(hours, 1), np.minimum(hours, 1), today, volumes)
+
+
+GroupSums = dict[tuple[date, str, str | None], GroupSum]  # by day, metric and owner, which is None for the fleet
 
 
 @dataclass(frozen=True)
@@ -52,7 +75,7 @@ class SharedEvent:
         return first * count // parts, end * count // parts
 
 
-def contribution(history: CustomerHistory, value: ChannelForecast, has_incident: bool) -> np.ndarray:
+def contribution(history: CustomerHistory, value: ChannelForecast, has_incident: bool) -> GroupSum:
     """One customer's part of the fleet's sums."""
     noise, recent = value.scan.noise, slice(-_DAYS, None)
     edges = np.arange(0, noise.slots + 1, noise.slots // math.gcd(noise.slots, 24))
@@ -63,23 +86,22 @@ def contribution(history: CustomerHistory, value: ChannelForecast, has_incident:
     deviations = np.clip(noise.deviations(low), -_FURTHEST, 0) + np.clip(noise.deviations(high), 0, _FURTHEST)
     counted = history.reference & ~history.timeline.grid.mask(history.memory.unusual)
     told = low.valid & ~noise.expects_nothing(low) & np.append(counted[:-1], True)[recent, None]
-    sums = np.zeros((2, _DAYS + 1, len(edges) - 1), np.int64)
-    sums[:, -len(told) - 1 : -1] = np.round(deviations * _UNIT) * told, told
-    if has_incident:
-        sums[:, -2:] = sums[:, :-3:-1].copy()
-    return sums
+    sums = np.zeros((2, _DAYS, len(edges) - 1), np.int64)
+    sums[:, -len(told) :] = np.round(deviations * _UNIT) * told, told
+    today, expected = sums[:, -1].copy(), np.clip(low.actual[-1], low.expected[-1], high.expected[-1]) * told[-1]
+    sums[:, -1] *= not has_incident
+    volumes = ratio(np.stack([low.actual[-1] * told[-1], expected]), expected.sum() * noise.count_like)
+    return GroupSum(sums[0], sums[1], today, np.round(np.clip(volumes, 0, _FURTHEST) * _UNIT).astype(np.int64))
 
 
-def for_groups(day: date, metric: str, owner: str | None, part: np.ndarray) -> GroupSums:
+def for_groups(day: date, metric: str, owner: str | None, part: GroupSum) -> GroupSums:
     """Owners may be many, so theirs are kept by whole days."""
-    hours = part[1].sum(axis=1, keepdims=True)
-    whole = np.stack([part[0].sum(axis=1, keepdims=True) // np.maximum(hours, 1), hours > 0])
-    return {(day, metric, None): part} | ({(day, metric, owner): whole} if owner else {})
+    return {(day, metric, None): part} | ({(day, metric, owner): part.by_whole_days()} if owner else {})
 
 
 def add(sums: GroupSums, more: GroupSums) -> None:
     for key, each in more.items():
-        sums[key] = sums.get(key, 0) + each
+        sums[key] = sums[key] + each if key in sums else each
 
 
 def shared_events(pipeline: AnomalyPipeline, sums: GroupSums) -> list[SharedEvent]:
@@ -99,22 +121,17 @@ def shared_events(pipeline: AnomalyPipeline, sums: GroupSums) -> list[SharedEven
 def _goes_beyond(fleet: SharedEvent, owners: list[SharedEvent], sums: GroupSums) -> bool:
     def today(owner: str | None) -> np.ndarray:
         """The sum of its customers' mean deviations, and their number."""
-        total, count = sums.get((fleet.day, fleet.metric, owner), np.zeros((2, 2, 1)))[:, -2:].sum(axis=1)
-        return np.array([total.sum() / max(count.sum(), 1), 1]) * count.max()
+        total, count = sums[key].today if (key := (fleet.day, fleet.metric, owner)) in sums else np.zeros((2, 1))
+        return np.array([fleet.sign * total.sum() / max(count.sum(), 1), 1]) * count.max()
 
     theirs = sum((today(each.owner) for each in owners), np.zeros(2))
     rest = today(None) - theirs
-    if not (theirs[1] and rest[1]):
-        return len(owners) != 1 or not theirs[1]
-    return fleet.sign * rest[0] / rest[1] > _WIDER * fleet.sign * theirs[0] / theirs[1]
+    return bool(not theirs[1] or rest[1] <= 0 or rest[0] / rest[1] > _WIDER * theirs[0] / theirs[1])
 
 
-def _tested(
-    pipeline: AnomalyPipeline, day: date, metric: str, owner: str | None, sums: np.ndarray
-) -> SharedEvent | None:
-    """The customers with an incident of their own are left out, so that a few of them do not speak for the rest."""
-    total, count = sums[0, :-1] / _UNIT, sums[1, :-1].astype(float)
-    customers, parts = int(sums[1, -2:].sum(axis=0).max()), count.shape[1]
+def _tested(pipeline: AnomalyPipeline, day: date, metric: str, owner: str | None, sums: GroupSum) -> SharedEvent | None:
+    total, count = sums.deviations / _UNIT, sums.counts.astype(float)
+    customers, parts = int(sums.today[1].max()), count.shape[1]
     count = count * (count >= LEAST_MEMBERS - 1)
     past = np.append(count[:-1].any(axis=1), False)
     if customers < LEAST_MEMBERS or past.sum() < _LEAST_DAYS or not count[-1].any():
@@ -130,12 +147,18 @@ def _tested(
     deviations = noise.deviations(totals)
     peaks = np.hstack([np.maximum.reduceat(side, windows.offsets, axis=1) for side in (deviations, -deviations)])
     [[nats]] = corrected([Statistics("", fit_tails(peaks[past]), peaks[-1:])])
-    surprise = float(Calibration().surprise(nats.max())) + math.log10(min(_BUDGET_SHARE * customers, _MOST_BUDGET))
-    if surprise < pipeline.alert_threshold:
-        return None
     sign, span = (1, -1)[nats.argmax() // len(windows.spans)], nats.argmax() % len(windows.spans)
-    level = (sign * totals.actual[-1])[(windows.span == span) & totals.valid[-1]].max()
-    return SharedEvent(day, metric, owner, sign, _hours(sign * mean[-1] / level, count[-1]), customers, surprise)
+    if (level := (sign * totals.actual[-1] * totals.valid[-1])[windows.span == span].max()) <= 0:
+        return None
+    hours = _hours(sign * mean[-1] / level, count[-1])
+    actual, expected = sums.volumes[:, hours[0] : hours[1]].sum(axis=1)
+    weight = np.interp(abs(actual / expected - 1), _CHANGES, np.log10(_BUDGETS)) if expected else 0
+    surprise = float(Calibration().surprise(nats.max()) + weight + math.log10(min(customers / _FULL_BUDGET, 1)))
+    return (
+        SharedEvent(day, metric, owner, sign, hours, customers, surprise)
+        if surprise >= pipeline.alert_threshold
+        else None
+    )
 
 
 def _hours(heights: np.ndarray, count: np.ndarray) -> tuple[int, int, int]:

@@ -21,8 +21,8 @@ _MOST_OWN = 2.5  # scales, about where that cut falls
 # Forecast, noise and tails are fitted to the same days, which so look tamer than the days to come: by about this many.
 _FITTED_DAYS = 4
 _POWER_QUANTILES, _THINNEST_POWER = (0.95, 0.99), 4.0  # that give a Pareto tail's index, and the highest believed
-# Real noise dies away faster than a power drawn through its middle. Measured on labelled service metrics.
-_STEEP_FROM, _STEEPER = 2.5, 2.0
+# In labelled service metrics of many buckets a day, noise dies away faster than a power drawn through its middle.
+_STEEP_FROM, _STEEPER, _STEEP_BUCKETS = 2.5, 2.0, 72
 
 
 def _compressed(deviations: np.ndarray) -> np.ndarray:
@@ -66,7 +66,7 @@ class PowerTails(StoredModel):
     def neg_log_p(self, deviations: np.ndarray, _in_sample: bool = False) -> np.ndarray:
         """Of a day's highest."""
         nats = np.maximum(self.of_buckets(deviations) - math.log(self.buckets / 2), 0)
-        return nats + _STEEPER * np.maximum(nats - _STEEP_FROM, 0)
+        return nats + _STEEPER * np.maximum(nats - _STEEP_FROM, 0) * (self.buckets >= _STEEP_BUCKETS)
 
 
 def fit_power_tails(deviations: np.ndarray, buckets: int) -> PowerTails:
