@@ -13,7 +13,7 @@ from offkilter.anomaly import engine
 from offkilter.anomaly.batch import USUAL_DAYS
 from offkilter.anomaly.incidents.linking import link, score_together
 from offkilter.anomaly.significance.common_factor import GroupSums, SharedEvent, add
-from offkilter.anomaly.tables import CUSTOMERS, INCIDENTS
+from offkilter.anomaly.tables import CUSTOMERS, INCIDENTS, TOO_WIDE
 from offkilter.buckets import during, named_span, period_name, periods_apart
 from offkilter.hashing import digest
 from offkilter.plurals import counted
@@ -132,6 +132,8 @@ def _summary(loader: BatchLoader, customers: pa.Table, incidents: pa.Table) -> t
         tally = ", ".join(f"{count:,} {status}" for status, count in statuses.most_common()) or "none yet"
         when = f"{during(period)} {period_name(last, period)}"
         sentences.append(f"Scored {named_span(scoring_plan.news, period)}. Customers {when}: {tally}.")
+        if wide := customers.filter((pc.field("day") == last) & (pc.field("reason") == TOO_WIDE)).num_rows:
+            sentences.append(f"The range of {counted(wide, 'scored customer')} is too wide to catch much.")
         found = incidents.filter(pc.field("parent").is_null() & pc.field("day").isin(list(scoring_plan.news)))["id"]
         sentences.append(f"Found {counted(len(found.unique()), 'incident')}.")
     elif not scoring_plan.notices:

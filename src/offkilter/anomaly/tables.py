@@ -26,7 +26,7 @@ SCORES = schema_of(
 )
 CUSTOMERS = schema_of(customer=TEXT, day=DAY, status=TEXT, reason=TEXT, surprise=NUMBER)
 # The `reason` of a scored customer for whom silence from the detector means little.
-TOO_WIDE = "Its range is too wide: neither a day at 0 nor one at three times its usual would raise an incident."
+TOO_WIDE = "Its range is too wide: neither a fall to 0 nor three times its usual would raise an incident."
 INCIDENTS = schema_of(
     id=TEXT,
     parent=TEXT,

@@ -29,13 +29,18 @@ def direction(row: Row) -> int:
     return 0 if row["kind"] in undirected_kinds() else 1 if row["actual"] > row["expected"] else -1
 
 
+def is_dead(row: Row) -> bool:
+    """Silent all day."""
+    return row["kind"] == "silence" and row["end"] - row["start"] > _ALL_DAY
+
+
 def is_open(episode: Episode, customer: CustomerForecasts, drifting: bool) -> bool:
     """Unless it is settled, or the days since have shown that it is over."""
     timeline, last = customer.timeline, episode.rows[-1]
     last_row = timeline.grid.row(last["day"])
     if episode.settled or last["metric"] not in timeline.readings or last_row < max(timeline.today - WEEK, 0):
         return False
-    if last["kind"] == "silence" and last["end"] - last["start"] > _ALL_DAY and last_row == timeline.today - WEEK:
+    if is_dead(last) and last_row == timeline.today - WEEK:
         return True  # it may have closed on that weekday
     since = [row for other in customer.history.memory.episodes for row in other.rows if row["day"] > last["day"]]
     if any(direction(row) * direction(last) < 0 for row in since):
@@ -69,6 +74,9 @@ class StillOff:
 
 def continues(pipeline: AnomalyPipeline, row: Row, earlier: Sequence[Row], off: StillOff) -> bool:
     """`earlier` are the incident's days so far."""
+    # A sensor that dies during a slump is news. An outage that began in yesterday's afternoon is not.
+    if is_dead(row) and len(earlier) > 1 and not any(old["kind"] == "silence" for old in earlier):
+        return False
     pause = row["start"] - earlier[-1]["end"]
     return any(
         _same_change(pipeline, row, old, off) and (pause < _NEAR or _same_hours(row, old, pause)) for old in earlier

@@ -3,8 +3,8 @@
 import json
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from typing import TypeVar
 
@@ -17,7 +17,7 @@ from offkilter.anomaly.config import AnomalyPipeline
 from offkilter.anomaly.detectors import undirected_kinds
 from offkilter.anomaly.explanation import wording
 from offkilter.anomaly.explanation.figures import Figures
-from offkilter.anomaly.incidents.continuation import direction
+from offkilter.anomaly.incidents.continuation import direction, is_dead
 from offkilter.anomaly.incidents.selection import incident_id
 from offkilter.anomaly.significance.common_factor import LEAST_MEMBERS, GroupSums, SharedEvent, shared_events
 from offkilter.anomaly.tables import INCIDENTS
@@ -58,7 +58,7 @@ def score_together(
 class _Event:
     members: list[Row]
     owner: str | None
-    surprise: float = 0.0
+    surprise: float
 
 
 def link(
@@ -80,7 +80,7 @@ def link(
         sizes = Counter(map(owners.get, scored.to_pylist()) if owners else ())
         sizes[None] = len(scored)
         shared = [each for each in events if (each.day, each.sign) == (day, way)]
-        for event in list(_events(pipeline, group, shared, owners, sizes)):
+        for event in _events(pipeline, group, shared, owners, sizes):
             parent = _parent(pipeline, event, way, max(sizes[event.owner], len(event.members)))
             since = min(day - _PAUSE, last_day_of(day, pipeline.period, -1))
             alike = (row for row in published + parents if (direction(row), row["drivers"]) == (way, parent["drivers"]))
@@ -101,31 +101,32 @@ def _events(
     shared: list[SharedEvent],
     owners: Mapping[str, str],
     sizes: Mapping[str | None, int],
-) -> Iterator[_Event]:
+) -> list[_Event]:
     """Those that the groups' own tests found, and then those in which too many customers stand out at once."""
-    for each in shared:
-        yield _event([row for row in group if row["parent"] == each.key], each.owner, each.surprise)
-    taken, rest = {each.owner for each in shared}, [row for row in group if not row["parent"]]
-    chance, by_owner = _UNRELATED_RATE + pipeline.false_alarm_chance / 2, defaultdict(list)
-    if rest and not shared and (members := _coinciding(rest, sizes[None], chance)):
-        [owner, *others] = {owners.get(row["customer"]) for row in members}
-        yield _event(members, None if others or sizes[owner] == sizes[None] else owner)
-        return
-    for row in rest:
-        by_owner[owners.get(row["customer"])].append(row)
-    for owner in sorted(owner for owner in by_owner if owner is not None and owner not in taken):
-        if members := _coinciding(by_owner[owner], sizes[owner], chance):
-            yield _event(members, owner)
+    chance = _UNRELATED_RATE + pipeline.false_alarm_chance / 2
 
+    def of_group(owner: str | None) -> _Event | None:
+        theirs = [row for row in group if owner in (None, owners.get(row["customer"]))]
+        event, rest = (
+            next((each for each in shared if each.owner == owner), None),
+            [row for row in theirs if not row["parent"]],
+        )
+        members = (
+            [row for row in theirs if row["parent"] == event.key] if event else _coinciding(rest, sizes[owner], chance)
+        )
+        # One that is silent all day, where few others are, has an incident of its own.
+        alive, dead = (
+            [row for row in members if not is_dead(row)],
+            _coinciding(list(filter(is_dead, rest)), sizes[owner], chance),
+        )
+        members = members + dead if event else members if dead or len(alive) < LEAST_MEMBERS else alive
+        return _Event(members, owner, event.surprise if event else 0) if members else None
 
-def _event(members: list[Row], owner: str | None, surprise: float = 0.0) -> _Event:
-    """A customer that is quite silent, where most of the others are not, has an incident of its own."""
-    silent = [row for row in members if row["kind"] == "silence" and row["surprise"] >= surprise]
-    if 2 * len(silent) < len(members) and len(members) - len(silent) >= LEAST_MEMBERS:
-        for row in silent:
-            row["parent"] = None
-        members = [row for row in members if row not in silent]
-    return _Event(members, owner, surprise)
+    if not any(each.owner for each in shared) and (fleet := of_group(None)):
+        [owner, *others] = {owners.get(row["customer"]) for row in fleet.members}
+        return [fleet if others or shared or sizes[owner] == sizes[None] else replace(fleet, owner=owner)]
+    named = sorted({owners[row["customer"]] for row in group if row["customer"] in owners})
+    return [event for owner in named if (event := of_group(owner))]
 
 
 def _coinciding(group: list[Row], customers: int, chance: float) -> list[Row]:
@@ -135,7 +136,7 @@ def _coinciding(group: list[Row], customers: int, chance: float) -> list[Row]:
         enough = len(rows) >= max(LEAST_MEMBERS, _LEAST_SHARE * customers)
         return enough and bdtrc(len(rows) - 1, max(customers, len(group)), chance) <= _COINCIDENCE
 
-    core = _simultaneous(group)
+    core = _simultaneous(group) if group else []
     if not too_many(core):
         return []
     start, end = min(row["start"] for row in core), max(row["end"] for row in core)

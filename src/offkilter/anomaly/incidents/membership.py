@@ -6,7 +6,7 @@ from offkilter.anomaly.detectors.interface import Description
 from offkilter.anomaly.explanation import wording
 from offkilter.anomaly.explanation.figures import figures_today, is_silent
 from offkilter.anomaly.history.forecasts import CustomerForecasts
-from offkilter.anomaly.incidents.continuation import direction, dismissed, is_open
+from offkilter.anomaly.incidents.continuation import direction, dismissed, is_dead, is_open
 from offkilter.anomaly.incidents.selection import incident_row
 from offkilter.anomaly.significance.common_factor import SharedEvent
 from offkilter.series.batch import Row
@@ -19,7 +19,7 @@ def as_member(
 ) -> Row | None:
     """Its row for the day: `own`, unless it takes part in one of the day's `events`."""
     timeline, episodes = customer.timeline, customer.history.memory.episodes
-    for event in events:
+    for event in () if own and is_dead(own) else events:
         if event.day != timeline.last or event.owner not in (None, timeline.customer.owner):
             continue
         if not (description := _described(customer, event)):

@@ -45,7 +45,8 @@ class Incident:
 
     @property
     def title(self) -> str:
-        return self.customer.label if self.customer else f"{self.members:,} customers at once"
+        whose = "".join(f" of {driver['value']}" for driver in self.drivers)
+        return self.customer.label if self.customer else f"{self.members:,} customers{whose} at once"
 
     @property
     def kind_label(self) -> str:

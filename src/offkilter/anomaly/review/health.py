@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from offkilter.anomaly.incidents.published import without_members
 from offkilter.anomaly.results import AnomalyResults
+from offkilter.anomaly.tables import TOO_WIDE
 from offkilter.plurals import counted
 from offkilter.presentation import formatting
 from offkilter.review.charts import Chart
@@ -17,13 +18,19 @@ from offkilter.review.customers import bars_by_day, customer_health
 
 # Edges of the histogram of a model's error over its baseline's. The outer bars hold all that is beyond.
 _RATIO_EDGES = np.round(np.arange(0.5, 1.21, 0.05), 2)
+_WIDE_LISTED = 20
 
 
 def anomaly_health(results: AnomalyResults) -> dict[str, Any] | None:
     if results.last_day is None:
         return None
     health = customer_health(results)
-    return health | {"alerts": _alerts(results, health["days"], health["customers"]), "models": _models(results)}
+    wide = results.read(
+        "customers", days=[results.last_day], where=pc.field("reason") == TOO_WIDE, columns=["customer"]
+    )
+    listed = results.profiles(wide["customer"][:_WIDE_LISTED].to_pylist()).values()
+    alerts = _alerts(results, health["days"], health["customers"])
+    return health | {"alerts": alerts, "models": _models(results), "too_wide": wide.num_rows, "wide": list(listed)}
 
 
 def _alerts(results: AnomalyResults, days: list[date], customers: dict[date, Counter[str]]) -> dict[str, Any]:
