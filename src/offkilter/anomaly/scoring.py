@@ -10,6 +10,7 @@ from offkilter.anomaly.detectors.interface import bonferroni, corrected
 from offkilter.anomaly.history.channels import Channel
 from offkilter.anomaly.history.customer import CustomerHistory
 from offkilter.anomaly.history.forecasts import ChannelForecast, CustomerForecasts, after_level_shift, forecast_band
+from offkilter.anomaly.history.growth import growth_factors
 from offkilter.anomaly.incidents.membership import as_member
 from offkilter.anomaly.incidents.selection import find_incident, least_surprise
 from offkilter.anomaly.significance.common_factor import GroupSum, SharedEvent, contribution
@@ -41,7 +42,7 @@ def score_day(history: CustomerHistory, fleet: Fleet, models: list[Row], events:
     stored = states[0].customer
     assert stored is not None
     history = replace(history, outliers=stored.outliers)
-    steady = ~history.hidden
+    steady = ~(history.excluded | timeline.grid.mask(history.memory.unusual))
     # A drift is made of its own earlier days. One day's burst is no part of it.
     if (latest := history.memory.latest) and (len(latest.rows) > 1 or not latest.sudden):
         steady |= timeline.grid.mask(latest.days)
@@ -117,9 +118,9 @@ def _forecast(
         rows = np.flatnonzero(scan.outliers(deviations[:-1])) + unseen
         wild = [row for row in rows if not hidden[row] and grid.last_day(row) not in history.memory.adopted]
         if not wild or channel.demand_size:
-            return ChannelForecast(channel, scan, series, band, deviations[-1:], last)
-        first = np.arange(today + 1) == wild[0]  # it may be all that made the others look wild
-        hidden, steady = hidden | first, steady & ~first
+            growth = growth_factors(channel.growth, history.days)
+            return ChannelForecast(channel, scan, series, band, deviations[-1:], last, growth)
+        hidden = hidden | (np.arange(today + 1) == wild[0])  # it may be all that made the others look wild
 
 
 def _contributions(customer: CustomerForecasts, metric: str) -> list[Row]:

@@ -17,7 +17,7 @@ def wandering(seed=0):
 
 
 def minutes(first, length):
-    return (AT >= NOON + pd.Timedelta(minutes=first)) & (AT < NOON + pd.Timedelta(minutes=first + length))
+    return (NOON + pd.Timedelta(minutes=first) <= AT) & (NOON + pd.Timedelta(minutes=first + length) > AT)
 
 
 @pytest.mark.parametrize(("change", "kind"), [(25, "spike"), (-25, "drop")])
@@ -32,8 +32,9 @@ def test_a_burst_well_inside_the_range_of_a_wandering_gauge(change, kind):
 
 
 def test_a_step_in_a_wandering_gauge():
-    [row] = incidents(replay(readings(wandering() + 60 * minutes(0, 120), AT), metrics=MEAN, every="5min").run(DAY))
-    assert row["kind"] == "spike" and abs(row["start"] - NOON) <= pd.Timedelta(minutes=5)
+    values = wandering() + 30 * (AT >= NOON)
+    [row] = incidents(replay(readings(values, AT), metrics=MEAN, every="5min").run(DAY))
+    assert (row["kind"], row["start"]) == ("spike", NOON)
 
 
 def test_bursts_on_every_other_day_do_not_pass_for_noise():

@@ -66,7 +66,7 @@ def figures(timeline: Timeline, forecast: ChannelForecast, buckets: np.ndarray, 
     if not timeline.pipeline.metrics[metric].adds_up:
         weights = weights / (weights.sum() or 1)
     actual = np.nan_to_num(getattr(timeline.readings[metric], aspect)[buckets])
-    expected = forecast.band.week_ahead if drift else forecast.band.expected
+    expected = forecast.band.week_ahead / forecast.growth[:, None] if drift else forecast.band.expected
     return Figures(float(actual @ weights), float(expected.ravel()[timeline.grid.cell[buckets]] @ weights))
 
 

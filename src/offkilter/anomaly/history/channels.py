@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from offkilter.anomaly.history.customer import CustomerHistory
+from offkilter.anomaly.history.growth import steady_growth, without_growth
 from offkilter.anomaly.history.precedents import Precedents
 from offkilter.anomaly.history.screening import without_gross_errors
 from offkilter.anomaly.history.timeline import Timeline
@@ -38,6 +39,7 @@ class Channel(Model):
     count_like: bool = Field(alias="flow")
     decomposed: bool = Field(False, alias="parted")  # a sum whose events and their size are channels as well
     demand_size: float = Field(0.0, alias="lump")  # of intermittent demand, the usual total of a day that has any
+    growth: dict[int, float] = Field({})  # of a gauge, whose past is restated at its present level
     precedents: Precedents = Precedents()
     scan: ScanModel | None = Field(None, alias="watch")  # set by `evaluate`
 
@@ -54,7 +56,7 @@ class Channel(Model):
         metered = pipeline.metrics[self.metric].shape == "sum" and not pipeline.missing_is_zero(self.metric)
         if metered and not pipeline.source.cumulative:
             series = _without_catching_up(series)
-        series = replace(series, effect=self.known(history).total)
+        series = replace(without_growth(series, self.growth, history.days), effect=self.known(history).total)
         for start in history.level_shifts if level_shifts is None else level_shifts:
             series = restated(series, history.hidden, history.days, start)
         return series
@@ -75,7 +77,7 @@ class Channel(Model):
         # Unconfirmed incidents stay in: a month's end or a Christmas that was reported has to be learnt.
         record = self._screened(years).without(away)
         days = history.days.between(history.days.number[-1] + 1 - len(away), history.days.number[-1])
-        longer = Inputs(record, days, years.covariates, horizon=0)
+        longer = Inputs(without_growth(record, self.growth, days), days, years.covariates, horizon=0)
         return replace(self.inputs(history, self.series(history).without(history.hidden)), longer=longer)
 
     def with_model(self, model: Model) -> Self:
@@ -98,7 +100,8 @@ def find_channels(history: CustomerHistory) -> list[Channel]:
         orders = orders and (pipeline.missing_is_zero(name) if is_sum else metric.shape == "average")
         sized = bool(orders and not negative and np.isfinite(readings.size).any())
         count_like = metric.adds_up and (not negative or size > 0)
-        value = Channel(metric=name, aspect="value", count_like=count_like, demand_size=size)
+        growth = {} if count_like else steady_growth(screened, history.days)
+        value = Channel(metric=name, aspect="value", count_like=count_like, demand_size=size, growth=growth)
         found.append(value.changed(decomposed=sized and is_sum))
         if orders and is_sum and not counted:
             found.append(Channel(metric=name, aspect="events", count_like=True))

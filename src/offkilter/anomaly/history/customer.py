@@ -73,8 +73,9 @@ class CustomerHistory:
     def reference(self) -> np.ndarray:
         """The days that tails are fitted to. Without their unconfirmed incidents, each alert would invite the next."""
         days = self.timeline.today + 1
-        first = max(days - _REFERENCE_DAYS, 2 * WEEK if days >= _LONG_HISTORY else min(WEEK, days // _SPARED_PART))
-        return (np.arange(days) >= first) & ~self.days.holiday & ~self.excluded
+        first = 2 * WEEK if days >= _LONG_HISTORY else min(WEEK, days // _SPARED_PART)
+        usable = (np.arange(days) >= first) & ~self.days.holiday & ~self.excluded
+        return usable & (np.cumsum(usable[::-1])[::-1] <= _REFERENCE_DAYS)
 
     @property
     def ordinary(self) -> np.ndarray:

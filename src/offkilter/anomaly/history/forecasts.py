@@ -1,6 +1,6 @@
 """A customer's forecasts, widened to bands where more than one outcome is ordinary. Detectors start from these."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -31,6 +31,7 @@ class ChannelForecast:
     band: ForecastBand
     deviations: np.ndarray  # days by tests: the recent days in training, and the last one in scoring
     today: Forecast | None = None  # in scoring
+    growth: np.ndarray = field(default_factory=lambda: np.ones(1))  # by which each day has been restated
 
     def totals_today(self, against: np.ndarray, start: np.ndarray, end: np.ndarray) -> WindowTotals:
         """The last day's windows against one of the band's matrices."""

@@ -13,8 +13,9 @@ from offkilter.series.stored import StoredModel
 
 _AHEAD, _LEVEL_DAYS = 9 * WEEK, 3 * WEEK  # that a model may stay in use; and over which a level is measured
 _ENOUGH = 3  # holidays that speak for one not yet seen; and years of one day, the lowest of which may be an outage
-_MARGIN = 1.15  # by which a day may go beyond its precedents
-_CLOSED = 0.02  # of the usual day. A weekday with less shows nothing of a holiday.
+_EVENT = 0.15  # log ratio, from which a yearly event makes a day special
+_MARGIN = 1.1  # by which a day may go beyond its precedents
+_CLOSED = 0.2  # of the usual day. A weekday with less shows nothing of a holiday.
 # On an ordinary date only a rush is a precedent: this many times a slot's usual, and this many standard deviations.
 _RUSH, _RUSH_SDS, _PSEUDOCOUNT = 2.0, 4.5, 0.1
 
@@ -38,7 +39,7 @@ def find_precedents(record: Inputs, yearly: Yearly) -> Precedents:
     usual = weekly_means(np.nan_to_num(values), weights, days)
     values[(series.weights == 0) | (usual.sum(axis=1, keepdims=True) < _CLOSED * usual.sum(axis=1).mean())] = np.nan
     coming = days.between(days.number[-1] + 1, days.number[-1] + _AHEAD)
-    special = coming.holiday_period | yearly.events_of(coming).any(axis=1)
+    special = coming.holiday_period | (np.abs(yearly.events_of(coming)).max(axis=1) > _EVENT)
     then, rushes, floors, ceilings = anniversaries(coming), _rushes(values, usual), {}, {}
     for row, number in enumerate(coming.number.tolist()):
         alike = _alike(days, coming, row, then.by_holiday[:, row]) if special[row] else np.zeros(0, int)

@@ -20,6 +20,8 @@ LASTING_DAYS = 4  # outliers on this many days running are a level shift, which 
 _GROSS, _EXTREME_DAYS = 20, 0.1
 # An excursion lies this many standard deviations from the median of so many weeks either side, and has ended.
 _EXCURSION, _EXCURSION_WEEKS, _DAYS_BACK = 4.0, 8, 2
+# An odd hour is this many median deviations out. At most this share of days have one, and it takes so many like days.
+_ODD_HOUR, _MOST_ODD, _LIKE_DAYS = 6.0, 0.3, 8
 
 
 def run_lengths(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -55,4 +57,18 @@ def upsets(plain: SeriesMatrix, days: CalendarDays) -> tuple[np.ndarray, np.ndar
         ways = np.sign(apart) * (np.abs(running_median(apart, 1)) > _EXCURSION * sd)
         length, following = run_lengths(ways)
         lasting[known] = (ways != 0) & (length >= LASTING_DAYS) & (following >= _DAYS_BACK)
-    return outliers(plain.without(lasting), days), lasting
+    return outliers(plain.without(lasting), days) | _odd_hours(plain.without(lasting), days), lasting
+
+
+def _odd_hours(plain: SeriesMatrix, days: CalendarDays) -> np.ndarray:
+    """The days with a slot far from that of like days, by medians alone, which frequent incidents do not move."""
+    cells, worst = additive(plain, days), np.zeros(len(plain.values))
+    for alike in (days.weekend, ~days.weekend):
+        rows = np.flatnonzero(alike & cells.weights.any(axis=1))
+        if len(rows) >= _LIKE_DAYS and plain.values.shape[1] > 1 and not cells.intermittent:
+            apart = np.ma.array(cells.values, mask=cells.weights == 0)[rows]
+            apart = apart - np.ma.median(apart, axis=0)
+            apart = np.abs(apart - np.ma.median(apart, axis=1, keepdims=True))
+            usual = np.ma.median(apart, axis=0)
+            worst[rows] = (apart / np.maximum(usual, usual.mean())).max(axis=1).filled(0)
+    return worst > max(_ODD_HOUR, np.quantile(worst, 1 - _MOST_ODD))

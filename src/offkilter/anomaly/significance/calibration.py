@@ -15,7 +15,8 @@ _BODY = (0.01, 0.5, 0.75, 0.9)  # quantiles that are read off the data; the tail
 _PRIOR_DAYS = 150  # customer-days that the Gumbel prior is worth, so that a small fleet stays near it
 _MOST_INCIDENTS, _FAR = 0.02, 7.0  # share of days; and the nats beyond which days are thinned to that share
 _FIRST_GUESS = _MOST_INCIDENTS / 4  # of that share, low so that the fit starts from mostly ordinary days
-_INCIDENT_SHAPE, _INCIDENT_SCALE = 4, 5.0  # of the incidents' gamma. A mean nearer than 20 nats would take more noise.
+_INCIDENT_SHAPE, _INCIDENT_SCALE = 4, 2.2  # of the incidents' gamma, in nats beyond the body
+_LEAST_SCALE = 0.9  # with less, the mixture has taken the far ordinary days for incidents
 _EM_STEPS = 50  # of expectation maximisation; a fixed number rather than a tolerance, which bounds the cost
 
 
@@ -50,4 +51,4 @@ def fit_calibration(maxima: np.ndarray, days: np.ndarray) -> Calibration:
         ordinary = weight * near / (near + incidents * far + 1e-300)
         incidents = min((weight - ordinary).sum(), _MOST_INCIDENTS * total)
         scale = ((ordinary * excess).sum() + prior) / (ordinary.sum() + prior)
-    return Calibration(body=body.tolist(), scale=scale, incident_share=incidents / total)
+    return Calibration(body=body.tolist(), scale=max(scale, _LEAST_SCALE), incident_share=incidents / total)

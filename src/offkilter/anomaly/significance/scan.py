@@ -14,11 +14,10 @@ from offkilter.series.forecasting.matrices import WEEK, SeriesMatrix, robust_sd
 from offkilter.series.stored import StoredModel
 
 _DRIFT_DAYS = (3, 7, 14)  # lengths of the moving sums: the longer, the gentler the drift that shows, and the later
-_DRIFT_CLIP = 3.0  # deviations that one day can add to a drift: a single burst is not one
+_DRIFT_CLIP = 5.0  # deviations that one day can add to a drift: a single burst is not one
 _DRIFT_TODAY = 1.0  # deviations that a day must itself show, so that a drift that is over is not reported
 _DRIFT_SAMPLES = 3  # times its length in history, before a moving sum is tested: its spread is unknown until then
 _TREND_PRIOR_DAYS = 2 * WEEK  # that "no trend" is worth, so that a young drift is not taken for the usual growth
-_SPREAD_SHARE, _SPREAD_Z = 0.75, 1.15  # a normal has this share within so many sd; an old drift or two lie beyond it
 _OUTLIER_NATS = 6.5  # one test shows it on one ordinary day in 700
 _OUTLIER_DAY = 5.0  # deviations of a whole day, which would move forecasts however often it happens
 _CONSTANT = 0.25  # share of days without any error, from which the median says nothing of the rest
@@ -106,7 +105,12 @@ def _day_deviations(noise: Noise, series: SeriesMatrix, band: ForecastBand) -> n
 
 def _moving_sums(daily: np.ndarray, steady: np.ndarray, trend: float) -> tuple[np.ndarray, np.ndarray]:
     steps = np.where(steady & ~np.isnan(daily), np.clip(daily - trend, -_DRIFT_CLIP, _DRIFT_CLIP), 0)
-    return steps, np.stack([np.convolve(steps, np.ones(days))[: len(steps)] for days in _DRIFT_DAYS], axis=1)
+    return steps, np.stack([np.convolve(steps, _ramp(days))[: len(steps)] for days in _DRIFT_DAYS], axis=1)
+
+
+def _ramp(days: int) -> np.ndarray:
+    """The weights of a moving sum, the latest day's first. They match a change that builds up."""
+    return np.arange(days, 0, -1) / days
 
 
 def fit_scan(
@@ -144,7 +148,7 @@ def _far_days(series: SeriesMatrix, expected: np.ndarray, days: np.ndarray) -> n
 def _drift_sd(sums: np.ndarray, days: int) -> float:
     if len(sums) < max(_DRIFT_SAMPLES * days, 2 * WEEK):
         return 0.0
-    return float(max(np.quantile(np.abs(sums), _SPREAD_SHARE) / _SPREAD_Z, np.sqrt(days)) * (1 + days / len(sums)))
+    return float(max(robust_sd(sums), np.linalg.norm(_ramp(days))) * (1 + days / len(sums) / 2))
 
 
 def _bucket_range(deviations: np.ndarray) -> tuple[tuple[float, float], float]:

@@ -19,6 +19,7 @@ from offkilter.series.forecasting.smoothing import PSEUDOCOUNT, RECENT, Steps
 _BLEND_RIDGE, _CARRY_RIDGE = 0.2, 3.0
 _SUM_TO_ONE = 100.0  # weight of the equation that holds a blend's sum to 1: it must outweigh all the errors
 _HUBER, _REWEIGHTINGS = 1.0, 2  # root mean squared errors, beyond which an error counts by its size, not its square
+_LEVELLED = 2 * WEEK  # rows: the half-life of the level at which profiles are compared
 LEAD_STEP = 5  # a blend is fitted for 1 bucket ahead, for 5, for 25 and so on
 _OTHER_WEEKEND = 1.5  # times what Saturday and Sunday explain, which other days must to be taken for the weekend
 _LEAST_FACTOR = 0.05  # a bucket that known effects shrink further says nothing of the usual level
@@ -156,6 +157,7 @@ def fit_baseline(
     plain, effect, pairs, components = _parts(series, days, prior, steps)
     known, past = plain.without(unfit), components[:, : len(row)]
     count = int(known.weights.any(axis=1).sum())
+    past = np.stack([_levelled(known, each) for each in past]) if day_ahead else past
     errors, weights = past - known.values, _precision(known, past[:2].max(axis=0))
     blend = _convex_weights(errors, weights, np.array(prior.blend), _BLEND_RIDGE / max(count, 1), robust=False).tolist()
     parts = _unblended(plain, effect, pairs, components, days, blend)
@@ -171,6 +173,12 @@ def fit_baseline(
         carries.append(_convex_weights(errors, weights * near, default, penalty, robust=dense)[:-1].round(4).tolist())
     baseline = prior.model_copy(update={"blend": blend, "carry": carries[0], "further": carries[1:]})
     return baseline, _blended(parts, baseline, series.count_like)
+
+
+def _levelled(series: SeriesMatrix, expected: np.ndarray) -> np.ndarray:
+    """At the recent level. Under growth, a blend would otherwise prefer a profile for its speed over its shape."""
+    sums = smoothing.exponential_sums(smoothing.cell_sums(series, expected).sum(axis=2), _LEVELLED)[:-1]
+    return shifted(expected, smoothing.residual(series, sums, expected.shape[1]), series.count_like)
 
 
 def _precision(series: SeriesMatrix, expected: np.ndarray) -> np.ndarray:
