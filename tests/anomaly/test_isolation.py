@@ -69,7 +69,7 @@ def test_a_search_that_fails_for_one_customer_fails_that_customer_alone(monkeypa
     search = Examples.search
 
     def fails_on_mornings(examples, *arguments):
-        if np.mean(examples.features[:, examples.names.index("mean of flat")] > 20) > 0.3:
+        if np.mean(examples.features[:, examples.names.index("mean of flat")] > 100) > 0.1:
             raise RuntimeError("no luck")
         return search(examples, *arguments)
 

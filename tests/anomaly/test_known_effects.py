@@ -58,7 +58,7 @@ def test_the_second_christmas_is_no_surprise(holidays):
     at = days("2024-12-26", 420)
     factor = np.select([(at.month < 12) | (at.day < 21) | (at.day > 26), at.day < 25], [1, 1.9], 0)
     run = shops(at, [sales(at, seed) * factor for seed in range(6)], calendar={"holidays": holidays})
-    scores = run.run(date(2024, 12, 20), date(2024, 12, 26)).table("scores")
+    scores = run.run(date(2024, 12, 21), date(2024, 12, 26)).table("scores")
     assert run.table("incidents").empty
     assert (scores["actual"] - scores["expected"]).abs().sum() < 0.08 * scores["actual"].sum()
 

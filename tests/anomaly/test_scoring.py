@@ -161,7 +161,7 @@ def test_the_range_holds_99_percent_and_quiet_customers_stay_within_the_budget()
     assert 0.98 < scores["actual"].between(scores["low"], scores["high"]).mean() < 0.998
     assert len(incidents(run)) <= 2  # 0.7 are budgeted
     loose = replay(*fleet, model={"retrain_every": "28d"}, alerts={"per_customer_month": 3}).run(DAY, day(20))
-    assert 8 <= len(incidents(loose)) <= 36  # 21 are
+    assert 8 <= sum(not row["parent"] for row in incidents(loose)) <= 36  # 21 are
 
 
 def with_trees(row, booster):

@@ -54,6 +54,13 @@ def test_changes_of_volume(by, hours, kind, when):
     assert incident["drivers"] == "[]"
 
 
+@pytest.mark.parametrize("by", [2, 6])
+def test_the_hours_in_which_a_shop_is_shut_are_no_part_of_its_spike(by):
+    rows = orders(factor=lambda at: scaled(by, 0, hours=(10, 13))(at) * ((at.hour >= 8) & (at.hour < 20)), busy=60)
+    [row] = incidents(replay(rows).run(DAY))
+    assert (row["start"].hour, row["end"].hour) == (10, 13)
+
+
 def test_a_sum_alone_still_sees_a_silence():
     incident = the_incident(orders(factor=scaled(0, 0, hours=(11, 15))), metrics={"spend": "sum(amount)"})
     assert (incident["kind"], incident["metric"], incident["actual"]) == ("silence", "spend", 0)

@@ -59,6 +59,15 @@ def test_a_sensor_that_dies_again():
     assert len({row["id"] for row in found}) == 2
 
 
+def test_the_silent_days_of_an_incident_are_no_part_of_its_new_level():
+    def factor(at):
+        return scaled(0, 0, 5)(at) * scaled(0.4, 6, 16)(at)
+
+    run = replay(orders(last=16, factor=factor)).run(DAY, day(16))
+    assert len({row["id"] for row in incidents(run)}) == 1 and incidents(run)[-1]["day"] == day(12)
+    assert run.results[-1].scores["expected"].to_numpy().sum() == pytest.approx(0.4 * 206, rel=0.15)
+
+
 @pytest.mark.parametrize("hours", [(0, 24), (10, 12)])
 def test_incidents_on_one_day_in_five(hours):
     def factor(at):

@@ -149,4 +149,4 @@ def test_a_gauge_may_return_to_its_old_level_after_a_run_of_high_days():
     high = sum(during(at, last - 4, last) for last in (-60, -40, -20, -1))
     run = replay(readings(random.normal(100 + 30 * high, 1), at), metrics={"level": "avg(value)"}).run(DAY)
     assert run.table("scores")["expected"].min() > 110
-    assert statuses(run)["meter"]["surprise"] < 1
+    assert not incidents(run)

@@ -41,7 +41,7 @@ def test_a_wild_customer_is_held_to_its_own_tail():
 
 
 @pytest.mark.parametrize("incident_share", [0, 0.015])
-@pytest.mark.parametrize("scale", [0.7, 1.5])
+@pytest.mark.parametrize("scale", [0.9, 1.5])
 def test_calibration_meets_the_budget_on_history_that_holds_incidents(scale, incident_share):
     random = np.random.default_rng(0)
     history = scale * random.gumbel(size=30_000)

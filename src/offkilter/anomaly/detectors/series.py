@@ -31,7 +31,8 @@ class SeriesDetection(Detection):
     def nominee(self, passed: list[Detection], sudden: bool) -> tuple[Precedence, float, Detection]:
         own = [each for each in passed if isinstance(each, SeriesDetection) and passed[0].sign in (0, each.sign)]
         within, drifts = [each for each in own if not each.drift_days], [each for each in own if each.drift_days]
-        if drifts and (not within or (within[0].gradual and not (sudden and within[0] is own[0]))):
+        # A day that far outdoes the drift before it is a sudden event, as is one that goes on from such an event.
+        if drifts and (not within or (within[0].gradual and within[0].surprise <= drifts[0].surprise + (not sudden))):
             return Precedence.NUMBER, 0, min(drifts, key=lambda each: each.precedence != Precedence.NUMBER)
         if not within:
             return Precedence.VALUE, 0, passed[0]

@@ -9,6 +9,7 @@ from offkilter.anomaly.history.timeline import Timeline
 from offkilter.anomaly.significance.scan import RANGE_Z
 
 _ALSO = 2.5  # deviations from which the rest of the day is part of the event. Fewer would blur its hours.
+_EDGE = 0.15  # of an event's mean excess, below which a bucket at its edge is no part of it
 _MOST_OF_THE_DAY = 0.7  # of a day's volume, from which an event is said to last all day
 _NEGLIGIBLE = 0.02  # share of a silence's expected events that is trimmed from each of its ends
 
@@ -37,11 +38,9 @@ def locate(forecast: ChannelForecast, sign: int) -> tuple[int, int]:
     share = volume[inside].sum() / (volume.sum() or 1)
     if share >= _MOST_OF_THE_DAY and (rest >= 0 or share >= 1 - _NEGLIGIBLE) and 2 * (last - first) > slots:
         return 0, slots
-    # Hours in which next to nothing happened, and nothing was expected, are no part of it.
-    busy = np.flatnonzero(
-        np.maximum(actual, expected)[first:last] > _NEGLIGIBLE * np.maximum(actual, expected)[first:last].max()
-    )
-    return (first + int(busy[0]), first + int(busy[-1]) + 1) if series.count_like and len(busy) else (first, last)
+    excess = sign * (actual - expected)[first:last]
+    plain = np.flatnonzero(excess >= _EDGE * excess.mean()) if excess.mean() > 0 else np.arange(len(excess))
+    return first + int(plain[0]), first + int(plain[-1]) + 1
 
 
 def is_silent(timeline: Timeline, forecast: ChannelForecast, slots: tuple[int, int]) -> bool:

@@ -76,15 +76,14 @@ def forecast_band(
     ceiling = np.maximum(ceiling, shifted(expected, doubt, channel.count_like))
     # The recent level follows a household that is away, or a gauge that runs high. Its return is no incident.
     lag = _profile_lag(past, shifted(seasonal.profile, seasonal.effect, channel.count_like), days)
-    long_run = shifted(seasonal.profile, seasonal.effect + lag[:, None], channel.count_like)
+    settled = shifted(seasonal.profile, lag, channel.count_like)
+    week_ahead = shifted(np.concatenate([settled[:WEEK], settled[:-WEEK]]), seasonal.effect, channel.count_like)
     near = _NEAR_LONG_RUN if channel.count_like else 1
-    floor, ceiling = np.minimum(floor, long_run / near), np.maximum(ceiling, long_run * near)
+    floor, ceiling = np.minimum(floor, week_ahead / near), np.maximum(ceiling, week_ahead * near)
     if channel.aspect != "size" and history.timeline.pipeline.metrics[channel.metric].adds_up:
         floor, ceiling = _on_clock_changes(history.timeline, floor, ceiling)
     if channel.count_like:
         floor[(days.closed & ~days.holiday) | bool(channel.demand_size)] = 0
-    settled = shifted(seasonal.profile, lag, channel.count_like)
-    week_ahead = shifted(np.concatenate([settled[:WEEK], settled[:-WEEK]]), seasonal.effect, channel.count_like)
     plain = ~(days.closed | days.holiday_period | (event + doubt).any(axis=1))
     return ForecastBand(expected, floor, ceiling, week_ahead, steady & plain, plain)
 
@@ -118,8 +117,10 @@ def _on_special_days(
         floor[beside] = np.maximum(floor, _BESIDE_HOLIDAYS[0] * expected)[beside]
         ceiling[beside] = np.minimum(ceiling, _BESIDE_HOLIDAYS[1] * expected)[beside]
         floor[days.holiday | (np.exp(seasonal.effect) < CLOSED).all(axis=1)] = 0
+    # A rush that no calendar lists may stay away.
+    without_rush = shifted(expected, -np.maximum(event, 0) * ~days.holiday[:, None], count_like)
     for number, low in channel.precedents.floors.items():
-        floor[days.number == number] = np.minimum(expected[days.number == number], low)
+        floor[days.number == number] = np.minimum(without_rush[days.number == number], low)
     for number, high in channel.precedents.ceilings.items():
         ceiling[days.number == number] = np.maximum(ceiling[days.number == number], high)
     return floor, ceiling

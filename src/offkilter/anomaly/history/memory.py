@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import date, timedelta
+from itertools import takewhile
 
 from offkilter.anomaly.history.timeline import BatchIndex
 from offkilter.buckets import Period, first_day_of, local_day, periods_apart, periods_between
@@ -31,18 +32,18 @@ class Episode:
         return self.rows[0]["kind"] != "drift"
 
     @property
-    def adopted(self) -> bool:
-        if self.verdict == "new_normal":
-            return True
+    def new_level(self) -> list[date]:
+        """The days whose level has become the new normal, if any."""
+        if self.verdict in {"new_normal", "false_alarm"}:
+            return self.days if self.verdict == "new_normal" else []
         # Lasting silence is a customer that has left, not a level.
-        if self.verdict == "false_alarm" or len(self.rows) < _ADOPT_DAYS or self.rows[-1]["kind"] == "silence":
-            return False
-        lasted = periods_apart(self.days[0], self.days[-1], self.period) + 1
-        return lasted >= (_ADOPT_REAL_AFTER if self.verdict == "real" else _ADOPT_AFTER)[self.period]
+        days = [row["day"] for row in takewhile(lambda row: row["kind"] != "silence", reversed(self.rows))][::-1]
+        needed = (_ADOPT_REAL_AFTER if self.verdict == "real" else _ADOPT_AFTER)[self.period]
+        return days if len(days) >= _ADOPT_DAYS and periods_apart(days[0], days[-1], self.period) + 1 >= needed else []
 
     @property
     def settled(self) -> bool:
-        return self.adopted or self.verdict == "false_alarm"
+        return bool(self.new_level) or self.verdict == "false_alarm"
 
 
 @dataclass(frozen=True)
@@ -78,10 +79,11 @@ def recall(index: BatchIndex, customer: Customer, day: date, unpublished: list[R
     for key, rows in by_id.items():
         inherited = next((given[row["parent"]] for row in rows if row["parent"] in given), None)
         episodes.append(Episode(rows, given.get(key) or inherited, period))
-    muted, shifts = False, {episode.days[0] for episode in episodes if episode.adopted}
+    muted, shifts = False, {days[0] for episode in episodes if (days := episode.new_level)}
     judged: dict[str, set[date]] = defaultdict(set)
     for episode in episodes:
-        judged["new_normal" if episode.adopted else episode.verdict or "open"].update(episode.days)
+        judged["new_normal"].update(episode.new_level)
+        judged[episode.verdict or "open"].update(set(episode.days) - set(episode.new_level))
     # A verdict counts even where its incident is no longer published, as after a re-run.
     for verdict in index.verdicts[customer.id]:
         days = _days_of(verdict, customer.timezone, period)

@@ -12,7 +12,8 @@ from offkilter.series.forecasting.yearly import Yearly
 from offkilter.series.stored import StoredModel
 
 _AHEAD, _LEVEL_DAYS = 9 * WEEK, 3 * WEEK  # that a model may stay in use; and over which a level is measured
-_ENOUGH = 3  # holidays that speak for one not yet seen; and years of one day, the lowest of which may be an outage
+_ENOUGH = 3  # holidays that speak for one not yet seen
+_OUTAGE = 0.2  # of the median year's day, below which another year's is no precedent
 _EVENT = 0.15  # log ratio, from which a yearly event makes a day special
 _MARGIN = 1.1  # by which a day may go beyond its precedents
 _CLOSED = 0.2  # of the usual day. A weekday with less shows nothing of a holiday.
@@ -47,7 +48,8 @@ def find_precedents(record: Inputs, yearly: Yearly) -> Precedents:
             # A day off is the same on any weekday, and other events scale it. Either may hold.
             ordinary = usual[np.argmax(days.weekday == coming.weekday[row])]
             ways = values[alike], ratio(values[alike], usual[alike]) * ordinary
-            floors[number] = np.sort(np.minimum(*ways), axis=0)[int(len(alike) >= _ENOUGH)]
+            totals = np.nansum(ways[0], axis=1)
+            floors[number] = np.fmin.reduce(np.minimum(*ways)[totals >= _OUTAGE * np.median(totals)])
             ceilings[number] = np.fmax.reduce(values[alike])
         elif coming.holiday[row] and len(seen := values[days.holiday & ~np.isnan(values).all(axis=1)]) >= _ENOUGH:
             floors[number] = np.fmin.reduce(seen)

@@ -52,23 +52,30 @@ def upsets(plain: SeriesMatrix, days: CalendarDays) -> tuple[np.ndarray, np.ndar
     lasting, values = outages(plain, days, ended=False), deseasonalized(rows, days)
     known = np.flatnonzero(~np.isnan(values) & ~lasting)
     if not rows.intermittent and len(known) > 2 * WEEK:
-        apart = values[known] - running_median(values[known], days.weeks(_EXCURSION_WEEKS))
-        sd = max(robust_sd(apart), robust_sd(np.diff(values[known])) / np.sqrt(2))
-        ways = np.sign(apart) * (np.abs(running_median(apart, 1)) > _EXCURSION * sd)
-        length, following = run_lengths(ways)
-        lasting[known] = (ways != 0) & (length >= LASTING_DAYS) & (following >= _DAYS_BACK)
+        lasting[known] = _excursions(values[known], min(days.weeks(_EXCURSION_WEEKS), (len(known) - 1) // 2))
     return outliers(plain.without(lasting), days) | _odd_hours(plain.without(lasting), days), lasting
+
+
+def _excursions(values: np.ndarray, reach: int) -> np.ndarray:
+    # Near an end the window stays whole, since a mirror would count an excursion twice.
+    usual = running_median(values, reach)[np.clip(np.arange(len(values)), reach, len(values) - 1 - reach)]
+    limit = _EXCURSION * max(robust_sd(values - usual), robust_sd(np.diff(values)) / np.sqrt(2))
+    apart = running_median(values - usual, 1)
+    ways = np.sign(apart) * (np.abs(apart) > limit)
+    length, following = run_lengths(ways)
+    is_back = np.abs(apart[np.minimum(_DAYS_BACK - 1 - following, -1)]) <= limit / 2
+    return (ways != 0) & (length >= LASTING_DAYS) & (following >= _DAYS_BACK) & is_back
 
 
 def _odd_hours(plain: SeriesMatrix, days: CalendarDays) -> np.ndarray:
     """The days with a slot far from that of like days, by medians alone, which frequent incidents do not move."""
-    cells, worst = additive(plain, days), np.zeros(len(plain.values))
+    values = np.sqrt(np.maximum(plain.values, 0)) if plain.count_like else plain.values
+    worst = np.zeros(len(values))
     for alike in (days.weekend, ~days.weekend):
-        rows = np.flatnonzero(alike & cells.weights.any(axis=1))
-        if len(rows) >= _LIKE_DAYS and plain.values.shape[1] > 1 and not cells.intermittent:
-            apart = np.ma.array(cells.values, mask=cells.weights == 0)[rows]
-            apart = apart - np.ma.median(apart, axis=0)
-            apart = np.abs(apart - np.ma.median(apart, axis=1, keepdims=True))
-            usual = np.ma.median(apart, axis=0)
-            worst[rows] = (apart / np.maximum(usual, usual.mean())).max(axis=1).filled(0)
+        rows = np.flatnonzero(alike & plain.weights.any(axis=1))
+        if len(rows) >= _LIKE_DAYS and values.shape[1] > 1:
+            cells = np.ma.array(values, mask=plain.weights == 0)[rows]
+            apart = np.abs(cells - np.ma.median(cells, axis=0))
+            usual = np.maximum(np.ma.median(apart, axis=0), np.ma.median(apart.mean(axis=1)))
+            worst[rows] = (apart / usual).max(axis=1).filled(0)
     return worst > max(_ODD_HOUR, np.quantile(worst, 1 - _MOST_ODD))

@@ -15,7 +15,7 @@ _BODY = (0.01, 0.5, 0.75, 0.9)  # quantiles that are read off the data; the tail
 _PRIOR_DAYS = 150  # customer-days that the Gumbel prior is worth, so that a small fleet stays near it
 _MOST_INCIDENTS, _FAR = 0.02, 7.0  # share of days; and the nats beyond which days are thinned to that share
 _FIRST_GUESS = _MOST_INCIDENTS / 4  # of that share, low so that the fit starts from mostly ordinary days
-_INCIDENT_SHAPE, _INCIDENT_SCALE = 4, 2.2  # of the incidents' gamma, in nats beyond the body
+_INCIDENT_SHAPE, _INCIDENT_SCALE = 4, 2.35  # of the incidents' gamma, in nats beyond the body, or more if that is wide
 _LEAST_SCALE = 0.9  # with less, the mixture has taken the far ordinary days for incidents
 _EM_STEPS = 50  # of expectation maximisation; a fixed number rather than a tolerance, which bounds the cost
 
@@ -44,8 +44,10 @@ def fit_calibration(maxima: np.ndarray, days: np.ndarray) -> Calibration:
     excess, weight = maxima[maxima > body[-1]] - body[-1], days[maxima > body[-1]]
     prior = _PRIOR_DAYS * (1 - _BODY[-1])
     scale, incidents = 1.0, _FIRST_GUESS * total
-    far = excess ** (_INCIDENT_SHAPE - 1) * np.exp(-excess / _INCIDENT_SCALE)
-    far /= math.gamma(_INCIDENT_SHAPE) * _INCIDENT_SCALE**_INCIDENT_SHAPE
+    wider = (body[-1] - body[1]) / (Calibration().body[-1] - Calibration().body[1])
+    spread = _INCIDENT_SCALE * max(wider, 1)
+    far = excess ** (_INCIDENT_SHAPE - 1) * np.exp(-excess / spread)
+    far /= math.gamma(_INCIDENT_SHAPE) * spread**_INCIDENT_SHAPE
     for _ in range(_EM_STEPS):
         near = max(weight.sum() - incidents, 1) * np.exp(-excess / scale) / scale
         ordinary = weight * near / (near + incidents * far + 1e-300)

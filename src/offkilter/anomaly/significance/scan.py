@@ -3,24 +3,24 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import Field
 from scipy.special import log_ndtr
 
 from offkilter.anomaly.history.screening import LASTING_DAYS, run_lengths
 from offkilter.anomaly.significance.noise import Noise, WindowTotals, fit_noise, scan_windows
 from offkilter.anomaly.significance.tails import Tails, fit_tails
-from offkilter.series.forecasting.baseline import RELIABLE, daily_residuals
 from offkilter.series.forecasting.matrices import WEEK, SeriesMatrix, robust_sd
 from offkilter.series.stored import StoredModel
 
 _DRIFT_DAYS = (3, 7, 14)  # lengths of the moving sums: the longer, the gentler the drift that shows, and the later
-_DRIFT_CLIP = 5.0  # deviations that one day can add to a drift: a single burst is not one
+# Deviations that one day can add to a drift, and by which it can exceed the days just before: a burst is no drift.
+_DRIFT_CLIP, _DRIFT_RISE = 5.0, 2.0
 _DRIFT_TODAY = 1.0  # deviations that a day must itself show, so that a drift that is over is not reported
 _DRIFT_SAMPLES = 3  # times its length in history, before a moving sum is tested: its spread is unknown until then
 _TREND_PRIOR_DAYS = 2 * WEEK  # that "no trend" is worth, so that a young drift is not taken for the usual growth
 _OUTLIER_NATS = 6.5  # one test shows it on one ordinary day in 700
 _OUTLIER_DAY = 5.0  # deviations of a whole day, which would move forecasts however often it happens
-_CONSTANT = 0.25  # share of days without any error, from which the median says nothing of the rest
 RANGE_Z, _RANGE_QUANTILES = 2.576, (0.005, 0.995)  # the middle 99% of a normal distribution, and of any
 _NORMAL_TAIL_INDEX = 9.0  # the power by which a normal distribution falls off near there
 _PRIOR_BUCKETS, _PRIOR_TAIL_BUCKETS = 100, 5  # that its range and its power are worth: few buckets stay near them
@@ -105,6 +105,8 @@ def _day_deviations(noise: Noise, series: SeriesMatrix, band: ForecastBand) -> n
 
 def _moving_sums(daily: np.ndarray, steady: np.ndarray, trend: float) -> tuple[np.ndarray, np.ndarray]:
     steps = np.where(steady & ~np.isnan(daily), np.clip(daily - trend, -_DRIFT_CLIP, _DRIFT_CLIP), 0)
+    before = sliding_window_view(np.pad(steps, (_DRIFT_DAYS[0], 0)), _DRIFT_DAYS[0])[:-1]
+    steps = np.clip(steps, before.min(axis=1, initial=0) - _DRIFT_RISE, before.max(axis=1, initial=0) + _DRIFT_RISE)
     return steps, np.stack([np.convolve(steps, _ramp(days))[: len(steps)] for days in _DRIFT_DAYS], axis=1)
 
 
@@ -122,7 +124,6 @@ def fit_scan(
     least_dispersion: float = 0.0,
 ) -> tuple[ScanModel, np.ndarray]:
     """With every day's deviations by test. The noise is fitted to the `ordinary` days, and the tails to `reference`."""
-    ordinary = ordinary & ~_far_days(series, band.expected, ordinary)
     calm, expected = series.rows(ordinary), band.expected[ordinary]
     noise = fit_noise(calm, expected)
     noise = noise.changed(dispersion=max(noise.dispersion, least_dispersion))
@@ -137,18 +138,10 @@ def fit_scan(
     return model.changed(tails=fit_tails(deviations[reference & series.weights.any(axis=1)], fleet_scale)), deviations
 
 
-def _far_days(series: SeriesMatrix, expected: np.ndarray, days: np.ndarray) -> np.ndarray:
-    """By their totals and the median day's error, which incidents do not widen as they do a variance."""
-    residuals, reliability = daily_residuals(series, expected)
-    errors, told = np.abs(residuals) * np.sqrt(reliability), days & (reliability > RELIABLE)
-    sd = robust_sd(errors[told]) if told.sum() >= 2 * WEEK and np.mean(residuals[told] == 0) < _CONSTANT else np.inf
-    return errors > _OUTLIER_DAY * sd
-
-
 def _drift_sd(sums: np.ndarray, days: int) -> float:
     if len(sums) < max(_DRIFT_SAMPLES * days, 2 * WEEK):
         return 0.0
-    return float(max(robust_sd(sums), np.linalg.norm(_ramp(days))) * (1 + days / len(sums) / 2))
+    return float(max(robust_sd(sums), float(np.linalg.norm(_ramp(days)))) * (1 + days / len(sums) / 2))
 
 
 def _bucket_range(deviations: np.ndarray) -> tuple[tuple[float, float], float]:

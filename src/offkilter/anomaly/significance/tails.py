@@ -22,7 +22,7 @@ _MOST_OWN = 2.5  # scales, about where that cut falls
 _FITTED_DAYS = 4
 _POWER_QUANTILES, _THINNEST_POWER = (0.95, 0.99), 4.0  # that give a Pareto tail's index, and the highest believed
 # In labelled service metrics of many buckets a day, noise dies away faster than a power drawn through its middle.
-_STEEP_FROM, _STEEPER, _STEEP_BUCKETS = 2.5, 1.7, 72
+_STEEP_FROM, _STEEPER, _STEEP_BUCKETS = 2.5, 2.2, 72
 
 
 def _compressed(deviations: np.ndarray) -> np.ndarray:
