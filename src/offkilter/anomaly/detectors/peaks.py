@@ -72,7 +72,7 @@ def score(customer: CustomerForecasts, state: dict[str, Tails]) -> list[Statisti
         if not (peaks := _peaks(customer.history, metric)):
             return Statistics.untested(tails, np.zeros(len(_SIGNS)))
         deviations, highest = peaks.deviations[:, -1:].max(axis=2).T, np.fmax.reduce(peaks.reading, axis=2).T
-        gain = record_gains(highest[..., None], ~customer.history.excused, deviations, tails)
+        gain = record_gains(highest[..., None], ~customer.history.excused, deviations, tails, linear=True)
         return Statistics(_key(metric), tails, deviations, detection=partial(_detection, peaks), gain=gain)
 
     return [statistics(*each) for each in state.items()]

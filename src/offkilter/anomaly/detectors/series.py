@@ -81,7 +81,7 @@ def _record_gains(forecast: ChannelForecast, counted: np.ndarray) -> np.ndarray:
     totals = noise.totals(series, np.zeros_like(series.values), windows.start, windows.end)
     mean = np.where(totals.valid, ratio(totals.actual, totals.weight) if series.count_like else totals.actual, np.nan)
     peaks = np.stack([np.fmax.reduceat(side, windows.offsets, axis=1) for side in (mean, -mean)], axis=1)
-    return record_gains(peaks, counted, deviations, forecast.scan.tails)
+    return record_gains(peaks, counted, deviations, forecast.scan.tails, linear=noise.normal)
 
 
 def _detection(customer: CustomerForecasts, forecast: ChannelForecast, surprise: float, place: int) -> Detection | None:

@@ -121,11 +121,11 @@ class Noise(StoredModel):
         return variance * np.maximum(expected / top, 1) ** 2 if self.skewed and top > 0 else variance
 
     @property
-    def _normal(self) -> bool:
+    def normal(self) -> bool:
         return not (self.count_like or self.skewed)
 
     def _floored(self, expected: np.ndarray) -> np.ndarray:
-        return expected if self._normal else np.maximum(expected, self.least_mean)
+        return expected if self.normal else np.maximum(expected, self.least_mean)
 
     def expects_nothing(self, totals: WindowTotals) -> np.ndarray:
         """`least_mean` only makes an event possible. To fall short of it is no drop."""
@@ -147,7 +147,7 @@ class Noise(StoredModel):
         """Deviance residuals, which are near to standard normal on ordinary days. 0 where too little is known."""
         unit, shape = self._parameters(totals)
         excess = totals.actual - totals.expected
-        if self._normal:
+        if self.normal:
             return excess / shape * totals.valid
         actual = totals.actual - np.clip(excess, -0.5, 0.5) * self.integer  # continuity correction
         size = np.sqrt(2 * _deviance(actual / unit, totals.expected / unit, shape))
@@ -159,7 +159,7 @@ class Noise(StoredModel):
     def bound(self, totals: WindowTotals, deviation: float) -> np.ndarray:
         """The actual value that would lie at `deviation`."""
         unit, shape = self._parameters(totals)
-        if self._normal:
+        if self.normal:
             return np.maximum(totals.expected + deviation * shape, -np.inf if self.signed else 0)
         mean, target = totals.expected / unit, deviation**2 / 2
         value = np.maximum(mean + deviation * np.sqrt(mean + mean**2 / shape), mean * 1e-3) + (deviation > 0) * target

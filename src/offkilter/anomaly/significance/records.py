@@ -12,10 +12,13 @@ OUTSIDE_THE_NOISE, _FAR_OUTSIDE = (5.0, 10.0), (8.0, 16.0)
 _RARE, _RARE_GAIN = 6.5, 3.0  # nats beyond which a day is rare anyway, and a record ranks it so much higher
 
 
-def record_gains(peaks: np.ndarray, counted: np.ndarray, deviations: np.ndarray, tails: Tails) -> np.ndarray:
+def record_gains(
+    peaks: np.ndarray, counted: np.ndarray, deviations: np.ndarray, tails: Tails, *, linear: bool
+) -> np.ndarray:
     """For the last day's tests, against the `counted` days before it.
 
     `peaks` is days by (the highest, minus the lowest) by spans. Any further tests in `deviations` set no records.
+    `linear` deviations grow in step with the value, so that heavy-tailed noise reaches far in them.
     """
     past = peaks[:-1][counted[:-1] & ~np.isnan(peaks[:-1]).all(axis=(1, 2))]
     if len(past) < 2 * WEEK:
@@ -25,4 +28,4 @@ def record_gains(peaks: np.ndarray, counted: np.ndarray, deviations: np.ndarray,
     margin = np.pad(margin, (0, deviations.shape[1] - len(margin)))
     rare = _RARE_GAIN * (1 - _RARE / np.maximum(tails.neg_log_p(deviations), _RARE))
     outside, far = (np.interp(deviations, limits, (0, 1)) for limits in (OUTSIDE_THE_NOISE, _FAR_OUTSIDE))
-    return 1 + _GAIN * margin * np.maximum(far, rare * outside)
+    return 1 + _GAIN * margin * np.maximum(far if linear else outside, rare * outside)

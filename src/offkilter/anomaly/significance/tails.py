@@ -22,7 +22,8 @@ _MOST_OWN = 2.5  # scales, about where that cut falls
 _FITTED_DAYS = 4
 _POWER_QUANTILES, _THINNEST_POWER = (0.95, 0.99), 4.0  # that give a Pareto tail's index, and the highest believed
 # In labelled service metrics of many buckets a day, noise dies away faster than a power drawn through its middle.
-_STEEP_FROM, _STEEPER, _STEEP_BUCKETS = 2.5, 2.2, 72
+_STEEP_FROM, _STEEPER, _STEEP_BUCKETS = 2.5, 1.9, 72
+_STEEP_INDEX = (2.0, 3.0)  # over which that starts to hold: a heavier tail is as heavy as it looks
 
 
 def _compressed(deviations: np.ndarray) -> np.ndarray:
@@ -57,6 +58,7 @@ class PowerTails(StoredModel):
     scale: list[float]  # the deviation that one bucket in a hundred exceeds, either way
     index: list[float]
     buckets: int  # in a day
+    steeper: list[float]  # nats that are added for each beyond the first few
 
     def of_buckets(self, deviations: np.ndarray) -> np.ndarray:
         """In nats. The last axis has the tests."""
@@ -66,7 +68,7 @@ class PowerTails(StoredModel):
     def neg_log_p(self, deviations: np.ndarray, _in_sample: bool = False) -> np.ndarray:
         """Of a day's highest."""
         nats = np.maximum(self.of_buckets(deviations) - math.log(self.buckets / 2), 0)
-        return nats + _STEEPER * np.maximum(nats - _STEEP_FROM, 0) * (self.buckets >= _STEEP_BUCKETS)
+        return nats + np.maximum(nats - _STEEP_FROM, 0) * self.steeper
 
 
 def fit_power_tails(deviations: np.ndarray, buckets: int) -> PowerTails:
@@ -74,8 +76,13 @@ def fit_power_tails(deviations: np.ndarray, buckets: int) -> PowerTails:
     inner, outer = np.maximum(np.quantile(np.abs(deviations), _POWER_QUANTILES, axis=0), 1)
     rarer = math.log((1 - _POWER_QUANTILES[0]) / (1 - _POWER_QUANTILES[1]))
     index = rarer / np.maximum(np.log(outer / inner), rarer / _THINNEST_POWER)
+    # Only the first test, of single buckets, has been seen to do so.
+    steeper = np.interp(index, _STEEP_INDEX, (0, _STEEPER)) * (np.arange(len(index)) == 0) * (buckets >= _STEEP_BUCKETS)
     return PowerTails(
-        scale=np.tile(outer, 2).round(3).tolist(), index=np.tile(index, 2).round(3).tolist(), buckets=buckets
+        steeper=np.tile(steeper, 2).round(3).tolist(),
+        scale=np.tile(outer, 2).round(3).tolist(),
+        index=np.tile(index, 2).round(3).tolist(),
+        buckets=buckets,
     )
 
 
