@@ -98,9 +98,9 @@ class Pages:
         return template_of(type(self), template).render(ASSETS | shared, parts=parts, **values)
 
 
-def pages_of(pipeline: Pipeline, root: str, *, backtest: bool = False, **fields: Any) -> Pages:
+def pages_of(pipeline: Pipeline, root: str, **fields: Any) -> Pages:
     pages: type[Pages] = resolve_name(KINDS[pipeline.kind].pages)
-    return pages(pages.results_type.latest(pipeline, backtest=backtest), pages.links_type(root), **fields)
+    return pages(pages.results_type.latest(pipeline), pages.links_type(root), **fields)
 
 
 def notice_page(title: str, text: str, pipelines: Sequence[tuple[str, str]] = ()) -> str:
