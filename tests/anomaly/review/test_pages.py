@@ -11,6 +11,7 @@ from offkilter.anomaly.results import AnomalyResults
 from offkilter.anomaly.review.filters import IncidentFilter
 from offkilter.anomaly.review.health import anomaly_health
 from offkilter.anomaly.review.incident_views import find_incident, incident_view
+from offkilter.anomaly.tables import TOO_WIDE
 from offkilter.buckets import day_start
 from offkilter.review.pages import NotFound
 from offkilter.store import Store
@@ -172,6 +173,18 @@ def test_health_counts_an_incident_once_against_the_budget_of_scored_customers(t
     assert alerts["verdicts"] == {None: 1, "false_alarm": 1}
     assert (health["models"]["median"], health["models"]["lines"][0]["better"]) == pytest.approx((0.75, 2 / 3))
     assert "c7 Because of failed." in text_of(html_of(pipeline, "health"))
+
+
+def test_health_lists_the_customers_whose_range_is_too_wide(tmp_path):
+    pipeline, reasons = orders_pipeline(tmp_path), {"<wild>": TOO_WIDE, "calm": "Checked against its model."}
+    publish(
+        pipeline,
+        customers=[
+            {"customer": who, "day": LAST_DAY, "status": "scored", "reason": why} for who, why in reasons.items()
+        ],
+    )
+    page = text_of(html_of(pipeline, "health"))
+    assert "1 customer with too wide a range" in page and "<wild>" in page and "calm" not in page
 
 
 def test_days_without_data_are_not_the_last_day_scored(tmp_path):
