@@ -119,6 +119,23 @@ def test_no_rows_is_zero_for_a_count_and_unknown_for_an_average():
     assert (empty["orders"]["actual"], empty["mean"]["actual"], empty["mean"]["surprise"]) == (0, None, None)
 
 
+def test_the_reason_says_where_there_was_little_to_check():
+    at = times()
+    values = np.random.default_rng(0).gamma(20, 1, len(at))
+    frames = [
+        readings(np.where(during(at, 0, hours=(6, 24)), np.nan, values), at, "late"),
+        readings(0 * values, at, "dead"),
+    ]
+    found = statuses(
+        replay(*frames, readings(values, at), metrics={"use": {"sql": "sum(value)", "missing": "unknown"}}).run(DAY)
+    )
+    assert {name: row["reason"] for name, row in found.items()} == {
+        "late": "Many of its usual values are missing, so only the rest were checked.",
+        "dead": "It has read only 0 for the last 57 days.",
+        "meter": "Checked against its model.",
+    }
+
+
 def test_a_meters_missing_readings_raise_nothing():
     at = times()
     values = np.where(during(at, 0, hours=(4, 20)), np.nan, np.random.default_rng(0).gamma(20, 1, len(at)))

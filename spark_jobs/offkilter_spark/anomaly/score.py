@@ -13,7 +13,7 @@ from offkilter.anomaly import engine
 from offkilter.anomaly.batch import USUAL_DAYS
 from offkilter.anomaly.incidents.linking import link, score_together
 from offkilter.anomaly.significance.common_factor import GroupSums, SharedEvent, add
-from offkilter.anomaly.tables import CUSTOMERS, INCIDENTS, TOO_WIDE
+from offkilter.anomaly.tables import CUSTOMERS, INCIDENTS, INCOMPLETE, TOO_WIDE
 from offkilter.buckets import during, named_span, period_name, periods_apart
 from offkilter.hashing import digest
 from offkilter.plurals import counted
@@ -27,6 +27,7 @@ from offkilter_spark.fanout import fan_out, task_slots
 from offkilter_spark.series.batches import CustomerGroup
 
 _WRITTEN_BY_TASKS = ("scores", "contributions")
+_MANY = 0.5  # of a day's customers, beyond which missing values are worth a sentence
 _Rounds = list[tuple[Round, ModelVersion]]
 
 
@@ -134,6 +135,10 @@ def _summary(loader: BatchLoader, customers: pa.Table, incidents: pa.Table) -> t
         sentences.append(f"Scored {named_span(scoring_plan.news, period)}. Customers {when}: {tally}.")
         if wide := customers.filter((pc.field("day") == last) & (pc.field("reason") == TOO_WIDE)).num_rows:
             sentences.append(f"The range of {counted(wide, 'scored customer')} is too wide to catch much.")
+        for each in pc.value_counts(customers.filter(pc.field("reason") == INCOMPLETE)["day"].sort()).to_pylist():
+            if each["counts"] > _MANY * customers.filter(pc.field("day") == each["values"]).num_rows:
+                who = counted(each["counts"], "customer")
+                sentences.append(f"On {each['values']}, many of the usual values of {who} are missing.")
         found = incidents.filter(pc.field("parent").is_null() & pc.field("day").isin(list(scoring_plan.news)))["id"]
         sentences.append(f"Found {counted(len(found.unique()), 'incident')}.")
     elif not scoring_plan.notices:

@@ -15,7 +15,8 @@ from offkilter.anomaly.incidents.membership import as_member
 from offkilter.anomaly.incidents.selection import find_incident, least_surprise
 from offkilter.anomaly.significance.common_factor import GroupSum, SharedEvent, contribution
 from offkilter.anomaly.state import Fleet, state_of
-from offkilter.anomaly.tables import TOO_WIDE
+from offkilter.anomaly.tables import INCOMPLETE, TOO_WIDE
+from offkilter.plurals import counted
 from offkilter.series.batch import Row
 from offkilter.series.forecasting.baseline import forecast
 from offkilter.series.forecasting.effects import contributions
@@ -23,6 +24,7 @@ from offkilter.series.forecasting.matrices import WEEK
 from offkilter.series.forecasting.model import corrected_by, trees_of
 
 _NEGLIGIBLE = 0.005  # of the expected value
+_COMPLETE, _USUAL_WEEKS = 0.8, 4  # share of its usual buckets that a day must have; and the weeks that show those
 _MUCH_MORE = 3  # times the usual, as `TOO_WIDE` says
 
 
@@ -42,7 +44,7 @@ def score_day(history: CustomerHistory, fleet: Fleet, models: list[Row], events:
     stored = states[0].customer
     assert stored is not None
     history = replace(history, outliers=stored.outliers)
-    steady = ~(history.excluded | timeline.grid.mask(history.memory.unusual))
+    steady = history.steady
     # A drift is made of its own earlier days. One day's burst is no part of it.
     if (latest := history.memory.latest) and (len(latest.rows) > 1 or not latest.sudden):
         steady |= timeline.grid.mask(latest.days)
@@ -76,11 +78,21 @@ def score_day(history: CustomerHistory, fleet: Fleet, models: list[Row], events:
     own, remark = find_incident(customer, detections) if detections else None, "Checked against its model."
     if not any(each.series.weights[-1].any() for each in channels):
         remark = "No values have arrived for this day."
+    elif all(map(_is_incomplete, channels)):
+        remark = INCOMPLETE
+    elif not any(each.series.values.any() for each in channels):
+        remark = f"It has read only 0 for the last {counted(timeline.today + 1, timeline.grid.period)}."
     elif _is_too_wide(customer, fleet, bonferroni([statistics for _, statistics in tested])):
         remark = TOO_WIDE
     regular = (value for metric in scores if not (value := customer.value_of(metric)).channel.demand_size)
     deviations = {each.channel.metric: contribution(history, each, bool(own)) for each in regular}
     return CustomerDay(surprise, remark, scores, as_member(customer, events, own, surprise), causes, deviations)
+
+
+def _is_incomplete(forecast: ChannelForecast) -> bool:
+    """Against the least that the same weekday has lately had."""
+    known = np.count_nonzero(forecast.series.weights[::-WEEK][: _USUAL_WEEKS + 1], axis=1)
+    return bool(len(known) > 1 and known[0] < _COMPLETE * known[1:].min())
 
 
 def _is_too_wide(customer: CustomerForecasts, fleet: Fleet, penalty: float) -> bool:

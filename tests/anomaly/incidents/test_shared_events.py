@@ -66,6 +66,14 @@ def test_it_keeps_its_id_and_a_dead_customer_has_an_incident_of_its_own(shops):
     assert dead["parent"] is None and [row["id"] for row in incidents(run)].count(dead["id"]) == 1
 
 
+@pytest.mark.parametrize("failed", [0, 1], ids=["during it", "the day after"])
+def test_a_customers_own_failure_is_no_part_of_a_storm_and_outlives_its_verdict(shops, failed):
+    run = shops(lambda number, at: scaled(0.6, 0)(at) * scaled(1 if number else 0.02, failed, 2)(at)).run(DAY, day(1))
+    judge(run, parents(run)[0], "false_alarm").run(day(2))
+    own = [row for row in incidents(run) if row["customer"] == NAMES[0] and not row["parent"]]
+    assert [(row["day"], row["id"]) for row in own] == [(day(n), own[0]["id"]) for n in range(failed, 3)]
+
+
 def test_the_like_of_a_false_alarm_is_not_raised_again(shops):
     run = shops(lambda _, at: scaled(0.65, 0)(at) * scaled(0.75, 7)(at)).run(DAY)
     judge(run, parents(run)[0], "false_alarm").run(day(7))

@@ -179,6 +179,7 @@ def test_health_lists_the_customers_whose_range_is_too_wide(tmp_path):
     pipeline, reasons = orders_pipeline(tmp_path), {"<wild>": TOO_WIDE, "calm": "Checked against its model."}
     publish(
         pipeline,
+        scored=[LAST_DAY],
         customers=[
             {"customer": who, "day": LAST_DAY, "status": "scored", "reason": why} for who, why in reasons.items()
         ],

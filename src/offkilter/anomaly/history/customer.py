@@ -70,6 +70,11 @@ class CustomerHistory:
         return hidden
 
     @property
+    def steady(self) -> np.ndarray:
+        """Days that count toward a drift. An outlier that nobody was told of may be its first sign."""
+        return ~(self.excluded | self.timeline.grid.mask(self.memory.unusual))
+
+    @property
     def reference(self) -> np.ndarray:
         """The days that tails are fitted to. Without their unconfirmed incidents, each alert would invite the next."""
         days = self.timeline.today + 1

@@ -17,7 +17,7 @@ from offkilter.anomaly.config import AnomalyPipeline
 from offkilter.anomaly.detectors import undirected_kinds
 from offkilter.anomaly.explanation import wording
 from offkilter.anomaly.explanation.figures import Figures
-from offkilter.anomaly.incidents.continuation import direction, is_dead
+from offkilter.anomaly.incidents.continuation import direction, is_dead, is_far_beyond
 from offkilter.anomaly.incidents.selection import incident_id
 from offkilter.anomaly.significance.common_factor import LEAST_MEMBERS, GroupSums, SharedEvent, shared_events
 from offkilter.anomaly.tables import INCIDENTS
@@ -29,6 +29,7 @@ _LEAST_SHARE = 0.05  # of the scored customers: fewer are better read one by one
 _MOST_OF_THEM = 0.6  # of a group, that must take part in what it is said to share. By chance, a third would.
 _UNRELATED_RATE = 0.015  # of customers with a real incident of their own on an ordinary day, one way
 _COINCIDENCE = 1e-4  # binomial chance below which so many at once are one event
+_SAMPLE = 100  # members that say how far the typical one has moved
 _PAUSE = timedelta(days=3)  # a weekend does not end it
 _LONGEST_DAY = timedelta(hours=25)  # members that span more are in several zones
 _VERBS = {1: "rose above normal", -1: "fell below normal"}
@@ -80,7 +81,10 @@ def link(
         sizes = Counter(map(owners.get, scored.to_pylist()) if owners else ())
         sizes[None] = len(scored)
         shared = [each for each in events if (each.day, each.sign) == (day, way)]
-        for event in _events(pipeline, group, shared, owners, sizes):
+        found = _events(pipeline, group, shared, owners, sizes)
+        for row in group:
+            row["parent"] = None
+        for event in found:
             parent = _parent(pipeline, event, way, max(sizes[event.owner], len(event.members)))
             since = min(day - _PAUSE, last_day_of(day, pipeline.period, -1))
             alike = (row for row in published + parents if (direction(row), row["drivers"]) == (way, parent["drivers"]))
@@ -114,13 +118,18 @@ def _events(
         members = (
             [row for row in theirs if row["parent"] == event.key] if event else _coinciding(rest, sizes[owner], chance)
         )
-        # One that is silent all day, where few others are, has an incident of its own.
-        alive, dead = (
-            [row for row in members if not is_dead(row)],
-            _coinciding(list(filter(is_dead, rest)), sizes[owner], chance),
-        )
-        members = members + dead if event else members if dead or len(alive) < LEAST_MEMBERS else alive
-        return _Event(members, owner, event.surprise if event else 0) if members else None
+        if not members:
+            return None
+        # One that is silent all day or has moved far further, where few others have, has an incident of its own.
+        members += [row for row in rest if is_dead(row)] if event else []
+        own = [row for row in members if row["surprise"] >= pipeline.alert_threshold or not row["parent"]]
+        far = [
+            row for row in own if is_dead(row) or is_far_beyond(pipeline, row, members[:: 1 + len(members) // _SAMPLE])
+        ]
+        if not _coinciding(far, sizes[owner], chance) and len(members) - len(far) >= LEAST_MEMBERS:
+            apart = {row["customer"] for row in far}
+            members = [row for row in members if row["customer"] not in apart]
+        return _Event(members, owner, event.surprise if event else 0)
 
     if not any(each.owner for each in shared) and (fleet := of_group(None)):
         [owner, *others] = {owners.get(row["customer"]) for row in fleet.members}
@@ -162,7 +171,9 @@ def _parent(pipeline: AnomalyPipeline, event: _Event, way: int, customers: int) 
     combine = np.sum if not way or pipeline.metrics[metric].adds_up else np.mean
     actual, expected = (float(combine([row[column] for row in alike])) for column in ("actual", "expected"))
     [(kind, _), *other_kinds] = Counter(row["kind"] for row in typical).most_common()
-    start, end = min(row["start"] for row in typical), max(row["end"] for row in typical)
+    [((start, end), count)] = Counter((row["start"], row["end"]) for row in typical).most_common(1)
+    if 2 * count <= len(typical):
+        start, end = min(row["start"] for row in typical), max(row["end"] for row in typical)
     one_day = kind != "drift" and end - start > _LONGEST_DAY
     when = WEEKDAYS[day.weekday()] if one_day else wording.when(start, end, pipeline.source.timezone)
     if pipeline.period != "day":

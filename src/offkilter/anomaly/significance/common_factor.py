@@ -27,7 +27,7 @@ _FULL_BUDGET = 10  # customers, from which a group has the alert budget of one
 # The same rarity matters more for a larger change of a count or sum: at these changes, so many times that budget.
 _CHANGES, _BUDGETS = (0.1, 0.3), (0.2, 3.0)
 _ALSO, _MOST_OF_THE_DAY = 0.4, 0.7  # of the strongest window's level, and of the hours, as in one customer's incident
-_WIDER = 1 / 3  # of its owners' mean deviation, from which the other customers share an event
+_WIDER = 0.5  # of its owners' mean deviation, from which the other customers share an event
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def contribution(history: CustomerHistory, value: ChannelForecast, has_incident:
         for side in (value.band.floor, value.band.ceiling)
     )
     deviations = np.clip(noise.deviations(low), -_FURTHEST, 0) + np.clip(noise.deviations(high), 0, _FURTHEST)
-    counted = history.reference & ~history.timeline.grid.mask(history.memory.unusual)
+    counted = history.reference & ~history.hidden
     told = low.valid & ~noise.expects_nothing(low) & np.append(counted[:-1], True)[recent, None]
     sums = np.zeros((2, _DAYS, len(edges) - 1), np.int64)
     sums[:, -len(told) :] = np.round(deviations * _UNIT) * told, told

@@ -43,7 +43,7 @@ def with_scan(history: CustomerHistory, fleet: Fleet, channel: Channel) -> Chann
     series, prior = channel.series(history), fleet.tail_scales.get(channel.key)
     past = series.without(history.hidden)
     fitted = forecast(past, history.days, channel.baseline)
-    band = forecast_band(history, channel, past, fitted, fitted.expected, ~history.hidden)
+    band = forecast_band(history, channel, past, fitted, fitted.expected, history.steady)
     scan, deviations = fit_scan(series, band, history.ordinary, history.reference, prior, channel.demand_size)
     return ChannelForecast(channel.changed(scan=scan), scan, series, band, deviations[-BREAKDOWN_DAYS:])
 
