@@ -71,7 +71,7 @@ def is_open(episode: Episode, customer: CustomerForecasts, drifting: bool) -> bo
 def supports(detection: Detection, episode: Episode) -> bool:
     """Whether weaker evidence is of the very thing that the incident was about."""
     last = episode.rows[-1]
-    if detection.sign != direction(last) or (is_dead(last) and detection.gradual):
+    if detection.sign != direction(last) or (last["kind"] == "silence" and detection.gradual):
         return False
     if detection.metric is None or (not detection.sign and _drivers(last)):
         return any(value in _drivers(last) for value in detection.values[:1])
