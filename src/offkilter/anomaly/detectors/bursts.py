@@ -20,15 +20,14 @@ from offkilter.anomaly.significance.tails import PowerTails, fit_power_tails
 from offkilter.series.forecasting.matrices import WEEK, interpolated, ratio
 
 _DAYS, _LEAST_SLOTS, _LEAST_BUCKETS = 5 * WEEK, 24, 200  # that are looked at; and needed in a day, and in all
-_REACH, _WIDTH = (
-    6,
-    3,
-)  # buckets either side that are a bucket's neighbours; and in a wide burst, or either side of a step
+_REACH = 6  # buckets either side that are a bucket's neighbours
+_WIDTH = 3  # buckets in a wide burst, and either side of a step
 _TESTS = _SINGLE, _WIDE, _STEP = range(3)
 _LOG_WEIGHTS = np.tile([0.0, -2.0, -2.0], 2)
 _SHARPER = 0.7  # of the forecast's usual error, which the neighbours' must be below
 _EMPTY = 0.1  # share of buckets, beyond which a count is too coarse
 _WINSORIZED, _WILD = 0.97, 4.0  # the quantile, and the deviations, beyond which a bucket widens its noise no further
+_PARTS, _POOLED = 8, 0.1  # noise is averaged over an eighth of the day, and is a tenth the whole day's
 _NEARBY = 2 * _REACH  # buckets either side whose noise counts half, since rough spells come and go
 _ALSO = 0.3  # of a burst's height, down to which the buckets beside it are part of it
 
@@ -59,20 +58,16 @@ def _bursts(forecast: ChannelForecast) -> Bursts:
         interpolated(np.where(known, each, np.nan).ravel()) for each in (series.values - expected, series.values)
     )
     # It must show in the values too, or a burst that a forecast has learnt would echo the other way.
-    own = _changes(values)
-    change = np.clip(_changes(errors), np.minimum(own, 0), np.maximum(own, 0))
+    own, unexpected = _changes(values), _changes(errors)
+    change = np.clip(unexpected, np.minimum(own, 0), np.maximum(own, 0))
     # A step back toward the forecast is a recovery, and one across a gap may have been gradual.
     step, after = change[:, _STEP], uniform_filter1d(errors, _WIDTH, origin=-1)
     step *= (np.abs(after) > np.abs(after - step)) & np.roll(known.ravel(), 1)
     change = change.reshape(*known.shape, -1) * known[..., None]
     change[0] = 0  # the first day may have no forecast
-    size = np.abs(_changes(errors)).reshape(change.shape)
+    size = np.abs(unexpected).reshape(change.shape)
     deviations = ratio(change, _noise(size, known))
-    sharper = (
-        np.median(size[..., _SINGLE][known]) < _SHARPER * np.median(np.abs(errors[known.ravel()]))
-        if known.any()
-        else False
-    )
+    sharper = known.any() and np.median(size[known, _SINGLE]) < _SHARPER * np.median(np.abs(errors[known.ravel()]))
     return Bursts(forecast, change, deviations, known, bool(sharper))
 
 
@@ -81,10 +76,10 @@ def _noise(size: np.ndarray, known: np.ndarray) -> np.ndarray:
     weights, slots = known[..., None].astype(float), known.shape[1]
     usual = np.minimum(size, np.quantile(size[known], _WINSORIZED, axis=0)) * weights if known.any() else 0 * size
     by_slot = ratio(
-        *(uniform_filter1d(each.sum(axis=0), slots // 8 | 1, axis=0, mode="wrap") for each in (usual, weights))
+        *(uniform_filter1d(each.sum(axis=0), slots // _PARTS | 1, axis=0, mode="wrap") for each in (usual, weights))
     )
     # What comes at the same time each day, at a varying height, is that slot's noise.
-    by_slot = np.maximum(0.9 * by_slot + 0.1 * by_slot.mean(axis=0), np.median(size * weights, axis=0))
+    by_slot = np.maximum((1 - _POOLED) * by_slot + _POOLED * by_slot.mean(axis=0), np.median(size * weights, axis=0))
     relative = np.where(weights > 0, np.minimum(ratio(size, by_slot), _WILD), 1).reshape(-1, size.shape[2])
     return by_slot * (1 + uniform_filter1d(relative, 2 * _NEARBY + 1, axis=0).reshape(size.shape)) / 2
 
@@ -110,9 +105,8 @@ def fit(customer: CustomerForecasts, _tail_scales: object) -> tuple[dict[str, Po
     for bursts in map(_bursts, _measurements(customer)):
         if bursts.sharper and bursts.known[1:].sum() >= _LEAST_BUCKETS:
             buckets = round(bursts.known.sum() / bursts.known.any(axis=1).sum())
-            state[bursts.forecast.channel.metric] = tails = fit_power_tails(
-                bursts.deviations[1:][bursts.known[1:]], buckets
-            )
+            tails = fit_power_tails(bursts.deviations[1:][bursts.known[1:]], buckets)
+            state[bursts.forecast.channel.metric] = tails
             statistics.append(_statistics(bursts, tails))
     return state, statistics
 

@@ -111,21 +111,16 @@ def _events(
 
     def of_group(owner: str | None) -> _Event | None:
         theirs = [row for row in group if owner in (None, owners.get(row["customer"]))]
-        event, rest = (
-            next((each for each in shared if each.owner == owner), None),
-            [row for row in theirs if not row["parent"]],
-        )
-        members = (
-            [row for row in theirs if row["parent"] == event.key] if event else _coinciding(rest, sizes[owner], chance)
-        )
+        event = next((each for each in shared if each.owner == owner), None)
+        rest, marked = ([row for row in theirs if row["parent"] == key] for key in (None, event and event.key))
+        members = marked if event else _coinciding(rest, sizes[owner], chance)
         if not members:
             return None
         # One that is silent all day or has moved far further, where few others have, has an incident of its own.
         members += [row for row in rest if is_dead(row)] if event else []
         own = [row for row in members if row["surprise"] >= pipeline.alert_threshold or not row["parent"]]
-        far = [
-            row for row in own if is_dead(row) or is_far_beyond(pipeline, row, members[:: 1 + len(members) // _SAMPLE])
-        ]
+        sample = members[:: 1 + len(members) // _SAMPLE]
+        far = [row for row in own if is_dead(row) or is_far_beyond(pipeline, row, sample)]
         if not _coinciding(far, sizes[owner], chance) and len(members) - len(far) >= LEAST_MEMBERS:
             apart = {row["customer"] for row in far}
             members = [row for row in members if row["customer"] not in apart]

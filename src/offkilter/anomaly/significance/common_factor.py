@@ -27,6 +27,7 @@ _FULL_BUDGET = 10  # customers, from which a group has the alert budget of one
 # The same rarity matters more for a larger change of a count or sum: at these changes, so many times that budget.
 _CHANGES, _BUDGETS = (0.1, 0.3), (0.2, 3.0)
 _ALSO, _MOST_OF_THE_DAY = 0.4, 0.7  # of the strongest window's level, and of the hours, as in one customer's incident
+_STEADIEST = 0.25  # of the variance that independent customers would give, below which a past was only lucky
 _WIDER = 0.5  # of its owners' mean deviation, from which the other customers share an event
 
 
@@ -41,9 +42,7 @@ class GroupSum:
     volumes: np.ndarray  # the day's actual and expected, as shares of each customer's expected day. 0 for a gauge.
 
     def __add__(self, other: Self) -> Self:
-        return type(self)(
-            *(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True))
-        )
+        return type(self)(*map(np.add, vars(self).values(), vars(other).values()))
 
     def by_whole_days(self) -> Self:
         """Of one customer."""
@@ -140,9 +139,7 @@ def _tested(pipeline: AnomalyPipeline, day: date, metric: str, owner: str | None
     mean -= np.ma.median(np.ma.array(mean, mask=count == 0)[past], axis=0).filled(0)  # small counts lean one way
     series, windows = SeriesMatrix(mean, count, count_like=False), scan_windows(parts)
     noise = fit_noise(series.rows(past), np.zeros_like(mean[past])).changed(knots=[0.0], variances=[1.0])
-    noise = noise.changed(
-        shared=[max(each, 1 / customers / span / 4) for each, span in zip(noise.shared, windows.spans, strict=True)]
-    )
+    noise = noise.changed(shared=np.maximum(noise.shared, _STEADIEST / customers / windows.spans).tolist())
     totals = noise.totals(series, np.zeros_like(mean), windows.start, windows.end)
     deviations = noise.deviations(totals)
     peaks = np.hstack([np.maximum.reduceat(side, windows.offsets, axis=1) for side in (deviations, -deviations)])
@@ -154,11 +151,8 @@ def _tested(pipeline: AnomalyPipeline, day: date, metric: str, owner: str | None
     actual, expected = sums.volumes[:, hours[0] : hours[1]].sum(axis=1)
     weight = np.interp(abs(actual / expected - 1), _CHANGES, np.log10(_BUDGETS)) if expected else 0
     surprise = float(Calibration().surprise(nats.max()) + weight + math.log10(min(customers / _FULL_BUDGET, 1)))
-    return (
-        SharedEvent(day, metric, owner, sign, hours, customers, surprise)
-        if surprise >= pipeline.alert_threshold
-        else None
-    )
+    event = SharedEvent(day, metric, owner, sign, hours, customers, surprise)
+    return event if surprise >= pipeline.alert_threshold else None
 
 
 def _hours(heights: np.ndarray, count: np.ndarray) -> tuple[int, int, int]:
@@ -167,8 +161,5 @@ def _hours(heights: np.ndarray, count: np.ndarray) -> tuple[int, int, int]:
     starts, ends = np.triu_indices(parts + 1, 1)
     best = np.lexsort((ends - starts, running[starts] - running[ends]))[0]
     first, end = int(starts[best]), int(ends[best])
-    return (
-        (0, parts, parts)
-        if count[first:end].sum() >= _MOST_OF_THE_DAY * count.sum() and 2 * (end - first) > parts
-        else (first, end, parts)
-    )
+    all_day = count[first:end].sum() >= _MOST_OF_THE_DAY * count.sum() and 2 * (end - first) > parts
+    return (0, parts, parts) if all_day else (first, end, parts)

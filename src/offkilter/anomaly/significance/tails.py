@@ -20,7 +20,8 @@ _FENCE_QUANTILE, _FENCE_NATS = 0.7, 6.0  # so up to three days in ten may be inc
 _MOST_OWN = 2.5  # scales, about where that cut falls
 # Forecast, noise and tails are fitted to the same days, which so look tamer than the days to come: by about this many.
 _FITTED_DAYS = 4
-_POWER_QUANTILES, _THINNEST_POWER = (0.95, 0.99), 4.0  # that give a Pareto tail's index, and the highest believed
+_POWER_QUANTILES = (0.95, 0.99)  # that give a Pareto tail's index
+_THINNEST_POWERS = (4.0, 8.0)  # the highest index believed; and where many buckets show it, of a test that smooths them
 # In labelled service metrics of many buckets a day, noise dies away faster than a power drawn through its middle.
 _STEEP_FROM, _STEEPER, _STEEP_BUCKETS = 2.5, 1.9, 72
 _STEEP_INDEX = (2.0, 3.0)  # over which that starts to hold: a heavier tail is as heavy as it looks
@@ -72,12 +73,15 @@ class PowerTails(StoredModel):
 
 
 def fit_power_tails(deviations: np.ndarray, buckets: int) -> PowerTails:
-    """`deviations` is buckets by tests. Each test gets two tails, upward and then downward."""
+    """`deviations` is buckets by tests, that of single buckets first. Each test gets two tails, upward and then downward."""
     inner, outer = np.maximum(np.quantile(np.abs(deviations), _POWER_QUANTILES, axis=0), 1)
     rarer = math.log((1 - _POWER_QUANTILES[0]) / (1 - _POWER_QUANTILES[1]))
-    index = rarer / np.maximum(np.log(outer / inner), rarer / _THINNEST_POWER)
-    # Only the first test, of single buckets, has been seen to do so.
-    steeper = np.interp(index, _STEEP_INDEX, (0, _STEEPER)) * (np.arange(len(index)) == 0) * (buckets >= _STEEP_BUCKETS)
+    single, fine = np.arange(len(outer)) == 0, buckets >= _STEEP_BUCKETS
+    index = rarer / np.maximum(np.log(outer / inner), rarer / np.where(fine & ~single, *_THINNEST_POWERS[::-1]))
+    # A test that smooths its buckets is steeper only where its tail is nearly normal.
+    steeper = fine * np.where(
+        single, np.interp(index, _STEEP_INDEX, (0, _STEEPER)), np.interp(index, _THINNEST_POWERS, (0, 1))
+    )
     return PowerTails(
         steeper=np.tile(steeper, 2).round(3).tolist(),
         scale=np.tile(outer, 2).round(3).tolist(),
