@@ -32,7 +32,7 @@ def test_a_burst_well_inside_the_range_of_a_wandering_gauge(change, kind):
 
 
 def test_a_step_in_a_wandering_gauge():
-    values = wandering() + 45 * (AT >= NOON)
+    values = wandering(3) + 45 * (AT >= NOON)
     [row] = incidents(replay(readings(values, AT), metrics=MEAN, every="5min").run(DAY))
     assert (row["kind"], row["start"]) == ("spike", NOON)
 

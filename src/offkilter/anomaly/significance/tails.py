@@ -73,7 +73,7 @@ class PowerTails(StoredModel):
 
 
 def fit_power_tails(deviations: np.ndarray, buckets: int) -> PowerTails:
-    """`deviations` is buckets by tests, that of single buckets first. Each test gets two tails, upward and then downward."""
+    """`deviations` is buckets by tests, that of single buckets first. Each gets an upward tail, then a downward."""
     inner, outer = np.maximum(np.quantile(np.abs(deviations), _POWER_QUANTILES, axis=0), 1)
     rarer = math.log((1 - _POWER_QUANTILES[0]) / (1 - _POWER_QUANTILES[1]))
     single, fine = np.arange(len(outer)) == 0, buckets >= _STEEP_BUCKETS
