@@ -118,7 +118,7 @@ def test_a_change_the_other_way_ends_an_incident():
 
 def row_of(offset, kind, metric, hours, factor=5.0):
     start, end = (day_start(day(offset), "UTC") + timedelta(hours=hour) for hour in hours)
-    figures = {"actual": 100 * factor, "expected": 100, "drivers": "[]"}
+    figures = {"actual": 100 * factor, "expected": 100, "drivers": "[]", "parent": None}
     return {"day": day(offset), "kind": kind, "metric": metric, "start": start, "end": end} | figures
 
 

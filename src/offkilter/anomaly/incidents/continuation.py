@@ -93,7 +93,7 @@ def continues(pipeline: AnomalyPipeline, row: Row, earlier: Sequence[Row], off: 
     if is_dead(row) and len(earlier) > 1 and not any(old["kind"] == "silence" for old in earlier):
         return False
     # Nor may a customer's own failure take over the id, and so the verdict, of its part in a fleet's event.
-    if all(old["parent"] for old in earlier) and is_far_beyond(pipeline, row, earlier):
+    if row["kind"] != "amount" and all(old["parent"] for old in earlier) and is_far_beyond(pipeline, row, earlier):
         return False
     pause = row["start"] - earlier[-1]["end"]
     return any(
