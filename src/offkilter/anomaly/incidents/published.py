@@ -45,7 +45,7 @@ class Incident:
 
     @property
     def title(self) -> str:
-        whose = "".join(f" of {driver['value']}" for driver in self.drivers)
+        whose = "".join(f" of {driver['value']}" for driver in self.drivers if driver["dimension"] == "owner")
         return self.customer.label if self.customer else f"{self.members:,} customers{whose} at once"
 
     @property

@@ -48,7 +48,8 @@ class GroupSum:
         """Of one customer."""
         total, hours, today, volumes = (each.sum(axis=1, keepdims=True) for each in vars(self).values())
         today = np.stack([today[0] // max(today[1, 0], 1), today[1] > 0])
-        return type(self)(total // np.maximum(hours, 1), np.minimum(hours, 1), today, volumes)
+        whole = np.round(total / np.sqrt(np.maximum(hours, 1))).astype(np.int64)  # in deviations of a day, not an hour
+        return type(self)(whole, np.minimum(hours, 1), today, volumes)
 
 
 GroupSums = dict[tuple[date, str, str | None], GroupSum]  # by day, metric and owner, which is None for the fleet
