@@ -26,10 +26,13 @@ def test_an_owners_slow_day_is_one_incident_with_the_figures_of_the_raw_rows(tmp
     run_day(file, spark)
 
     [parent] = rows_of(file, "incidents", customer=None)
-    members = [row["customer"] for row in rows_of(file, "incidents", parent=parent["id"])]
+    members = {row["customer"]: row for row in rows_of(file, "incidents", parent=parent["id"])}
     assert parent["day"] == STORM and len(members) >= 9 and set(members) <= set(north)
     assert f"{len(members)} of 12 customers of O'Neil <north> fell below normal" in parent["description"]
-    assert parent["actual"] == slow["account"].isin(members).sum()
+    theirs = (
+        slow["at"][slow["account"] == who].between(row["start"], row["end"], "left") for who, row in members.items()
+    )
+    assert parent["actual"] == sum(each.sum() for each in theirs)
     assert len(rows_of(file, "scores")) == 3 * 24 * len(SHOPS)
     store = Store.of(load_pipeline(file))
     needed = set().union(*(store.manifest(number).paths() for number in store.numbers()))
