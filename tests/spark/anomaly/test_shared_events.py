@@ -34,6 +34,8 @@ def test_an_owners_slow_day_is_one_incident_with_the_figures_of_the_raw_rows(tmp
     )
     assert parent["actual"] == sum(each.sum() for each in theirs)
     assert len(rows_of(file, "scores")) == 3 * 24 * len(SHOPS)
+    write_rows(tmp_path, "next", day_of_orders(STORM + timedelta(2), SHOPS))
+    run_day(file, spark)  # which sweeps what the run before left
     store = Store.of(load_pipeline(file))
     needed = set().union(*(store.manifest(number).paths() for number in store.numbers()))
     assert {store.path(str(each)) for each in tmp_path.rglob("scores-*.parquet")} <= needed  # the first pass's are gone
