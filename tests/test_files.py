@@ -52,3 +52,18 @@ def test_parquet_round_trips_below_an_odd_folder(root):
 def test_a_missing_bucket_is_named(aws):
     with pytest.raises(OffkilterError, match=r"s3://no-such-bucket/.*NoSuchBucket"):
         list(files.walk("s3://no-such-bucket/data"))
+
+
+def test_a_file_that_comes_and_goes_is_found_or_missing(tmp_path):
+    lock = tmp_path / "lock"
+
+    def come_and_go():
+        for _ in range(2000):
+            lock.touch()
+            lock.unlink()
+
+    with ThreadPoolExecutor(1) as pool:
+        rival, found = pool.submit(come_and_go), [files.stat(str(lock))]
+        while not rival.done():
+            found.append(files.stat(str(lock)))
+    assert {each and each.uri for each in found} <= {None, str(lock)}

@@ -160,7 +160,9 @@ def read_with_kms_key(uri: str) -> tuple[bytes, str | None]:
 def stat(uri: str) -> Entry | None:
     """The file at exactly this address, if there is one."""
     if not is_s3(uri):
-        return _local_entry(uri) if Path(uri).is_file() else None
+        with suppress(FileNotFoundError):  # another process may delete it between the two calls
+            return _local_entry(uri) if Path(uri).is_file() else None
+        return None
     with suppress(FileNotFoundError), _s3(uri) as (client, bucket, key):
         if key and not key.endswith("/"):
             head = client.head_object(Bucket=bucket, Key=key)
