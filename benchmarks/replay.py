@@ -131,7 +131,8 @@ class Replay:
             scoring, events = score_together(whole.pipeline, partial(self._score, self.batch(day)))
             owners = {each.id: each.owner for each in whole.customers if each.owner}
             earlier = whole.incidents.filter(pc.field("customer").is_null())
-            incidents = link(whole.pipeline, scoring.incidents, scoring.customers, earlier, events, owners)
+            found, verdicts = scoring.incidents, whole.verdicts
+            incidents = link(whole.pipeline, found, scoring.customers, earlier, events, owners, verdicts)
             self.results.append(replace(scoring, incidents=incidents))
             self.everything = replace(whole, incidents=pa.concat_tables([whole.incidents, incidents]))
         return self

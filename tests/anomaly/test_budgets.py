@@ -37,15 +37,15 @@ def test_a_smaller_budget_opens_an_incident_later_or_never():
 
 
 def test_members_stand_with_their_parent_and_else_on_their_own():
-    storm = [("fleet", None, None, 0, 9), ("north", "fleet", None, 0, 2), ("1", "north", "a", 0, 0.5)]
+    storm = [("fleet", None, None, 0, 9), ("1", "fleet", "a", 0, 0.5)]
     weak = [
         ("south", None, None, 3, 3),
         ("2", "south", "b", 3, 5),
         ("3", "south", "c", 3, 4),
         ("4", "south", "d", 3, 2),
     ]
-    assert raised(1, storm + weak) == raised(10, storm + weak) == ["*0 *0 a0", "*3 b3 c3 d3"]
-    assert raised(0.1, storm + weak) == ["*0 *0 a0", "b3", "c3"]
+    assert raised(1, storm + weak) == raised(10, storm + weak) == ["*0 a0", "*3 b3 c3 d3"]
+    assert raised(0.1, storm + weak) == ["*0 a0", "b3", "c3"]
 
 
 @pytest.mark.parametrize("every", ["1d", "1w", "1mo"])

@@ -57,7 +57,7 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
     if scoring_plan.days:
         earlier = loader.kept_incidents(scoring_plan.days[-1], pc.field("customer").is_null())
         owners = {each.id: each.owner for group in groups for each in group if each.owner}
-        incidents = link(loader.pipeline, incidents, customers, earlier, events, owners)
+        incidents = link(loader.pipeline, incidents, customers, earlier, events, owners, loader.verdicts)
     tables = {
         **{name: tuple(parts) for name, parts in scored.written.items()},
         "customers": workspace.write("customers", customers, by_day=True),

@@ -26,6 +26,7 @@ SCORES = schema_of(
 )
 CUSTOMERS = schema_of(customer=TEXT, day=DAY, status=TEXT, reason=TEXT, surprise=NUMBER)
 # The `reason` of a scored customer for whom silence from the detector means little.
+# Health and the summary find stored rows by these words, so they must not change.
 INCOMPLETE = "Many of its usual values are missing, so only the rest were checked."
 TOO_WIDE = "Its range is too wide: neither a fall to 0 nor three times its usual would raise an incident."
 INCIDENTS = schema_of(

@@ -74,10 +74,22 @@ def test_a_customers_own_failure_is_no_part_of_a_storm_and_outlives_its_verdict(
     assert [(row["day"], row["id"]) for row in own] == [(day(n), own[0]["id"]) for n in range(failed, 3)]
 
 
-def test_the_like_of_a_false_alarm_is_not_raised_again(shops):
-    run = shops(lambda _, at: scaled(0.65, 0)(at) * scaled(0.75, 7)(at)).run(DAY)
+@pytest.mark.parametrize(
+    ("first", "then", "shops_hit", "raised"),
+    [(0.65, 0.75, 24, 0), (0.2, 0.2, 24, 0), (0.65, 0.1, 24, 25), (0.2, 0.15, 1, 1), (0.2, 0.15, 5, 6)],
+    ids=["a mild one again", "a plain one again", "a far deeper one", "one shop alone", "a few shops"],
+)
+def test_a_fleets_false_alarm_holds_back_only_its_like(shops, first, then, shops_hit, raised):
+    run = shops(lambda n, at: scaled(first, 0)(at) * scaled(then if n < shops_hit else 1, 7)(at)).run(DAY)
     judge(run, parents(run)[0], "false_alarm").run(day(7))
-    assert [row["day"] for row in parents(run)] == [DAY]
+    assert sum(row["day"] == day(7) for row in incidents(run)) == raised
+
+
+def test_an_incident_that_runs_into_a_storm_outlives_its_verdict(shops):
+    run = shops(lambda number, at: scaled(0.5, 2)(at) * scaled(1 if number else 0.3, 0, 3)(at)).run(DAY, day(2))
+    judge(run, parents(run)[0], "false_alarm").run(day(3))
+    own = [row for row in incidents(run) if row["customer"] == NAMES[0]]
+    assert [(row["id"], bool(row["parent"])) for row in own] == [(own[0]["id"], n == 2) for n in range(4)]
 
 
 def test_days_scored_at_once_and_in_batches_equal_days_scored_in_turn(shops):
@@ -93,7 +105,7 @@ def test_days_scored_at_once_and_in_batches_equal_days_scored_in_turn(shops):
     run = storm()
     batch = run.batch(day(2))
     (found, customers), events = score_together(batch.pipeline, score)
-    linked = link(batch.pipeline, found, customers, found[:0], events, {}).to_pylist()
+    linked = link(batch.pipeline, found, customers, found[:0], events, {}, batch.verdicts).to_pylist()
     assert sorted(linked, key=lambda row: row["day"]) == incidents(storm().run(DAY, day(2))) != []
 
 

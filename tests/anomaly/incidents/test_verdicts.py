@@ -54,6 +54,12 @@ def stored(store):
     return [files.read(entry.uri) for entry in files.walk(store.uri("verdicts"))]
 
 
+def test_a_fleets_verdict_does_not_reach_an_incident_that_began_alone(tmp_path):
+    store = store_in(tmp_path, [*INCIDENTS, incident("m2", "cogs", YESTERDAY)])
+    assert record_verdict(store, "fleet", "false_alarm", "user") == 2
+    assert current(store) == {"fleet": "false_alarm", "m1": "false_alarm"}
+
+
 def test_no_verdicts_is_an_empty_table(store):
     assert current_verdicts(store) == VERDICTS.empty_table()
 

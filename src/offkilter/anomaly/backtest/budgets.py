@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 from scipy.special import pdtrc
 
 from offkilter.anomaly.config import Alerts, AnomalyPipeline
+from offkilter.anomaly.incidents.linking import COINCIDENCE, LEAST_SHARE
+from offkilter.anomaly.significance.common_factor import LEAST_MEMBERS
 from offkilter.buckets import Period, last_day_of
 from offkilter.series.batch import Row
 
 _FACTORS = (0.1, 0.2, 0.5, 1, 2, 5, 10)
-# So many customers at once are one event: at least this number and share of them, and this unlikely by chance.
-_CROWD, _CROWD_SHARE, _COINCIDENCE = 3, 0.05, 1e-4
 
 
 def budgets_around(pipeline: AnomalyPipeline) -> list[float]:
@@ -45,15 +45,12 @@ def _surviving(incidents: list[Row], threshold: float) -> list[Row]:
     for row in incidents:
         if row["surprise"] >= threshold:
             opened[row["id"]] = min(row["day"], opened.get(row["id"], date.max))
-    parents = {(row["id"], row["day"]): row["parent"] for row in incidents}
 
-    def is_open(incident: str | None, day: date) -> bool:
-        if incident is None:
-            return False
-        return opened.get(incident, date.max) <= day or is_open(parents.get((incident, day)), day)
+    def is_open(row: Row, column: str) -> bool:
+        return opened.get(row[column], date.max) <= row["day"]
 
-    kept = (row for row in incidents if is_open(row["id"], row["day"]))
-    return [row if is_open(row["parent"], row["day"]) else row | {"parent": None} for row in kept]
+    kept = (row for row in incidents if is_open(row, "id") or is_open(row, "parent"))
+    return [row if is_open(row, "parent") else row | {"parent": None} for row in kept]
 
 
 def _continuing(new: list[Row], incidents: list[Row], period: Period) -> list[Row]:
@@ -86,8 +83,8 @@ def _linked(new: list[Row], incidents: list[Row], scored: pa.Table, chance: floa
     for day, rows in by_day.items():
         usual, parent = chance * fleet[day], strongest.get(day)
         excess = max(round(len(rows) - usual), 0)
-        is_crowd = excess >= max(_CROWD, _CROWD_SHARE * fleet[day]) and pdtrc(len(rows) - 1, usual) <= _COINCIDENCE
-        if is_crowd and not parent:
+        enough = excess >= max(LEAST_MEMBERS, LEAST_SHARE * fleet[day])
+        if enough and pdtrc(len(rows) - 1, usual) <= COINCIDENCE and not parent:
             parent = str(day)
             linked.append({"id": parent, "parent": None, "customer": None, "day": day})
         linked += [row if row["id"] in real_ids else row | {"parent": parent} for row in rows[:excess]] + rows[excess:]

@@ -37,8 +37,7 @@ def alerts(incidents: list[Row]) -> dict[str, list[Row]]:
     parents: dict[str, str] = {row["id"]: row["parent"] for row in incidents if row["parent"]}
     found: dict[str, list[Row]] = {}
     for row in incidents:
-        parent = parents.get(row["id"]) or row["id"]
-        found.setdefault(parents.get(parent, parent), []).append(row)  # a group's incident may be part of the fleet's
+        found.setdefault(parents.get(row["id"], row["id"]), []).append(row)
     return found
 
 

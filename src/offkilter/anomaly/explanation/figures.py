@@ -10,7 +10,7 @@ from offkilter.anomaly.significance.scan import RANGE_Z
 
 _ALSO = 2.5  # deviations from which the rest of the day is part of the event. Fewer would blur its hours.
 _EDGE = 0.15  # of an event's mean excess, below which a bucket at its edge is no part of it
-_MOST_OF_THE_DAY = 0.7  # of a day's volume, from which an event is said to last all day
+MOST_OF_THE_DAY = 0.7  # of a day's volume, from which an event is said to last all day
 _NEGLIGIBLE = 0.02  # share of a silence's expected events that is trimmed from each of its ends
 
 
@@ -36,7 +36,7 @@ def locate(forecast: ChannelForecast, sign: int) -> tuple[int, int]:
         return first + int((reached < _NEGLIGIBLE).sum()), first + int((reached < 1 - _NEGLIGIBLE).sum()) + 1
     rest = sign * (actual - expected)[~inside].sum()
     share = volume[inside].sum() / (volume.sum() or 1)
-    if share >= _MOST_OF_THE_DAY and (rest >= 0 or share >= 1 - _NEGLIGIBLE) and 2 * (last - first) > slots:
+    if share >= MOST_OF_THE_DAY and (rest >= 0 or share >= 1 - _NEGLIGIBLE) and 2 * (last - first) > slots:
         return 0, slots
     excess = sign * (actual - expected)[first:last]
     plain = np.flatnonzero(excess >= _EDGE * excess.mean()) if excess.mean() > 0 else np.arange(len(excess))

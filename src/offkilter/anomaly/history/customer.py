@@ -8,10 +8,10 @@ from functools import cached_property
 import numpy as np
 
 from offkilter.anomaly.history.memory import IncidentMemory
-from offkilter.anomaly.history.screening import LASTING_DAYS, run_lengths
+from offkilter.anomaly.history.screening import LASTING_DAYS
 from offkilter.anomaly.history.timeline import Timeline
 from offkilter.series.forecasting.calendar_effects import CalendarDays, calendar_days
-from offkilter.series.forecasting.matrices import WEEK
+from offkilter.series.forecasting.matrices import WEEK, run_lengths
 from offkilter.series.traits import absent_days
 
 _REFERENCE_DAYS = 182  # at most. More would be slower to follow a change in a customer's noise.

@@ -13,7 +13,7 @@ from offkilter.anomaly.significance.scan import ForecastBand, ScanModel
 from offkilter.series.forecasting.baseline import RELIABLE, Forecast, daily_residuals, forecast
 from offkilter.series.forecasting.calendar_effects import HOLIDAY, CalendarDays
 from offkilter.series.forecasting.effects import CLOSED, EVENT
-from offkilter.series.forecasting.matrices import WEEK, SeriesMatrix, ratio, robust_sd, shifted
+from offkilter.series.forecasting.matrices import WEEK, SeriesMatrix, garrote, ratio, robust_sd, shifted
 
 _BESIDE_HOLIDAYS = (0.25, 2.0)  # times its usual level, between which a count is unremarkable beside a holiday
 _NEAR_LONG_RUN = 0.8  # of its long-run level, to which a count may go back at any time
@@ -96,7 +96,7 @@ def _profile_lag(past: SeriesMatrix, profile: np.ndarray, days: CalendarDays) ->
         return np.zeros(len(residuals))
     medians = np.median(sliding_window_view(residuals[rows], _SETTLED_DAYS), axis=1)
     noise = robust_sd(residuals[rows[_SETTLED_DAYS - 1 :]] - medians)
-    lags = np.append(np.zeros(_SETTLED_DAYS), medians * np.maximum(1 - ratio(np.array(noise), np.abs(medians)) ** 2, 0))
+    lags = np.append(np.zeros(_SETTLED_DAYS), medians * garrote(medians, noise))
     return lags[np.searchsorted(rows, np.arange(len(residuals)))]
 
 

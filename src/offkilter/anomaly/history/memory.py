@@ -22,6 +22,7 @@ class Episode:
     rows: list[Row]
     verdict: str | None
     period: Period = "day"
+    inherited: bool = False  # the verdict was given to its fleet incident
 
     @property
     def days(self) -> list[date]:
@@ -74,11 +75,13 @@ def recall(index: BatchIndex, customer: Customer, day: date, unpublished: list[R
     by_id = defaultdict(list)
     for row in sorted((row for row in incidents if row["day"] < day), key=lambda row: (row["day"], row["id"])):
         by_id[row["id"]].append(row)
-    given = {each["incident"]: each["verdict"] for each in index.verdicts[customer.id] + index.verdicts[None]}
+    own, of_fleets = ({each["incident"]: each for each in index.verdicts[who]} for who in (customer.id, None))
     period, episodes = index.batch.pipeline.period, []
     for key, rows in by_id.items():
-        inherited = next((given[row["parent"]] for row in rows if row["parent"] in given), None)
-        episodes.append(Episode(rows, given.get(key) or inherited, period))
+        # An incident that began on its own is not settled by a fleet's that it later ran into.
+        theirs = [of_fleets[row["parent"]] for row in rows if rows[0]["parent"] and row["parent"] in of_fleets]
+        given = own.get(key) or next(iter(theirs), {})
+        episodes.append(Episode(rows, given.get("verdict"), period, any(given["at"] == each["at"] for each in theirs)))
     muted, shifts = False, {days[0] for episode in episodes if (days := episode.new_level)}
     judged: dict[str, set[date]] = defaultdict(set)
     for episode in episodes:

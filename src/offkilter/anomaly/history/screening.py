@@ -13,7 +13,7 @@ from offkilter.series.forecasting.additive import (
     running_median,
 )
 from offkilter.series.forecasting.calendar_effects import CalendarDays
-from offkilter.series.forecasting.matrices import WEEK, SeriesMatrix, robust_sd
+from offkilter.series.forecasting.matrices import WEEK, SeriesMatrix, robust_sd, run_lengths
 
 LASTING_DAYS = 4  # outliers on this many days running are a level shift, which forecasts have to follow
 # A gross error lies this many times the usual range beyond it. The range leaves out a tenth of the days at each end.
@@ -22,13 +22,6 @@ _GROSS, _EXTREME_DAYS = 20, 0.1
 _EXCURSION, _EXCURSION_WEEKS, _DAYS_BACK = 4.0, 8, 2
 # An odd hour is this many median deviations out. At most this share of days have one, and it takes so many like days.
 _ODD_HOUR, _MOST_ODD, _LIKE_DAYS = 6.0, 0.3, 8
-
-
-def run_lengths(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each value, the length of its run of equal ones, and how many values follow that run."""
-    run = np.cumsum(np.diff(values, prepend=values[:1]) != 0)
-    lengths = np.bincount(run)
-    return lengths[run], len(values) - np.cumsum(lengths)[run]
 
 
 def without_gross_errors(series: SeriesMatrix) -> SeriesMatrix:

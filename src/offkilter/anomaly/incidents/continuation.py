@@ -36,17 +36,17 @@ def is_dead(row: Row) -> bool:
     return row["kind"] == "silence" and row["end"] - row["start"] > _ALL_DAY
 
 
-def is_far_beyond(pipeline: AnomalyPipeline, row: Row, others: Sequence[Row]) -> bool:
-    """Whether a count or sum is many times further from what was expected than in the median of `others`."""
+def far_beyond(pipeline: AnomalyPipeline, rows: Sequence[Row], others: Sequence[Row]) -> list[Row]:
+    """Those in which a count or sum is many times further from what was expected than in the median of `others`."""
 
     def ratio(each: Row) -> float | None:
         metric = pipeline.metrics.get(each["metric"])
         return each["actual"] / each["expected"] if metric and metric.adds_up and each["expected"] else None
 
-    own, theirs = ratio(row), [each for each in map(ratio, others) if each is not None]
-    if own is None or not theirs or not direction(row):
-        return False
-    return own > _FAR_BEYOND * median(theirs) if own > 1 else _FAR_BEYOND * own < median(theirs)
+    if not (theirs := [each for each in map(ratio, others) if each is not None]):
+        return []
+    low, high = min(median(theirs) / _FAR_BEYOND, 1), max(median(theirs) * _FAR_BEYOND, 1)
+    return [row for row in rows if direction(row) and (own := ratio(row)) is not None and not low <= own <= high]
 
 
 def is_open(episode: Episode, customer: CustomerForecasts, drifting: bool) -> bool:
@@ -93,7 +93,7 @@ def continues(pipeline: AnomalyPipeline, row: Row, earlier: Sequence[Row], off: 
     if is_dead(row) and len(earlier) > 1 and not any(old["kind"] == "silence" for old in earlier):
         return False
     # Nor may a customer's own failure take over the id, and so the verdict, of its part in a fleet's event.
-    if row["kind"] != "amount" and all(old["parent"] for old in earlier) and is_far_beyond(pipeline, row, earlier):
+    if row["kind"] != "amount" and all(old["parent"] for old in earlier) and far_beyond(pipeline, [row], earlier):
         return False
     pause = row["start"] - earlier[-1]["end"]
     return any(
@@ -155,11 +155,12 @@ def _same_hours(row: Row, old: Row, pause: timedelta) -> bool:
 
 
 def dismissed(row: Row, episodes: list[Episode]) -> bool:
-    """Whether one like it was judged a false alarm."""
-    return any(_alike(row, old) for episode in episodes if episode.verdict == "false_alarm" for old in episode.rows)
+    """Whether one like it was judged a false alarm. What is harmless for a whole fleet is not so for one customer."""
+    judged = (episode for episode in episodes if episode.verdict == "false_alarm" and not episode.inherited)
+    return any(is_like(row, old) for episode in judged for old in episode.rows)
 
 
-def _alike(new: Row, old: Row) -> bool:
+def is_like(new: Row, old: Row) -> bool:
     if new["metric"] != old["metric"] or direction(new) != direction(old):
         return False
     if not direction(new) and _drivers(new)[:1] != _drivers(old)[:1]:

@@ -17,7 +17,7 @@ from offkilter.anomaly.config import AnomalyPipeline
 from offkilter.anomaly.detectors import undirected_kinds
 from offkilter.anomaly.explanation import wording
 from offkilter.anomaly.explanation.figures import Figures
-from offkilter.anomaly.incidents.continuation import direction, is_dead, is_far_beyond
+from offkilter.anomaly.incidents.continuation import direction, far_beyond, is_dead, is_like
 from offkilter.anomaly.incidents.selection import incident_id
 from offkilter.anomaly.significance.common_factor import LEAST_MEMBERS, GroupSums, SharedEvent, shared_events
 from offkilter.anomaly.tables import INCIDENTS
@@ -25,11 +25,11 @@ from offkilter.buckets import LENGTHS, last_day_of
 from offkilter.series.batch import Row
 from offkilter.series.forecasting.matrices import WEEKDAYS
 
-_LEAST_SHARE = 0.05  # of the scored customers: fewer are better read one by one
+LEAST_SHARE = 0.05  # of the scored customers: fewer are better read one by one
 _MOST_OF_THEM = 0.6  # of a group, that must take part in what it is said to share. By chance, a third would.
 _UNRELATED_RATE = 0.015  # of customers with a real incident of their own on an ordinary day, one way
-_COINCIDENCE = 1e-4  # binomial chance below which so many at once are one event
-_SAMPLE = 100  # members that say how far the typical one has moved
+COINCIDENCE = 1e-4  # binomial chance below which so many at once are one event
+_AS_WIDE = 0.5  # of the volume that a false alarm covered. Trouble for a few customers or hours is not its like.
 _PAUSE = timedelta(days=3)  # a weekend does not end it
 _LONGEST_DAY = timedelta(hours=25)  # members that span more are in several zones
 _VERBS = {1: "rose above normal", -1: "fell below normal"}
@@ -46,11 +46,12 @@ def score_together(
     events, refuted = list[SharedEvent](), set[SharedEvent]()
     while True:
         result, incidents, sums = score(events)
-        found, members = shared_events(pipeline, sums), Counter(incidents["parent"].to_pylist())
-        if [each for each in found if each not in refuted] == events:
+        found = [each for each in shared_events(pipeline, sums) if each not in refuted]
+        if found == events:
+            members = Counter(incidents["parent"].to_pylist())
             few = [each for each in events if members[each.key] < max(_MOST_OF_THEM * each.customers, LEAST_MEMBERS)]
             if not few:
-                return result, [each for each in found if each not in refuted]
+                return result, found
             refuted.update(each for each in few if each.day == few[0].day)
         events = [each for each in found if each not in refuted]
 
@@ -69,13 +70,15 @@ def link(
     earlier: pa.Table,
     events: Sequence[SharedEvent],
     owners: Mapping[str, str],
+    verdicts: pa.Table,
 ) -> pa.Table:
     """`incidents` with fleet incidents added and `parent` set. `earlier` has the fleet incidents already published."""
     rows = sorted(incidents.to_pylist(), key=lambda row: (row["day"], row["customer"]))
     groups: dict[tuple[date, int], list[Row]] = defaultdict(list)
     for row in rows:
         groups[row["day"], direction(row)].append(row)
-    published, parents = earlier.to_pylist(), list[Row]()
+    published, parents, held_back = earlier.to_pylist(), list[Row](), dict[str, set[date]]()
+    false_alarms = set(verdicts.filter(pc.field("verdict") == "false_alarm")["incident"].to_pylist())
     for (day, way), group in sorted(groups.items()):
         scored = customers.filter((pc.field("status") == "scored") & (pc.field("day") == day))["customer"]
         sizes = Counter(map(owners.get, scored.to_pylist()) if owners else ())
@@ -87,16 +90,30 @@ def link(
         for event in found:
             parent = _parent(pipeline, event, way, max(sizes[event.owner], len(event.members)))
             since = min(day - _PAUSE, last_day_of(day, pipeline.period, -1))
-            alike = (row for row in published + parents if (direction(row), row["drivers"]) == (way, parent["drivers"]))
+            alike = [row for row in published + parents if (direction(row), row["drivers"]) == (way, parent["drivers"])]
             going_on = [row for row in alike if since <= row["day"] < day]
             # If most of the customers' own incidents are new, so is the fleet's.
-            begun_today = sum(row["id"] == incident_id(row["customer"], day) for row in event.members)
-            if going_on and 2 * begun_today <= len(event.members):
+            new = [row for row in event.members if row["id"] in held_back or _opens(row)]
+            if going_on and 2 * len(new) <= len(event.members):
                 parent["id"] = max(going_on, key=lambda row: row["day"])["id"]
+            elif any(_repeats(parent, old) for old in alike if old["id"] in false_alarms):
+                for row in new + [row for row in event.members if row["surprise"] < pipeline.alert_threshold]:
+                    held_back.setdefault(row["id"], set()).add(day)
+                continue
             for row in event.members:
                 row["parent"] = parent["id"]
             parents.append(parent)
+    rows = [row for row in rows if row["day"] not in held_back.get(row["id"], ())]
     return pa.Table.from_pylist(parents + rows, INCIDENTS)
+
+
+def _opens(row: Row) -> bool:
+    return row["id"] == incident_id(row["customer"], row["day"])
+
+
+def _repeats(parent: Row, old: Row) -> bool:
+    as_wide = abs(parent["expected"]) >= _AS_WIDE * abs(old["expected"])
+    return old["day"] < parent["day"] and as_wide and is_like(parent, old)
 
 
 def _events(
@@ -119,8 +136,8 @@ def _events(
         # One that is silent all day or has moved far further, where few others have, has an incident of its own.
         members += [row for row in rest if is_dead(row)] if event else []
         own = [row for row in members if row["surprise"] >= pipeline.alert_threshold or not row["parent"]]
-        sample = members[:: 1 + len(members) // _SAMPLE]
-        far = [row for row in own if is_dead(row) or is_far_beyond(pipeline, row, sample)]
+        far = [row for row in own if is_dead(row)]
+        far += far_beyond(pipeline, [row for row in own if not is_dead(row)], members)
         if not _coinciding(far, sizes[owner], chance) and len(members) - len(far) >= LEAST_MEMBERS:
             apart = {row["customer"] for row in far}
             members = [row for row in members if row["customer"] not in apart]
@@ -137,8 +154,8 @@ def _coinciding(group: list[Row], customers: int, chance: float) -> list[Row]:
     """The incidents of one event, if there is one."""
 
     def too_many(rows: list[Row]) -> bool:
-        enough = len(rows) >= max(LEAST_MEMBERS, _LEAST_SHARE * customers)
-        return enough and bdtrc(len(rows) - 1, max(customers, len(group)), chance) <= _COINCIDENCE
+        enough = len(rows) >= max(LEAST_MEMBERS, LEAST_SHARE * customers)
+        return enough and bdtrc(len(rows) - 1, max(customers, len(group)), chance) <= COINCIDENCE
 
     core = _simultaneous(group) if group else []
     if not too_many(core):

@@ -63,9 +63,10 @@ def record_verdict(
         raise OffkilterError(f'No published incident has the id "{incident}".')
     if until is not None and until < days[-1]:
         raise OffkilterError(f"A mute until {until} would end before the incident's last day, {days[-1]}.")
+    alone = _begun_alone(store, {row["id"] for row in rows} - {incident})
     # The span is kept with the verdict, so that it holds whatever later runs make of these days.
     judged: dict[str, dict[str, Any]] = {}
-    for row in rows:
+    for row in (row for row in rows if row["id"] not in alone):
         first = {"incident": row["id"]} | {key: row[key] for key in ("customer", "metric", "start")}
         first["fleet"] = None if row["id"] == incident else incident
         judged.setdefault(row["id"], first)["end"] = row["end"]
@@ -79,6 +80,15 @@ def record_verdict(
         _append(store, earlier, [line | stamp for line in judged.values()], user)
     keep_their_own = set(current.filter(current["own"])["incident"].to_pylist()) - {incident}
     return len(judged.keys() - keep_their_own)
+
+
+def _begun_alone(store: Store, members: set[str]) -> set[str]:
+    """Those that were incidents of their own before they ran into a fleet's, whose verdict says nothing of them."""
+    if not members:
+        return set()
+    rows = read_parts(store, store.latest().parts("incidents"), INCIDENTS, where=pc.field("id").isin(list(members)))
+    first_parent = {row["id"]: row["parent"] for row in rows.sort_by([("day", "descending")]).to_pylist()}
+    return {member for member, parent in first_parent.items() if not parent}
 
 
 def undo_verdict(store: Store, incident: str, user: str, *, replaces: str | None = None) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 
 from offkilter.anomaly.config import AnomalyPipeline
 from offkilter.anomaly.detectors.interface import Statistics, corrected
+from offkilter.anomaly.explanation.figures import MOST_OF_THE_DAY
 from offkilter.anomaly.history.customer import CustomerHistory
 from offkilter.anomaly.history.forecasts import ChannelForecast
 from offkilter.anomaly.significance.calibration import Calibration
@@ -26,7 +27,7 @@ _FURTHEST, _UNIT = 6, 1000  # deviations that one customer can add; in whole tho
 _FULL_BUDGET = 10  # customers, from which a group has the alert budget of one
 # The same rarity matters more for a larger change of a count or sum: at these changes, so many times that budget.
 _CHANGES, _BUDGETS = (0.1, 0.3), (0.2, 3.0)
-_ALSO, _MOST_OF_THE_DAY = 0.4, 0.7  # of the strongest window's level, and of the hours, as in one customer's incident
+_ALSO = 0.4  # of the strongest window's level, from which an hour is part of an event
 _STEADIEST = 0.25  # of the variance that independent customers would give, below which a past was only lucky
 _WIDER = 0.5  # of its owners' mean deviation, from which the other customers share an event
 
@@ -162,5 +163,5 @@ def _hours(heights: np.ndarray, count: np.ndarray) -> tuple[int, int, int]:
     starts, ends = np.triu_indices(parts + 1, 1)
     best = np.lexsort((ends - starts, running[starts] - running[ends]))[0]
     first, end = int(starts[best]), int(ends[best])
-    all_day = count[first:end].sum() >= _MOST_OF_THE_DAY * count.sum() and 2 * (end - first) > parts
+    all_day = count[first:end].sum() >= MOST_OF_THE_DAY * count.sum() and 2 * (end - first) > parts
     return (0, parts, parts) if all_day else (first, end, parts)

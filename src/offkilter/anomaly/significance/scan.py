@@ -7,10 +7,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import Field
 from scipy.special import log_ndtr
 
-from offkilter.anomaly.history.screening import LASTING_DAYS, run_lengths
+from offkilter.anomaly.history.screening import LASTING_DAYS
 from offkilter.anomaly.significance.noise import Noise, WindowTotals, fit_noise, scan_windows
 from offkilter.anomaly.significance.tails import Tails, fit_tails
-from offkilter.series.forecasting.matrices import WEEK, SeriesMatrix, robust_sd
+from offkilter.series.forecasting.matrices import WEEK, SeriesMatrix, robust_sd, run_lengths
 from offkilter.series.stored import StoredModel
 
 _DRIFT_DAYS = (3, 7, 14)  # lengths of the moving sums: the longer, the gentler the drift that shows, and the later

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from offkilter.series.forecasting.calendar_effects import CalendarDays
-from offkilter.series.forecasting.matrices import SeriesMatrix, interpolated, ratio, robust_sd
+from offkilter.series.forecasting.matrices import SeriesMatrix, interpolated, ratio, robust_sd, run_lengths
 
 _IDLE = 0.2  # of the busiest weekday's and slot's share of buckets with events, below which another is out of hours
 _INTERMITTENT = 0.3  # share of empty buckets in business hours, from which a large one is no outlier
@@ -104,12 +104,11 @@ def outages(series: SeriesMatrix, days: CalendarDays, *, ended: bool = True) -> 
     weights = additive(whole, days).weights[:, 0] * is_open
     rows, found = np.flatnonzero(weights), np.zeros(len(weights), bool)
     if (silent := whole.values[rows, 0] == 0).any():
-        run = np.cumsum(np.diff(silent, prepend=False))
-        lengths = np.bincount(run)[run]
+        (lengths, following), starts = run_lengths(silent), np.count_nonzero(np.diff(silent * 1, prepend=0) > 0)
         # How likely a row is to be silent shows in how often a silence starts.
-        chance = min((run[-1] + 1) // 2 / max(np.count_nonzero(~silent), 1), 0.99)
+        chance = min(starts / max(np.count_nonzero(~silent), 1), 0.99)
         unlikely = len(rows) * chance**lengths < _BY_CHANCE
-        found[rows] = silent & (lengths >= _OUTAGE_ROWS) & unlikely & (run <= run[-1] - ended)
+        found[rows] = silent & (lengths >= _OUTAGE_ROWS) & unlikely & (following >= ended)
     return found
 
 

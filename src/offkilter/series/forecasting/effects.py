@@ -152,9 +152,7 @@ def fit_effects(inputs: Inputs, fleet: FleetEffects) -> tuple[Effects, dict[str,
             events + rest.calendar.get(HOLIDAY, 0) * span.holiday < np.log(_AS_IF_CLOSED)
         )
     kept, step = span.number >= kept_from, days.cycle
-    known = span.number[~np.isnan(np.fmax(deviations, fleet.year.on(span)))]
     found = Yearly(
-        seen_from=int(known[0] + days.year) if len(known) else None,
         first=int(kept_from),
         step=step,
         season=season[kept][::step].round(3).tolist() if np.ptp(season) > _NEGLIGIBLE else [],

@@ -26,6 +26,18 @@ def robust_sd(residuals: np.ndarray) -> float:
     return _MAD_TO_SD * float(np.median(np.abs(residuals)))
 
 
+def garrote(size: np.ndarray, threshold: np.ndarray | float) -> np.ndarray:
+    """Breiman's shrinkage factor: 0 up to the threshold, and near 1 far beyond it."""
+    return np.maximum(1 - ratio(np.square(threshold) + 0 * size, size**2, 1), 0)
+
+
+def run_lengths(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each value, the length of its run of equal ones, and how many values follow that run."""
+    run = np.cumsum(np.diff(values, prepend=values[:1]) != 0)
+    lengths = np.bincount(run)
+    return lengths[run], len(values) - np.cumsum(lengths)[run]
+
+
 def shifted(values: np.ndarray, effect: np.ndarray, count_like: bool) -> np.ndarray:
     """`effect` has a value for each row, or is a matrix."""
     effect = effect[:, None] if effect.ndim == 1 else effect

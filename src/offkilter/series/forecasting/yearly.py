@@ -9,7 +9,7 @@ from pydantic import Field
 from offkilter.series.forecasting.additive import running_median, smoothed
 from offkilter.series.forecasting.anniversaries import Anniversaries, anniversaries, at
 from offkilter.series.forecasting.calendar_effects import CalendarDays
-from offkilter.series.forecasting.matrices import interpolated, ratio, robust_sd
+from offkilter.series.forecasting.matrices import garrote, interpolated, ratio, robust_sd
 from offkilter.series.stored import StoredModel
 
 _SEASON_WEEKS = 4  # either side, over which a season is smooth. What is shorter is an event.
@@ -28,7 +28,6 @@ _FLEET_CUSTOMERS, _WHOLE_YEAR = 5, 0.9  # with nearly a year of history, below w
 class Yearly(StoredModel):
     """On the additive scale, by period number. Past the end of `season`, its last value holds."""
 
-    seen_from: int | None = None  # the first period that an earlier year shows
     first: int = 0
     step: int = 1
     season: list[float] = Field([])
@@ -104,10 +103,6 @@ def _median(others: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return count, (low + high) / 2, np.clip(0, low, high)
 
 
-def _garrote(size: np.ndarray, threshold: np.ndarray | float) -> np.ndarray:
-    return np.maximum(1 - ratio(np.square(threshold) + 0 * size, size**2, 1), 0)
-
-
 def events(bumps: np.ndarray, days: CalendarDays, lone: np.ndarray) -> np.ndarray:
     """Those that other years agree on. One year alone is enough on the `lone` rows. `bumps` are rows by slots."""
     then, known = anniversaries(days), ~np.isnan(bumps)
@@ -124,7 +119,7 @@ def events(bumps: np.ndarray, days: CalendarDays, lone: np.ndarray) -> np.ndarra
         rows = np.flatnonzero(years_known(numbers) > 1 - trusted)
         count, middle, agreed = _median(at(bumps, days.number[0], numbers[:, rows]))
         middle = np.clip(middle, -_STRONGEST * np.abs(agreed), _STRONGEST * np.abs(agreed))
-        effect = middle * _garrote(agreed, np.where(count > 1, _RECURRING, _LONE) * np.maximum(sd, np.median(sd)))
+        effect = middle * garrote(agreed, np.where(count > 1, _RECURRING, _LONE) * np.maximum(sd, np.median(sd)))
         effect *= (count > 1) | trusted[rows, None]
         found[rows] = np.where(np.abs(effect) > np.abs(found[rows]), effect, found[rows])
     return found
