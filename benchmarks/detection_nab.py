@@ -6,10 +6,14 @@ is one negative. Each is scored by its maximum, and all series are pooled.
 
 import argparse
 import json
+import subprocess
+import sys
+import tempfile
 from datetime import timedelta
 from pathlib import Path
 
 import pandas as pd
+import yaml
 from sklearn.metrics import average_precision_score
 
 from benchmarks.detection_rivals import rival_scores
@@ -18,23 +22,31 @@ from benchmarks.replay import Replay, aggregate, pipeline_of
 _DROPPED, _SHORTEST = timedelta(days=14), timedelta(days=28)
 
 
-def long_series(folder: Path) -> dict[str, pd.DataFrame]:
+def long_series(folder: Path) -> dict[str, Path]:
     found = {}
     for file in sorted(folder.glob("data/real*/*.csv*")):
         points = pd.read_csv(file, parse_dates=["timestamp"])
         if points["timestamp"].max() - points["timestamp"].min() >= _SHORTEST:
-            found[f"{file.parent.name}/{file.name.removesuffix('.gz')}"] = points
+            found[f"{file.parent.name}/{file.name.removesuffix('.gz')}"] = file
     return found
 
 
-def series_days(name: str, points: pd.DataFrame, every: str, rivals: bool) -> pd.DataFrame:
+def proposed(file: Path) -> dict:
+    """The keys that `offkilter init` writes for it, but for its name and where it is."""
+    with tempfile.TemporaryDirectory() as folder:
+        out = Path(folder, "series.yaml")
+        subprocess.run([sys.executable, "-m", "offkilter", "init", file, "--out", out], check=True, capture_output=True)
+        return {key: value for key, value in yaml.safe_load(out.read_text()).items() if key not in {"name", "source"}}
+
+
+def series_days(name: str, file: Path, every: str | None, rivals: bool) -> pd.DataFrame:
     """Each series is a pipeline of its own."""
+    points = pd.read_csv(file, parse_dates=["timestamp"])
     events = pd.DataFrame(
         {"customer": name, "time": points["timestamp"].dt.tz_localize("UTC"), "value": points["value"]}
     )
-    if every == "native":
-        every = f"{points['timestamp'].diff().median() // timedelta(minutes=1)}min"
-    batch = aggregate(pipeline_of({"value": "avg(value)"}, every=every, model={"min_history": "14d"}), events)
+    keys = proposed(file) | {"model": {"min_history": f"{_DROPPED.days}d"}} | ({"every": every} if every else {})
+    batch = aggregate(pipeline_of(**keys), events)
     first = batch.first_day + _DROPPED
     replay = Replay(batch).run(first, batch.last_day)
     found = replay.table("customers").rename(columns={"surprise": "offkilter"})
@@ -61,7 +73,7 @@ def cases(folder: Path, days: pd.DataFrame) -> pd.DataFrame:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds NAB's data/ and labels/")
-    parser.add_argument("--every", default="native", help='the bucket, or "native" for the spacing of each series')
+    parser.add_argument("--every", help="the bucket; by default the one that `init` proposes")
     parser.add_argument("--no-rivals", action="store_true")
     given = parser.parse_args()
     series = long_series(given.folder)

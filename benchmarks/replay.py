@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from offkilter.anomaly import engine
 from offkilter.anomaly.batch import BREAKDOWN_DAYS, CustomerBatch
 from offkilter.anomaly.config import AnomalyPipeline
-from offkilter.anomaly.incidents.linking import link, score_together
+from offkilter.anomaly.incidents.linking import bearing_on, link, score_together
 from offkilter.anomaly.state import Fleet
 from offkilter.anomaly.tables import INCIDENTS, VERDICTS
 from offkilter.buckets import day_buckets, days_between
@@ -130,7 +130,7 @@ class Replay:
             whole = self.everything
             scoring, events = score_together(whole.pipeline, partial(self._score, self.batch(day)))
             owners = {each.id: each.owner for each in whole.customers if each.owner}
-            earlier = whole.incidents.filter(pc.field("customer").is_null())
+            earlier = whole.incidents.filter(bearing_on(scoring.incidents))
             found, verdicts = scoring.incidents, whole.verdicts
             incidents = link(whole.pipeline, found, scoring.customers, earlier, events, owners, verdicts)
             self.results.append(replace(scoring, incidents=incidents))

@@ -11,7 +11,7 @@ from pyspark.sql import SparkSession
 
 from offkilter.anomaly import engine
 from offkilter.anomaly.batch import USUAL_DAYS
-from offkilter.anomaly.incidents.linking import link, score_together
+from offkilter.anomaly.incidents.linking import bearing_on, link, score_together
 from offkilter.anomaly.significance.common_factor import GroupSums, SharedEvent, add
 from offkilter.anomaly.tables import CUSTOMERS, INCIDENTS, INCOMPLETE, TOO_WIDE
 from offkilter.buckets import during, named_span, period_name, periods_apart
@@ -55,7 +55,7 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         failed = today.filter(pc.field("status") == FAILED).slice(0, 1).to_pylist()
         check_failures(Counter(today["status"].to_pylist()), failed, loader.pipeline.model.max_failed)
     if scoring_plan.days:
-        earlier = loader.kept_incidents(scoring_plan.days[-1], pc.field("customer").is_null())
+        earlier = loader.kept_incidents(scoring_plan.days[-1], bearing_on(incidents))
         owners = {each.id: each.owner for group in groups for each in group if each.owner}
         incidents = link(loader.pipeline, incidents, customers, earlier, events, owners, loader.verdicts)
     tables = {

@@ -51,6 +51,20 @@ def test_an_earlier_outage_or_shift(metrics, first, last, level):
     assert kinds(HOURS, cases, metrics) == {0.6: ["drop"], 1: []}
 
 
+def test_an_earlier_drift():
+    def drifting(first):
+        age = (DAYS.date - day(first)).astype("timedelta64[D]").astype(int)
+        return np.where((age >= 0) & (age < 8), 1 + 0.015 * (age + 1), 1)
+
+    fleet = [readings(daily(n) * drifting(-60 - 9 * n) ** 1.5, DAYS, f"c{n}")[-112:] for n in range(1, 5)]
+    found = []
+    for seed in range(5, 11):
+        own = readings(daily(seed) * drifting(-50) ** 1.5 * drifting(-7), DAYS)[-112:]
+        run = replay(own, *fleet, metrics=SUM, every="1d").run(day(-2), DAY)
+        found.append(any(row["customer"] == "meter" for row in incidents(run)))
+    assert all(found), found
+
+
 def test_a_sensor_that_dies_again():
     at = times(-120, 12)
     values = np.random.default_rng(0).poisson(60, len(at)) * scaled(0, -28, 1)(at) * scaled(0, 11, 12)(at)

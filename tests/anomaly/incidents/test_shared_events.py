@@ -85,6 +85,17 @@ def test_a_fleets_false_alarm_holds_back_only_its_like(shops, first, then, shops
     assert sum(row["day"] == day(7) for row in incidents(run)) == raised
 
 
+def test_a_shop_that_does_not_recover_with_the_rest_is_a_new_incident(shops):
+    def factor(number, at):
+        return scaled(0.5, 0)(at) * scaled({0: 0.3, 1: 0.75, 2: 0.75}.get(number, 1), 1, 3)(at)
+
+    found = shops(factor).run(DAY, day(3)).table("incidents")
+    alone = found[found["day"] > DAY]
+    assert alone["parent"].isna().all() and not alone["id"].isin(found.loc[found["day"] == DAY, "id"]).any()
+    assert alone.loc[alone["customer"] == NAMES[0], "id"].value_counts().tolist() == [3]
+    assert alone.groupby("id")["surprise"].first().min() > 2.47
+
+
 def test_an_incident_that_runs_into_a_storm_outlives_its_verdict(shops):
     run = shops(lambda number, at: scaled(0.5, 2)(at) * scaled(1 if number else 0.3, 0, 3)(at)).run(DAY, day(2))
     judge(run, parents(run)[0], "false_alarm").run(day(3))

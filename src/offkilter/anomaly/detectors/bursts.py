@@ -67,6 +67,9 @@ def _bursts(forecast: ChannelForecast) -> Bursts:
     change[0] = 0  # the first day may have no forecast
     size = np.abs(unexpected).reshape(change.shape)
     deviations = ratio(change, _noise(size, known))
+    if series.count_like:  # its noise grows with it, as on a night that is for once a busy one
+        level = (values - own[:, _SINGLE]).reshape(*known.shape, 1)
+        deviations /= np.sqrt(np.maximum(ratio(level, np.median(level, axis=0)), 1))
     sharper = known.any() and np.median(size[known, _SINGLE]) < _SHARPER * np.median(np.abs(errors[known.ravel()]))
     return Bursts(forecast, change, deviations, known, bool(sharper))
 

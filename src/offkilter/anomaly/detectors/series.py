@@ -12,14 +12,14 @@ from offkilter.anomaly.explanation.figures import Figures, figures, figures_toda
 from offkilter.anomaly.history.forecasts import ChannelForecast, CustomerForecasts
 from offkilter.anomaly.significance.noise import scan_windows
 from offkilter.anomaly.significance.records import OUTSIDE_THE_NOISE, record_gains
-from offkilter.anomaly.significance.scan import RANGE_Z, ScanModel
+from offkilter.anomaly.significance.scan import RANGE_Z, ScanModel, ScanTest
 from offkilter.buckets import LENGTHS, during
 from offkilter.series.forecasting.matrices import ratio
 
 # Log weights within a day, and for drifts. A sum's total mostly repeats what its parts show, with more noise.
 _TOTAL_WEIGHTS, _SIZE_WEIGHTS, _INTERMITTENT_WEIGHTS = (-2.5, -2.5), (-0.7, -2.0), (0.0, -np.inf)
-# Of a count's or a sum's budget. A burst is far outside the noise; a slow day or a drift is seldom so plain.
-_QUIET_DAY_SHARE, _DRIFT_SHARE = 0.3, 0.4
+# Of a count's or a sum's budget. A burst is far outside the noise; a whole day or a drift is seldom so plain.
+_QUIET_DAY_SHARE, _BUSY_DAY_SHARE, _DRIFT_SHARE = 0.3, 0.1, 0.4
 _QUIET_HOURS = 0.3  # of a customer's mean rate, below which it is off hours
 _STILL_OFF = 2.5  # deviations of a whole day, below which a sudden incident is over rather than a drift
 
@@ -60,17 +60,18 @@ def _statistics(forecast: ChannelForecast) -> Statistics:
     channel = forecast.channel
     weights = _TOTAL_WEIGHTS if channel.decomposed else _SIZE_WEIGHTS if channel.aspect == "size" else (0.0, 0.0)
     within, drift = _INTERMITTENT_WEIGHTS if channel.demand_size else weights
-    log_weights = np.array([drift if test.days else within for test in forecast.scan.tests])
+    log_weights = np.where(forecast.scan.drifts, drift, within)
     if channel.count_like and not channel.demand_size:
         log_weights = log_weights + np.log(_shares(forecast.scan) * len(log_weights))
-    return Statistics(channel.key, forecast.scan.tails, forecast.deviations, log_weights)
+    return Statistics(channel.key, forecast.scan.tails, forecast.deviations, log_weights, moving=forecast.scan.drifts)
 
 
 def _shares(scan: ScanModel) -> np.ndarray:
-    drifts = np.array([test.days > 0 for test in scan.tests])
-    whole_day = np.array([(test.sign, test.span) == (-1, scan.noise.slots) for test in scan.tests])
-    rest = 1 - _DRIFT_SHARE - _QUIET_DAY_SHARE
-    return _DRIFT_SHARE * drifts / drifts.sum() + _QUIET_DAY_SHARE * whole_day + rest * ~drifts / (~drifts).sum()
+    drifts, day = scan.drifts, scan.noise.slots
+    # With one bucket a day there is nothing but whole days, and the rest of the budget is theirs already.
+    whole_days = {ScanTest(-1, day): _QUIET_DAY_SHARE, ScanTest(1, day): _BUSY_DAY_SHARE * (day > 1)}
+    shares = _DRIFT_SHARE * drifts / drifts.sum() + [whole_days.get(test, 0) for test in scan.tests]
+    return shares + (1 - shares.sum()) * ~drifts / (~drifts).sum()
 
 
 def _record_gains(forecast: ChannelForecast, counted: np.ndarray) -> np.ndarray:

@@ -4,7 +4,6 @@ import json
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from datetime import timedelta
-from statistics import median
 
 from offkilter.anomaly.config import AnomalyPipeline
 from offkilter.anomaly.detectors import undirected_kinds
@@ -21,7 +20,6 @@ _PLAIN_FACTOR = 3  # a change this large in the number of events would not go un
 _QUIET_DAY, _MEAN_DAYS = 0.5, 4 * WEEK
 _PATIENCE, _DRIFT_PATIENCE = 2, 3  # ordinary days that do not end what has lasted, and what built up slowly
 _ALL_DAY = timedelta(hours=22)  # of any day, whatever the clocks do
-_FAR_BEYOND = 5  # times, such as a tenth of the usual where the others had a half
 _ALIKE = 1.5  # an event up to this many times the size of a false alarm is like it
 _PLAIN_KINDS = {"spike", "drop", "drift"}  # which say only high or low, so a false alarm of one covers the others
 
@@ -34,19 +32,6 @@ def direction(row: Row) -> int:
 def is_dead(row: Row) -> bool:
     """Silent all day."""
     return row["kind"] == "silence" and row["end"] - row["start"] > _ALL_DAY
-
-
-def far_beyond(pipeline: AnomalyPipeline, rows: Sequence[Row], others: Sequence[Row]) -> list[Row]:
-    """Those in which a count or sum is many times further from what was expected than in the median of `others`."""
-
-    def ratio(each: Row) -> float | None:
-        metric = pipeline.metrics.get(each["metric"])
-        return each["actual"] / each["expected"] if metric and metric.adds_up and each["expected"] else None
-
-    if not (theirs := [each for each in map(ratio, others) if each is not None]):
-        return []
-    low, high = min(median(theirs) / _FAR_BEYOND, 1), max(median(theirs) * _FAR_BEYOND, 1)
-    return [row for row in rows if direction(row) and (own := ratio(row)) is not None and not low <= own <= high]
 
 
 def is_open(episode: Episode, customer: CustomerForecasts, drifting: bool) -> bool:
@@ -91,9 +76,6 @@ def continues(pipeline: AnomalyPipeline, row: Row, earlier: Sequence[Row], off: 
     """`earlier` are the incident's days so far."""
     # A sensor that dies during a slump is news. An outage that began in yesterday's afternoon is not.
     if is_dead(row) and len(earlier) > 1 and not any(old["kind"] == "silence" for old in earlier):
-        return False
-    # Nor may a customer's own failure take over the id, and so the verdict, of its part in a fleet's event.
-    if row["kind"] != "amount" and all(old["parent"] for old in earlier) and far_beyond(pipeline, [row], earlier):
         return False
     pause = row["start"] - earlier[-1]["end"]
     return any(

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
+from statistics import median
 from typing import TypeVar
 
 import numpy as np
@@ -17,7 +18,8 @@ from offkilter.anomaly.config import AnomalyPipeline
 from offkilter.anomaly.detectors import undirected_kinds
 from offkilter.anomaly.explanation import wording
 from offkilter.anomaly.explanation.figures import Figures
-from offkilter.anomaly.incidents.continuation import direction, far_beyond, is_dead, is_like
+from offkilter.anomaly.incidents.aftermath import after_their_parents, without_repeats
+from offkilter.anomaly.incidents.continuation import direction, is_dead
 from offkilter.anomaly.incidents.selection import incident_id
 from offkilter.anomaly.significance.common_factor import LEAST_MEMBERS, GroupSums, SharedEvent, shared_events
 from offkilter.anomaly.tables import INCIDENTS
@@ -29,7 +31,7 @@ LEAST_SHARE = 0.05  # of the scored customers: fewer are better read one by one
 _MOST_OF_THEM = 0.6  # of a group, that must take part in what it is said to share. By chance, a third would.
 _UNRELATED_RATE = 0.015  # of customers with a real incident of their own on an ordinary day, one way
 COINCIDENCE = 1e-4  # binomial chance below which so many at once are one event
-_AS_WIDE = 0.5  # of the volume that a false alarm covered. Trouble for a few customers or hours is not its like.
+_FAR_BEYOND = 5  # times, such as a tenth of the usual where the others had a half
 _PAUSE = timedelta(days=3)  # a weekend does not end it
 _LONGEST_DAY = timedelta(hours=25)  # members that span more are in several zones
 _VERBS = {1: "rose above normal", -1: "fell below normal"}
@@ -63,6 +65,11 @@ class _Event:
     surprise: float
 
 
+def bearing_on(incidents: pa.Table) -> pc.Expression:
+    """The published rows that `link` needs: the fleet's, and the earlier days of these."""
+    return pc.field("customer").is_null() | pc.field("id").isin(incidents["id"].combine_chunks())
+
+
 def link(
     pipeline: AnomalyPipeline,
     incidents: pa.Table,
@@ -72,13 +79,12 @@ def link(
     owners: Mapping[str, str],
     verdicts: pa.Table,
 ) -> pa.Table:
-    """`incidents` with fleet incidents added and `parent` set. `earlier` has the fleet incidents already published."""
+    """`incidents` with fleet incidents added and `parent` set. `earlier` has the rows that are `bearing_on` them."""
     rows = sorted(incidents.to_pylist(), key=lambda row: (row["day"], row["customer"]))
     groups: dict[tuple[date, int], list[Row]] = defaultdict(list)
     for row in rows:
         groups[row["day"], direction(row)].append(row)
-    published, parents, held_back = earlier.to_pylist(), list[Row](), dict[str, set[date]]()
-    false_alarms = set(verdicts.filter(pc.field("verdict") == "false_alarm")["incident"].to_pylist())
+    published, parents = earlier.filter(pc.field("customer").is_null()).to_pylist(), list[Row]()
     for (day, way), group in sorted(groups.items()):
         scored = customers.filter((pc.field("status") == "scored") & (pc.field("day") == day))["customer"]
         sizes = Counter(map(owners.get, scored.to_pylist()) if owners else ())
@@ -90,30 +96,17 @@ def link(
         for event in found:
             parent = _parent(pipeline, event, way, max(sizes[event.owner], len(event.members)))
             since = min(day - _PAUSE, last_day_of(day, pipeline.period, -1))
-            alike = [row for row in published + parents if (direction(row), row["drivers"]) == (way, parent["drivers"])]
+            alike = (row for row in published + parents if (direction(row), row["drivers"]) == (way, parent["drivers"]))
             going_on = [row for row in alike if since <= row["day"] < day]
             # If most of the customers' own incidents are new, so is the fleet's.
-            new = [row for row in event.members if row["id"] in held_back or _opens(row)]
-            if going_on and 2 * len(new) <= len(event.members):
+            begun_today = sum(row["id"] == incident_id(row["customer"], day) for row in event.members)
+            if going_on and 2 * begun_today <= len(event.members):
                 parent["id"] = max(going_on, key=lambda row: row["day"])["id"]
-            elif any(_repeats(parent, old) for old in alike if old["id"] in false_alarms):
-                for row in new + [row for row in event.members if row["surprise"] < pipeline.alert_threshold]:
-                    held_back.setdefault(row["id"], set()).add(day)
-                continue
             for row in event.members:
                 row["parent"] = parent["id"]
             parents.append(parent)
-    rows = [row for row in rows if row["day"] not in held_back.get(row["id"], ())]
-    return pa.Table.from_pylist(parents + rows, INCIDENTS)
-
-
-def _opens(row: Row) -> bool:
-    return row["id"] == incident_id(row["customer"], row["day"])
-
-
-def _repeats(parent: Row, old: Row) -> bool:
-    as_wide = abs(parent["expected"]) >= _AS_WIDE * abs(old["expected"])
-    return old["day"] < parent["day"] and as_wide and is_like(parent, old)
+    parents = without_repeats(parents, published, verdicts)
+    return pa.Table.from_pylist(parents + after_their_parents(pipeline, rows, parents, earlier), INCIDENTS)
 
 
 def _events(
@@ -137,7 +130,7 @@ def _events(
         members += [row for row in rest if is_dead(row)] if event else []
         own = [row for row in members if row["surprise"] >= pipeline.alert_threshold or not row["parent"]]
         far = [row for row in own if is_dead(row)]
-        far += far_beyond(pipeline, [row for row in own if not is_dead(row)], members)
+        far += _far_beyond(pipeline, [row for row in own if not is_dead(row)], members)
         if not _coinciding(far, sizes[owner], chance) and len(members) - len(far) >= LEAST_MEMBERS:
             apart = {row["customer"] for row in far}
             members = [row for row in members if row["customer"] not in apart]
@@ -148,6 +141,19 @@ def _events(
         return [fleet if others or shared or sizes[owner] == sizes[None] else replace(fleet, owner=owner)]
     named = sorted({owners[row["customer"]] for row in group if row["customer"] in owners})
     return [event for owner in named if (event := of_group(owner))]
+
+
+def _far_beyond(pipeline: AnomalyPipeline, rows: list[Row], others: list[Row]) -> list[Row]:
+    """Those in which a count or sum is many times further from what was expected than in the median of `others`."""
+
+    def ratio(row: Row) -> float | None:
+        adds_up = direction(row) and pipeline.metrics[row["metric"]].adds_up
+        return row["actual"] / row["expected"] if adds_up and row["expected"] else None
+
+    if not (theirs := [each for each in map(ratio, others) if each is not None]):
+        return []
+    low, high = min(median(theirs) / _FAR_BEYOND, 1), max(median(theirs) * _FAR_BEYOND, 1)
+    return [row for row in rows if (own := ratio(row)) is not None and not low <= own <= high]
 
 
 def _coinciding(group: list[Row], customers: int, chance: float) -> list[Row]:

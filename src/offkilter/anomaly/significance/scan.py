@@ -60,6 +60,11 @@ class ScanModel(StoredModel):
         within = [ScanTest(sign, span=int(span)) for sign in (1, -1) for span in scan_windows(self.noise.slots).spans]
         return within + [ScanTest(sign, days=days) for sign in (1, -1) for days in _DRIFT_DAYS]
 
+    @property
+    def drifts(self) -> np.ndarray:
+        """Which of `tests` are moving sums."""
+        return np.array([test.days > 0 for test in self.tests])
+
     def deviations(self, series: SeriesMatrix, band: ForecastBand, days: slice) -> np.ndarray:
         """The chosen days by `tests`."""
         steps, sums = _moving_sums(_day_deviations(self.noise, series, band), band.steady, self.trend)
@@ -135,7 +140,8 @@ def fit_scan(
     usual, index = _bucket_range(noise.known_deviations(calm, expected))
     model = ScanModel(noise=noise, trend=trend, drift_sds=sds, tails=Tails(), bucket_range=usual, tail_index=index)
     deviations = model.deviations(series, band, slice(None))
-    return model.changed(tails=fit_tails(deviations[reference & series.weights.any(axis=1)], fleet_scale)), deviations
+    tails = fit_tails(deviations[reference & series.weights.any(axis=1)], fleet_scale, model.drifts)
+    return model.changed(tails=tails), deviations
 
 
 def _drift_sd(sums: np.ndarray, days: int) -> float:
