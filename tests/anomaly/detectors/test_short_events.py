@@ -1,10 +1,15 @@
 """Events of minutes, and events in series that have no daily rhythm."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.signal import lfilter
 
+from offkilter.anomaly.detectors import bursts
+from offkilter.anomaly.significance.scan import ForecastBand
+from offkilter.series.forecasting.matrices import SeriesMatrix
 from tests.anomaly.fleets import DAY, day, during, incidents, readings, replay, times
 
 AT, MEAN = times(-28, every="5min"), {"load": "avg(value)"}
@@ -35,6 +40,17 @@ def test_a_step_in_a_wandering_gauge():
     values = wandering(3) + 45 * (AT >= NOON)
     [row] = incidents(replay(readings(values, AT), metrics=MEAN, every="5min").run(DAY))
     assert (row["kind"], row["start"]) == ("spike", NOON)
+
+
+def test_a_counts_noise_grows_with_its_level():
+    expected = np.tile(np.where(np.arange(24) < 12, 4.0, 400), (35, 1))
+    expected[-1] = 400  # a busy night, as on New Year's Eve
+    values = np.random.default_rng(0).poisson(expected).astype(float)
+    values[-1, 6] += 300
+    band = ForecastBand(expected, expected, expected, expected, *np.ones((2, 35), bool))
+    forecast = SimpleNamespace(series=SeriesMatrix(values, np.ones_like(values), count_like=True), band=band)
+    night = np.abs(bursts._bursts(forecast).deviations[-1, :12, 0])
+    assert np.delete(night, 6).max() < 3 and night[6] > 5
 
 
 def test_bursts_on_every_other_day_do_not_pass_for_noise():

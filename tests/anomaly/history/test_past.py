@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from offkilter.anomaly.state import state_of
 from offkilter.anomaly.tables import TOO_WIDE
 from tests.anomaly.fleets import DAY, day, during, incidents, orders, readings, replay, scaled, statuses, times
 
@@ -51,18 +52,12 @@ def test_an_earlier_outage_or_shift(metrics, first, last, level):
     assert kinds(HOURS, cases, metrics) == {0.6: ["drop"], 1: []}
 
 
-def test_an_earlier_drift():
-    def drifting(first):
-        age = (DAYS.date - day(first)).astype("timedelta64[D]").astype(int)
-        return np.where((age >= 0) & (age < 8), 1 + 0.015 * (age + 1), 1)
-
-    fleet = [readings(daily(n) * drifting(-60 - 9 * n) ** 1.5, DAYS, f"c{n}")[-112:] for n in range(1, 5)]
-    found = []
-    for seed in range(5, 11):
-        own = readings(daily(seed) * drifting(-50) ** 1.5 * drifting(-7), DAYS)[-112:]
-        run = replay(own, *fleet, metrics=SUM, every="1d").run(day(-2), DAY)
-        found.append(any(row["customer"] == "meter" for row in incidents(run)))
-    assert all(found), found
+def test_an_earlier_drift_calibrates_the_alerts_as_one_day():
+    age = np.array([(each - day(-50)).days for each in DAYS.date])
+    run = replay(readings(daily() * (1 + 0.08 * ((age >= 0) & (age < 12))), DAYS), metrics=SUM, every="1d")
+    run.train(DAY)
+    maxima = np.sort(state_of(run.everything.models.to_pylist()[0]).customer.daily_maxima)
+    assert maxima[-1] > 5 > maxima[-3]
 
 
 def test_a_sensor_that_dies_again():

@@ -79,13 +79,6 @@ def test_a_retry_or_a_later_run_repeats_nothing(tmp_path):
     assert notify(finished_run(pipeline, [incident("a", "acme", NEXT_DAY)], day=NEXT_DAY)) == {}
 
 
-def test_a_member_that_goes_on_after_its_fleet_incident_is_not_sent_again(tmp_path):
-    pipeline = routed(tmp_path)
-    together = [incident("fleet", None), incident("a", "acme", parent="fleet")]
-    assert ids(notify(finished_run(pipeline, together))) == {"mail": ["fleet"]}
-    assert notify(finished_run(pipeline, [incident("a", "acme", NEXT_DAY)], day=NEXT_DAY)) == {}
-
-
 def test_a_retry_sends_only_where_delivery_failed(tmp_path):
     plan = finished_run(routed(tmp_path, {"connection": "mail"}, {"connection": "chat"}), TWO)
     with pytest.raises(DeliveryError, match="mail is down"):

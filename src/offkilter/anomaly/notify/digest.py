@@ -45,9 +45,7 @@ class IncidentDigest(Digest):
         wanted |= {each.parent for each in incidents if each.id in wanted and each.parent}
         current = [each for each in incidents if each.id in wanted and each.parent not in ids]
         new = [each for each in current if not receipts.has(("incident", each.id)) and not each.verdict]
-        # A member that goes on after its fleet incident is no news either.
-        told = {each.id for each in current}
-        topics: list[Topic] = [("incident", each.id) for each in incidents if told & {each.id, each.parent}]
+        topics: list[Topic] = [("incident", each.id) for each in current]
         day = ("day", max(draft.days, default=self.report.day))
         all_clear = draft.days and any(route.all_clear for route in routes) and not receipts.has(day)
         if not (new or draft.notices or all_clear):
@@ -70,11 +68,14 @@ class IncidentDigest(Digest):
 
     def _listing(self, days: Sequence[date], which: str) -> Iterator[StyledLine]:
         rows = published_table(self.results.store, "incidents", self.results.manifest, days=days)
-        top = rows.filter(pc.field("parent").is_null()).sort_by([("surprise", "descending")])
-        top = top.take(pc.index_in(top["id"].unique(), top["id"]))  # each on its most surprising day
+        top = rows.filter(pc.field("parent").is_null())
+        begun = {row["id"]: row["day"] for row in top.sort_by([("day", "descending")]).to_pylist()}
+        top = ranked(top)
         if top.num_rows:
             yield from ([], [(f"{counted(top.num_rows, 'incident')}{which}:", "bold")])
         for row in top[:_PRINTED].to_pylist():
+            if begun[row["id"]] < row["day"]:
+                row["description"] += f" It began on {begun[row['id']]}."
             yield _terminal_line(f"  {row['day']} " if which or len(days) > 1 else "  ", row)
             members = rows.filter((pc.field("parent") == row["id"]) & (pc.field("day") == row["day"]))
             yield from (_terminal_line("      ", member) for member in members[:_PRINTED_MEMBERS].to_pylist())
