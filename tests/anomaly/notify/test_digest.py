@@ -138,6 +138,14 @@ def test_a_kind_of_incident_that_the_digest_does_not_know_goes_by_its_own_name(t
         assert "price_drop" in str(sent)
 
 
+def test_the_terminal_says_when_a_lasting_incident_began(tmp_path, capsys):
+    earlier = LAST_DAY - timedelta(days=1)
+    lasting = [incident("a", "acme", earlier, surprise=3), incident("a", "acme", surprise=9)]
+    print_summary(finished_run(routed(tmp_path), lasting, day=NEXT_DAY, repaired=[earlier, LAST_DAY]))
+    printed = " ".join(capsys.readouterr().err.split())
+    assert f"{LAST_DAY} acme" in printed and f"It began on {earlier}." in printed
+
+
 def test_the_terminal_lists_the_incidents_of_a_day_that_was_scored_again(tmp_path, capsys):
     print_summary(finished_run(routed(tmp_path), TWO, day=NEXT_DAY, repaired=[LAST_DAY]))
     printed = capsys.readouterr().err

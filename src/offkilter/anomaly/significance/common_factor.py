@@ -4,7 +4,7 @@ Tasks add up their customers' deviations, so what reaches the driver does not gr
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import Self
 
@@ -29,6 +29,7 @@ _FULL_BUDGET = 10  # customers, from which a group has the alert budget of one
 _CHANGES, _BUDGETS = (0.1, 0.3), (0.2, 3.0)
 _ALSO = 0.4  # of the strongest window's level, from which an hour is part of an event
 _STEADIEST = 0.25  # of the variance that independent customers would give, below which a past was only lucky
+_LEANING = 1.0  # surprise: one ordinary day in ten
 _WIDER = 0.5  # of its owners' mean deviation, from which the other customers share an event
 
 
@@ -44,6 +45,13 @@ class GroupSum:
 
     def __add__(self, other: Self) -> Self:
         return type(self)(*map(np.add, vars(self).values(), vars(other).values()))
+
+    def of_everyone(self) -> Self:
+        deviations, counts = (
+            np.vstack([self.deviations[:-1], self.today[0]]),
+            np.vstack([self.counts[:-1], self.today[1]]),
+        )
+        return replace(self, deviations=deviations, counts=counts)
 
     def by_whole_days(self) -> Self:
         """Of one customer."""
@@ -63,7 +71,7 @@ class SharedEvent:
     owner: str | None
     sign: int
     hours: tuple[int, int, int]  # the first part of the day and the one after the last, of so many
-    customers: int = field(compare=False)  # that were tested
+    customers: int = field(compare=False)  # that were tested in those hours
     surprise: float = field(compare=False)
 
     @property
@@ -131,6 +139,15 @@ def _goes_beyond(fleet: SharedEvent, owners: list[SharedEvent], sums: GroupSums)
 
 
 def _tested(pipeline: AnomalyPipeline, day: date, metric: str, owner: str | None, sums: GroupSum) -> SharedEvent | None:
+    """Without the customers who have an incident, or with them if they are several and the others lean their way."""
+    event, several = _strongest(day, metric, owner, sums), (sums.today[1] - sums.counts[-1]).max() >= LEAST_MEMBERS
+    if event and several and owner is None and _LEANING <= event.surprise < pipeline.alert_threshold:
+        whole = _strongest(day, metric, owner, sums.of_everyone())
+        event = whole if whole and whole.sign == event.sign else None
+    return event if event and event.surprise >= pipeline.alert_threshold else None
+
+
+def _strongest(day: date, metric: str, owner: str | None, sums: GroupSum) -> SharedEvent | None:
     total, count = sums.deviations / _UNIT, sums.counts.astype(float)
     customers, parts = int(sums.today[1].max()), count.shape[1]
     count = count * (count >= LEAST_MEMBERS - 1)
@@ -153,8 +170,7 @@ def _tested(pipeline: AnomalyPipeline, day: date, metric: str, owner: str | None
     actual, expected = sums.volumes[:, hours[0] : hours[1]].sum(axis=1)
     weight = np.interp(abs(actual / expected - 1), _CHANGES, np.log10(_BUDGETS)) if expected else 0
     surprise = float(Calibration().surprise(nats.max()) + weight + math.log10(min(customers / _FULL_BUDGET, 1)))
-    event = SharedEvent(day, metric, owner, sign, hours, customers, surprise)
-    return event if surprise >= pipeline.alert_threshold else None
+    return SharedEvent(day, metric, owner, sign, hours, int(sums.today[1, hours[0] : hours[1]].max()), surprise)
 
 
 def _hours(heights: np.ndarray, count: np.ndarray) -> tuple[int, int, int]:
