@@ -52,7 +52,7 @@ class BatchLoader(SeriesLoader):
             **vars(super().batch(customers, last_day, model_version, history_days=history_days)),
             breakdown=self.read("breakdown", self.window(last_day, breakdown_days), theirs),
             incidents=self.kept_incidents(last_day, theirs),
-            verdicts=self.verdicts.filter(theirs),
+            verdicts=self.verdicts.filter(theirs | pc.field("customer").is_null()),
         )
 
 

@@ -1,6 +1,7 @@
 """score: expected values, ranges, each customer's status, and incidents, for every day of the scoring plan."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import partial
@@ -27,7 +28,7 @@ from offkilter_spark.fanout import fan_out, task_slots
 from offkilter_spark.series.batches import CustomerGroup
 
 _WRITTEN_BY_TASKS = ("scores", "contributions")
-_MANY = 0.5  # of a day's customers, beyond which missing values are worth a sentence
+_MANY = 0.5  # of a day's customers, beyond which missing values are worth a notice
 _Rounds = list[tuple[Round, ModelVersion]]
 
 
@@ -69,6 +70,7 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         scored=_day_states(loader, attempt.view, incidents),
         caught_up=scoring_plan.day if attempt.plan.catch_up else None,
         summary=_summary(loader, customers, incidents),
+        notices=tuple(_incomplete_days(customers)),
     )
 
 
@@ -123,6 +125,12 @@ def _day_states(loader: BatchLoader, view: Manifest, incidents: pa.Table) -> dic
     return states
 
 
+def _incomplete_days(customers: pa.Table) -> Iterator[str]:
+    for day, count in sorted(Counter(customers.filter(pc.field("reason") == INCOMPLETE)["day"].to_pylist()).items()):
+        if count > _MANY * customers.filter(pc.field("day") == day).num_rows:
+            yield f"On {day}, many of the usual values of {counted(count, 'customer')} are missing."
+
+
 def _summary(loader: BatchLoader, customers: pa.Table, incidents: pa.Table) -> tuple[str, ...]:
     scoring_plan, period, sentences = loader.scoring_plan, loader.pipeline.period, []
     if scoring_plan.repaired:
@@ -135,10 +143,6 @@ def _summary(loader: BatchLoader, customers: pa.Table, incidents: pa.Table) -> t
         sentences.append(f"Scored {named_span(scoring_plan.news, period)}. Customers {when}: {tally}.")
         if wide := customers.filter((pc.field("day") == last) & (pc.field("reason") == TOO_WIDE)).num_rows:
             sentences.append(f"The range of {counted(wide, 'scored customer')} is too wide to catch much.")
-        for each in pc.value_counts(customers.filter(pc.field("reason") == INCOMPLETE)["day"].sort()).to_pylist():
-            if each["counts"] > _MANY * customers.filter(pc.field("day") == each["values"]).num_rows:
-                who = counted(each["counts"], "customer")
-                sentences.append(f"On {each['values']}, many of the usual values of {who} are missing.")
         found = incidents.filter(pc.field("parent").is_null() & pc.field("day").isin(list(scoring_plan.news)))["id"]
         sentences.append(f"Found {counted(len(found.unique()), 'incident')}.")
     elif not scoring_plan.notices:

@@ -125,7 +125,8 @@ def _forecast(
         seasonal = forecast(past, history.days, channel.baseline)
         last = corrected_by(channel.inputs(history, past), seasonal.rows(slice(-1, None)), channel.spread, trees)
         expected = np.vstack([seasonal.expected[:-1], last.expected])
-        band = after_level_shift(history, channel, forecast_band(history, channel, past, seasonal, expected, steady))
+        band = forecast_band(history, channel, past, seasonal, expected, steady)
+        band = after_level_shift(history, channel, series, band)
         deviations = scan.deviations(series, band, slice(unseen, None))
         rows = np.flatnonzero(scan.outliers(deviations[:-1])) + unseen
         wild = [row for row in rows if not hidden[row] and grid.last_day(row) not in history.memory.adopted]

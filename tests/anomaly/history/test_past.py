@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from offkilter.anomaly.state import state_of
 from offkilter.anomaly.tables import TOO_WIDE
 from tests.anomaly.fleets import DAY, day, during, incidents, orders, readings, replay, scaled, statuses, times
 
@@ -52,12 +51,23 @@ def test_an_earlier_outage_or_shift(metrics, first, last, level):
     assert kinds(HOURS, cases, metrics) == {0.6: ["drop"], 1: []}
 
 
-def test_an_earlier_drift_calibrates_the_alerts_as_one_day():
-    age = np.array([(each - day(-50)).days for each in DAYS.date])
-    run = replay(readings(daily() * (1 + 0.08 * ((age >= 0) & (age < 12))), DAYS), metrics=SUM, every="1d")
-    run.train(DAY)
-    maxima = np.sort(state_of(run.everything.models.to_pylist()[0]).customer.daily_maxima)
-    assert maxima[-1] > 5 > maxima[-3]
+def test_a_busy_season_does_not_hide_a_later_slide():
+    age = np.array([(each - DAY).days for each in DAYS.date])
+    season = np.interp(age, (-100, -80, -78, -65, -45), (1, 1.8, 0.6, 0.7, 1))
+    slide = np.interp(age, (-22, 0), (1, 0.45))
+    shops = (np.random.default_rng(n).lognormal(7, 0.1, len(DAYS)) * season * (1 if n else slide) for n in range(6))
+    frames = [readings(values, DAYS, f"shop {n}")[-200:] for n, values in enumerate(shops)]
+    found = incidents(replay(*frames, metrics=SUM, every="1d").run(day(-10), DAY))
+    assert {(row["customer"], row["kind"]) for row in found} == {("shop 0", "drift")}
+
+
+@pytest.mark.parametrize("level", [0.05, 3])
+def test_a_new_level_that_ends_in_the_middle_of_a_day_is_a_recovery(level):
+    def factor(at):
+        return scaled(level, 0, 8)(at) * scaled(level, 9, hours=(0, 10))(at)
+
+    found = incidents(replay(orders(last=11, factor=factor, busy=100)).run(DAY, day(11)))
+    assert [row["day"] for row in found] == [day(n) for n in range(7)]
 
 
 def test_a_sensor_that_dies_again():

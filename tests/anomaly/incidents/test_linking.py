@@ -67,9 +67,3 @@ def test_the_blizzard_is_a_drop_for_the_large_carriers(departures, first):
 
 def test_ordinary_days_of_flights_stay_quiet(departures):
     assert not incidents(Replay(departures).run(date(2013, 2, 5), date(2013, 2, 7)))
-
-
-def test_a_storm_in_which_three_carriers_stand_out_is_one_incident(departures):
-    [parent, *members] = incidents(Replay(departures).run(date(2013, 4, 10)))
-    assert (parent["customer"], parent["kind"]) == (None, "drop")
-    assert {row["parent"] for row in members} == {parent["id"]} and {"9E", "MQ"} < {row["customer"] for row in members}

@@ -59,6 +59,20 @@ def test_one_owners_customers_are_that_owners_incident(shops, level):
     assert {row["customer"] for row in incidents(run) if row["parent"]} <= set(NAMES[16:])
 
 
+@pytest.mark.parametrize("level", [0.8, 0.6])
+def test_an_owner_is_compared_with_the_rest_where_all_go_up_and_down_together(level):
+    random = np.random.default_rng(0)
+    common = np.append(random.lognormal(0, 0.12, len(AT) - 9), np.ones(9))
+    sales = 1000 * common * random.lognormal(0, 0.07, (len(NAMES), len(AT)))
+    sales[16:] *= scaled(level, 0)(AT)
+    frames = [readings(values, AT, name) for name, values in zip(NAMES, sales, strict=True)]
+    run = replay(*frames, metrics={"sales": "sum(value)"}, every="1d")
+    owners = [replace(each, owner=f"team {n // 8}") for n, each in enumerate(run.everything.customers)]
+    [parent, *members] = incidents(change(run, customers=tuple(owners)).run(DAY))
+    assert "8 of 8 customers of team 2 fell" in parent["description"]
+    assert [(row["customer"], row["parent"]) for row in members] == [(name, parent["id"]) for name in NAMES[16:]]
+
+
 def test_it_keeps_its_id_and_a_dead_customer_has_an_incident_of_its_own(shops):
     run = shops(lambda number, at: scaled(0.6, 0, 2)(at) * scaled(number > 0, 2)(at)).run(DAY, day(3))
     assert [(row["day"], row["id"]) for row in parents(run)] == [(day(n), parents(run)[0]["id"]) for n in range(3)]
@@ -76,7 +90,7 @@ def test_a_customers_own_failure_is_no_part_of_a_storm_and_outlives_its_verdict(
 
 @pytest.mark.parametrize(
     ("first", "then", "shops_hit", "raised"),
-    [(0.65, 0.75, 24, 0), (0.2, 0.2, 24, 0), (0.65, 0.1, 24, 25), (0.2, 0.15, 1, 1), (0.2, 0.15, 5, 6)],
+    [(0.65, 0.75, 24, 0), (0.2, 0.2, 24, 0), (0.45, 0.2, 24, 25), (0.2, 0.15, 1, 1), (0.2, 0.15, 5, 6)],
     ids=["a mild one again", "a plain one again", "a far deeper one", "one shop alone", "a few shops"],
 )
 def test_a_fleets_false_alarm_holds_back_only_its_like(shops, first, then, shops_hit, raised):

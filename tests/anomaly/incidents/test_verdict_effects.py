@@ -88,3 +88,19 @@ def test_verdicts_outlive_runs_and_a_rollback_but_not_their_customer(runs, tmp_p
     assert current_verdicts(store)["customer"].to_pylist() == ["false_alarm", "new_normal", "real", "mute"]
     forget_customer(pipeline, "real")
     assert current_verdicts(store)["customer"].to_pylist() == ["false_alarm", "new_normal", "mute"]
+
+
+def test_a_fleets_false_alarm_holds_back_its_like_but_not_one_customers_fall(tmp_path, spark):
+    random, days = np.random.default_rng(0), pd.date_range(FIRST - timedelta(days=42), periods=49)
+    rates = np.full((8, len(days)), 400.0)
+    rates[:, [42, 45]] = rates[0, 48] = 150
+    rows = (pd.DataFrame({"account": f"a{n}", "at": days.repeat(random.poisson(each))}) for n, each in enumerate(rates))
+    (tmp_path / "data").mkdir()
+    pd.concat(rows).to_parquet(tmp_path / "data" / "orders.parquet", coerce_timestamps="us")
+    file = write_pipeline(tmp_path, {"path": str(tmp_path / "data")}, every="1d")
+    run_day(file, spark, FIRST)
+    [fleet] = [row["id"] for row in offkilter.read(file, "incidents").to_pylist() if not row["customer"]]
+    record_verdict(Store.of(load_pipeline(file)), fleet, "false_alarm", "analyst")
+    run_day(file, spark)
+    later = [row for row in offkilter.read(file, "incidents").to_pylist() if row["day"] > FIRST]
+    assert [(row["customer"], (row["day"] - FIRST).days) for row in later] == [("a0", 6)]

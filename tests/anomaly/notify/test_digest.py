@@ -79,6 +79,13 @@ def test_a_retry_or_a_later_run_repeats_nothing(tmp_path):
     assert notify(finished_run(pipeline, [incident("a", "acme", NEXT_DAY)], day=NEXT_DAY)) == {}
 
 
+def test_an_incident_of_its_own_is_sent_although_a_fleet_incident_took_it_in_for_a_day(tmp_path):
+    earlier = LAST_DAY - timedelta(days=1)
+    rows = [incident("a", "acme", earlier, surprise=3), incident("fleet", None), incident("a", "acme", parent="fleet")]
+    rows[-1]["surprise"] = 9
+    assert sorted(ids(notify(finished_run(routed(tmp_path), rows, repaired=[earlier])))["mail"]) == ["a", "fleet"]
+
+
 def test_a_retry_sends_only_where_delivery_failed(tmp_path):
     plan = finished_run(routed(tmp_path, {"connection": "mail"}, {"connection": "chat"}), TWO)
     with pytest.raises(DeliveryError, match="mail is down"):

@@ -37,7 +37,7 @@ def alerts(incidents: list[Row]) -> dict[str, list[Row]]:
     parents: dict[str, str] = {row["id"]: row["parent"] for row in incidents if row["parent"]}
     found: dict[str, list[Row]] = {}
     for row in incidents:
-        found.setdefault(parents.get(row["id"], row["id"]), []).append(row)
+        found.setdefault(parents.get(row["id"]) or row["id"], []).append(row)
     return found
 
 

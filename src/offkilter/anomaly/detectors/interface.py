@@ -48,7 +48,6 @@ class Statistics:
     detection: Callable[[float, int], Detection | None] | None = None  # from a surprise and a test's number
     gain: np.ndarray | float = 1.0  # multiplies the negative log p-values
     by_slot: Mapping[str, np.ndarray] = field(default_factory=dict)  # by metric, nats for the last day's `scores`
-    moving: np.ndarray | bool = False  # the tests of several days, in which one event shows day after day
 
     def of_last_day(self) -> Statistics:
         return replace(self, deviations=self.deviations[-1:])

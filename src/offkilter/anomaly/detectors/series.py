@@ -12,14 +12,17 @@ from offkilter.anomaly.explanation.figures import Figures, figures, figures_toda
 from offkilter.anomaly.history.forecasts import ChannelForecast, CustomerForecasts
 from offkilter.anomaly.significance.noise import scan_windows
 from offkilter.anomaly.significance.records import OUTSIDE_THE_NOISE, record_gains
-from offkilter.anomaly.significance.scan import RANGE_Z, ScanModel, ScanTest
+from offkilter.anomaly.significance.scan import PLAIN_DRIFT, RANGE_Z, ScanModel, ScanTest
 from offkilter.buckets import LENGTHS, during
 from offkilter.series.forecasting.matrices import ratio
 
 # Log weights within a day, and for drifts. A sum's total mostly repeats what its parts show, with more noise.
 _TOTAL_WEIGHTS, _SIZE_WEIGHTS, _INTERMITTENT_WEIGHTS = (-2.5, -2.5), (-0.7, -2.0), (0.0, -np.inf)
 # Of a count's or a sum's budget. A burst is far outside the noise; a whole day or a drift is seldom so plain.
-_QUIET_DAY_SHARE, _BUSY_DAY_SHARE, _DRIFT_SHARE = 0.3, 0.1, 0.4
+_QUIET_DAY_SHARE, _BUSY_DAY_SHARE, _DRIFT_SHARE = 0.35, 0.1, 0.35
+# A drift of a count or sum matters by its size, as a share of the larger total: at these sizes, so many times its nats.
+_DRIFT_SIZES, _DRIFT_GAINS = (0.05, 0.1, 0.15, 0.4), (0.6, 1.0, 1.0, 2.0)
+_GAINS_FROM = (PLAIN_DRIFT, 6.0)  # deviations, over which a gain starts to hold: a small customer's noise is large too
 _QUIET_HOURS = 0.3  # of a customer's mean rate, below which it is off hours
 _STILL_OFF = 2.5  # deviations of a whole day, below which a sudden incident is over rather than a drift
 
@@ -52,6 +55,8 @@ def score(customer: CustomerForecasts, _state: None) -> list[Statistics]:
         # Records count only for a measurement that has no number or size of events tested in its place.
         if channel.aspect == "value" and not (channel.demand_size or channel.decomposed or each.series.integer):
             statistics = replace(statistics, gain=_record_gains(each, ~customer.history.excused))
+        if channel.count_like:
+            statistics = replace(statistics, gain=statistics.gain * _drift_gains(each))
         found.append(statistics)
     return found
 
@@ -63,7 +68,7 @@ def _statistics(forecast: ChannelForecast) -> Statistics:
     log_weights = np.where(forecast.scan.drifts, drift, within)
     if channel.count_like and not channel.demand_size:
         log_weights = log_weights + np.log(_shares(forecast.scan) * len(log_weights))
-    return Statistics(channel.key, forecast.scan.tails, forecast.deviations, log_weights, moving=forecast.scan.drifts)
+    return Statistics(channel.key, forecast.scan.tails, forecast.deviations, log_weights)
 
 
 def _shares(scan: ScanModel) -> np.ndarray:
@@ -83,6 +88,17 @@ def _record_gains(forecast: ChannelForecast, counted: np.ndarray) -> np.ndarray:
     mean = np.where(totals.valid, ratio(totals.actual, totals.weight) if series.count_like else totals.actual, np.nan)
     peaks = np.stack([np.fmax.reduceat(side, windows.offsets, axis=1) for side in (mean, -mean)], axis=1)
     return record_gains(peaks, counted, deviations, forecast.scan.tails, linear=noise.normal)
+
+
+def _drift_gains(forecast: ChannelForecast) -> np.ndarray:
+    """One busy season widens the tail of a moving sum so far that no drift could pass. A plain, large one must."""
+    weights = forecast.series.weights * forecast.band.steady[:, None]
+    by_day = ((each * weights).sum(axis=1)[::-1] for each in (forecast.series.values, forecast.band.week_ahead))
+    days = np.clip([test.days for test in forecast.scan.tests], 1, len(weights))
+    smaller, larger = np.sort([np.cumsum(each)[days - 1] for each in by_day], axis=0)
+    gain = np.interp(1 - ratio(smaller, larger, 1), _DRIFT_SIZES, _DRIFT_GAINS)
+    plain = np.interp(forecast.deviations, _GAINS_FROM, (0, 1))
+    return np.where(forecast.scan.drifts, np.minimum(gain, 1 + np.maximum(gain - 1, 0) * plain), 1)
 
 
 def _detection(customer: CustomerForecasts, forecast: ChannelForecast, surprise: float, place: int) -> Detection | None:

@@ -13,6 +13,7 @@ from offkilter.anomaly.significance.scan import ForecastBand, ScanModel
 from offkilter.series.forecasting.baseline import RELIABLE, Forecast, daily_residuals, forecast
 from offkilter.series.forecasting.calendar_effects import HOLIDAY, CalendarDays
 from offkilter.series.forecasting.effects import CLOSED, EVENT
+from offkilter.series.forecasting.level_shifts import NEARLY_GONE, RETURN_DAYS
 from offkilter.series.forecasting.matrices import WEEK, SeriesMatrix, garrote, ratio, robust_sd, shifted
 
 _BESIDE_HOLIDAYS = (0.25, 2.0)  # times its usual level, between which a count is unremarkable beside a holiday
@@ -20,6 +21,7 @@ _NEAR_LONG_RUN = 0.8  # of its long-run level, to which a count may go back at a
 _STRONGER = 0.25  # of an event's effect, by which it may exceed that of other years
 _DOUBT_REACH = 1.5  # times the doubt, which is half of a missing covariate's range: its mean lies off centre
 _SETTLED_DAYS = 3 * WEEK  # whose median is the long-run level
+_LATE = 0.7  # of a day's volume, after which its last hours show the level at which it ends
 _SHIFT_MARGIN = 0.3  # of a level shift, by which its first day may have misjudged it
 
 
@@ -94,7 +96,10 @@ def _profile_lag(past: SeriesMatrix, profile: np.ndarray, days: CalendarDays) ->
     rows = np.flatnonzero((reliability > RELIABLE) & ~days.holiday_period)
     if len(rows) <= _SETTLED_DAYS:
         return np.zeros(len(residuals))
-    medians = np.median(sliding_window_view(residuals[rows], _SETTLED_DAYS), axis=1)
+    windows = sliding_window_view(residuals[rows], _SETTLED_DAYS)
+    medians, first, last = (np.median(each, axis=1) for each in (windows, windows[:, :WEEK], windows[:, -WEEK:]))
+    # After a shift the profile catches up. That goes on from the middle of those weeks to the day after them.
+    medians *= np.clip(ratio(last * first, first**2, 1), 0, 1) ** ((_SETTLED_DAYS + 1) / 2 / (_SETTLED_DAYS - WEEK))
     noise = robust_sd(residuals[rows[_SETTLED_DAYS - 1 :]] - medians)
     lags = np.append(np.zeros(_SETTLED_DAYS), medians * garrote(medians, noise))
     return lags[np.searchsorted(rows, np.arange(len(residuals)))]
@@ -133,14 +138,23 @@ def _on_clock_changes(timeline: Timeline, floor: np.ndarray, ceiling: np.ndarray
     return [np.minimum(floor, floor * lengths), np.maximum(ceiling, ceiling * lengths)]
 
 
-def after_level_shift(history: CustomerHistory, channel: Channel, band: ForecastBand) -> ForecastBand:
-    """While a new level has been seen for less than a week, neither it nor the old one is unusual today."""
+def after_level_shift(
+    history: CustomerHistory, channel: Channel, series: SeriesMatrix, band: ForecastBand
+) -> ForecastBand:
+    """In a new level's first week, and on a day during which the old one comes back, neither is unusual."""
     today, shifts = history.timeline.today, history.level_shifts
-    if not shifts or (age := today - shifts[-1]) >= WEEK:
+    if not shifts or (age := today - shifts[-1]) >= RETURN_DAYS:
         return band
-    before = channel.series(history, shifts[:-1]).without(history.hidden | (np.arange(today + 1) >= shifts[-1]))
-    old, new = forecast(before, history.days, channel.baseline).expected[today], band.expected[today]
-    beyond = new + (new - old) * _SHIFT_MARGIN / age
-    floor = np.vstack([band.floor[:today], np.min([band.floor[today], old, beyond], axis=0)])
-    ceiling = np.vstack([band.ceiling[:today], np.max([band.ceiling[today], old, beyond], axis=0)])
+    before = channel.series(history, shifts[:-1])
+    earlier = before.without(history.hidden | (np.arange(today + 1) >= shifts[-1]))
+    old, new = forecast(earlier, history.days, channel.baseline).expected[today], band.expected[today]
+    late = series.weights[-1] * (np.cumsum(np.abs(old)) >= _LATE * np.abs(old).sum())
+    # Once a whole day is back, `series` drops the days in between. That day may still have begun like them.
+    dropped = before.weights[-2] > series.weights[-2]
+    is_back = abs((series.values[-1] - old) @ late) < NEARLY_GONE * abs((new - old) @ late)
+    if age >= WEEK and not (is_back or dropped.any()):
+        return band
+    ways = old, np.where(dropped, before.values[-2], new), new + (new - old) * _SHIFT_MARGIN / age
+    floor = np.vstack([band.floor[:today], np.min([band.floor[today], *ways], axis=0)])
+    ceiling = np.vstack([band.ceiling[:today], np.max([band.ceiling[today], *ways], axis=0)])
     return replace(band, floor=floor, ceiling=ceiling, steady=np.zeros_like(band.steady))

@@ -150,4 +150,7 @@ def is_like(new: Row, old: Row) -> bool:
     if new["kind"] != old["kind"] and not {new["kind"], old["kind"]} <= _PLAIN_KINDS:
         return False
     size, old_size = (abs(row["actual"] - row["expected"]) for row in (new, old))
-    return size <= _ALIKE * old_size or new["surprise"] <= old["surprise"]
+    # A fall can not exceed the whole, so it is also measured by what is left: a quarter is unlike a half.
+    left, old_left = (row["actual"] / row["expected"] if row["expected"] else 1 for row in (new, old))
+    deeper = 0 < old_left < 1 and left < old_left**_ALIKE
+    return (size <= _ALIKE * old_size and not deeper) or new["surprise"] <= old["surprise"]

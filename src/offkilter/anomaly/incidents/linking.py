@@ -21,14 +21,19 @@ from offkilter.anomaly.explanation.figures import Figures
 from offkilter.anomaly.incidents.aftermath import after_their_parents, without_repeats
 from offkilter.anomaly.incidents.continuation import direction, is_dead
 from offkilter.anomaly.incidents.selection import incident_id
-from offkilter.anomaly.significance.common_factor import LEAST_MEMBERS, GroupSums, SharedEvent, shared_events
+from offkilter.anomaly.significance.common_factor import (
+    LEAST_MEMBERS,
+    MOST_OF_THEM,
+    GroupSums,
+    SharedEvent,
+    shared_events,
+)
 from offkilter.anomaly.tables import INCIDENTS
 from offkilter.buckets import LENGTHS, last_day_of
 from offkilter.series.batch import Row
 from offkilter.series.forecasting.matrices import WEEKDAYS
 
 LEAST_SHARE = 0.05  # of the scored customers: fewer are better read one by one
-_MOST_OF_THEM = 0.6  # of a group, that must take part in what it is said to share. By chance, a third would.
 _UNRELATED_RATE = 0.015  # of customers with a real incident of their own on an ordinary day, one way
 COINCIDENCE = 1e-4  # binomial chance below which so many at once are one event
 _FAR_BEYOND = 5  # times, such as a tenth of the usual where the others had a half
@@ -51,7 +56,7 @@ def score_together(
         found = [each for each in shared_events(pipeline, sums) if each not in refuted]
         if found == events:
             members = Counter(incidents["parent"].to_pylist())
-            few = [each for each in events if members[each.key] < max(_MOST_OF_THEM * each.customers, LEAST_MEMBERS)]
+            few = [each for each in events if members[each.key] < max(MOST_OF_THEM * each.customers, LEAST_MEMBERS)]
             if not few:
                 return result, found
             refuted.update(each for each in few if each.day == few[0].day)

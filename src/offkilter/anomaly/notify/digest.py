@@ -21,6 +21,7 @@ from offkilter.notify.receipts import Receipts, Topic
 from offkilter.plurals import counted
 from offkilter.presentation import formatting
 from offkilter.presentation.customers import range_name
+from offkilter.presentation.results import among
 from offkilter.presentation.templating import template_of
 from offkilter.sql.queries import with_duckdb_quotes
 from offkilter.store.published import published_table
@@ -39,7 +40,9 @@ class IncidentDigest(Digest):
         self, draft: Notification, days: Sequence[date], routes: Sequence[Route], receipts: Receipts
     ) -> tuple[Notification | None, list[Topic]]:
         rows = self.results.incidents.filter(pc.field("day").isin(pa.array(days, pa.date32())))
-        incidents = describe(self.results, ranked(rows))
+        # An incident that has days of its own is told as its own, although a fleet incident took it in on others.
+        alone = pc.field("parent").is_null()
+        incidents = describe(self.results, ranked(rows.filter(alone | ~among("id", rows.filter(alone)["id"]))))
         wanted, ids = _wanted_ids(incidents, routes), {each.id for each in incidents}
         # Whoever wants a member of a fleet incident hears of the fleet incident.
         wanted |= {each.parent for each in incidents if each.id in wanted and each.parent}
@@ -69,13 +72,12 @@ class IncidentDigest(Digest):
     def _listing(self, days: Sequence[date], which: str) -> Iterator[StyledLine]:
         rows = published_table(self.results.store, "incidents", self.results.manifest, days=days)
         top = rows.filter(pc.field("parent").is_null())
-        begun = {row["id"]: row["day"] for row in top.sort_by([("day", "descending")]).to_pylist()}
         top = ranked(top)
         if top.num_rows:
             yield from ([], [(f"{counted(top.num_rows, 'incident')}{which}:", "bold")])
-        for row in top[:_PRINTED].to_pylist():
-            if begun[row["id"]] < row["day"]:
-                row["description"] += f" It began on {begun[row['id']]}."
+        for row, whole in zip(top[:_PRINTED].to_pylist(), describe(self.results, top[:_PRINTED]), strict=True):
+            if whole.days[0] < row["day"]:
+                row["description"] += f" It began on {whole.days[0]}."
             yield _terminal_line(f"  {row['day']} " if which or len(days) > 1 else "  ", row)
             members = rows.filter((pc.field("parent") == row["id"]) & (pc.field("day") == row["day"]))
             yield from (_terminal_line("      ", member) for member in members[:_PRINTED_MEMBERS].to_pylist())

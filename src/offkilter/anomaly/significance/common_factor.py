@@ -6,6 +6,7 @@ Tasks add up their customers' deviations, so what reaches the driver does not gr
 import math
 from dataclasses import dataclass, field, replace
 from datetime import date
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -22,6 +23,7 @@ from offkilter.hashing import digest
 from offkilter.series.forecasting.matrices import WEEK, SeriesMatrix, ratio
 
 LEAST_MEMBERS = 3
+MOST_OF_THEM = 0.6  # of a group, that must take part in what it is said to share. By chance, a third would.
 _DAYS, _LEAST_DAYS = 16 * WEEK, WEEK  # that are added up, the day itself included; and that a test needs before it
 _FURTHEST, _UNIT = 6, 1000  # deviations that one customer can add; in whole thousandths, so any batching gives one sum
 _FULL_BUDGET = 10  # customers, from which a group has the alert budget of one
@@ -46,6 +48,9 @@ class GroupSum:
     def __add__(self, other: Self) -> Self:
         return type(self)(*map(np.add, vars(self).values(), vars(other).values()))
 
+    def __sub__(self, other: Self) -> Self:
+        return type(self)(*map(np.subtract, vars(self).values(), vars(other).values()))
+
     def of_everyone(self) -> Self:
         deviations, counts = (
             np.vstack([self.deviations[:-1], self.today[0]]),
@@ -56,12 +61,17 @@ class GroupSum:
     def by_whole_days(self) -> Self:
         """Of one customer."""
         total, hours, today, volumes = (each.sum(axis=1, keepdims=True) for each in vars(self).values())
-        today = np.stack([today[0] // max(today[1, 0], 1), today[1] > 0])
-        whole = np.round(total / np.sqrt(np.maximum(hours, 1))).astype(np.int64)  # in deviations of a day, not an hour
-        return type(self)(whole, np.minimum(hours, 1), today, volumes)
+
+        def whole(total: np.ndarray, hours: np.ndarray) -> list[np.ndarray]:
+            """In deviations of a day, not an hour."""
+            return [np.round(total / np.sqrt(np.maximum(hours, 1))).astype(np.int64), np.minimum(hours, 1)]
+
+        deviations, counts = whole(total, hours)
+        return type(self)(deviations, counts, np.stack(whole(*today)), volumes)
 
 
 GroupSums = dict[tuple[date, str, str | None], GroupSum]  # by day, metric and owner, which is None for the fleet
+_ALL_OWNERS = ""  # the fleet by whole days, for its owners to be compared with
 
 
 @dataclass(frozen=True)
@@ -105,7 +115,8 @@ def contribution(history: CustomerHistory, value: ChannelForecast, has_incident:
 
 def for_groups(day: date, metric: str, owner: str | None, part: GroupSum) -> GroupSums:
     """Owners may be many, so theirs are kept by whole days."""
-    return {(day, metric, None): part} | ({(day, metric, owner): part.by_whole_days()} if owner else {})
+    owners = (day, metric, _ALL_OWNERS), (day, metric, owner or _ALL_OWNERS)
+    return {(day, metric, None): part} | dict.fromkeys(owners, part.by_whole_days())
 
 
 def add(sums: GroupSums, more: GroupSums) -> None:
@@ -115,7 +126,7 @@ def add(sums: GroupSums, more: GroupSums) -> None:
 
 def shared_events(pipeline: AnomalyPipeline, sums: GroupSums) -> list[SharedEvent]:
     """At most one for each group, day and direction. The fleet's takes in those of its owners, or gives way to them."""
-    found = (event for key, each in sums.items() if (event := _tested(pipeline, *key, each)))
+    found = (event for key in sums if key[2] != _ALL_OWNERS and (event := _tested(pipeline, sums, *key)))
     strongest = {
         (each.day, each.sign, each.owner): each for each in sorted(found, key=lambda each: (each.surprise, each.key))
     }
@@ -129,25 +140,34 @@ def shared_events(pipeline: AnomalyPipeline, sums: GroupSums) -> list[SharedEven
 
 def _goes_beyond(fleet: SharedEvent, owners: list[SharedEvent], sums: GroupSums) -> bool:
     def today(owner: str | None) -> np.ndarray:
-        """The sum of its customers' mean deviations, and their number."""
-        total, count = sums[key].today if (key := (fleet.day, fleet.metric, owner)) in sums else np.zeros((2, 1))
-        return np.array([fleet.sign * total.sum() / max(count.sum(), 1), 1]) * count.max()
+        """The sum of its customers' deviations, and their number."""
+        key = fleet.day, fleet.metric, owner
+        return sums[key].today[:, 0] * (fleet.sign, 1) if key in sums else np.zeros(2)
 
     theirs = sum((today(each.owner) for each in owners), np.zeros(2))
-    rest = today(None) - theirs
+    rest = today(_ALL_OWNERS) - theirs
     return bool(not theirs[1] or rest[1] <= 0 or rest[0] / rest[1] > _WIDER * theirs[0] / theirs[1])
 
 
-def _tested(pipeline: AnomalyPipeline, day: date, metric: str, owner: str | None, sums: GroupSum) -> SharedEvent | None:
-    """Without the customers who have an incident, or with them if they are several and the others lean their way."""
-    event, several = _strongest(day, metric, owner, sums), (sums.today[1] - sums.counts[-1]).max() >= LEAST_MEMBERS
-    if event and several and owner is None and _LEANING <= event.surprise < pipeline.alert_threshold:
-        whole = _strongest(day, metric, owner, sums.of_everyone())
-        event = whole if whole and whole.sign == event.sign else None
+def _tested(
+    pipeline: AnomalyPipeline, sums: GroupSums, day: date, metric: str, owner: str | None
+) -> SharedEvent | None:
+    """Without the customers who have an incident, unless they are most, or several with the rest leaning their way."""
+    own = sums[day, metric, owner]
+    test = partial(_strongest, day, metric, owner, sums[day, metric, _ALL_OWNERS] - own if owner else None)
+    event, left_out = test(own), (own.today[1] - own.counts[-1]).max()
+    if left_out >= LEAST_MEMBERS and not (event and event.surprise >= pipeline.alert_threshold):
+        whole = test(own.of_everyone())
+        leaning = event and whole and event.sign == whole.sign and event.surprise >= _LEANING
+        # Else most of an owner's would leave the rest out of their event. Without owners, `link` sees to such crowds.
+        most = left_out >= MOST_OF_THEM * own.today[1].max() and any(each for _, _, each in sums)
+        event = whole if leaning or most else None
     return event if event and event.surprise >= pipeline.alert_threshold else None
 
 
-def _strongest(day: date, metric: str, owner: str | None, sums: GroupSum) -> SharedEvent | None:
+def _strongest(
+    day: date, metric: str, owner: str | None, others: GroupSum | None, sums: GroupSum
+) -> SharedEvent | None:
     total, count = sums.deviations / _UNIT, sums.counts.astype(float)
     customers, parts = int(sums.today[1].max()), count.shape[1]
     count = count * (count >= LEAST_MEMBERS - 1)
@@ -156,6 +176,8 @@ def _strongest(day: date, metric: str, owner: str | None, sums: GroupSum) -> Sha
         return None
     mean = ratio(total, count)
     mean -= np.ma.median(np.ma.array(mean, mask=count == 0)[past], axis=0).filled(0)  # small counts lean one way
+    if others:
+        mean = _apart_from(others, mean, past)
     series, windows = SeriesMatrix(mean, count, count_like=False), scan_windows(parts)
     noise = fit_noise(series.rows(past), np.zeros_like(mean[past])).changed(knots=[0.0], variances=[1.0])
     noise = noise.changed(shared=np.maximum(noise.shared, _STEADIEST / customers / windows.spans).tolist())
@@ -171,6 +193,15 @@ def _strongest(day: date, metric: str, owner: str | None, sums: GroupSum) -> Sha
     weight = np.interp(abs(actual / expected - 1), _CHANGES, np.log10(_BUDGETS)) if expected else 0
     surprise = float(Calibration().surprise(nats.max()) + weight + math.log10(min(customers / _FULL_BUDGET, 1)))
     return SharedEvent(day, metric, owner, sign, hours, int(sums.today[1, hours[0] : hours[1]].max()), surprise)
+
+
+def _apart_from(others: GroupSum, mean: np.ndarray, past: np.ndarray) -> np.ndarray:
+    """An owner's mean, less what it usually shares with the rest. Their event must not make one of its ordinary day."""
+    theirs = ratio(others.deviations / _UNIT, others.counts) * (others.counts >= LEAST_MEMBERS)
+    theirs -= np.median(theirs[past])
+    apart = mean - theirs * np.clip(ratio((mean * theirs)[past].sum(), (theirs**2)[past].sum()), 0, 1)
+    apart[-1] = np.clip(apart[-1], np.minimum(mean[-1], 0), np.maximum(mean[-1], 0))
+    return apart
 
 
 def _hours(heights: np.ndarray, count: np.ndarray) -> tuple[int, int, int]:

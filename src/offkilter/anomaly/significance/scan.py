@@ -19,6 +19,7 @@ _DRIFT_CLIP, _DRIFT_RISE = 5.0, 2.0
 _DRIFT_TODAY = 1.0  # deviations that a day must itself show, so that a drift that is over is not reported
 _DRIFT_SAMPLES = 3  # times its length in history, before a moving sum is tested: its spread is unknown until then
 _TREND_PRIOR_DAYS = 2 * WEEK  # that "no trend" is worth, so that a young drift is not taken for the usual growth
+PLAIN_DRIFT = 4.0  # deviations of a moving sum
 _OUTLIER_NATS = 6.5  # one test shows it on one ordinary day in 700
 _OUTLIER_DAY = 5.0  # deviations of a whole day, which would move forecasts however often it happens
 RANGE_Z, _RANGE_QUANTILES = 2.576, (0.005, 0.995)  # the middle 99% of a normal distribution, and of any
@@ -140,8 +141,19 @@ def fit_scan(
     usual, index = _bucket_range(noise.known_deviations(calm, expected))
     model = ScanModel(noise=noise, trend=trend, drift_sds=sds, tails=Tails(), bucket_range=usual, tail_index=index)
     deviations = model.deviations(series, band, slice(None))
-    tails = fit_tails(deviations[reference & series.weights.any(axis=1)], fleet_scale, model.drifts)
-    return model.changed(tails=tails), deviations
+    counted = reference & series.weights.any(axis=1)
+    deviations[counted] = _without_strongest_drifts(deviations[counted])
+    return model.changed(tails=fit_tails(deviations[counted], fleet_scale, model.drifts)), deviations
+
+
+def _without_strongest_drifts(deviations: np.ndarray) -> np.ndarray:
+    """A plain drift each way is taken for an event, such as a first Christmas, which would fill the tails alone."""
+    deviations, count, reach = deviations.copy(), len(_DRIFT_DAYS), _DRIFT_DAYS[-1]
+    for tests in (deviations[:, -2 * count : -count], deviations[:, -count:]):
+        if tests.max(initial=0) > PLAIN_DRIFT:
+            peak = tests.max(axis=1).argmax()
+            tests[max(peak - reach, 0) : peak + reach] = 0
+    return deviations
 
 
 def _drift_sd(sums: np.ndarray, days: int) -> float:

@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d
 
 from offkilter.anomaly.batch import BREAKDOWN_DAYS
 from offkilter.anomaly.detectors import detectors
@@ -16,7 +15,6 @@ from offkilter.anomaly.significance.scan import fit_scan
 from offkilter.anomaly.state import Fleet, state_of
 from offkilter.series.batch import Row
 from offkilter.series.forecasting.baseline import forecast
-from offkilter.series.forecasting.matrices import WEEK
 
 
 def evaluate_customer(history: CustomerHistory, fleet: Fleet, _current: object, trained: dict[str, Row]) -> list[Row]:
@@ -32,19 +30,12 @@ def evaluate_customer(history: CustomerHistory, fleet: Fleet, _current: object, 
         forecasts += own
     fitted, statistics = fit_detectors(CustomerForecasts(history, forecasts), fleet)
     maxima = np.full(min(timeline.today + 1, BREAKDOWN_DAYS), -np.inf)
-    for each, nats in zip(statistics, corrected(statistics, in_sample=True), strict=True):
-        highest = _declustered(nats, each.moving)[-BREAKDOWN_DAYS:]
-        maxima[-len(nats) :] = np.maximum(maxima[-len(nats) :], highest)
+    for nats in corrected(statistics, in_sample=True):
+        maxima[-len(nats) :] = np.maximum(maxima[-len(nats) :], nats[-BREAKDOWN_DAYS:].max(axis=1))
     days = history.reference & (np.bincount(timeline.grid.day_row, timeline.delivered) > 0)
     customer = customer.changed(daily_maxima=maxima[days[-BREAKDOWN_DAYS:]].round(1).tolist(), **fitted)
     states[first] = states[first].changed(customer=customer)
     return [trained[metric] | {"state": state.to_json()} for metric, state in states.items()]
-
-
-def _declustered(nats: np.ndarray, moving: np.ndarray | bool) -> np.ndarray:
-    """Each day's highest. A drift is one incident however many days show it, so it counts on its strongest alone."""
-    drift, sudden = (np.where(tests, nats, -np.inf).max(axis=1) for tests in (moving, np.logical_not(moving)))
-    return np.where(drift == maximum_filter1d(drift, 2 * WEEK + 1), np.maximum(drift, sudden), sudden)
 
 
 def with_scan(history: CustomerHistory, fleet: Fleet, channel: Channel) -> ChannelForecast:

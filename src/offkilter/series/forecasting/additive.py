@@ -104,9 +104,9 @@ def outages(series: SeriesMatrix, days: CalendarDays, *, ended: bool = True) -> 
     weights = additive(whole, days).weights[:, 0] * is_open
     rows, found = np.flatnonzero(weights), np.zeros(len(weights), bool)
     if (silent := whole.values[rows, 0] == 0).any():
-        (lengths, following), starts = run_lengths(silent), np.count_nonzero(np.diff(silent * 1, prepend=0) > 0)
+        (lengths, following), starts = run_lengths(silent), int((np.diff(silent * 1, prepend=0) > 0).sum())
         # How likely a row is to be silent shows in how often a silence starts.
-        chance = min(starts / max(np.count_nonzero(~silent), 1), 0.99)
+        chance = min(starts / max(int((~silent).sum()), 1), 0.99)
         unlikely = len(rows) * chance**lengths < _BY_CHANCE
         found[rows] = silent & (lengths >= _OUTAGE_ROWS) & unlikely & (following >= ended)
     return found

@@ -8,9 +8,9 @@ from offkilter.series.forecasting.baseline import RELIABLE, Baseline, daily_resi
 from offkilter.series.forecasting.calendar_effects import CalendarDays
 from offkilter.series.forecasting.matrices import WEEK, SeriesMatrix, ratio
 
-_RETURN_DAYS = 3 * WEEK  # from its start, within which the end of a shift is a recovery rather than a new shift
+RETURN_DAYS = 3 * WEEK  # from its start, within which the end of a shift is a recovery rather than a new shift
 _PLAIN_SHIFT = 4  # standard deviations of a day, from which one day can show that a shift is over
-_NEARLY_GONE = 1 / 3  # of a shift, below which it is over. More would take a partial recovery for a whole one.
+NEARLY_GONE = 1 / 3  # of a shift, below which it is over. More would take a partial recovery for a whole one.
 _NEW_DAYS, _OLD_DAYS = 2 * WEEK, 8 * WEEK  # that measure the shift, and the noise before it: more would be stale
 _APART = 3  # standard errors from the common shift, at which a slot gets its own. Fewer would restate noise.
 _PLAIN_FACTOR = 1.5  # from which a gauge's swings have changed with its level
@@ -38,9 +38,9 @@ def _recovery(series: SeriesMatrix, usual: np.ndarray, hidden: np.ndarray, days:
     if not len(before):
         return 0
     plain = _PLAIN_SHIFT * robust_sd(before)
-    for place in range(1, np.count_nonzero(since < start + _RETURN_DAYS)):
+    for place in range(1, np.count_nonzero(since < start + RETURN_DAYS)):
         shift, left = abs(np.median(residuals[since[:place]])), np.abs(residuals[since[place : place + WEEK]])
-        if shift > plain and max(left[0], np.median(left)) < _NEARLY_GONE * shift:
+        if shift > plain and max(left[0], np.median(left)) < NEARLY_GONE * shift:
             return int(since[place - 1]) + 1
     return 0
 
