@@ -132,7 +132,7 @@ class Replay:
             owners = {each.id: each.owner for each in whole.customers if each.owner}
             earlier = whole.incidents.filter(bearing_on(scoring.incidents))
             found, verdicts = scoring.incidents, whole.verdicts
-            incidents = link(whole.pipeline, found, scoring.customers, earlier, events, owners, verdicts)
+            incidents, _ = link(whole.pipeline, found, scoring.customers, earlier, events, owners, verdicts)
             self.results.append(replace(scoring, incidents=incidents))
             self.everything = replace(whole, incidents=pa.concat_tables([whole.incidents, incidents]))
         return self

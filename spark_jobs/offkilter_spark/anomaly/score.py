@@ -50,7 +50,7 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         rounds.append((each, model_version))
     groups = loader.divide(task_slots(spark))
     scored, events = score_together(loader.pipeline, partial(_pass, spark, loader, workspace, rounds, groups))
-    customers, incidents = scored.customers, scored.incidents
+    customers, incidents, held_back = scored.customers, scored.incidents, list[date]()
     for day in scoring_plan.days:
         today = customers.filter(pc.field("day") == day)
         failed = today.filter(pc.field("status") == FAILED).slice(0, 1).to_pylist()
@@ -58,7 +58,7 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
     if scoring_plan.days:
         earlier = loader.kept_incidents(scoring_plan.days[-1], bearing_on(incidents))
         owners = {each.id: each.owner for group in groups for each in group if each.owner}
-        incidents = link(loader.pipeline, incidents, customers, earlier, events, owners, loader.verdicts)
+        incidents, held_back = link(loader.pipeline, incidents, customers, earlier, events, owners, loader.verdicts)
     tables = {
         **{name: tuple(parts) for name, parts in scored.written.items()},
         "customers": workspace.write("customers", customers, by_day=True),
@@ -69,7 +69,7 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         replaces=dict.fromkeys(tables, (*scoring_plan.days, *scoring_plan.skipped)),
         scored=_day_states(loader, attempt.view, incidents),
         caught_up=scoring_plan.day if attempt.plan.catch_up else None,
-        summary=_summary(loader, customers, incidents),
+        summary=_summary(loader, customers, incidents, held_back),
         notices=tuple(_incomplete_days(customers)),
     )
 
@@ -131,7 +131,7 @@ def _incomplete_days(customers: pa.Table) -> Iterator[str]:
             yield f"On {day}, many of the usual values of {counted(count, 'customer')} are missing."
 
 
-def _summary(loader: BatchLoader, customers: pa.Table, incidents: pa.Table) -> tuple[str, ...]:
+def _summary(loader: BatchLoader, customers: pa.Table, incidents: pa.Table, held_back: list[date]) -> tuple[str, ...]:
     scoring_plan, period, sentences = loader.scoring_plan, loader.pipeline.period, []
     if scoring_plan.repaired:
         sentences.append(f"Scored {named_span(scoring_plan.repaired, period)} again, after changes to the data.")
@@ -148,4 +148,7 @@ def _summary(loader: BatchLoader, customers: pa.Table, incidents: pa.Table) -> t
     elif not scoring_plan.notices:
         waiting = f"No new {period} is complete."
         sentences.append(f"No data was due on {scoring_plan.day}." if period == "day" else waiting)
+    sentences += [
+        f"A fleet incident on {day} was held back, since its like was judged a false alarm." for day in held_back
+    ]
     return tuple(sentences)

@@ -11,6 +11,7 @@ from offkilter.anomaly.history.channels import Channel
 from offkilter.anomaly.history.customer import CustomerHistory
 from offkilter.anomaly.history.forecasts import ChannelForecast, CustomerForecasts, after_level_shift, forecast_band
 from offkilter.anomaly.history.growth import growth_factors
+from offkilter.anomaly.incidents.continuation import dismissed
 from offkilter.anomaly.incidents.membership import as_member
 from offkilter.anomaly.incidents.selection import find_incident, least_surprise
 from offkilter.anomaly.significance.common_factor import GroupSum, SharedEvent, contribution
@@ -76,7 +77,9 @@ def score_day(history: CustomerHistory, fleet: Fleet, models: list[Row], events:
         if statistics.detection and (detection := statistics.detection(float(by_test[test]), int(test)))
     }
     own, remark = find_incident(customer, detections) if detections else None, "Checked against its model."
-    if not any(each.series.weights[-1].any() for each in channels):
+    if own and dismissed(own, history.memory.episodes):
+        own, remark = None, "An incident was held back, since its like was judged a false alarm."
+    elif not any(each.series.weights[-1].any() for each in channels):
         remark = "No values have arrived for this day."
     elif all(map(_is_incomplete, channels)):
         remark = INCOMPLETE

@@ -130,7 +130,7 @@ def test_days_scored_at_once_and_in_batches_equal_days_scored_in_turn(shops):
     run = storm()
     batch = run.batch(day(2))
     (found, customers), events = score_together(batch.pipeline, score)
-    linked = link(batch.pipeline, found, customers, found[:0], events, {}, batch.verdicts).to_pylist()
+    linked = link(batch.pipeline, found, customers, found[:0], events, {}, batch.verdicts)[0].to_pylist()
     assert sorted(linked, key=lambda row: row["day"]) == incidents(storm().run(DAY, day(2))) != []
 
 

@@ -12,6 +12,7 @@ from offkilter.anomaly.incidents.verdicts import current_verdicts, record_verdic
 from offkilter.config import load_pipeline
 from offkilter.maintenance.forget import forget_customer
 from offkilter.maintenance.rollback import roll_back
+from offkilter.run.report import run_report
 from offkilter.store import Store
 from tests.pipelines import run_day, write_pipeline
 
@@ -82,6 +83,12 @@ def test_a_verdict_changes_which_later_days_are_flagged(runs, customer, judged, 
     assert [days_flagged(file)[customer] for file in runs] == [judged, ignored]
 
 
+def test_what_a_false_alarm_holds_back_is_named_in_the_reason(runs):
+    rows = offkilter.read(runs[0], "customers").to_pylist()
+    held_back = [(row["customer"], (row["day"] - FIRST).days) for row in rows if "held back" in row["reason"]]
+    assert held_back == [("false_alarm", 4)]
+
+
 def test_verdicts_outlive_runs_and_a_rollback_but_not_their_customer(runs, tmp_path):
     pipeline = load_pipeline(shutil.copytree(runs[0].parent, tmp_path / "copy") / runs[0].name)
     store = Store.of(pipeline)
@@ -101,6 +108,7 @@ def test_a_fleets_false_alarm_holds_back_its_like_but_not_one_customers_fall(tmp
     run_day(file, spark, FIRST)
     [fleet] = [row["id"] for row in offkilter.read(file, "incidents").to_pylist() if not row["customer"]]
     record_verdict(Store.of(load_pipeline(file)), fleet, "false_alarm", "analyst")
-    run_day(file, spark)
+    summary = " ".join(run_report(run_day(file, spark)).summary)
+    assert f"A fleet incident on {FIRST + timedelta(days=3)} was held back" in summary
     later = [row for row in offkilter.read(file, "incidents").to_pylist() if row["day"] > FIRST]
     assert [(row["customer"], (row["day"] - FIRST).days) for row in later] == [("a0", 6)]

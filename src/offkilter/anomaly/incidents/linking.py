@@ -83,8 +83,11 @@ def link(
     events: Sequence[SharedEvent],
     owners: Mapping[str, str],
     verdicts: pa.Table,
-) -> pa.Table:
-    """`incidents` with fleet incidents added and `parent` set. `earlier` has the rows that are `bearing_on` them."""
+) -> tuple[pa.Table, list[date]]:
+    """`incidents` with fleet incidents added and `parent` set; and the days on which a verdict held one back.
+
+    `earlier` has the published rows that are `bearing_on` them.
+    """
     rows = sorted(incidents.to_pylist(), key=lambda row: (row["day"], row["customer"]))
     groups: dict[tuple[date, int], list[Row]] = defaultdict(list)
     for row in rows:
@@ -110,8 +113,9 @@ def link(
             for row in event.members:
                 row["parent"] = parent["id"]
             parents.append(parent)
-    parents = without_repeats(parents, published, verdicts)
-    return pa.Table.from_pylist(parents + after_their_parents(pipeline, rows, parents, earlier), INCIDENTS)
+    raised = without_repeats(parents, published, verdicts)
+    linked = pa.Table.from_pylist(raised + after_their_parents(pipeline, rows, raised, earlier), INCIDENTS)
+    return linked, sorted({row["day"] for row in parents if row not in raised})
 
 
 def _events(

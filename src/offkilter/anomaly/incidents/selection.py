@@ -11,7 +11,7 @@ from offkilter.anomaly.explanation import wording
 from offkilter.anomaly.explanation.figures import Figures, figures
 from offkilter.anomaly.history.forecasts import CustomerForecasts
 from offkilter.anomaly.history.memory import Episode
-from offkilter.anomaly.incidents.continuation import StillOff, continues, direction, dismissed, is_open, supports
+from offkilter.anomaly.incidents.continuation import StillOff, continues, direction, is_open, supports
 from offkilter.hashing import digest
 from offkilter.series.batch import Row
 from offkilter.series.forecasting.matrices import WEEK
@@ -54,7 +54,7 @@ def find_incident(customer: CustomerForecasts, detections: dict[Detection, Detec
                 customer, description, _other_metrics(customer, description, lead, passed), passed[0].surprise
             )
             going_on = (each.rows[0]["id"] for each in episodes if _is_part(pipeline, row, each, passed))
-            return None if dismissed(row, memory.episodes) else row | {"id": next(going_on, row["id"])}
+            return row | {"id": next(going_on, row["id"])}
         alike = detections[lead], lead.subject, lead.sign
         passed = [each for each in passed if (detections[each], each.subject, each.sign) != alike]
     return None

@@ -52,10 +52,8 @@ class GroupSum:
         return type(self)(*map(np.subtract, vars(self).values(), vars(other).values()))
 
     def of_everyone(self) -> Self:
-        deviations, counts = (
-            np.vstack([self.deviations[:-1], self.today[0]]),
-            np.vstack([self.counts[:-1], self.today[1]]),
-        )
+        deviations, counts = self.deviations.copy(), self.counts.copy()
+        deviations[-1], counts[-1] = self.today
         return replace(self, deviations=deviations, counts=counts)
 
     def by_whole_days(self) -> Self:
@@ -159,7 +157,7 @@ def _tested(
     if left_out >= LEAST_MEMBERS and not (event and event.surprise >= pipeline.alert_threshold):
         whole = test(own.of_everyone())
         leaning = event and whole and event.sign == whole.sign and event.surprise >= _LEANING
-        # Else most of an owner's would leave the rest out of their event. Without owners, `link` sees to such crowds.
+        # `link` finds such a crowd too, but without an owner's other customers. With no owners, it saves a pass.
         most = left_out >= MOST_OF_THEM * own.today[1].max() and any(each for _, _, each in sums)
         event = whole if leaning or most else None
     return event if event and event.surprise >= pipeline.alert_threshold else None
