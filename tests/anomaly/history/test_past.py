@@ -70,6 +70,13 @@ def test_a_new_level_that_ends_in_the_middle_of_a_day_is_a_recovery(level):
     assert [row["day"] for row in found] == [day(n) for n in range(7)]
 
 
+def test_a_shop_that_reopens_after_half_a_year_has_no_drift():
+    is_open = ~during(DAYS, -200, -9) & (DAYS.weekday < 6)
+    shops = [readings(np.where(is_open, daily(), np.nan), DAYS, "reopened"), readings(daily(1), DAYS, "steady")]
+    run = replay(*shops, metrics=SUM, every="1d").run(day(-2), DAY)
+    assert statuses(run)["reopened"]["status"] == "scored" and "drift" not in [row["kind"] for row in incidents(run)]
+
+
 def test_a_sensor_that_dies_again():
     at = times(-120, 12)
     values = np.random.default_rng(0).poisson(60, len(at)) * scaled(0, -28, 1)(at) * scaled(0, 11, 12)(at)

@@ -72,7 +72,9 @@ class CustomerHistory:
     @property
     def steady(self) -> np.ndarray:
         """Days that count toward a drift. An outlier that nobody was told of may be its first sign."""
-        return ~(self.excluded | self.timeline.grid.mask(self.memory.unusual))
+        # Just after a customer is back, nothing recent stands behind what was forecast a week before.
+        just_back = np.convolve(self.absent, np.ones(2 * WEEK + 1))[: self.timeline.today + 1] > 0
+        return ~(self.excluded | just_back | self.timeline.grid.mask(self.memory.unusual))
 
     @property
     def reference(self) -> np.ndarray:
