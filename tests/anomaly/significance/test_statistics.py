@@ -40,14 +40,6 @@ def test_a_wild_customer_is_held_to_its_own_tail():
     assert calm > 8 and 1.5 < wild < 3.5  # the wild one goes that far on a tenth of its days
 
 
-def test_one_event_does_not_set_the_tail_of_a_moving_sum():
-    calm = np.random.default_rng(0).normal(size=(100, 2))
-    fleet, history = fit_tails(calm).scale, calm.copy()
-    history[40:48] = np.linspace(2, 6, 8)[:, None]
-    daily, moving = fit_tails(history, fleet, np.array([False, True])).neg_log_p(np.array([[5.0, 5.0]]))[0]
-    assert daily < 5 and moving > 7
-
-
 @pytest.mark.parametrize("incident_share", [0, 0.015])
 @pytest.mark.parametrize("scale", [0.9, 1.5])
 def test_calibration_meets_the_budget_on_history_that_holds_incidents(scale, incident_share):

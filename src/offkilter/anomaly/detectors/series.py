@@ -21,7 +21,7 @@ _TOTAL_WEIGHTS, _SIZE_WEIGHTS, _INTERMITTENT_WEIGHTS = (-2.5, -2.5), (-0.7, -2.0
 # Of a count's or a sum's budget. A burst is far outside the noise; a whole day or a drift is seldom so plain.
 _QUIET_DAY_SHARE, _BUSY_DAY_SHARE, _DRIFT_SHARE = 0.35, 0.1, 0.35
 # A drift of a count or sum matters by its size, as a share of the larger total: at these sizes, so many times its nats.
-_DRIFT_SIZES, _DRIFT_GAINS = (0.05, 0.1, 0.15, 0.4), (0.6, 1.0, 1.0, 2.0)
+_DRIFT_SIZES, _DRIFT_GAINS = (0.05, 0.1, 0.3, 0.5), (0.6, 1.0, 1.0, 2.0)
 _GAINS_FROM = (PLAIN_DRIFT, 6.0)  # deviations, over which a gain starts to hold: a small customer's noise is large too
 _QUIET_HOURS = 0.3  # of a customer's mean rate, below which it is off hours
 _STILL_OFF = 2.5  # deviations of a whole day, below which a sudden incident is over rather than a drift

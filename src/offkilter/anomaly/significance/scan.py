@@ -143,7 +143,7 @@ def fit_scan(
     deviations = model.deviations(series, band, slice(None))
     counted = reference & series.weights.any(axis=1)
     deviations[counted] = _without_strongest_drifts(deviations[counted])
-    return model.changed(tails=fit_tails(deviations[counted], fleet_scale, model.drifts)), deviations
+    return model.changed(tails=fit_tails(deviations[counted], fleet_scale)), deviations
 
 
 def _without_strongest_drifts(deviations: np.ndarray) -> np.ndarray:

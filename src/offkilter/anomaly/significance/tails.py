@@ -97,10 +97,8 @@ def _fence(ranked: np.ndarray) -> np.ndarray:
     return upper + _FENCE_NATS * scale
 
 
-def fit_tails(
-    deviations: np.ndarray, fleet_scale: list[float] | None = None, moving: np.ndarray | bool = False
-) -> Tails:
-    """`deviations` is days by tests. One event fills the tail of a `moving` sum, so there the fleet counts for more."""
+def fit_tails(deviations: np.ndarray, fleet_scale: list[float] | None = None) -> Tails:
+    """`deviations` is days by tests."""
     days, tests = deviations.shape
     ranked = np.sort(_compressed(deviations), axis=0) if days else np.zeros((1, tests))
     kept = np.minimum((ranked <= _fence(ranked)).sum(axis=0) + math.ceil(_CENSORED * days), len(ranked))
@@ -111,11 +109,10 @@ def fit_tails(
     seen, total = np.maximum((excess > 0).sum(axis=0) - censored, 0), excess.sum(axis=0)
     normal = np.exp(-threshold) / (_KNEE + 1)
     prior = np.maximum(normal, fleet_scale) if fleet_scale else normal
-    worth, wild = np.outer((_PRIOR_DAYS, _WILD_PRIOR_DAYS), np.where(moving & bool(fleet_scale), WEEK, 1))
-    scale = np.maximum((total + worth * prior) / (seen + worth), total / (seen + wild))
+    scale = np.maximum((total + _PRIOR_DAYS * prior) / (seen + _PRIOR_DAYS), total / (seen + _WILD_PRIOR_DAYS))
     return Tails(
         threshold=threshold.round(5).tolist(),
         scale=np.maximum(scale, _THINNEST * normal).round(5).tolist(),
-        exceedances=(seen + worth).tolist(),
+        exceedances=(seen + _PRIOR_DAYS).tolist(),
         shrinkage=(days + WEEK) / (days + WEEK + _FITTED_DAYS),
     )
