@@ -28,7 +28,7 @@ from offkilter_spark.fanout import fan_out, task_slots
 from offkilter_spark.series.batches import CustomerGroup
 
 _WRITTEN_BY_TASKS = ("scores", "contributions")
-_MANY = 0.5  # of a day's customers, beyond which missing values are worth a notice
+_MANY = 0.5  # of a day's customers, beyond which missing values are worth a sentence
 _Rounds = list[tuple[Round, ModelVersion]]
 
 
@@ -69,8 +69,7 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         replaces=dict.fromkeys(tables, (*scoring_plan.days, *scoring_plan.skipped)),
         scored=_day_states(loader, attempt.view, incidents),
         caught_up=scoring_plan.day if attempt.plan.catch_up else None,
-        summary=_summary(loader, customers, incidents, held_back),
-        notices=tuple(_incomplete_days(customers)),
+        summary=(*_summary(loader, customers, incidents, held_back), *_incomplete_days(customers)),
     )
 
 
