@@ -5,16 +5,16 @@ BIN := .venv/bin
 UV := $(shell command -v uv 2>/dev/null || echo .tools/bin/uv)
 COMPILE := $(UV) pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 
-.PHONY: demo test test-cluster test-faults test-image test-all test-ci lint lock setup browser maven
+.PHONY: demo test test-cluster test-faults test-image test-all test-ci lint lock setup browser maven postgres
 
 demo: setup
 	$(BIN)/offkilter demo
 	@echo "Before those commands, run: source $(BIN)/activate"
 
-test: setup browser
+test: setup browser postgres
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-test-cluster: setup maven
+test-cluster: setup maven postgres
 	$(BIN)/pytest tests/cluster -m ""
 
 test-image: setup
@@ -28,7 +28,7 @@ test-ci: setup maven
 test-faults: setup
 	$(BIN)/pytest tests/faults -m ""
 
-test-all: setup browser maven
+test-all: setup browser maven postgres
 	@scripts/system-packages buildah mmdebstrap
 	$(BIN)/pytest -m ""
 
@@ -39,14 +39,19 @@ lint: .venv/installed
 	$(BIN)/lint-imports --no-cache
 
 lock: | $(UV)
-	$(COMPILE) pyproject.toml --group dev -o requirements.lock
+	$(COMPILE) pyproject.toml --all-extras --group dev -o requirements.lock
 	$(COMPILE) --group cluster -c requirements.lock -o src/offkilter/cluster-requirements.txt
+	for extra in delta iceberg; do \
+		$(COMPILE) --group cluster-$$extra -c requirements.lock -o src/offkilter/cluster-requirements-$$extra.txt; done
 
 setup: .venv/installed
 	@scripts/system-packages java libgomp
 
 browser:
 	@scripts/system-packages chromium
+
+postgres:
+	@scripts/system-packages postgresql
 
 maven:
 	@scripts/system-packages maven

@@ -29,8 +29,31 @@ Parameters:
     Default: ""
     Description: The name of the role that Airflow runs as. It gets AirflowPolicy, and may check its own permissions.
     AllowedPattern: "[A-Za-z0-9_+=,.@-]*"
+  SourceDatabase:
+    Type: String
+    Default: ""
+    Description: The Glue database whose tables are sources, or * for any.
+    AllowedPattern: "[a-z0-9_*-]*"
+  OutputBucket:
+    Type: String
+    Default: ""
+    Description: The bucket of the pipelines' outputs.
+    AllowedPattern: "([a-z0-9.-]{3,63})?"
+  OutputPrefix:
+    Type: String
+    Default: ""
+    Description: Only keys that start with this can be used in OutputBucket.
+  OutputDatabase:
+    Type: String
+    Default: ""
+    Description: The Glue database that outputs are registered in.
+    AllowedPattern: "[a-z0-9_-]*"
 
 Conditions:
+  HasSourceDatabase: !Not [!Equals [!Ref SourceDatabase, ""]]
+  HasOutputBucket: !Not [!Equals [!Ref OutputBucket, ""]]
+  HasOutputDatabase: !Not [!Equals [!Ref OutputDatabase, ""]]
+  HasTables: !Or [!Condition HasSourceDatabase, !Condition HasOutputBucket, !Condition HasOutputDatabase]
   HasSourceKmsKeys: !Not [!Equals [!Join ["", !Ref SourceKmsKeys], ""]]
   HasLogBucket: !Not [!Equals [!Ref LogBucket, ""]]
   HasAirflowRole: !Not [!Equals [!Ref AirflowRole, ""]]
@@ -295,6 +318,54 @@ Resources:
             Action: [kms:GetKeyPolicy, kms:ListGrants]
             Resource: !Sub arn:${AWS::Partition}:kms:*:${AWS::AccountId}:key/*
 
+  # Apart from AirflowPolicy, since a managed policy may have only 6,144 characters. The nodes never ask Glue.
+  TablesPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: HasTables
+    Properties:
+      Description: What offkilter needs in Airflow for Glue and for outputs. The same as iam-policy-tables.json.
+      Roles: !If [HasAirflowRole, [!Ref AirflowRole], !Ref AWS::NoValue]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - !If
+            - HasSourceDatabase
+            - Sid: LookUpSources
+              Effect: Allow
+              Action: [glue:GetTable, glue:GetPartitions]
+              Resource:
+                - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:catalog
+                - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:database/${SourceDatabase}
+                - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:table/${SourceDatabase}/*
+            - !Ref AWS::NoValue
+          - !If
+            - HasOutputBucket
+            - Sid: WriteOutputs
+              Effect: Allow
+              Action: [s3:ListBucket, s3:GetObject, s3:PutObject, s3:DeleteObject]
+              Resource:
+                - !Sub arn:${AWS::Partition}:s3:::${OutputBucket}
+                - !Sub arn:${AWS::Partition}:s3:::${OutputBucket}/${OutputPrefix}*
+            - !Ref AWS::NoValue
+          - !If
+            - HasOutputDatabase
+            - Sid: RegisterOutputs
+              Effect: Allow
+              Action:
+                - glue:GetDatabase
+                - glue:CreateDatabase
+                - glue:GetTable
+                - glue:CreateTable
+                - glue:UpdateTable
+                - glue:GetPartitions
+                - glue:BatchCreatePartition
+                - glue:BatchDeletePartition
+              Resource:
+                - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:catalog
+                - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:database/${OutputDatabase}
+                - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:table/${OutputDatabase}/*
+            - !Ref AWS::NoValue
+
 Outputs:
   Region:
     Description: The pipeline file's cluster.region.
@@ -311,3 +382,7 @@ Outputs:
   AirflowPolicy:
     Description: Attach this to the role that Airflow runs as, unless AirflowRole names it.
     Value: !Ref AirflowPolicy
+  TablesPolicy:
+    Condition: HasTables
+    Description: Attach this to the same role.
+    Value: !Ref TablesPolicy

@@ -24,7 +24,7 @@ os.environ.update(
     # Tests' jobs are too short to gain from the optimising compiler. Without it, the default code cache is too small.
     JAVA_TOOL_OPTIONS="-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC",
 )
-pytest_plugins = ["tests.shop_fixtures"]
+pytest_plugins = ["tests.shop_fixtures", "tests.postgres"]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 

@@ -21,6 +21,7 @@ from offkilter_airflow.operators.cluster import (
     TerminateClusterOperator,
     UploadDependenciesOperator,
 )
+from offkilter_airflow.operators.outputs import OutputsOperator
 from offkilter_airflow.operators.publish import PublishOperator
 from offkilter_airflow.operators.stage import StageOperator
 from offkilter_airflow.schedule import timetable
@@ -39,6 +40,7 @@ Trains and scores this pipeline's models. A failed run changes nothing that is p
 | `features` to `score` | The Spark job failed in that stage. | The log has the job's own error. Fix it, and clear the task with those after it. |
 | `terminate_cluster` | The run was ended by hand, or else **a cluster may still be running.** | Clear the task. The reaper and the idle timeout end it otherwise. |
 | `publish` | Another writer changed what this run read. | Clear `check_source` with those after it. |
+| `outputs` | The results are published, but a folder or database has not got them all. | Fix what the log names, and clear the task. The next run also catches up. |
 | `notify` | The results are published, but a message was not delivered. | Fix the connection, and clear the task. |
 """  # noqa: E501
 
@@ -61,7 +63,7 @@ def build_dag(file: str | Path, *, attended: bool = False, **options: Any) -> DA
     """`options` go to Airflow's `DAG`. Its `default_args` and `tags` add to ours.
 
     `attended` is for a run that someone watches from a terminal: it waits for no data, and the command sends its
-    messages.
+    messages and writes its outputs.
     """
     pipeline = load_pipeline(file)
     cluster_config(pipeline).require_reachable_data(pipeline)
@@ -91,6 +93,8 @@ def build_dag(file: str | Path, *, attended: bool = False, **options: Any) -> DA
         terminate = TerminateClusterOperator(task_id="terminate_cluster", pipeline=pipeline, retries=_TEARDOWN_RETRIES)
         publish = PublishOperator(task_id="publish", pipeline=pipeline)
         chain(*setups, *stages, publish, NotifyOperator(task_id="notify", pipeline=pipeline, attended=attended))
+        if pipeline.outputs and not attended:
+            publish >> OutputsOperator(task_id="outputs", pipeline=pipeline)
         # A teardown runs if any of its setups succeeded, so it follows a create_cluster that failed halfway.
         stages[-1] >> terminate.as_teardown(setups=setups, on_failure_fail_dagrun=True)
     return dag

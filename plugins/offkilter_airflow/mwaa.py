@@ -38,6 +38,6 @@ def write_dags(folder: Path, pipeline: Pipeline) -> None:
 
 def _local_files(path: str) -> list[Path]:
     """Of a file, a folder or a glob."""
-    if files.is_s3(path):
+    if "://" in path:
         return []
     return [Path(path)] if Path(path).is_file() else [Path(each.uri) for each in list_files(path)]

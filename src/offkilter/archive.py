@@ -11,7 +11,7 @@ import sys
 import tarfile
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,6 +19,7 @@ from pathlib import Path
 from offkilter import files
 from offkilter.cache import cached
 from offkilter.errors import OffkilterError
+from offkilter.extras import installed_extras
 from offkilter.hashing import digest
 
 log = logging.getLogger(__name__)
@@ -57,6 +58,8 @@ class Archive:
     python: str
     architecture: str
     requirements: tuple[str, ...] = ()
+    # A folder does not say in the pipeline file that it is a table, so the nodes get whatever can be read here.
+    extras: tuple[str, ...] = field(default_factory=installed_extras)
 
     @cached_property
     def name(self) -> str:
@@ -98,8 +101,12 @@ class Archive:
         return code
 
     @property
+    def _pins(self) -> list[Path]:
+        return [_PINS, *(_PINS.with_stem(f"{_PINS.stem}-{extra}") for extra in self.extras)]
+
+    @property
     def _wheels_digest(self) -> str:
-        return digest([_PINS.read_text(), self.python, self.architecture, self.requirements])
+        return digest([*map(Path.read_text, self._pins), self.python, self.architecture, self.requirements])
 
     def _assemble(self, target: Path) -> None:
         # Gzip streams can be joined, so a change to our code does not pack the wheels again.
@@ -111,10 +118,10 @@ class Archive:
                 tar.addfile(member, io.BytesIO(content))
 
     def install_wheels(self, folder: Path) -> None:
-        self._install(folder, "--require-hashes", "--no-deps", "--requirement", str(_PINS))
+        self._install(folder, "--require-hashes", "--no-deps", *(f"--requirement={each}" for each in self._pins))
         if self.requirements:
             with tempfile.NamedTemporaryFile("w", suffix=".txt") as versions:
-                versions.write(re.sub(r" \\\n\s+--hash=\S+", "", _PINS.read_text()))
+                versions.write(re.sub(r" \\\n\s+--hash=\S+", "", "".join(map(Path.read_text, self._pins))))
                 versions.flush()
                 self._install(folder, "--constraint", versions.name, *self.requirements)
             _warn_of_unportable_wheels(folder)

@@ -9,6 +9,10 @@ class OffkilterError(Exception):
     """Says what is wrong, where, and what to do."""
 
 
+class Unreachable(OffkilterError, ConnectionError):
+    """A database or a service did not answer. It may on another try."""
+
+
 class DamagedFile(OffkilterError):
     """A file is damaged, cut short, or was removed while it was being read. A later copy may be whole."""
 
@@ -22,6 +26,10 @@ class DamagedFile(OffkilterError):
 
 class NoFiles(OffkilterError):
     """A source's path has no file with anything to read in it."""
+
+
+class InsideTable(OffkilterError):
+    """A path that is read as files has those of a lake table."""
 
 
 class NoData(OffkilterError):

@@ -292,24 +292,43 @@ def arrow_path(uri: str) -> tuple[Any, str]:
 
     if not is_s3(uri):
         return fs.LocalFileSystem(), uri
-    with _s3(uri) as (client, bucket, key):
-        keys = _keys(client)
+    return _arrow_s3(s3_access(uri)), uri.removeprefix("s3://")
+
+
+@dataclass(frozen=True, repr=False)
+class S3Access:
+    """What a library needs to reach a bucket as boto3 does."""
+
+    region: str
+    endpoint: str | None  # None for AWS's own
+    key: str | None
+    secret: str | None
+    token: str | None
+
+
+def s3_access(uri: str) -> S3Access:
+    with _s3(uri) as (client, bucket, _):
+        keys, endpoint = _keys(client), client.meta.endpoint_url
         frozen = keys.get_frozen_credentials() if keys else None
         secrets = (frozen.access_key, frozen.secret_key, frozen.token) if frozen else (None, None, None)
-        return _arrow_s3(client, bucket, *secrets), f"{bucket}/{key}"
+        return S3Access(_region(client, bucket), None if endpoint.endswith(".amazonaws.com") else endpoint, *secrets)
 
 
 @lru_cache(maxsize=32)
-def _arrow_s3(client: Any, bucket: str, access: str | None, secret: str | None, token: str | None) -> Any:
+def _region(client: Any, bucket: str) -> str:
+    """boto3 follows a redirect to the bucket's region, but other libraries have to be told."""
+    headers = client.head_bucket(Bucket=bucket)["ResponseMetadata"]["HTTPHeaders"]
+    return headers.get("x-amz-bucket-region", client.meta.region_name)
+
+
+@lru_cache(maxsize=32)
+def _arrow_s3(access: S3Access) -> Any:
     from pyarrow import fs
 
-    # boto3 follows a redirect to the bucket's region, but pyarrow has to be told.
-    headers = client.head_bucket(Bucket=bucket)["ResponseMetadata"]["HTTPHeaders"]
-    endpoint = client.meta.endpoint_url
     return fs.S3FileSystem(
-        access_key=access,
-        secret_key=secret,
-        session_token=token,
-        region=headers.get("x-amz-bucket-region", client.meta.region_name),
-        endpoint_override=None if endpoint.endswith(".amazonaws.com") else endpoint,
+        access_key=access.key,
+        secret_key=access.secret,
+        session_token=access.token,
+        region=access.region,
+        endpoint_override=access.endpoint,
     )

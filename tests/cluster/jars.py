@@ -1,4 +1,4 @@
-"""The jars that pyspark lacks: YARN's daemons, and Hadoop's S3 connector. Maven fetches each once."""
+"""The jars that pyspark lacks: YARN's daemons, Hadoop's S3 connector, Delta and Iceberg. Maven fetches each once."""
 
 import hashlib
 import subprocess
@@ -23,7 +23,15 @@ S3A = {
     ],
     "3.3.4": ["org.apache.hadoop:hadoop-aws:3.3.4", "com.amazonaws:aws-java-sdk-bundle:1.12.262"],
 }
+LAKES = [
+    *(f"io.delta:delta-{part}:4.4.1" for part in ("spark_4.1_2.13", "storage", "kernel-api")),
+    "org.apache.iceberg:iceberg-spark-runtime-4.1_2.13:1.12.0",
+]
 _SHA256 = {
+    "delta-kernel-api-4.4.1.jar": "19c93b5e6740bb3001d3deca0b8c3fa5470197c520ffa36ffa58df98e91ae459",
+    "delta-spark_4.1_2.13-4.4.1.jar": "ef0e152d6f43a22a4fed7b65a1b7508cee1e20a70f7d301fb53c6a9225e1b979",
+    "delta-storage-4.4.1.jar": "f585818d646cb3625b305270ec24f3e6f0b6ea63ed9bac1ae8f340f8faaeae8f",
+    "iceberg-spark-runtime-4.1_2.13-1.12.0.jar": "3123c3798af642dd537230923548e013ef41cc28b6626e5225808cf5670a0f82",
     "analyticsaccelerator-s3-1.2.1.jar": "11029552e37408e41e689b20150f4b372e0b4f232de321ccafd0fcf443cdfb5a",
     "aws-java-sdk-bundle-1.12.262.jar": "873fe7cf495126619997bec21c44de5d992544aea7e632fdc77adb1a0915bae5",
     "bcpkix-jdk18on-1.78.1.jar": "4b48ea084e5232b9d79ebca1887b9de037b124931807cd60710748c2aee08cc9",

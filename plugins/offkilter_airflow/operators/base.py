@@ -11,7 +11,7 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 from airflow.sdk.log import redact
 
 from offkilter.config import Pipeline
-from offkilter.errors import OffkilterError
+from offkilter.errors import OffkilterError, Unreachable
 from offkilter.run.folder import leave_remark, plan_uri
 from offkilter.run.plan import Plan, load_plan
 from offkilter.store import Store
@@ -46,6 +46,9 @@ class RunOperator(BaseOperator):
         try:
             with self._timing(context):
                 self.work(context, event)
+        except Unreachable as error:  # Airflow tries again
+            self.log.error("%s", error)
+            raise error.with_traceback(None) from None
         except OffkilterError as error:
             problem = str(error)
         else:

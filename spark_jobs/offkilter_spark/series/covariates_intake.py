@@ -10,7 +10,8 @@ from offkilter.errors import DamagedFile
 from offkilter.run.rejects import account_rows
 from offkilter.series.covariates.merging import Deleted, file_days
 from offkilter.series.covariates.planning import left_out, unreadable
-from offkilter.series.covariates.versions import ALWAYS, Rewrite, covered_days
+from offkilter.series.covariates.versions import ALWAYS, Rewrite, covered_days, deleted_from_table
+from offkilter.sources.connector import connector_of
 from offkilter.sources.origins import name_key
 from offkilter.store.manifest import CovariateFiles, SourceFile
 from offkilter_spark.failures import plain_errors
@@ -68,13 +69,17 @@ def _intake(
         for each in rewrites
         if each.is_same or not reader.is_own
     }
+    if connector_of(reader, list(files.values())).is_table:
+        replaced = deleted_from_table(before.values(), files.values(), is_timed=rows.is_timed)
     listed = {day for file in fresh.values() for day in file.days}
     # A table in a new place takes over from whatever supplied its columns before.
     taken_over = set() if old else covered_days(sorted(listed), stored_days | listed & {ALWAYS})
     emptied = taken_over.union(*replaced.values())
     # An unchanged file is read again where its rows share a bucket with new ones, or come to light again.
     shared = listed | emptied if rows.is_averaged or (reader.is_own and reader.table.time) else emptied
-    gone = {day for uri, file in before.items() if uri not in files for day in file.days}
+    gone = {
+        day for uri, file in before.items() if uri not in files for day in set(file.days) - replaced.get(uri, set())
+    }
     gone.update(*(set(each.old.days) - {*each.new.days, *replaced.get(each.new.uri, ())} for each in rewrites))
     known = {"files": tuple(files.values()), "gone": tuple(sorted(gone.union(old.gone if old else ())))}
     table = rows.table.model_copy(update=known | {"grain": rows.grain, "problems": ()})

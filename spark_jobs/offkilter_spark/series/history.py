@@ -26,6 +26,7 @@ from offkilter.series.history.ownership import require_agreement
 from offkilter.series.history.past import Past, past_of, signatures
 from offkilter.series.history.row_ids import IdMatch, kept_ids
 from offkilter.series.history.supply import fragments
+from offkilter.series.history.table_days import TableDays, table_notices
 from offkilter.series.history.unknown import new_notices, unknown_rows, with_unknown
 from offkilter.series.tables import REJECTED, SPELLINGS, UNKNOWN
 from offkilter.sources.copies import Copies
@@ -100,7 +101,11 @@ def update_history(attempt: Attempt, spark: SparkSession) -> tuple[Output, set[s
     notices = (
         *past.notices(days),
         *intake.notices,
-        *loss_notices(intake.before, intake.files, intake.unreadable, touched, decision),
+        *(
+            table_notices(pipeline.source.address, intake.before, intake.files, decision)
+            if intake.is_table
+            else loss_notices(intake.before, intake.files, intake.unreadable, touched, decision)
+        ),
         *decision_notices(decision, intake.fresh),
         *moved_ids_notices(matches, intake.present, touched, decision),
         *copies.notices,
@@ -114,14 +119,21 @@ def _row_ids(attempt: Attempt, intake: Intake, past: Past) -> tuple[tuple[Part, 
     if not (attempt.plan.pipeline.source.id and intake.fresh):
         return (), []
     ids, names = RowIds(intake.reader, attempt.workspace, intake.files), {file.uri for file in intake.fresh}
-    fresh = ids.write(intake.fresh)
-    return fresh, ids.matches(past.parts("ids"), fresh, [file_key(file) for file in intake.before if file.uri in names])
+    fresh, replaced = ids.write(intake.fresh), [file_key(file) for file in intake.before if file.uri in names]
+    matches = ids.matches(past.parts("ids"), fresh, replaced)
+    # A table's rows have no order, and a compaction may put any two in one file.
+    met = {each.old_file for each in matches if intake.is_table} & intake.unchanged_keys
+    ids.require_unique([*intake.fresh, *(intake.present[key] for key in met)], as_one=intake.is_table)
+    return fresh, matches
 
 
 def _touched_days(pipeline: SeriesPipeline, intake: Intake, past: Past, matches: Sequence[IdMatch]) -> set[date]:
     days = {day for file in intake.fresh for day in file.days}
     days |= {match.old_day for match in matches if match.old_file in intake.present}
-    span = {*past.days, *(day for file in intake.files for day in file.days)}
+    supplied = {day for file in intake.files for day in file.days}
+    if intake.is_table:  # rows may have been deleted with a whole file
+        days |= supplied & {day for file in intake.before if file_key(file) not in intake.present for day in file.days}
+    span = {*past.days, *supplied}
     # Under a new definition, even a day whose files are gone is written again, with today's metrics.
     return _around(days, context_days(pipeline, intake.files), span) | (set(past.days) if past.redefinition else set())
 
@@ -140,13 +152,16 @@ def _around(days: set[date], reach: int, span: Collection[date]) -> set[date]:
 def _decide(attempt: Attempt, intake: Intake, past: Past, touched: set[date], matches: Sequence[IdMatch]) -> Decision:
     reader, present = intake.reader, intake.present
     fresh_keys = present.keys() - intake.unchanged_keys
-    conflicts = Conflicts(attempt.workspace, past.parts("spans"), intake.spans, present, fresh_keys, touched)
-    shared_ids = {
-        (export_key(present[each.new_file].uri), each.old_file) for each in matches if each.new_file in present
-    }
-    known_feeds = {feed_key(file.uri) for file in intake.before}
-    found = overlaps(reader, conflicts.rivals, conflicts.challenged)
-    decision = conflicts.decide(reader.pipeline, reader.zone_of, known_feeds, found, shared_ids)
+    spans = attempt.workspace, past.parts("spans"), intake.spans, present, fresh_keys, touched
+    if intake.is_table:
+        decision = TableDays(*spans, past.parts("activity")).replace_days()
+    else:
+        conflicts, known_feeds = Conflicts(*spans), {feed_key(file.uri) for file in intake.before}
+        shared_ids = {
+            (export_key(present[each.new_file].uri), each.old_file) for each in matches if each.new_file in present
+        }
+        found = overlaps(reader, conflicts.rivals, conflicts.challenged)
+        decision = conflicts.decide(reader.pipeline, reader.zone_of, known_feeds, found, shared_ids)
     if reach := context_days(reader.pipeline, intake.files):
         # A meter's first use on a day follows from a reading of the day before, which may be gone.
         gone = past.days.keys() - {day for file in intake.files for day in file.days}

@@ -19,6 +19,7 @@ from offkilter.series.history.past import Past
 from offkilter.series.history.spellings import published_among, stored_spellings
 from offkilter.series.profiles import own_zones
 from offkilter.series.tables import PROFILES
+from offkilter.sources.connector import connector_of
 from offkilter.sources.origins import file_key
 from offkilter.store.manifest import Part, Snapshot, SourceFile
 from offkilter.store.mentions import mentioning
@@ -46,6 +47,10 @@ class Intake:
     @cached_property
     def files(self) -> list[SourceFile]:
         return [*self.unchanged, *self.fresh]
+
+    @cached_property
+    def is_table(self) -> bool:
+        return connector_of(self.reader.pipeline, self.files or self.before).is_table
 
     @cached_property
     def present(self) -> dict[int, SourceFile]:

@@ -41,7 +41,6 @@ class RowIds:
         return stored_frame(self._reader.spark, self._workspace.store, parts, IDS)
 
     def write(self, files: Sequence[SourceFile]) -> tuple[Part, ...]:
-        self._require_unique(files)
         rows = self._reader.dated(self._reader.keyed(files).where(_IDENTIFIED))
         ids = rows.select(
             "_customer", "_day", number_by_index(list(map(file_key, files))), self._modified(files), self._key
@@ -50,18 +49,23 @@ class RowIds:
         written = ordered.mapInArrow(partial(_write_ids, self._workspace), "part string").collect()
         return tuple(Part.model_validate_json(row.part) for row in written)
 
-    def _require_unique(self, files: Sequence[SourceFile]) -> None:
+    def require_unique(self, files: Sequence[SourceFile], *, as_one: bool) -> None:
+        """Within each file, or in all of them `as_one`."""
+        index = F.lit(0).alias("_index") if as_one else F.col("_index")
+
         def repeated(files: Sequence[SourceFile], test: str) -> DataFrame:
-            groups = self._reader.keyed(files).where(_IDENTIFIED).groupBy("_index", "_customer", "_id", self._key)
+            groups = self._reader.keyed(files).where(_IDENTIFIED).groupBy(index, "_customer", "_id", self._key)
             return groups.agg(F.expr(f"{test} AS repeated")).where("repeated")
 
         suspects = [files[row[0]] for row in repeated(files, "count(*) > 1").select("_index").distinct().collect()]
         if not suspects:
             return
-        in_full = connector_of(self._reader.pipeline, suspects).with_every_column(suspects)
-        for index, customer, value, *_ in repeated(in_full, "min(_digest) != max(_digest)").take(1):
+        pipeline = self._reader.pipeline
+        in_full = connector_of(pipeline, suspects).with_every_column(files if as_one else suspects)
+        for at, customer, value, *_ in repeated(in_full, "min(_digest) != max(_digest)").take(1):
+            where = pipeline.source.address if as_one else suspects[at].uri
             raise OffkilterError(
-                f'source.id: {suspects[index].uri} has different rows with the id "{value}" for "{customer}". '
+                f'source.id: {where} has different rows with the id "{value}" for "{customer}". '
                 "Name a column that identifies each row, or derive one in source.columns."
             )
 

@@ -12,6 +12,7 @@ from offkilter.errors import OffkilterError, did_you_mean
 from offkilter.plurals import counted
 from offkilter.run.attempt import Attempt
 from offkilter.sources.connector import connector_of
+from offkilter.sources.files.config import as_files
 from offkilter.sources.files.schema.inspection import inspect_files
 from offkilter.store.manifest import Output, SourceFile
 from offkilter.supervised import inputs
@@ -51,7 +52,7 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
     summary = [*report.summary, f"Built {kind} for {written.rows:,} {layout.unit}{through}."]
     if built.blank_labels:
         summary.append(f"""Took "{'", "'.join(built.blank_labels)}" for no label.""")
-    if written.unmatched and not pipeline.validation.path:
+    if written.unmatched and not pipeline.validation.address:
         summary.append(f"Found nothing in the source for {counted(written.unmatched, 'label')} of label.path.")
 
     examples, notices = built, report.notices
@@ -60,7 +61,7 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         builder = replace(builder, cutoff=start)
         examples = builder.build(files)[0]
     examples = examples.model_copy(update={"inferred_texts": inferred_texts(files, examples.kinds.keys() - binding)})
-    if trains and (path := pipeline.validation.path):
+    if trains and (path := pipeline.validation.address):
         try:
             validation, of_validation = _build_validation(builder, path, examples)
         except OffkilterError as error:
@@ -91,7 +92,7 @@ def _build_validation(
     builder: "_FeatureBuilder", path: str, examples: BuiltFeatures
 ) -> tuple[WrittenFeatures, tuple[str, ...]]:
     files, needed = inputs.side_files_at(builder.attempt.plan, path), examples.layout
-    source = builder.pipeline.source.model_copy(update={"path": files[0].uri if len(files) == 1 else path})
+    source = as_files(builder.pipeline.source).model_copy(update={"path": files[0].uri if len(files) == 1 else path})
     pipeline = builder.pipeline.model_copy(update={"source": source})
     files = inspect_files(pipeline, files)  # these are files, whatever the source is
     files = connector_of(pipeline, files).with_kinds(files, examples.kinds)

@@ -49,8 +49,8 @@ class SourceRows:
     def __post_init__(self) -> None:
         layouts = [Layout.of(file.layout) for file in self.files]
         self._kinds = layouts[0].kinds
-        self._formats = {table.format for each in layouts for table in each.tables}  # none unless the source is files
-        self._is_direct = self.allow_direct and bool(self._formats) and has_plain_series(self.pipeline)
+        self._formats = {table.format for each in layouts for table in each.tables}
+        self._is_direct = self.allow_direct and layouts[0].source == "files" and has_plain_series(self.pipeline)
         self._counts: list[dict] | None = None
         self._persisted: DataFrame | None = None
         self._notices: list[str] = []

@@ -57,7 +57,7 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         target=target,
         encoding=encoding.hashing(lambda category: forgotten_name(category) in plan.forgotten),
         split=plan_split(pipeline, profile.keys, even, stratify=target.task != "regression"),
-        refit=bool(pipeline.validation.folds) or (pipeline.model.refit and not pipeline.validation.path),
+        refit=bool(pipeline.validation.folds) or (pipeline.model.refit and not pipeline.validation.address),
         per_customer=pipeline.model.per_customer,
         kinds=built.kinds,
         stray_labels=len(built.stray_labels),

@@ -61,7 +61,9 @@ TABLES = {
     **SERIES_TABLES,
     "scores": TableSpec(SCORES, order=("customer", "metric", "time"), private=("day",)),
     "customers": TableSpec(CUSTOMERS, order=("day", "customer")),
-    "incidents": TableSpec(INCIDENTS, order=("day", "-surprise", "id")),
+    "incidents": TableSpec(
+        INCIDENTS, order=("day", "-surprise", "id"), notes="offkilter.anomaly.incidents.verdicts:verdict_columns"
+    ),
     "models": TableSpec(MODELS, order=("customer", "metric"), private=("booster", "state")),
     "evaluation": TableSpec(EVALUATION),
     **COMMON_TABLES,

@@ -12,7 +12,7 @@ from offkilter.errors import OffkilterError
 _COMMANDS: dict[str, list[Callable]] = {
     "Set up": [demo.demo, init.init, doctor.doctor, package.package],
     "Run": [runs.run, runs.backtest, backtests.backtests, runs.up],
-    "Results": [results.report, results.export, results.query, results.verdict],
+    "Results": [results.report, results.export, results.query, results.outputs, results.verdict],
     "The store": [maintenance.withdraw, maintenance.repair, maintenance.rollback, maintenance.forget],
 }
 

@@ -57,6 +57,7 @@ def run_pipeline(
                 plan = _run_here(pipeline, request, log, progress)
     except NothingToDo as quiet:
         console.print(str(quiet))
+        update_outputs(pipeline)
         return None
     except OffkilterError as error:
         if day is None:
@@ -67,9 +68,22 @@ def run_pipeline(
         raise
     console.print()
     print_summary(plan)
-    if day is None:
-        _notify(pipeline, plan.request.run)
+    try:
+        if day is None:
+            _notify(pipeline, plan.request.run)
+    finally:
+        update_outputs(pipeline)
     return plan
+
+
+def update_outputs(pipeline: Pipeline) -> None:
+    if pipeline.outputs:
+        from offkilter.outputs import write_outputs
+
+        with console.status("Writing the outputs"):
+            sentences = write_outputs(pipeline)
+        for sentence in sentences:
+            console.print(sentence)
 
 
 def print_summary(plan: Plan) -> None:

@@ -1,7 +1,7 @@
 """The keys that every kind of pipeline has."""
 
 import re
-from datetime import timedelta
+from datetime import date, timedelta
 from pkgutil import resolve_name
 from typing import Annotated, Any, Self
 
@@ -9,9 +9,10 @@ from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator
 
 from offkilter.config.cluster import ClusterKeys
 from offkilter.config.notify import Route
+from offkilter.config.outputs import OutputList
 from offkilter.config.ready import Calendar
 from offkilter.config.section import Location, Section
-from offkilter.config.source import AnySource
+from offkilter.config.source import AnySource, Source
 from offkilter.hashing import digest
 from offkilter.kinds import KINDS
 
@@ -25,6 +26,7 @@ class Pipeline(Section):
     source: AnySource
     calendar: Calendar = Calendar()
     notify: list[Route] = Field(default_factory=list)
+    outputs: OutputList = Field(default_factory=list)
     schedule: str | None = "0 6 * * *"
     store: Location = Field("store", validate_default=True)
     cluster: ClusterKeys = Field(default_factory=dict, validate_default=True)
@@ -55,6 +57,15 @@ class Pipeline(Section):
     def with_bucket(self, every: timedelta) -> Self:
         """With the bucket that the data called for, where the file leaves that open."""
         return self
+
+    def period_start(self, day: date) -> date:
+        """The first day whose rows are aggregated together with this day's."""
+        return day
+
+    @property
+    def side_sources(self) -> dict[str, Source]:
+        """The tables that are read whole beside the source, by the key that names each."""
+        return {}
 
     def side_files(self) -> list[str]:
         """What a run reads beside the source. Local ones are copied to where the cluster can reach them."""

@@ -53,6 +53,13 @@ def _location(given: str, info: ValidationInfo) -> str:
     return os.path.normpath(os.path.join(folder, os.path.expanduser(given)))  # noqa: PTH111, PTH118
 
 
+def _connection_name(given: str) -> str:
+    # The message leaves the value out, which may be an address with a password.
+    if not re.fullmatch(r"[\w.-]+", given):
+        raise ValueError("must be the id of an Airflow connection, not its address. Keep passwords out of this file.")
+    return given
+
+
 def known_zone(name: str) -> str:
     try:
         ZoneInfo(name)
@@ -69,6 +76,7 @@ def as_list(given: Any) -> Any:
 
 Duration = Annotated[timedelta, BeforeValidator(_duration)]
 Location = Annotated[str, Field(min_length=1), AfterValidator(_location)]
+ConnectionName = Annotated[str, AfterValidator(_connection_name)]
 Zone = Annotated[str, AfterValidator(known_zone)]
 Share = Annotated[
     float,

@@ -29,6 +29,8 @@ class SourceType:
 SOURCES = Registry[SourceType](
     "source:",
     {
+        "tables": "offkilter.sources.tables:BY_NAME",
+        "lake": "offkilter.sources.tables:BY_FOLDER",
         "files": "offkilter.sources.files:SOURCE",
     },
 )
@@ -127,6 +129,10 @@ class Source(Section):
     def address(self) -> str:
         """Names the source in messages, and as the owner of a store: a local path, or scheme://name."""
         raise NotImplementedError
+
+    @property
+    def is_local(self) -> bool:
+        return "://" not in self.address
 
     @property
     def time_columns(self) -> tuple[str, ...]:

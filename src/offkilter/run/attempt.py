@@ -16,6 +16,7 @@ from offkilter.errors import OffkilterError
 from offkilter.run.folder import leave_remark, run_uri
 from offkilter.run.plan import SPARK_STAGES, Plan
 from offkilter.sources.bundles import using_bundles
+from offkilter.sources.tables.versions import fixed_tables
 from offkilter.store import Store
 from offkilter.store.manifest import Manifest, Output, Part, Record
 from offkilter.store.timings import record_timing
@@ -105,7 +106,7 @@ def try_stage(plan: Plan, stage: str, work: Callable[[Attempt], Output]) -> Outp
     attempt = Attempt(name, plan, workspace, {each: marker.output for each, marker in earlier.items()})
     started = time.monotonic()
     try:
-        with using_bundles(plan.pipeline, plan.files, plan.bundles):
+        with using_bundles(plan.pipeline, plan.files, plan.bundles), fixed_tables(plan.table_versions):
             output = work(attempt)
     except Exception as error:
         record_failure(plan, error)

@@ -8,6 +8,7 @@ from offkilter import files
 from offkilter.config import AnyPipeline
 from offkilter.run.folder import plan_uri, run_key
 from offkilter.sources.bundles import Bundle
+from offkilter.sources.tables.versions import TableVersion
 from offkilter.store import Store
 from offkilter.store.manifest import CovariateFiles, Owner, Record, SourceFile
 
@@ -45,6 +46,7 @@ class Plan(Record):
     covariates: tuple[CovariateFiles, ...] = ()
     forgotten: tuple[str, ...] = ()
     bundles: tuple[Bundle, ...] = ()  # copies of small source files
+    table_versions: tuple[TableVersion, ...] = ()
 
     @property
     def store(self) -> Store:

@@ -20,6 +20,8 @@ from offkilter.run.readiness import require_marker
 from offkilter.run.retention import sweep_bundles
 from offkilter.run.source_files import inspected_files
 from offkilter.sources.bundles import spooling
+from offkilter.sources.origins import is_table_file
+from offkilter.sources.tables.versions import fixed_tables
 from offkilter.store import Store
 from offkilter.store.manifest import CovariateFiles, Manifest, SourceFile
 from offkilter.store.timings import record_timing
@@ -69,15 +71,16 @@ def make_plan(pipeline: Pipeline, request: Request, *, backtest: Store | None = 
         raise OffkilterError(f"kind: {store.root} holds a pipeline of kind {base.kind}. Choose another name or store.")
     forgotten = (Store.of(pipeline).latest() if backtest else base).forgotten
     unreadable: dict[str, str] = {}
-    with spooling() as spool:
-        source_files = inspected_files(pipeline, base, forgotten, unreadable)
+    with spooling() as spool, fixed_tables() as tables:
+        source_files = inspected_files(pipeline, base, forgotten, unreadable, None if backtest else request.day)
         rival = rival_owner(pipeline, base, source_files)
         inputs = PlanInputs(request, store, base, listed, source_files, unreadable, forgotten)
         scope: Scope = resolve_name(KINDS[pipeline.kind].scope)(pipeline, inputs)
         take_lease(store, request.run, base.number)
         # A source's files may still hold a forgotten customer's rows, which must not come into the store again.
         bundles = () if forgotten else spool.write_bundles(bundle_folder(store, request.run), source_files)
-    if bundles:
+        table_versions = tables.for_plan(bundle_folder(store, request.run))
+    if bundles or table_versions:
         sweep_bundles(store)
     # Copies that may hold such rows last only as long as the run.
     side = bundle_folder(store, request.run) if forgotten else run_uri(store, request.run, "side")
@@ -103,6 +106,7 @@ def make_plan(pipeline: Pipeline, request: Request, *, backtest: Store | None = 
         covariates=scope.covariates,
         forgotten=forgotten,
         bundles=bundles,
+        table_versions=table_versions,
     )
     named = plan.model_dump(mode="json", exclude={"listed", "until", "bundles"})
     plan = plan.model_copy(update={"id": digest(named)})
@@ -112,13 +116,14 @@ def make_plan(pipeline: Pipeline, request: Request, *, backtest: Store | None = 
 
 
 def _copy_covariates(scope: Scope, base: Manifest, folder: str) -> dict[str, str]:
-    """Local files beside a source on S3 may be out of the cluster's reach."""
-    if not (files.is_s3(folder) and files.is_s3(scope.pipeline.source.address)):
+    """Local files beside a source that is elsewhere may be out of the cluster's reach."""
+    if not files.is_s3(folder) or scope.pipeline.source.is_local:
         return {}
     # An unchanged file may be read again: with a new one, or for new buckets or time zones if it has times of day.
     settled = {table.key: table.files for table in base.covariates if not table.grain}
     tables = (table for table in scope.covariates if settled.get(table.key) != table.files)
-    local = {file.uri: file.size for table in tables for file in table.files if not files.is_s3(file.uri)}
+    loose = (file for table in tables for file in table.files if not is_table_file(file.uri))
+    local = {file.uri: file.size for file in loose if not files.is_s3(file.uri)}
     if sum(local.values()) > _COPIED_BYTES:
         raise OffkilterError(f"covariates: local files may have {_COPIED_BYTES >> 20} MB in all. Put them on S3.")
     for uri in local:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from offkilter.config import Pipeline
 from offkilter.errors import OffkilterError
 from offkilter.plurals import counted
+from offkilter.sources.origins import is_table_file
 from offkilter.store.manifest import SourceFile
 
 
@@ -17,7 +18,8 @@ def account_rows(
     """
     if is_strict and (excess := too_many_rejected(pipeline, files, examples)):
         raise OffkilterError(*excess)
-    sentences = [f"Read {counted(sum(file.rows for file in files), 'row')} from {counted(len(files), 'file')}."]
+    where = pipeline.source.address if files and is_table_file(files[0].uri) else counted(len(files), "file")
+    sentences = [f"Read {counted(sum(file.rows for file in files), 'row')} from {where}."]
     if no_customer := sum(file.no_customer for file in files):
         sentences.append(f"Left out {counted(no_customer, 'row')} without a customer.")
     if rejected := sum(file.rejected for file in files):

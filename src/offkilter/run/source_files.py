@@ -1,25 +1,37 @@
 """The files that a run reads."""
 
 from collections.abc import Collection
+from dataclasses import replace
+from datetime import date, timedelta
 from urllib.parse import unquote
 
 from offkilter.config import Pipeline
 from offkilter.errors import NoFiles
 from offkilter.sources.connector import connector_of
 from offkilter.sources.origins import file_key
+from offkilter.sources.tables.versions import open_tables
 from offkilter.store import stored_as
 from offkilter.store.manifest import Manifest, SourceFile
 from offkilter.store.mentions import is_forgotten, mentions
 
+_AWAITED = timedelta(days=35)  # for which a database is asked again for a day that never came
 
+
+@open_tables()
 def inspected_files(
-    pipeline: Pipeline, base: Manifest, forgotten: Collection[str] = (), unreadable: dict[str, str] | None = None
+    pipeline: Pipeline,
+    base: Manifest,
+    forgotten: Collection[str] = (),
+    unreadable: dict[str, str] | None = None,
+    day: date | None = None,
 ) -> list[SourceFile]:
     """Those that have not changed keep what the base manifest knows of them.
 
     Given `unreadable`, a store that has history can do without any file. Empty and damaged ones are entered there.
+    A database is asked for `day`, however long ago that is.
     """
-    sources, connector = base.sources, connector_of(pipeline)
+    sources = base.sources
+    connector = replace(connector_of(stored_as(pipeline, base)), reread_from=_first_due(base, day))
     is_same = sources is not None and stored_as(pipeline, base).data_fingerprint() == sources.fingerprint
     known = {file_key(file): file for file in sources.files} if sources and is_same and sources.has_spans else {}
     empty: list[str] = []
@@ -41,6 +53,13 @@ def inspected_files(
     if found and not kept and not sources:
         raise NoFiles(f"source.path: {pipeline.source.address} has only the files of forgotten customers.")
     return kept
+
+
+def _first_due(base: Manifest, asked: date | None) -> date | None:
+    last = max(base.scored, default=date.min)
+    missing = [day for day, state in base.scored.items() if state.missing and last - day < _AWAITED]
+    withdrawn = base.sources.withdrawn_from if base.sources else None
+    return min(filter(None, (asked, withdrawn, *missing)), default=None)
 
 
 def names_one_of(pipeline: Pipeline, uri: str, forgotten: Collection[str]) -> bool:

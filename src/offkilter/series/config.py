@@ -1,14 +1,15 @@
 """The keys that turn a source's rows into series: the metrics, and their buckets."""
 
 import math
-from datetime import timedelta
+from datetime import date, timedelta
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from offkilter.buckets import LENGTHS, Period, period_of
+from offkilter.buckets import LENGTHS, Period, first_day_of, period_of
 from offkilter.config import Pipeline
-from offkilter.config.section import Duration, Location, Names, Section
+from offkilter.config.section import Duration, Names, Section
+from offkilter.config.source import Source
 from offkilter.hashing import digest
 from offkilter.series.covariates.config import (
     LOOK_AHEAD,
@@ -18,6 +19,7 @@ from offkilter.series.covariates.config import (
     other_paths,
 )
 from offkilter.series.model_keys import ModelKeys
+from offkilter.sources.tables.config import PathOrTable
 
 if TYPE_CHECKING:
     from offkilter.sql.aggregates import Aggregate, Shape
@@ -58,7 +60,7 @@ class SeriesPipeline(Pipeline):
     dimensions: Names = Field(default_factory=list)
     explain_by: Names = Field(default_factory=list)
     every: Duration | None = None  # a plan always has it settled
-    customers: Location | None = None
+    customers: PathOrTable | None = None
     covariates: CovariateList = Field(default_factory=list)
     model: ModelKeys = ModelKeys()
 
@@ -137,11 +139,18 @@ class SeriesPipeline(Pipeline):
         settled = self if self.every else self.model_copy(update={"every": every})
         return settled if settled.period == "day" else settled._with_period_defaults()
 
+    def period_start(self, day: date) -> date:
+        return first_day_of(day, self.period)
+
+    @property
+    def side_sources(self) -> dict[str, Source]:
+        return {"customers": self.customers.place} if self.customers and self.customers.place else {}
+
     def side_files(self) -> list[str]:
         return self.not_data()
 
     def not_data(self) -> list[str]:
-        return ([self.customers] if self.customers else []) + other_paths(self.covariates, self.source)
+        return ([self.customers.address] if self.customers else []) + other_paths(self.covariates, self.source)
 
     def expressions(self) -> dict[str, str]:
         return super().expressions() | {f"metrics.{name}": metric.sql for name, metric in self.metrics.items()}

@@ -11,16 +11,17 @@ from offkilter.config.section import known_zone
 from offkilter.errors import OffkilterError, did_you_mean
 from offkilter.series.config import SeriesPipeline
 from offkilter.series.tables import PROFILES
-from offkilter.sources.files.side_tables import parse_dates, read_small_table
+from offkilter.sources.files.side_tables import parse_dates
+from offkilter.sources.tables.side_tables import read_side_table
 
 _ALSO_CALLED = {"name": ["displayname"], "timezone": ["tz", "zone"], "enddate": ["end"], "customer": ["id"]}
 
 
 def read_profiles(pipeline: SeriesPipeline) -> pa.Table:
-    if pipeline.customers is None:
+    if (place := pipeline.side_sources.get("customers")) is None:
         return PROFILES.empty_table()
-    where = f"customers: {pipeline.customers}"
-    given = read_small_table(pipeline.customers)
+    where = f"customers: {place.address}"
+    given = read_side_table(place)
     by_spelling = {_plain(name): name for name in given.column_names}
     columns: dict[str, list] = {}
     for name in PROFILES.names:

@@ -23,6 +23,7 @@ from offkilter.series.profiles import read_profiles
 from offkilter.series.readiness import day_and_horizon, require_data
 from offkilter.series.tables import ACTIVITY, PROFILES
 from offkilter.sources.connector import connector_of
+from offkilter.sources.tables.versions import open_tables
 from offkilter.store import Store, stored_as
 from offkilter.store.manifest import Manifest, SourceFile
 from offkilter.store.mentions import is_forgotten
@@ -82,7 +83,8 @@ def _period_of_rows(pipeline: SeriesPipeline, store: Store, base: Manifest, sour
 def replayed_days(pipeline: SeriesPipeline, store: Store, first: date, last: date) -> Iterator[tuple[date, bool]]:
     """The dates of a backtest's runs, and whether each has data, as far as the runs before it have shown."""
     if not pipeline.every:
-        pipeline = pipeline.with_bucket(_bucket(pipeline, store, Manifest(), inspected_files(pipeline, Manifest())))
+        with open_tables():
+            pipeline = pipeline.with_bucket(_bucket(pipeline, store, Manifest(), inspected_files(pipeline, Manifest())))
     for day in periods_between(first, last, pipeline.period):
         known = Completeness(pipeline, store, store.latest())
         if pipeline.period == "day" or not known.days:

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from offkilter.buckets import day_end, day_start, last_day_of
 from offkilter.config import Pipeline
-from offkilter.errors import OffkilterError
+from offkilter.errors import OffkilterError, Unreachable
 from offkilter.run.source_files import inspected_files
 from offkilter.series.covariates.upkeep import unsupplied_values, without_values
 from offkilter.series.history.supply import unsupplied
@@ -15,6 +15,7 @@ from offkilter.series.periods import stored_period
 from offkilter.series.tables import DAILY_TABLES, HISTORY_TABLES, SPANS, result_tables
 from offkilter.sources.connector import connector_of
 from offkilter.sources.origins import file_key
+from offkilter.sources.tables.versions import open_tables
 from offkilter.store import Store
 from offkilter.store.manifest import Manifest, Scored, Snapshot, SourceFile, without_days
 from offkilter.store.parts import read_parts
@@ -96,7 +97,8 @@ def _without_history(stored: Stored, days: Collection[date]) -> Stored:
     # A meter's use is spread over the days between its readings, so a file counts for all days from first to last.
     still_read = tuple(file for file in stored.sources.files if not any(_spans(file, day) for day in dropped))
     left = {day: totals for day, totals in stored.sources.days.items() if day not in dropped}
-    sources = stored.sources.model_copy(update={"files": still_read, "days": left})
+    first = min(filter(None, (stored.sources.withdrawn_from, *dropped)), default=None)
+    sources = stored.sources.model_copy(update={"files": still_read, "days": left, "withdrawn_from": first})
     tables = _tables_without(stored, HISTORY_TABLES, dropped)
     tables |= {name: without_days(tables[name], _closing(stored, days)) for name in DAILY_TABLES if name in tables}
     return stored.model_copy(update={"tables": tables, "sources": sources})
@@ -122,10 +124,13 @@ def _spans(file: SourceFile, day: date) -> bool:
     return bool(file.days) and file.days[0] <= day <= file.days[-1]
 
 
+@open_tables()
 def unsupplied_days(pipeline: Pipeline, manifest: Manifest, days: Collection[date]) -> list[date]:
     """Of `days`, those that hold rows which the source has no whole version of any more."""
     try:
-        present = inspected_files(pipeline, manifest)
+        present = inspected_files(pipeline, manifest, day=min(days, default=None))
+    except Unreachable:
+        raise
     except OffkilterError:
         return sorted(days)
     read = {file_key(file): file for file in (manifest.sources.files if manifest.sources else ())}

@@ -3,8 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime
 from pkgutil import resolve_name
+from typing import ClassVar
 
 import pyarrow as pa
 
@@ -22,6 +23,10 @@ class Connector(ABC):
     """
 
     pipeline: Pipeline
+    reread_from: date | None = None  # for a source that can not tell what has changed: look back at least this far
+
+    # Its units are the whole truth about their days. Rows that go with a unit are deleted, unless they have expired.
+    is_table: ClassVar[bool] = False
 
     @abstractmethod
     def list_files(self, known: Sequence[SourceFile] = (), empty: list[str] | None = None) -> list[SourceFile]:
@@ -30,6 +35,10 @@ class Connector(ABC):
     @abstractmethod
     def inspect(self, files: list[SourceFile], damage: dict[str, str] | None = None) -> list[SourceFile]:
         """The files, each with its `Layout`. A damaged one is an error, unless its problem can go into `damage`."""
+
+    def sample_files(self) -> list[SourceFile]:
+        """For `init` and checks. Where rows must be fetched to be listed, some will do: those are `truncated`."""
+        return self.list_files()
 
     def recognises(self) -> bool:
         """Whether the source is of this type, where several types have the same keys."""

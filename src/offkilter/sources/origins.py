@@ -12,6 +12,7 @@ _DATE = r"(?:19|20)\d\d(?:[-_./T :]?\d\d?)*Z?|\d\d?[-_.]\d\d?[-_.](?:19|20)?\d\d
 _CALENDAR_FOLDER = r"(?i:year|month|day|hour)=\d+"
 # What differs between the files of one feed: dates, the ids of jobs, long serial numbers, and the marks of a copy.
 _VARYING = re.compile(rf"{_UUID}|[0-9a-f]{{16,}}|{_CALENDAR_FOLDER}|(?<!\d)(?:{_DATE})(?!\d)|\d{{5,}}| ?\(\d+\)")
+_OF_TABLE = re.compile(r"#[0-9a-f]{16}$")
 _EXTENSIONS = r"csv|tsv|psv|tab|txt|dat|parquet|pq|jsonl?|ndjson|xls[xmb]?|ods|libsvm|svm|gz|bz2|xz|zstd?|zip|snappy"
 
 
@@ -40,14 +41,23 @@ def feed_pattern(uri: str) -> str:
 
 
 def is_part(uri: str) -> bool:
-    return _PART.fullmatch(uri.rpartition("/")[2]) is not None
+    return _PART.fullmatch(uri.rpartition("/")[2]) is not None or is_table_file(uri)
+
+
+def table_file_uri(address: str, path: str, key: str) -> str:
+    """A table's files are all one export of one feed, wherever they lie."""
+    return f"{address.rstrip('/')}/{path.rpartition('/')[2]}#{key}"
+
+
+def is_table_file(uri: str) -> bool:
+    return _OF_TABLE.search(uri) is not None
 
 
 def export_key(uri: str) -> int:
     """Files that were written together: the part files of one job in one folder, or else a file by itself."""
     folder, _, name = uri.rpartition("/")
     part = _PART.fullmatch(name)
-    return _key(folder, part["job"]) if part else _key(uri)
+    return _key(folder, part["job"]) if part else _key(folder if is_table_file(uri) else uri)
 
 
 def is_load_date(key: str, value: str | None) -> bool:

@@ -83,6 +83,7 @@ class Sources(Record):
     metrics: tuple[tuple[str, str], ...] = ()
     breakdowns: tuple[tuple[str, str], ...] = ()
     has_spans: bool = True  # False until the first run after format 1
+    withdrawn_from: date | None = None  # the first day that has been taken out since the source was listed
 
 
 class ModelVersion(Record):

@@ -41,8 +41,12 @@ def published_table(
     days: Collection[date] | None = None,
     where: pc.Expression | None = None,
     columns: list[str] | None = None,
+    schema: pa.Schema | None = None,
 ) -> pa.Table:
-    """Rows in a set order, without the columns that only the stages use, unless `columns` names them."""
+    """Rows in a set order, without the columns that only the stages use, unless `columns` names them.
+
+    `schema` is for a table whose files may differ in their columns.
+    """
     # Before the manifest: compaction deletes loose rows only after a manifest has taken them in.
     timings = loose_timings(store) if name == "runs" else {}
     manifest = manifest or store.latest()
@@ -61,7 +65,7 @@ def published_table(
         if days is None and where is None:
             verify_parts(store, large_parts(manifest.parts(name)))
         wanted = columns or (spec.schema and spec.public(spec.schema))
-        rows = read_parts(store, manifest.parts(name), spec.schema, days=days, where=where, columns=wanted)
+        rows = read_parts(store, manifest.parts(name), schema or spec.schema, days=days, where=where, columns=wanted)
     rows = rows.select(columns or spec.public(rows.schema))
     order = [(key.lstrip("-"), "descending" if key[0] == "-" else "ascending") for key in spec.order]
     order = [key for key in order if key[0] in rows.column_names]

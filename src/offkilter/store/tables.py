@@ -20,6 +20,8 @@ class TableSpec:
     private: tuple[str, ...] = ()  # columns for the stages' own use, which `export`, `query` and `read` leave out
     listed: bool = True  # False for a table that only the stages need
     remade: bool = False  # by every run, so that a damaged one is no loss
+    # A function of the store. Its rows are joined to this table's in outputs, by their first column.
+    notes: str | None = None
 
     def public(self, schema: pa.Schema) -> list[str]:
         return [column for column in schema.names if column not in self.private]

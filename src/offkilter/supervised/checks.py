@@ -1,12 +1,15 @@
 """What can be refused before a cluster is paid for."""
 
 from contextlib import suppress
+from dataclasses import replace
 from importlib.util import find_spec
 
 from offkilter.errors import OffkilterError, did_you_mean
 from offkilter.run.planner import PlanInputs, Scope, whole_source
 from offkilter.sources.files.listing import list_files
 from offkilter.sources.layout import Layout
+from offkilter.sources.tables.finding import is_table
+from offkilter.sources.tables.side_tables import as_parquet
 from offkilter.store.manifest import SourceFile
 from offkilter.supervised.config import SupervisedPipeline
 from offkilter.supervised.failures import check_failures
@@ -30,13 +33,14 @@ def checked_source(pipeline: SupervisedPipeline, inputs: PlanInputs) -> Scope:
         )
     label, columns = pipeline.label, [*layout.kinds, *pipeline.source.columns]
     is_needed = not (model.coefficients or request.score_only or base.held or pipeline.features.sql)
-    if label and is_needed and not label.path and label.column.casefold() not in map(str.casefold, columns):
+    if label and is_needed and not label.address and label.column.casefold() not in map(str.casefold, columns):
         raise OffkilterError(f'label: there is no column "{label.column}".{did_you_mean(label.column, columns)}')
     _check_functions(pipeline)
-    _check_side_files(pipeline)
+    tables = _checked_side_tables(pipeline)
     with suppress(OSError):  # Airflow's own machine may lack LightGBM's native library. `features` checks again.
         check_parameters(model)
-    return whole_source(pipeline, inputs)
+    scope = whole_source(pipeline, inputs)
+    return replace(scope, side_files=scope.side_files | tables)
 
 
 def _check_functions(pipeline: SupervisedPipeline) -> None:
@@ -52,16 +56,24 @@ def _check_functions(pipeline: SupervisedPipeline) -> None:
             raise OffkilterError(f"features.series: {function} needs a file {root}.py beside the pipeline file.")
 
 
-def _check_side_files(pipeline: SupervisedPipeline) -> None:
-    if pipeline.validation.path:
-        _listed("validation.path", pipeline.validation.path)
-    if pipeline.label_path:
-        listed = _listed("label.path", pipeline.label_path)
-        if sum(file.size for file in listed) <= _QUICK_LABEL_BYTES:
-            keys = [key for key in ("id", "customer") if getattr(pipeline.source, key)]
-            key = label_key(pipeline, listed[0].uri, ["customer"] if pipeline.features.series else keys)
-            _, conflicts = one_label_each(read_labels(pipeline, [file.uri for file in listed], key), key)
-            check_failures([conflicts], pipeline.model.max_failed)
+def _checked_side_tables(pipeline: SupervisedPipeline) -> dict[str, bytes]:
+    """Those that are not files, as a file each."""
+    tables = {}
+    for key, place in pipeline.side_sources.items():
+        if is_table(place):
+            tables[f"{place.address}/table.parquet"] = as_parquet(place)
+            continue
+        listed = _listed(key, place.address)
+        if key == "label.path" and sum(file.size for file in listed) <= _QUICK_LABEL_BYTES:
+            _check_labels(pipeline, [file.uri for file in listed])
+    return tables
+
+
+def _check_labels(pipeline: SupervisedPipeline, uris: list[str]) -> None:
+    keys = [key for key in ("id", "customer") if getattr(pipeline.source, key)]
+    key = label_key(pipeline, uris[0], ["customer"] if pipeline.features.series else keys)
+    _, conflicts = one_label_each(read_labels(pipeline, uris, key), key)
+    check_failures([conflicts], pipeline.model.max_failed)
 
 
 def _listed(key: str, path: str) -> list[SourceFile]:

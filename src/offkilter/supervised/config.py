@@ -8,9 +8,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, ByteSize, Field, field_validator, model_validator
 
 from offkilter.config import Pipeline
-from offkilter.config.section import Duration, Location, Names, Section, Share, as_list
-from offkilter.config.source import FILE
+from offkilter.config.section import Duration, Names, Section, Share, as_list
+from offkilter.config.source import FILE, Source
 from offkilter.hashing import digest
+from offkilter.sources.tables.config import Located
 
 ModelType = Literal["auto", "lightgbm", "xgboost", "spark_gbt", "logistic"]
 TaskType = Literal["binary", "multiclass", "regression"]
@@ -56,10 +57,9 @@ def series_names(series: dict[str, list[str]]) -> list[str]:
     return [f"{column}_{each.rpartition(':')[2]}" for column, functions in series.items() for each in functions]
 
 
-class Label(Section):
+class Label(Located):
     column: str = Field(min_length=1)
-    path: Location | None = None  # a file of labels
-    key: str | None = None  # that file's name for the source's customer or id column
+    key: str | None = None  # with a table of labels: its name for the source's customer or id column
     positive: bool | str | None = None
 
 
@@ -93,14 +93,13 @@ class SupervisedModel(Section):
         return self
 
 
-class Validation(Section):
+class Validation(Located):
     holdout: Annotated[Share, Field(gt=0, lt=1)] | None = None
     folds: int | None = Field(None, ge=2, le=20)
-    path: Location | None = None
 
     @model_validator(mode="after")
     def _is_one_method(self) -> Self:
-        if sum(each is not None for each in (self.holdout, self.folds, self.path)) > 1:
+        if sum(each is not None for each in (self.holdout, self.folds, self.place)) > 1:
             raise ValueError("give only one of holdout, folds and path.")
         return self
 
@@ -127,7 +126,7 @@ class SupervisedPipeline(Pipeline):
             raise ValueError("model.per_customer: needs many rows for each customer, but features.series gives one.")
         if self.label_path and not (source.customer or source.id):
             raise ValueError("label.path: needs source.customer or source.id, to match labels with rows.")
-        if self.validation.path and source.customer == FILE:
+        if self.validation.address and source.customer == FILE:
             raise ValueError("validation.path: can not be used where each file is a customer. Use holdout or folds.")
         if self.label and self.label.column in self.features.series:
             raise ValueError(f'features.series: "{self.label.column}" is the label, which would give itself away.')
@@ -136,10 +135,16 @@ class SupervisedPipeline(Pipeline):
     def side_files(self) -> list[str]:
         """What a run reads beside the source: the user's modules, the labels and the validation files."""
         from offkilter.sources.files.listing import list_files
+        from offkilter.sources.tables.finding import is_table
         from offkilter.supervised.features.series.user_code import module_files
 
-        paths = [path for path in (self.label_path, self.validation.path) if path]
+        paths = [each.address for each in self.side_sources.values() if not is_table(each)]
         return [*module_files(self).values(), *(file.uri for path in paths for file in list_files(path))]
+
+    @property
+    def side_sources(self) -> dict[str, Source]:
+        places = {"validation.path": self.validation.place, "label.path": self.label and self.label.place}
+        return {key: place for key, place in places.items() if place}
 
     @property
     def label_name(self) -> str:
@@ -147,7 +152,7 @@ class SupervisedPipeline(Pipeline):
 
     @property
     def label_path(self) -> str | None:
-        return self.label.path if self.label else None
+        return self.label.address or None if self.label else None
 
     @property
     def uses_barrier(self) -> bool:

@@ -27,15 +27,13 @@ def module_sources(plan: Plan) -> dict[str, bytes]:
 
 def side_files_at(plan: Plan, path: str) -> list[SourceFile]:
     """The files of `label.path` or `validation.path`, at addresses that the cluster can read."""
-    if files.is_s3(path):
-        return list_files(path)
     found = []
     for uri, copy in sorted(plan.side_files.items()):
         is_named = uri == path or uri.startswith(f"{path}/") or fnmatchcase(uri, path) or fnmatchcase(uri, f"{path}/*")
         if is_named and not uri.endswith(".py"):
             (listed,) = list_files(copy)
             found.append(listed)
-    return found
+    return list_files(path) if files.is_s3(path) and not found else found
 
 
 def cutoffs(plan: Plan) -> tuple[int, int] | tuple[None, None]:
@@ -71,8 +69,8 @@ def model_day(plan: Plan, base: Manifest) -> date:
 
 def inputs_digest(plan: Plan) -> str:
     pipeline = pipeline_of(plan)
-    paths = pipeline.label_path, pipeline.validation.path
-    remote = [file for path in paths if path and files.is_s3(path) for file in list_files(path)]
+    paths = (path for path in (pipeline.label_path, pipeline.validation.address) if path and files.is_s3(path))
+    remote = [file for path in paths for file in side_files_at(plan, path) if file.uri not in plan.side_files.values()]
     versions = [(file.uri, file.size, file.version) for file in (*plan.files, *remote)]
     copies = sorted(PurePosixPath(copy).parts[-2:] for copy in plan.side_files.values())  # named by their content
     return digest([pipeline.training_fingerprint(), versions, copies, plan.forgotten, cutoffs(plan)[0]])

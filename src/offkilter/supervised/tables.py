@@ -8,6 +8,7 @@ TABLES = {
     "validation": TableSpec(private=("_label", "_draw"), remade=True),
     "predictions": TableSpec(order=_ROW_ORDER, remade=True),
     "models": TableSpec(order=("customer", "metric"), private=("booster", "state")),
+    "evaluation": TableSpec(),
     "fold_models": TableSpec(private=("booster", "state")),
     **COMMON_TABLES,
 }

@@ -118,7 +118,7 @@ class EmrConfig(ClusterConfig):
     def require_reachable_data(self, pipeline: Pipeline) -> None:
         # The pipeline's other files travel with the plan.
         for key, value in {"store": pipeline.store, "source.path": pipeline.source.address}.items():
-            if not value.startswith("s3://"):
+            if "://" not in value:
                 name = Path(pipeline.file).name
                 raise OffkilterError(f"{name}: {key}: an EMR cluster can not reach {value}. Give an s3:// address.")
 

@@ -108,5 +108,5 @@ def _listed_files(pipeline: Pipeline) -> list[list[SourceFile]]:
     found = []
     for reader in [*(TableReader.all_of(pipeline) if isinstance(pipeline, SeriesPipeline) else ()), pipeline]:
         with suppress(OffkilterError):  # each has a check of its own
-            found.append(connector_of(reader).list_files([], []))
+            found.append(connector_of(reader).sample_files())
     return found

@@ -110,6 +110,12 @@ def current_verdicts(store: Store) -> pa.Table:
     return current_lines(verdict_log(store)).select(VERDICTS.names)
 
 
+def verdict_columns(store: Store) -> pa.Table:
+    """Those that `incidents` gets in outputs."""
+    names = {"incident": "id", "verdict": "verdict", "until": "muted_until", "user": "verdict_by", "at": "verdict_at"}
+    return current_verdicts(store).select(list(names)).rename_columns(names)
+
+
 def current_lines(log: pa.Table) -> pa.Table:
     """The current line for each incident, and whether it is the incident's `own` or came with a fleet's."""
     of_fleets = log.filter(pc.field("customer").is_null())["action"].combine_chunks()

@@ -1,19 +1,20 @@
-import logging
-import os
 import uuid
 from collections.abc import Iterator
-from pathlib import Path
+from functools import partial
 
 import typer
 
 from offkilter import files
-from offkilter.cache import cache_folder
 from offkilter.cli.console import PipelineFile, console
 from offkilter.config import Pipeline, load_pipeline
+from offkilter.config.outputs import OutputKeys
+from offkilter.config.source import Source
 from offkilter.errors import OffkilterError
+from offkilter.plurals import counted
 from offkilter.series.config import SeriesPipeline
 from offkilter.store import Store
 from offkilter_airflow.clusters.base import DoctorCheck, DoctorWarning, cluster_config, use_connection
+from offkilter_airflow.connections import import_airflow_quietly
 
 
 def doctor(file: PipelineFile) -> None:
@@ -29,7 +30,8 @@ def doctor(file: PipelineFile) -> None:
 
 def run_checks(pipeline: Pipeline) -> Iterator[tuple[str, str, str]]:
     """Each check's verdict, its name, and what it found."""
-    _connect(pipeline)
+    import_airflow_quietly()
+    use_connection(pipeline)
     for name, check in _checks(pipeline):
         try:
             yield "ok", name, check()
@@ -41,19 +43,6 @@ def run_checks(pipeline: Pipeline) -> Iterator[tuple[str, str, str]]:
                 return
 
 
-def _connect(pipeline: Pipeline) -> None:
-    """Use the pipeline's Airflow connection: from the environment, or from this machine's Airflow if it has one."""
-    home = Path(os.environ.get("AIRFLOW_HOME", "~/airflow")).expanduser()
-    if (home / "airflow.cfg").exists() or "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN" in os.environ:
-        # Lets a hook read Airflow's database, as `airflow connections` does. There is no public setting for that.
-        os.environ.setdefault("_AIRFLOW_PROCESS_CONTEXT", "server")
-    else:
-        os.environ.setdefault("AIRFLOW_HOME", str(cache_folder() / "airflow"))
-    os.environ.setdefault("AIRFLOW__LOGGING__LOGGING_LEVEL", "CRITICAL")
-    logging.captureWarnings(True)
-    use_connection(pipeline)
-
-
 def _checks(pipeline: Pipeline) -> Iterator[DoctorCheck]:
     yield "pipeline file", lambda: _pipeline_file(pipeline)
     yield from cluster_config(pipeline).checks(pipeline)
@@ -61,6 +50,10 @@ def _checks(pipeline: Pipeline) -> Iterator[DoctorCheck]:
     yield "data", lambda: _data(pipeline)
     if isinstance(pipeline, SeriesPipeline) and pipeline.covariates:
         yield "covariates", lambda: _covariates(pipeline)
+    for key, place in pipeline.side_sources.items():
+        yield key, partial(_side_table, place)
+    for keys in pipeline.outputs:
+        yield "output", partial(_output, pipeline, keys)
 
 
 def _pipeline_file(pipeline: Pipeline) -> str:
@@ -90,7 +83,13 @@ def _store(pipeline: Pipeline) -> str:
 
 def _data(pipeline: Pipeline) -> str:
     from offkilter.run.source_files import inspected_files
+    from offkilter.sources.connector import connector_of
+    from offkilter.sources.tables.versions import fixed_tables
 
+    if (connector := connector_of(pipeline)).is_table:
+        with fixed_tables():
+            connector.inspect(connector.sample_files())
+        return f"{pipeline.source.address} can be read, with the columns that are named"
     found = inspected_files(pipeline, Store.of(pipeline).latest())
     return f"{len(found):,} files, {sum(file.size for file in found) / 1e6:,.1f} MB, with the columns that are named"
 
@@ -103,3 +102,19 @@ def _covariates(pipeline: SeriesPipeline) -> str:
     if problems := [problem for table in tables for problem in table.problems]:
         raise DoctorWarning(" ".join(problems))
     return ", ".join(name for table in tables for name in table.names)
+
+
+def _side_table(place: Source) -> str:
+    from offkilter.sources.files.listing import list_files
+    from offkilter.sources.tables.finding import is_table
+    from offkilter.sources.tables.side_tables import read_side_table
+
+    if is_table(place):
+        return f"{place.address} has {read_side_table(place).num_rows:,} rows"
+    return f"{place.address} has {counted(len(list_files(place.address)), 'file')}"
+
+
+def _output(pipeline: Pipeline, keys: OutputKeys) -> str:
+    from offkilter.outputs import check_output
+
+    return check_output(pipeline, keys)

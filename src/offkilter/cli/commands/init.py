@@ -17,7 +17,7 @@ from offkilter.plurals import counted, either
 if TYPE_CHECKING:
     from offkilter.sources.suggest.pipeline_file import Proposal
 
-_FLAGS = r"source\.(time_format|decimal|delimiter|encoding|sheet|timezone|customer|time|wide)\b"
+_FLAGS = r"source\.(time_format|decimal|delimiter|encoding|sheet|timezone|customer|time|wide|connection)\b"
 
 
 def _option(text: str) -> Any:
@@ -25,8 +25,11 @@ def _option(text: str) -> Any:
 
 
 def init(
-    data: Annotated[str, typer.Argument(metavar="DATA", help="A file, folder, glob or s3:// address.")],
+    data: Annotated[str, typer.Argument(metavar="DATA", help="A file, folder, glob or s3:// address; or a table.")],
     kind: Annotated[str, typer.Option(help="anomaly, to find unusual behaviour, or forecast.")] = "anomaly",
+    connection: Annotated[
+        str | None, _option("The Airflow connection of a database or of Glue. DATA is then a table or a query.")
+    ] = None,
     customer: Annotated[str | None, _option("The customer's column; _file for the file's name, or none.")] = None,
     time: Annotated[list[str] | None, _option("The time's column. Give it twice for a date and a clock.")] = None,
     wide: Annotated[str | None, _option("What there is a column for each of: customers or intervals; or no.")] = None,
@@ -44,10 +47,16 @@ def init(
     """Look at the data, and write a pipeline file that runs, with its DAG file."""
     from offkilter.files import is_s3
     from offkilter.sources.origins import plain_name
+    from offkilter.sources.tables.versions import fixed_tables
 
-    address = data if is_s3(data) else os.path.abspath(Path(data).expanduser())  # noqa: PTH100
+    if connection:
+        is_query = re.match(r"(?is)\s*(select|with)\s|\s*(\(|--|/\*)", data)
+        place = {"query" if is_query else "table": data, "connection": connection}
+        own_name = "" if is_query else data.rpartition(".")[2]
+    else:
+        place = {"path": data if is_s3(data) else os.path.abspath(Path(data).expanduser())}  # noqa: PTH100
+        own_name = plain_name(re.split(r"[*?]", place["path"])[0].rstrip("/"))
     is_file = out.suffix in {".yaml", ".yml"}
-    own_name = plain_name(re.split(r"[*?]", address)[0].rstrip("/"))
     name = name or re.sub(r"[^A-Za-z0-9_-]+", "-", out.stem if is_file else own_name).strip("-_")[:100] or "pipeline"
     file = out if is_file else out / f"{name}.yaml"
     dag_file = file.with_name(f"{file.stem}_dag.py")
@@ -57,8 +66,8 @@ def init(
     keys = {"customer": customer, "time": time, "timezone": timezone, "time_format": time_format, "decimal": decimal}
     keys |= {"delimiter": delimiter, "encoding": encoding, "sheet": sheet}
     try:
-        with console.status("Looking at the data"):
-            proposal = _checked_proposal(name, kind, address, file.absolute().parent, keys, wide)
+        with console.status("Looking at the data"), fixed_tables():
+            proposal = _checked_proposal(name, kind, place, file.absolute().parent, keys, wide)
     except OffkilterError as error:  # there is no pipeline file yet in which to set a key
         message = re.sub(_FLAGS, lambda key: f"--{key[1].replace('_', '-')}", str(error))
         raise OffkilterError(message.removeprefix("source.path: ")) from None
@@ -74,28 +83,29 @@ def init(
 
 
 def _checked_proposal(
-    name: str, kind: str, address: str, folder: Path, keys: dict[str, Any], wide: str | None
+    name: str, kind: str, place: dict[str, str], folder: Path, keys: dict[str, Any], wide: str | None
 ) -> "Proposal":
     import yaml
 
-    from offkilter.sources.files.listing import list_files
-    from offkilter.sources.files.schema.inspection import inspect_files
+    from offkilter.sources.connector import connector_of
+    from offkilter.sources.files.config import as_files
     from offkilter.sources.suggest.pipeline_file import PROPOSALS, propose
 
     if kind not in PROPOSALS:
         raise OffkilterError(f'--kind: must be {either(PROPOSALS)}, not "{kind}".')
-    source = {"path": address} | {key: value for key, value in keys.items() if value}
+    source = place | {key: value for key, value in keys.items() if value}
     draft = {"name": name, "kind": "anomaly", "source": {"time": "-"} | source, "metrics": {"rows": "count(*)"}}
-    given = _loaded(yaml.safe_dump(draft)).source
-    given = given if keys["time"] else given.model_copy(update={"time": None})
-    files = list_files(address)
+    drafted = _loaded(yaml.safe_dump(draft))
+    given = drafted.source if keys["time"] else drafted.source.model_copy(update={"time": None})
+    files, named = connector_of(drafted.model_copy(update={"source": given})).sample_files(), dict(place)
     # Data near the pipeline file is named from there, so that the two can be moved together.
-    near = Path(address).is_relative_to(folder.parent) and len(folder.parent.parts) > 2
-    proposal = propose(name, kind, os.path.relpath(address, folder) if near else address, given, files, wide)
+    if "path" in place and Path(place["path"]).is_relative_to(folder.parent) and len(folder.parent.parts) > 2:
+        named["path"] = os.path.relpath(place["path"], folder)
+    proposal = propose(name, kind, named, as_files(given), files, wide)
     pipeline = _loaded(proposal.text(brief=True))
-    inspect_files(pipeline.model_copy(update={"source": pipeline.source.model_copy(update={"path": address})}), files)
+    connector_of(pipeline.model_copy(update={"source": pipeline.source.model_copy(update=place)})).inspect(files)
     needed = pipeline.model.min_history.days
-    if proposal.days > needed:
+    if proposal.days > needed or files[0].truncated:
         return proposal
     note = (
         f"The usual customer's data spans about {counted(round(proposal.days), 'day')}, and there are no results"

@@ -1,12 +1,13 @@
 """Commands that change a store between runs."""
 
+from contextlib import suppress
 from datetime import date
 from typing import Annotated
 
 import typer
 
 from offkilter.cli.console import PipelineFile, console, parse_day
-from offkilter.cli.running import log_folder, run_pipeline
+from offkilter.cli.running import log_folder, run_pipeline, update_outputs
 from offkilter.config import load_pipeline
 from offkilter.errors import OffkilterError
 from offkilter.plurals import counted
@@ -27,6 +28,7 @@ def forget(file: PipelineFile, customer: Annotated[str, typer.Argument(help="The
     console.print(f'Erased "{customer}" from {store.root}. Later runs leave its rows out; the source is untouched.')
     if kept:
         console.print(f"Deleted {counted(len(kept), 'backtest')}: {', '.join(kept)}.")
+    update_outputs(pipeline)
 
 
 def repair(
@@ -69,16 +71,23 @@ def withdraw(
     """Drop some days' history and results, and read them again from what the source holds now."""
     from offkilter.series.withdraw import withdraw_range
 
-    done = withdraw_range(load_pipeline(file), first, last, yes=yes)
+    pipeline = load_pipeline(file)
+    done = withdraw_range(pipeline, first, last, yes=yes)
     if done.unsupplied:
         fate = "They are dropped for good." if yes else "They were kept. Add --yes to drop them for good."
         days = ", ".join(map(str, done.unsupplied))
         console.print(f"The source can not supply {counted(len(done.unsupplied), 'day')} again in full: {days}. {fate}")
     if done.dropped:
         console.print(f"Withdrew {counted(len(done.dropped), 'day')}. Verdicts stay.")
-        if done.day:
-            run_pipeline(file, day=done.day)
-        else:
+        try:
+            if done.day:
+                run_pipeline(file, day=done.day)
+        except OffkilterError:
+            with suppress(OffkilterError):  # the run's error comes first
+                update_outputs(pipeline)
+            raise
+        if not done.day:
             console.print("The next run reads whatever the source holds of them.")
+            update_outputs(pipeline)
     if done.unsupplied and not yes:
         raise typer.Exit(1)

@@ -45,6 +45,18 @@ def query(
     _write(query_tables(store, sql), out)
 
 
+def outputs(file: PipelineFile) -> None:
+    """Bring the pipeline's outputs up to date now, as each run does."""
+    from offkilter.cli.running import update_outputs
+    from offkilter.store.published import require_published
+
+    pipeline = load_pipeline(file)
+    if not pipeline.outputs:
+        raise OffkilterError(f"{file.name} has no outputs. Add some, such as `outputs: [{{path: results}}]`.")
+    require_published(store := Store.of(pipeline), store.latest())
+    update_outputs(pipeline)
+
+
 def report(
     file: PipelineFile,
     out: Annotated[Path | None, typer.Option(help="The file to write.", show_default="<name>-report.html")] = None,

@@ -66,7 +66,7 @@ def backtest(
     if first > last:
         raise OffkilterError(f"--from {first} is after --to {last}.")
     days = resolve_name(KINDS[pipeline.kind].replay)(pipeline, draft.store, first, last, step)
-    connector_of(pipeline).list_files()  # a wrong path must not cost the last backtest
+    connector_of(pipeline).sample_files()  # a wrong path must not cost the last backtest
     with run_log(pipeline) as log, draft.begun():
         skipped = _replay(pipeline, draft, days, log)
         if not (manifest := draft.store.latest()).scored:

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
-from offkilter.config.section import Location, Names, Section, Zone, as_list
+from offkilter.config.section import Names, Zone, as_list
 from offkilter.config.source import Source
 from offkilter.hashing import digest
 from offkilter.sources.files.config import FileSource
+from offkilter.sources.tables.config import Located, TableSource
 
 if TYPE_CHECKING:
     from offkilter.series.config import SeriesPipeline
@@ -18,8 +19,7 @@ LOOK_AHEAD = timedelta(days=7)  # a model may use the next days' values: people 
 MAX_COVARIATES = 30
 
 
-class CovariateKeys(Section):
-    path: Location
+class CovariateKeys(Located):
     customer: str | None = None  # without it, a value is for all
     time: str | tuple[str, str] | None = None  # without it, a value is fixed
     columns: Names = Field(default_factory=list)  # without them, all the others
@@ -35,17 +35,20 @@ class CovariateKeys(Section):
 
     @model_validator(mode="after")
     def _can_be_joined(self) -> Self:
+        if self.place is None:
+            raise ValueError("needs path, or connection with table or query.")
         if self.customer is None and self.time is None:
             raise ValueError("needs customer, time or both: the columns that say whose a value is, and when.")
         return self
 
     def is_source(self, source: Source) -> bool:
-        return self.path == source.address and (not self.sheet or self.sheet == getattr(source, "sheet", []))
+        return self.address == source.address and (not self.sheet or self.sheet == getattr(source, "sheet", []))
 
     def as_source(self, source: Source) -> Source:
         """The source's own rows are read with its settings. Another table shares only two of them."""
         given = self.model_dump(exclude={"columns", "missing"}, exclude_defaults=True)
-        checked = FileSource.model_validate(source.model_dump(include={"timezone", "max_rejected"}) | given)
+        shared = source.model_dump(include={"timezone", "max_rejected"}) | given
+        checked = FileSource.model_validate(shared) if self.path else TableSource(**shared, lookback=None)
         if not self.is_source(source):
             return checked
         return source.model_copy(update={key: getattr(checked, key) for key in given} | {"cumulative": None})
@@ -64,7 +67,7 @@ def check_covariates(pipeline: "SeriesPipeline") -> None:
         except ValidationError as error:
             first = error.errors()[0]
             cause = first["msg"].removeprefix("Value error, ")
-            raise ValueError(f"covariates.{number}.{first['loc'][0]}: {cause}") from None
+            raise ValueError(f"{'.'.join(map(str, ('covariates', number, *first['loc'][:1])))}: {cause}") from None
 
 
 def names_problem(names: list[str]) -> str | None:
@@ -75,9 +78,10 @@ def names_problem(names: list[str]) -> str | None:
 
 
 def other_paths(tables: Sequence[CovariateKeys], source: Source) -> list[str]:
-    return [table.path for table in tables if table.path != source.address]
+    return [table.address for table in tables if table.address != source.address]
 
 
 def covariates_digest(tables: Sequence[CovariateKeys]) -> str:
     """Like a source, a table may move."""
-    return digest([table.model_dump(mode="json", exclude={"path"}, exclude_defaults=True) for table in tables])
+    where = {"path", "table", "connection"}
+    return digest([table.model_dump(mode="json", exclude=where, exclude_defaults=True) for table in tables])

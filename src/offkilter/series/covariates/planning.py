@@ -13,11 +13,14 @@ from offkilter.sources.connector import connector_of
 from offkilter.sources.names import fold
 from offkilter.sources.needs import columns_in, inputs_of
 from offkilter.sources.origins import file_key, plain_name
+from offkilter.sources.tables.config import name_parts
+from offkilter.sources.tables.versions import open_tables
 from offkilter.store.manifest import CovariateFiles, Manifest, SourceFile
 
 _USABLE = {layout.NUMBER, layout.WHOLE, layout.BOOLEAN, layout.TEXT, layout.CODE, layout.NUMERAL}
 
 
+@open_tables()
 def plan_covariates(
     pipeline: SeriesPipeline, base: Manifest, forgotten: Collection[str] = ()
 ) -> tuple[CovariateFiles, ...]:
@@ -52,7 +55,7 @@ def table_key(reader: TableReader) -> str:
 
 def _place(reader: TableReader) -> str:
     table = reader.table
-    return digest([table.path, table.customer, table.time, table.sheet])
+    return digest([table.address, table.customer, table.time, table.sheet])
 
 
 def _files(
@@ -106,8 +109,9 @@ def _names(reader: TableReader, kinds: dict[str, str]) -> tuple[tuple[str, ...],
     if others := [name for name in dict.fromkeys([*usable, *source.columns]) if fold(name) not in keys]:
         return tuple(others), False
     if reader.is_own or any(fold(name) not in keys for name in kinds):
-        raise OffkilterError(f"{reader.label}: {table.path} has no other column of numbers or text.")
-    plain = (plain_name(step.partition("*")[0]).strip("_-. ") for step in reversed(table.path.split("/")))
+        raise OffkilterError(f"{reader.label}: {table.address} has no other column of numbers or text.")
+    steps = table.path.split("/") if table.path else name_parts(table.table) if table.table else []
+    plain = (plain_name(step.partition("*")[0]).strip("_-. ") for step in reversed(steps))
     return (next(filter(None, plain), reader.label),), True
 
 

@@ -1,8 +1,8 @@
 """What a table's new and changed files mean for its stored values."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
 from itertools import pairwise
 
 from offkilter.buckets import DAY, HOUR
@@ -62,6 +62,19 @@ class Rewrite:
         if not is_cut and len(later) <= len(days):
             days |= later
         return days - {new.days[0]} if is_timed and self.has_rolled else days
+
+
+def deleted_from_table(
+    before: Collection[SourceFile], now: Collection[SourceFile], *, is_timed: bool
+) -> dict[str, set[date]]:
+    """By file, the days on which its stored values go. Those before the table's first day have expired, and stay."""
+    days, present = {day for file in now for day in file.days}, set(map(file_key, now))
+    if not days:
+        return {}
+    first, last = min(days), max(days)
+    has_rolled = any(day < first for file in before for day in file.days)
+    start = first + timedelta(days=is_timed and has_rolled and first < last)
+    return {file.uri: {day for day in file.days if day >= start} for file in before if file_key(file) not in present}
 
 
 def export_ranks(files: Sequence[SourceFile]) -> list[tuple[int, float]]:

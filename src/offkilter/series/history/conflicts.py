@@ -32,6 +32,7 @@ class Decision:
     undecided: dict[date, set[str]] = field(default_factory=dict)  # the files whose rows were left out
     partial: dict[date, set[str]] = field(default_factory=dict)
     lost: dict[date, set[int]] = field(default_factory=dict)  # the lost files that still count on a touched day
+    intact: date | None = None  # of a table: the days before it have expired
 
 
 @dataclass(frozen=True)
@@ -48,12 +49,12 @@ class Conflicts:
 
     @cached_property
     def _is_lost(self) -> pc.Expression:
-        return ~_among("file", self.files)
+        return ~among("file", self.files)
 
     @cached_property
     def _reopened(self) -> list[date]:
         """The touched days that have spans which are lost, not counted, or read again. Others only gain spans."""
-        where = self._is_lost | _among("file", self.fresh_files) | ~pc.field("counted")
+        where = self._is_lost | among("file", self.fresh_files) | ~pc.field("counted")
         parts = scan_parts(self.workspace.store, self.stored, SPANS, days=self.touched, where=where, columns=["day"])
         return sorted({day for rows in parts for day in rows["day"].unique().to_pylist()})
 
@@ -66,11 +67,11 @@ class Conflicts:
             stored, fresh = self._read(self.stored, days), self._read(self.fresh, days)
             counted = stored.filter(pc.field("counted"))
             gone, known = counted.filter(self._is_lost), counted.filter(~self._is_lost)
-            unchanged = ~_among("file", self.fresh_files)
+            unchanged = ~among("file", self.fresh_files)
             waiting = stored.filter(~pc.field("counted") & ~self._is_lost & unchanged)
             arrived = pa.concat_tables([fresh.join(known, _OWN, join_type="left anti"), waiting])
             # A file that grows, or is saved again, holds most of its days as they were.
-            is_open = _among("day", gone.join(arrived, _CONTENT, join_type="left anti")["day"].unique().to_pylist())
+            is_open = among("day", gone.join(arrived, _CONTENT, join_type="left anti")["day"].unique().to_pylist())
             sure = [known.filter(unchanged), fresh.join(known, _OWN, join_type="left semi"), arrived.filter(~is_open)]
             undisputed += self._write(pa.concat_tables(sure))
             lost.append(gone.filter(is_open))
@@ -116,7 +117,7 @@ class Conflicts:
             is_mergeable,
         )
         supplied = {day for file in self.files.values() for day in file.days}
-        lost_days, decided = lost["day"].unique().to_pylist(), [lost.filter(~_among("day", supplied))]
+        lost_days, decided = lost["day"].unique().to_pylist(), [lost.filter(~among("day", supplied))]
         for day in lost_days:
             theirs = lost.filter(pc.field("day") == day)
             if day not in supplied:
@@ -140,8 +141,8 @@ class Conflicts:
                 groups[export_key(file.uri)].append(file)
         own = {file_key(file): key for key, group in groups.items() for file in group}
         days = {day for group in groups.values() for file in group for day in file.days}
-        fresh = self._read(self.fresh, days, _among("file", own))
-        spans = pa.concat_tables([fresh, self._read(self.stored, days, _among("file", own.keys() - self.fresh_files))])
+        fresh = self._read(self.fresh, days, among("file", own))
+        spans = pa.concat_tables([fresh, self._read(self.stored, days, among("file", own.keys() - self.fresh_files))])
         rows: dict[int, dict[date, int]] = defaultdict(lambda: defaultdict(int))
         for each in spans.group_by(["file", "day"]).aggregate([("rows", "sum")]).to_pylist():
             rows[own[each["file"]]][each["day"]] += each["rows_sum"]
@@ -153,7 +154,7 @@ class Conflicts:
 
     def _lost_ranges(self, exports: Collection[Export], lost: pa.Table) -> dict:
         days = {day + timedelta(days=step) for export in exports for day in export.rows for step in (-1, 0, 1)}
-        spans = self._read(self.stored, days, self._is_lost & _among("name", lost["name"].unique().to_pylist()))
+        spans = self._read(self.stored, days, self._is_lost & among("name", lost["name"].unique().to_pylist()))
         ranges = spans.group_by("name").aggregate([("first", "min"), ("last", "max")]).to_pylist()
         return {each["name"]: (each["first_min"], each["last_max"]) for each in ranges}
 
@@ -173,5 +174,5 @@ def _export(key: int, files: Sequence[SourceFile], known_feeds: Collection[int],
     )
 
 
-def _among(column: str, values: Collection) -> pc.Expression:
+def among(column: str, values: Collection) -> pc.Expression:
     return pc.field(column).isin(pa.array(list(values), SPANS.field(column).type))

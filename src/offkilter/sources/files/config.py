@@ -44,4 +44,5 @@ def as_files(source: Source) -> FileSource:
     """The keys to read files by. A source of another type may have files beside it, as in `validation.path`."""
     if isinstance(source, FileSource):
         return source
-    return FileSource(path=".", **{key: getattr(source, key) for key in Source.model_fields})
+    given = {key: getattr(source, key) for key in source.model_fields_set & Source.model_fields.keys()}
+    return FileSource(path=".", **given).model_copy(update={"path": source.address})

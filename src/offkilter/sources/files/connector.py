@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offkilter.config.source import FILE
-from offkilter.errors import DamagedFile, OffkilterError
+from offkilter.errors import DamagedFile, InsideTable, OffkilterError
+from offkilter.files import is_s3
 from offkilter.sources import layout
 from offkilter.sources.connector import Connector
 from offkilter.sources.files.cells import Cells
@@ -58,9 +59,12 @@ class FileConnector(Connector):
         return inspect_files(self.pipeline, files, damage)
 
     def uris_at(self, address: str) -> set[str]:
-        with suppress(OffkilterError):
+        if "://" in address and not is_s3(address):
+            return {address}
+        try:
             return {file.uri for file in list_files(address)}
-        return set()
+        except OffkilterError as error:
+            return {address} if isinstance(error, InsideTable) else set()
 
     def dates_only(self, files: Sequence[SourceFile]) -> bool:
         source, tables = self.pipeline.source, [table for file in files for table in Layout.of(file.layout).tables]

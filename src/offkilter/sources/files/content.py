@@ -18,7 +18,9 @@ import pyarrow as pa
 from offkilter import files
 from offkilter.errors import DamagedFile, OffkilterError
 from offkilter.sources.bundles import Bundled, read_small_file
-from offkilter.sources.origins import plain_name
+from offkilter.sources.origins import is_table_file, plain_name
+from offkilter.sources.tables.table import Rendering
+from offkilter.sources.tables.versions import rendering_of
 
 MB = 1 << 20
 MAX_LINE = 16 * MB
@@ -46,13 +48,16 @@ class StoredFile:
     size: int
     bundled: Bundled | None = None
     fetched: bytes | None = field(default=None, repr=False)
+    rendering: Rendering | None = None  # of a table's file. Without it, that file is only its first rows.
 
     @cached_property
     def _whole(self) -> bytes:
+        if is_table_file(self.uri):
+            return (self.rendering or rendering_of(self.uri).sample()).parquet()
         return read_small_file(self.uri, self.bundled) if self.fetched is None else self.fetched
 
     def open(self) -> Any:
-        if self.size <= FETCHED_WHOLE:
+        if self.size <= FETCHED_WHOLE or self.fetched or is_table_file(self.uri):
             return io.BytesIO(self._whole)
         system, path = files.arrow_path(self.uri)
         return system.open_input_file(path)

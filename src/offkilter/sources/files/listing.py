@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from itertools import islice
 
 from offkilter import files
-from offkilter.errors import NoFiles, OffkilterError
+from offkilter.errors import InsideTable, NoFiles, OffkilterError
 from offkilter.sources.files.own_output import marks_output, without_output
 from offkilter.store.manifest import SourceFile
 
@@ -97,10 +97,17 @@ def _refuse_lake_tables(root: str, marks: Sequence[str], listed: Sequence[str]) 
     stored = [uri for uri in listed if uri.endswith((".parquet", ".orc", ".avro"))]
     for folder, name in dict(_lake_tables([*marks, *(_marks_above(root) if stored else ())])).items():
         if any(uri.startswith(f"{folder}/") for uri in stored):
-            raise OffkilterError(
-                f"source.path: {folder} is a table in the {name} format, which offkilter does not read. Its files"
-                " also hold rows that were changed or deleted. Export the table to a folder of plain Parquet."
+            remedy = "Export it as plain Parquet" if name == "Hudi" else "Name exactly that folder, to read it as one"
+            raise InsideTable(
+                f"source.path: {folder} is a table in the {name} format. Its files also hold rows that were changed"
+                f" or deleted, so they can not be read as they are. {remedy}."
             )
+
+
+def lake_format(folder: str) -> str | None:
+    """Of the table that has exactly this folder."""
+    found = (name for table, name in _lake_tables(_marks_in(folder.rstrip("/"))) if table == folder.rstrip("/"))
+    return next(found, None)
 
 
 def _lake_tables(uris: Iterable[str]) -> Iterator[tuple[str, str]]:
@@ -112,7 +119,11 @@ def _lake_tables(uris: Iterable[str]) -> Iterator[tuple[str, str]]:
 
 def _marks_above(folder: str) -> Iterator[str]:
     while folder not in {"", "s3:/"}:
-        for mark in _LAKE_MARKS:
-            with suppress(OffkilterError):  # a user may be allowed to list only the source itself
-                yield from (entry.uri for entry in islice(files.walk(f"{folder}/{mark}"), _LOOKED_AT))
+        yield from _marks_in(folder)
         folder = folder.rpartition("/")[0]
+
+
+def _marks_in(folder: str) -> Iterator[str]:
+    for mark in _LAKE_MARKS:
+        with suppress(OffkilterError):  # a user may be allowed to list only the source itself
+            yield from (entry.uri for entry in islice(files.walk(f"{folder}/{mark}"), _LOOKED_AT))

@@ -8,6 +8,7 @@ from offkilter import files
 from offkilter.kinds import KINDS
 from offkilter.sources.names import fold
 
+OUTPUT_RECORD, OUTPUT_FILE = "_offkilter.json", "offkilter.parquet"  # in the folder of one of `outputs`
 _MARK = ".offkilter-export"
 # Whichever of these a store has first.
 _IN_STORE = re.compile(
@@ -27,14 +28,16 @@ def export_mark(uri: str) -> str:
 
 
 def marks_output(uri: str) -> bool:
-    return uri.endswith((_MARK, "/plugins.zip")) or bool(_IN_STORE.search(uri))
+    return uri.endswith((_MARK, "/plugins.zip", f"/{OUTPUT_RECORD}")) or bool(_IN_STORE.search(uri))
 
 
 def without_output(entries: list[files.Entry], marks: Collection[str]) -> list[files.Entry]:
-    """Less any pipeline's store, packages and exports, which `marks` give away."""
+    """Less any pipeline's store, outputs, packages and exports, which `marks` give away."""
     stores = {uri[: found.start() + 1] for uri in marks if (found := _IN_STORE.search(uri))}
     packages = [uri for uri in marks if uri.endswith("/plugins.zip")]
     starts = (*stores, *packages, *(uri.removesuffix("plugins.zip") + "dags/" for uri in packages))
+    outputs = tuple(uri.removesuffix(OUTPUT_RECORD) for uri in marks if uri.endswith(f"/{OUTPUT_RECORD}"))
+    entries = [each for each in entries if not (each.uri.startswith(outputs) and each.uri.endswith(f"/{OUTPUT_FILE}"))]
     return [
         entry
         for entry in entries

@@ -18,6 +18,9 @@ from offkilter.sources.files.content import FETCHED_WHOLE, MB, Content, StoredFi
 from offkilter.sources.files.formats import delimited, json_records, libsvm, parquet, workbook
 from offkilter.sources.files.text import as_text
 from offkilter.sources.layout import IN_PATH, WIDE_CUSTOMER, WIDE_TIME, Key, TableLayout
+from offkilter.sources.origins import is_table_file
+from offkilter.sources.tables.table import Rendering
+from offkilter.sources.tables.versions import rendering_of
 from offkilter.threads import side_by_side
 
 BLOCK = 4 * MB
@@ -38,11 +41,18 @@ class Piece:
     end: int | None = None  # None: to the end of the file
     bundled: Bundled | None = None
     fetched: bytes | None = None  # the whole file
+    rendering: Rendering | None = None
 
     def content(self) -> Content:
-        return Content(
-            StoredFile(self.uri, self.size, self.bundled, self.fetched), self.table.packing, self.table.member
-        )
+        rendering = self.rendering or _rendering(self.uri, self.table)
+        stored = StoredFile(self.uri, self.size, self.bundled, self.fetched, rendering)
+        return Content(stored, self.table.packing, self.table.member)
+
+
+def _rendering(uri: str, table: TableLayout) -> Rendering | None:
+    if not is_table_file(uri):
+        return None
+    return rendering_of(uri) if table.wide else rendering_of(uri).only({field.at for field in table.fields.values()})
 
 
 def can_split(table: TableLayout) -> bool:
@@ -52,6 +62,8 @@ def can_split(table: TableLayout) -> bool:
 
 def split(uri: str, size: int, table: TableLayout, most: int) -> list[Piece]:
     """Pieces of up to `most` bytes, if the table can be split. They can be sent to Spark's tasks."""
+    if rendering := _rendering(uri, table):
+        return [Piece(uri, size, table, rendering=rendering)]
     count = -(-size // most) if can_split(table) else 1
     starts = [size * index // count for index in range(count)]
     ranges = zip(starts, [*starts[1:], None], strict=True)
@@ -62,7 +74,7 @@ def fetched_ahead(pieces: Sequence[Piece]) -> Iterator[Piece]:
     """Small files on S3 that no bundle holds are fetched several at a time, since each is mostly a wait."""
 
     def is_due(piece: Piece) -> bool:
-        return files.is_s3(piece.uri) and piece.size <= FETCHED_WHOLE and not piece.bundled
+        return files.is_s3(piece.uri) and piece.size <= FETCHED_WHOLE and not (piece.bundled or piece.rendering)
 
     def fetched(piece: Piece) -> Piece:
         with suppress(FileNotFoundError):  # its reader will say so

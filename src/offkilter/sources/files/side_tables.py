@@ -24,21 +24,22 @@ from offkilter.sources.parsing.times import Timestamps, are_midnights, date_orde
 MAX_BYTES = 512 * MB  # it is held in memory
 
 
-def read_small_table(uri: str, expected: Collection[str] = ()) -> pa.Table:
+def read_small_table(uri: str, expected: Collection[str] = (), content: bytes | None = None) -> pa.Table:
     """Every column is text, and a blank cell is null. Names that are `expected` help to find the header."""
-    entry = files.stat(uri)
+    entry = files.Entry(uri, len(content), 0, "") if content else files.stat(uri)
     if entry is None:
         raise OffkilterError(f"{uri}: there is no such file.")
     if entry.size > MAX_BYTES:
-        raise _too_large(uri)
+        raise too_large(uri)
     with reading(uri):
-        tables = [_texts(found) for found in find_tables(StoredFile(uri, entry.size), FileSource(path=uri), expected)]
+        stored = StoredFile(uri, entry.size, fetched=content)
+        tables = [_texts(found) for found in find_tables(stored, FileSource(path="."), expected)]
     if not tables:
         raise OffkilterError(f"{uri}: is empty.")
     return pa.concat_tables(tables, promote_options="default")
 
 
-def _too_large(uri: str) -> OffkilterError:
+def too_large(uri: str) -> OffkilterError:
     return OffkilterError(f"{uri}: a side table may have up to {MAX_BYTES // MB} MB, once unpacked.")
 
 
@@ -59,7 +60,7 @@ def _texts(found: FoundTable) -> pa.Table:
         columns = [composed(cleaned(as_typed(cells.values(key)))) for key in header]
         batches.append(pa.record_batch(columns, names=list(header.values())).filter(pa.array(~skipped)))
         if (size := size + batches[-1].nbytes) > MAX_BYTES:
-            raise _too_large(stored.uri)
+            raise too_large(stored.uri)
     rows = pa.Table.from_batches(batches, pa.schema(dict.fromkeys(header.values(), pa.string())))
     return rows[:-1] if by_hand and _ends_in_total(rows) else rows
 

@@ -48,7 +48,7 @@ class Proposal:
 
 @dataclass(frozen=True)
 class _Findings:
-    keys: dict[str, Any]  # the source's path, customer and time
+    keys: dict[str, Any]  # the source's place, customer and time
     columns: list[ColumnSample]  # the others
     series: SampleSeries
     customers: float  # about how many the whole source has
@@ -75,8 +75,10 @@ class _Choices:
     left_out: dict[str, str] = field(default_factory=dict)
 
 
-def propose(name: str, kind: str, path: str, given: FileSource, files: list[SourceFile], wide: str | None) -> Proposal:
-    """`path` is the data's, as the file is to name it. `given` has what the user said: "none" is no customer."""
+def propose(
+    name: str, kind: str, place: dict[str, str], given: FileSource, files: list[SourceFile], wide: str | None
+) -> Proposal:
+    """`place` has the keys that say where the data is. `given` has what the user said: "none" is no customer."""
     shape = _with_clocks(shape_of(given, files, wide), has_zone="timezone" in given.model_fields_set)
     sample, source = shape.sample, shape.sample.source
     times, timestamps = roles.choose_time(sample)
@@ -89,7 +91,7 @@ def propose(name: str, kind: str, path: str, given: FileSource, files: list[Sour
     numeric = [each for each in metrics.measures(others) if each.everywhere]
     numeric = [sample.named(source.wide.value, "")] if source.wide else numeric
     totals = [each for each in numeric if metrics.is_running_total(each, series)]
-    keys: dict[str, Any] = {"path": path} | ({"customer": getattr(customer, "name", FILE)} if customer else {})
+    keys: dict[str, Any] = place | ({"customer": getattr(customer, "name", FILE)} if customer else {})
     keys["time"] = times[0].name if len(times) == 1 else [each.name for each in times]
     file_names = {plain_name(file.uri) for file in files}
     customers, days = _extent(shape, series, timestamps, len(files))
@@ -160,7 +162,8 @@ def _use(shape: Shape, numeric: list[ColumnSample], totals: list[ColumnSample], 
 
 
 def _source_lines(source: FileSource, found: _Findings) -> Iterator[str]:
-    yield from ("source:", _line("  path", found.keys["path"]))
+    yield "source:"
+    yield from (_line(f"  {key}", value) for key, value in found.keys.items() if key not in {"customer", "time"})
     if "customer" in found.keys:
         named = "a name for the headings; " if source.wide and source.wide.headings == "customers" else ""
         yield _line("  customer", found.keys["customer"], f"{named}each gets a model of its own")

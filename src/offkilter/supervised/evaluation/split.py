@@ -83,7 +83,7 @@ def plan_split(pipeline: SupervisedPipeline, sample: pa.Table, even: np.ndarray,
     by = _unit(sample)
     position = _positions(sample, by)
     rounds = validation.folds or 1
-    if validation.path:
+    if validation.address:
         shares = np.empty(0)
     elif validation.folds:
         shares = np.arange(1, rounds + 1) / (rounds + 1) if by == "time" else np.arange(rounds) / rounds

@@ -29,7 +29,7 @@ def require_labels(pipeline: SupervisedPipeline, built: BuiltFeatures) -> None:
         raise OffkilterError(f"label: there are no labels to train on: {cause}")
     if written.labelled < MIN_LABELLED and len(written.labels) > 1:
         raise OffkilterError(f"label: only {written.labelled} {unit} have one, too few to train a model and judge it.")
-    if pipeline.validation.path and not built.validation.labelled:
+    if pipeline.validation.address and not built.validation.labelled:
         raise OffkilterError(f'validation.path: has no labels: "{name}" is empty in all of its {unit}.')
 
 
@@ -37,7 +37,7 @@ def require_usable_split(pipeline: SupervisedPipeline, built: BuiltFeatures, spe
     target, split = spec.target, spec.split
     labels, places = target.encode(sample[LABEL]), split.places(sample)
     sides = [("train on", labels[split.select(places, SplitSide("train", round))]) for round in range(split.rounds)]
-    if pipeline.validation.path:
+    if pipeline.validation.address:
         given = [label for label, _ in built.validation.labels]
         held_out = target.encode(pa.chunked_array([given]))
         for label in (label for label, code in zip(given, held_out, strict=True) if np.isnan(code)):
@@ -57,8 +57,8 @@ def require_usable_split(pipeline: SupervisedPipeline, built: BuiltFeatures, spe
 
 def describe_split(pipeline: SupervisedPipeline, split: ValidationSplit) -> str:
     validation = pipeline.validation
-    if validation.path:
-        return f"Held out {validation.path.rpartition('/')[2]}."
+    if validation.address:
+        return f"Held out {validation.address.rpartition('/')[2]}."
     units = {"time": "time, each judged by a model of the time before it", "customer": "whole customers", "row": "rows"}
     if validation.folds:
         return f"Cross-validated on {validation.folds} folds of {units[split.by]}."

@@ -34,6 +34,7 @@ from offkilter.sources.layout import (
 )
 from offkilter.sources.names import fold, position
 from offkilter.sources.needs import RESERVED, Needs, RowParser
+from offkilter.sources.origins import is_table_file
 from offkilter.sources.parsing.dates import DAY
 
 Columns = list[tuple[str, FieldLayout]]  # each with its heading
@@ -58,7 +59,7 @@ def infer_schema(
     with reading(stored.uri):
         wanted = [need.name for need in needs.columns]
         tables = find_tables(stored, source, wanted)
-        if stored.uri != source.path:
+        if stored.uri != source.path and not is_table_file(stored.uri):
             required = [need.name for need in needs.columns if not all(each.stand_ins for _, each in need.asked)]
             tables = [found for found in tables if not is_published_table(found.header.values(), required)]
         return [_inferred(found, source, needs, sample_all) for found in tables]

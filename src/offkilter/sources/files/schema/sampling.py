@@ -12,6 +12,7 @@ from offkilter.sources.files.content import MB, Content
 from offkilter.sources.files.non_data import TOTAL_LABEL
 from offkilter.sources.files.pieces import Piece, can_split, read_cells
 from offkilter.sources.layout import Key, TableLayout
+from offkilter.sources.origins import is_table_file
 from offkilter.sources.parsing.times import mask
 
 _RUN, _RUNS = MB // 2, 2
@@ -47,6 +48,7 @@ def further_values(
 
 def _further_rows(content: Content, table: TableLayout, readings: bool) -> Iterator[Cells]:
     uri, size = content.stored.uri, content.stored.size
+    content = Piece(uri, size, table).content() if is_table_file(uri) else content
     if not can_split(table) or size < 2 * _WINDOWS * _WINDOW:
         yield from islice(read_cells(Piece(uri, size, table), readings=readings, content=content), _STREAMED_RUNS)
         return

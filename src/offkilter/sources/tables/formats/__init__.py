@@ -1,0 +1,1 @@
+"""A class for each format, as `versions.FORMATS` lists them."""
