@@ -147,9 +147,10 @@ def test_a_connection_that_is_lost_leaves_whole_tables_and_the_other_output_is_w
             others = "datname = current_database() AND pid != pg_backend_pid()"
             warehouse.run(f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE {others}")
 
-    with monkeypatch.context() as patched, pytest.raises(OffkilterError, match=r"was lost.*next run catches up"):
-        patched.setattr(_DatabaseTable, "put", then_lose)
+    monkeypatch.setattr(_DatabaseTable, "put", then_lose)
+    with pytest.raises(OffkilterError, match=r"was lost.*next run catches up"):
         write_outputs(shop.pipeline)
+    monkeypatch.setattr(_DatabaseTable, "put", put)
     assert sorted(database.select("*", "history")) == before
     assert_equal(folder, shop)
     with ThreadPoolExecutor() as pool:
@@ -174,7 +175,7 @@ def test_a_compaction_of_the_store_rewrites_nothing(shop, tmp_path, monkeypatch)
         shop.run(number)
     write_outputs(shop.pipeline)
     before = shop.store.latest().parts("scores")
-    monkeypatch.setattr("offkilter.store.compaction.MOST_SMALL", 1)
+    monkeypatch.setattr("offkilter.store.compaction._OPEN_MONTH_FILES", 1)
     compact(shop.store, "data/test/compact")
     assert shop.store.latest().parts("scores") != before
     assert rows_written(shop) == 0
