@@ -8,12 +8,12 @@ RUN mkdir -p /usr/share/man/man1 \
     && rm -rf /var/lib/apt/lists/*
 
 # The lock also holds the development tools. As a constraint, it gives only versions and hashes, and uv checks those.
-COPY pyproject.toml requirements.lock docker/requirements.txt /tmp/build/
+COPY pyproject.toml requirements.lock /tmp/build/
 RUN cd /tmp/build \
     && sed -n '/^uv==/,/[^\\]$/p' requirements.lock >uv.txt \
     && pip install --no-cache-dir --require-hashes --requirement uv.txt \
     && uv pip install --system --no-cache --compile-bytecode --require-hashes --constraint requirements.lock \
-    --requirement pyproject.toml --requirement requirements.txt
+    --requirement pyproject.toml --all-extras
 
 COPY README.md LICENSE /tmp/build/
 COPY src /tmp/build/src

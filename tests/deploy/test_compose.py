@@ -12,7 +12,6 @@ import yaml
 
 from offkilter.archive import package_folder
 from tests.deploy.services import COMPOSE, ROOT, check_the_sample_pipeline, fresh_checkout
-from tests.packages import installed
 
 
 def test_ports_are_on_loopback_and_every_secret_is_made_afresh(tmp_path):
@@ -45,10 +44,9 @@ def test_compose_accepts_the_file_only_with_its_secrets(tmp_path):
 
 @pytest.mark.slow
 def test_its_services_run_the_pipeline_as_plain_processes(tmp_path):
-    drivers = re.findall(r"^(\S+==\S+)", (ROOT / "docker/requirements.txt").read_text(), re.MULTILINE)
     image = os.environ | {
         "PATH": f"{tmp_path}/docker:{Path(sys.executable).parent}:{os.environ['PATH']}",
-        "PYTHONPATH": ":".join(map(str, [*map(installed, drivers), *sys.path])),
+        "PYTHONPATH": ":".join(sys.path),
         "SPARK_HOME": str(package_folder("pyspark")),
         "TMPDIR": str(tmp_path),
     }

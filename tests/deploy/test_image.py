@@ -103,7 +103,7 @@ def test_it_holds_the_locked_versions_and_no_development_tools(container):
     run = container()
     listed = json.loads(output(*run, "pip", "list", "--local", "--format=json", "--disable-pip-version-check"))
     versions = {canonicalize_name(package["name"]): package["version"] for package in listed}
-    pins = (ROOT / "requirements.lock").read_text() + (ROOT / "docker/requirements.txt").read_text()
+    pins = (ROOT / "requirements.lock").read_text()
     unpinned = {name for name, _ in versions.items() - set(re.findall(r"^(\S+)==(\S+)", pins, re.MULTILINE))}
     assert unpinned - {"pip", "setuptools", "wheel"} == {"offkilter"}
     tools = tomllib.loads((ROOT / "pyproject.toml").read_text())["dependency-groups"]["dev"]

@@ -20,7 +20,12 @@ AIRFLOW = (sys.executable, "-P", "-m", "airflow")
 
 def environment(home: Path) -> dict[str, str]:
     """The user's own, apart from whatever would lead to another Airflow's files or database."""
-    foreign = ("AIRFLOW_CONFIG", "AIRFLOW__DATABASE__", "AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE")
+    foreign = (
+        "AIRFLOW_CONFIG",
+        "AIRFLOW__DATABASE__",
+        "AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE",
+        "_AIRFLOW_PROCESS_CONTEXT",
+    )
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
     return inherited | {
         "AIRFLOW_HOME": str(home),

@@ -40,6 +40,7 @@ class PlanInputs:
     files: list[SourceFile]
     unreadable: dict[str, str]
     forgotten: tuple[str, ...]
+    asked: date | None  # the day to read again, whether or not the source is known to have changed
 
 
 @dataclass(frozen=True)
@@ -71,10 +72,11 @@ def make_plan(pipeline: Pipeline, request: Request, *, backtest: Store | None = 
         raise OffkilterError(f"kind: {store.root} holds a pipeline of kind {base.kind}. Choose another name or store.")
     forgotten = (Store.of(pipeline).latest() if backtest else base).forgotten
     unreadable: dict[str, str] = {}
+    asked = None if backtest else request.day
     with spooling() as spool, fixed_tables() as tables:
-        source_files = inspected_files(pipeline, base, forgotten, unreadable, None if backtest else request.day)
+        source_files = inspected_files(pipeline, base, forgotten, unreadable, asked)
         rival = rival_owner(pipeline, base, source_files)
-        inputs = PlanInputs(request, store, base, listed, source_files, unreadable, forgotten)
+        inputs = PlanInputs(request, store, base, listed, source_files, unreadable, forgotten, asked)
         scope: Scope = resolve_name(KINDS[pipeline.kind].scope)(pipeline, inputs)
         take_lease(store, request.run, base.number)
         # A source's files may still hold a forgotten customer's rows, which must not come into the store again.

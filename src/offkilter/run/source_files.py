@@ -31,7 +31,7 @@ def inspected_files(
     A database is asked for `day`, however long ago that is.
     """
     sources = base.sources
-    connector = replace(connector_of(stored_as(pipeline, base)), reread_from=_first_due(base, day))
+    connector = replace(connector_of(stored_as(pipeline, base)), reread_from=first_due(base, day))
     is_same = sources is not None and stored_as(pipeline, base).data_fingerprint() == sources.fingerprint
     known = {file_key(file): file for file in sources.files} if sources and is_same and sources.has_spans else {}
     empty: list[str] = []
@@ -55,7 +55,8 @@ def inspected_files(
     return kept
 
 
-def _first_due(base: Manifest, asked: date | None) -> date | None:
+def first_due(base: Manifest, asked: date | None) -> date | None:
+    """The earliest day that a run needs of a source which can not tell what has changed."""
     last = max(base.scored, default=date.min)
     missing = [day for day, state in base.scored.items() if state.missing and last - day < _AWAITED]
     withdrawn = base.sources.withdrawn_from if base.sources else None

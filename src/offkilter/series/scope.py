@@ -42,7 +42,7 @@ def ready_days(pipeline: SeriesPipeline, inputs: PlanInputs) -> Scope:
     if day is not None:
         with _naming(inputs.unreadable, source_files, pipeline):
             require_data(Completeness(pipeline, inputs.store, base, inputs.listed), source_files, request, day, until)
-    covariates = plan_covariates(pipeline, base, inputs.forgotten)
+    covariates = plan_covariates(pipeline, base, inputs.forgotten, inputs.asked)
     return Scope(pipeline, day, until, _profiles_file(pipeline, inputs.forgotten, clockless), covariates)
 
 

@@ -97,8 +97,7 @@ def _without_history(stored: Stored, days: Collection[date]) -> Stored:
     # A meter's use is spread over the days between its readings, so a file counts for all days from first to last.
     still_read = tuple(file for file in stored.sources.files if not any(_spans(file, day) for day in dropped))
     left = {day: totals for day, totals in stored.sources.days.items() if day not in dropped}
-    first = min(filter(None, (stored.sources.withdrawn_from, *dropped)), default=None)
-    sources = stored.sources.model_copy(update={"files": still_read, "days": left, "withdrawn_from": first})
+    sources = stored.sources.withdrawing(dropped).model_copy(update={"files": still_read, "days": left})
     tables = _tables_without(stored, HISTORY_TABLES, dropped)
     tables |= {name: without_days(tables[name], _closing(stored, days)) for name in DAILY_TABLES if name in tables}
     return stored.model_copy(update={"tables": tables, "sources": sources})

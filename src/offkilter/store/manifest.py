@@ -1,6 +1,7 @@
 """The manifest: one version of everything that a pipeline has published."""
 
 import hashlib
+from collections.abc import Collection
 from datetime import UTC, date, datetime, timedelta
 from typing import Any, Self
 
@@ -84,6 +85,9 @@ class Sources(Record):
     breakdowns: tuple[tuple[str, str], ...] = ()
     has_spans: bool = True  # False until the first run after format 1
     withdrawn_from: date | None = None  # the first day that has been taken out since the source was listed
+
+    def withdrawing(self, days: Collection[date]) -> Self:
+        return self.model_copy(update={"withdrawn_from": min(filter(None, (self.withdrawn_from, *days)), default=None)})
 
 
 class ModelVersion(Record):

@@ -13,6 +13,7 @@ from offkilter.cli.commands.doctor import run_checks
 from offkilter.config import load_pipeline
 from offkilter.outputs import write_outputs
 from offkilter.series.covariates.tables import DATED
+from offkilter.series.withdraw import withdraw_range
 from offkilter.store import Store
 from offkilter.store.parts import read_parts
 from tests.pipelines import features, run_day, write_pipeline, write_rows
@@ -89,6 +90,21 @@ def test_a_covariates_deleted_rows_go_and_its_expired_ones_stay(source, tmp_path
     store = Store.of(source.pipeline)
     stored = read_parts(store, store.latest().parts(DATED)).sort_by("day")
     assert stored.select(["day", "value"]).to_pydict() == {"day": [day(0), day(1), day(3)], "value": [1, 2, 5]}
+
+
+def test_a_withdrawn_day_gets_its_own_covariates_back_from_the_database(source, warehouse):
+    table = Postgres(warehouse, "account text, at timestamptz, amount real, promo int", lookback="1d")
+    table.append(events(8).assign(promo=1))
+    own = {"table": "sales.orders", "connection": "warehouse", "customer": "account", "time": "at", "columns": "promo"}
+    source.configure(table.keys, covariates=own, every="1d")
+    source.read()
+    source.read()
+    assert withdraw_range(source.pipeline, day(1), day(1)).dropped == [day(1)]
+    source.read()
+    store = Store.of(source.pipeline)
+    assert sorted(read_parts(store, store.latest().parts(DATED))["day"].to_pylist()) == sorted(
+        [*map(day, range(8))] * 3
+    )
 
 
 @pytest.mark.parametrize("features", [{}, {"series": {"amount": ["mean", "max"]}}], ids=["rows", "series"])

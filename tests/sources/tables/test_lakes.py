@@ -132,6 +132,16 @@ def test_a_commit_that_lost_its_race_is_not_guessed_at(source, tmp_path):
         source.read()
 
 
+def test_the_files_of_a_dropped_table_do_not_pass_for_its_successor(source, tmp_path):
+    for count in (3, 1):
+        table = Iceberg(tmp_path / "lake")
+        for _ in range(count):
+            table.append(events(1))
+    source.configure(table.keys)
+    with pytest.raises(OffkilterError, match="2 metadata files could be the current one"):
+        source.read()
+
+
 def test_a_missing_library_is_named_with_its_command(source, tmp_path, monkeypatch):
     Delta(tmp_path / "lake").append(events(1))
     monkeypatch.setattr("offkilter.extras.find_spec", lambda name: None)

@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 from offkilter.anomaly.config import AnomalyPipeline
 from offkilter.anomaly.incidents.continuation import is_like
 from offkilter.anomaly.incidents.selection import incident_id
+from offkilter.anomaly.incidents.verdicts import begun_as_members
 from offkilter.series.batch import Row
 
 _AS_WIDE = 0.5  # of the volume that a false alarm covered. Trouble for a few customers or hours is not its like.
@@ -34,11 +35,10 @@ def after_their_parents(pipeline: AnomalyPipeline, rows: list[Row], parents: lis
     If its customer is plainly off without the others, that is news: it gets a new id, and so none of their verdict.
     """
     raised, kept, renamed = {(row["id"], row["day"]) for row in parents}, list[Row](), dict[str, str]()
-    first_rows = [*earlier.sort_by("day").select(["id", "parent"]).to_pylist(), *rows]
-    first_parent = {row["id"]: row["parent"] for row in reversed(first_rows)}
+    members = begun_as_members([*earlier.sort_by("day").select(["id", "parent"]).to_pylist(), *rows])
     for row in rows:
         parent = row["parent"] if (row["parent"], row["day"]) in raised else None
-        if not parent and first_parent[row["id"]] and row["id"] not in renamed:
+        if not parent and row["id"] in members and row["id"] not in renamed:
             if row["parent"] or row["surprise"] < pipeline.alert_threshold:
                 continue
             renamed[row["id"]] = incident_id(row["customer"], row["day"])

@@ -161,7 +161,8 @@ def _far_beyond(pipeline: AnomalyPipeline, rows: list[Row], others: list[Row]) -
 
     if not (theirs := [each for each in map(ratio, others) if each is not None]):
         return []
-    low, high = min(median(theirs) / _FAR_BEYOND, 1), max(median(theirs) * _FAR_BEYOND, 1)
+    usual = median(theirs)
+    low, high = min(usual / _FAR_BEYOND, 1), max(usual * _FAR_BEYOND, 1)
     return [row for row in rows if (own := ratio(row)) is not None and not low <= own <= high]
 
 

@@ -57,16 +57,20 @@ def record_verdict(
     if verdict != "mute" and until is not None:
         raise OffkilterError("Only a mute takes a date.")
     related = (pc.field("id") == incident) | (pc.field("parent") == incident)
-    rows = read_parts(store, store.latest().parts("incidents"), INCIDENTS, where=related).sort_by("day").to_pylist()
+    parts = store.latest().parts("incidents")
+    ids = read_parts(store, parts, INCIDENTS, where=related, columns=["id"])["id"].combine_chunks()
+    every_day = read_parts(store, parts, INCIDENTS, where=pc.field("id").isin(ids)).sort_by("day")
+    rows = every_day.filter(related).to_pylist()
     days = [row["day"] for row in rows if row["id"] == incident]
     if not days:
         raise OffkilterError(f'No published incident has the id "{incident}".')
     if until is not None and until < days[-1]:
         raise OffkilterError(f"A mute until {until} would end before the incident's last day, {days[-1]}.")
-    alone = _begun_alone(store, {row["id"] for row in rows} - {incident})
+    # A fleet's verdict says nothing of an incident that had begun on its own.
+    covered = {incident, *begun_as_members(every_day.select(["id", "parent"]).to_pylist())}
     # The span is kept with the verdict, so that it holds whatever later runs make of these days.
     judged: dict[str, dict[str, Any]] = {}
-    for row in (row for row in rows if row["id"] not in alone):
+    for row in (row for row in rows if row["id"] in covered):
         first = {"incident": row["id"]} | {key: row[key] for key in ("customer", "metric", "start")}
         first["fleet"] = None if row["id"] == incident else incident
         judged.setdefault(row["id"], first)["end"] = row["end"]
@@ -82,13 +86,9 @@ def record_verdict(
     return len(judged.keys() - keep_their_own)
 
 
-def _begun_alone(store: Store, members: set[str]) -> set[str]:
-    """Those that were incidents of their own before they ran into a fleet's, whose verdict says nothing of them."""
-    if not members:
-        return set()
-    rows = read_parts(store, store.latest().parts("incidents"), INCIDENTS, where=pc.field("id").isin(list(members)))
-    first_parent = {row["id"]: row["parent"] for row in rows.sort_by([("day", "descending")]).to_pylist()}
-    return {member for member, parent in first_parent.items() if not parent}
+def begun_as_members(rows: list[dict[str, Any]]) -> set[str]:
+    """Of rows in order of day, the ids whose first has a parent."""
+    return {key for key, parent in {row["id"]: row["parent"] for row in reversed(rows)}.items() if parent}
 
 
 def undo_verdict(store: Store, incident: str, user: str, *, replaces: str | None = None) -> None:

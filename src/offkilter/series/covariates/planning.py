@@ -1,10 +1,12 @@
 """Finding each table's files and columns, before a cluster starts."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
+from datetime import date
 
 from offkilter.errors import NoFiles, OffkilterError
 from offkilter.hashing import digest
-from offkilter.run.source_files import is_of_the_forgotten, names_one_of
+from offkilter.run.source_files import first_due, is_of_the_forgotten, names_one_of
 from offkilter.series.config import SeriesPipeline
 from offkilter.series.covariates.config import names_problem
 from offkilter.series.covariates.reader import TableReader
@@ -22,7 +24,7 @@ _USABLE = {layout.NUMBER, layout.WHOLE, layout.BOOLEAN, layout.TEXT, layout.CODE
 
 @open_tables()
 def plan_covariates(
-    pipeline: SeriesPipeline, base: Manifest, forgotten: Collection[str] = ()
+    pipeline: SeriesPipeline, base: Manifest, forgotten: Collection[str] = (), day: date | None = None
 ) -> tuple[CovariateFiles, ...]:
     stored = {table.key: table for table in base.covariates}
     keys = [table_key(reader) for reader in TableReader.all_of(pipeline)]
@@ -31,7 +33,7 @@ def plan_covariates(
         problems: list[str] = []
         old = planned[number]
         with reader.tolerating(problems, was_read=old is not None):
-            found = _files(reader, old, forgotten, problems)
+            found = _files(reader, old, forgotten, problems, first_due(base, day))
             names, is_list = (old.read, old.is_list) if old and not _kinds(found) else _names(reader, _kinds(found))
             _refuse_leaks(pipeline, reader, names)
             if old and (gone := [name for name in old.read if name not in names]):
@@ -59,10 +61,11 @@ def _place(reader: TableReader) -> str:
 
 
 def _files(
-    reader: TableReader, old: CovariateFiles | None, forgotten: Collection[str], problems: list[str]
+    reader: TableReader, old: CovariateFiles | None, forgotten: Collection[str], problems: list[str], due: date | None
 ) -> list[SourceFile]:
     """Those that have not changed keep what is known of them."""
-    connector, earlier = connector_of(reader), {file.uri: file for file in old.files} if old else {}
+    connector = replace(connector_of(reader), reread_from=due)
+    earlier = {file.uri: file for file in old.files} if old else {}
     known = {file_key(file): file for file in earlier.values()}
     empty: list[str] = []
     damaged: dict[str, str] = {}

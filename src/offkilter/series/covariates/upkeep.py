@@ -41,4 +41,5 @@ def without_values(manifest: Manifest, days: Collection[date]) -> Manifest:
     tables = {name: parts for name, parts in manifest.tables.items() if name != DESCRIBED}
     if DATED in tables:
         tables |= {DATED: without_days(tables[DATED], dropped)} | ({FIXED: ()} if ALWAYS in dropped else {})
-    return manifest.model_copy(update={"tables": tables, "covariates": tuple(map(unread, manifest.covariates))})
+    changed = {"tables": tables, "covariates": tuple(map(unread, manifest.covariates))}
+    return manifest.model_copy(update=changed | {"sources": manifest.sources and manifest.sources.withdrawing(days)})

@@ -21,7 +21,11 @@ _NOT_DATA = re.compile(
     re.IGNORECASE,
 )
 # The folder that marks each format of lake table, and how the name of some file in it ends.
-_LAKE_MARKS = {"_delta_log": ("Delta", ""), ".hoodie": ("Hudi", ""), "metadata": ("Iceberg", "metadata.json")}
+_LAKE_MARKS = {
+    "_delta_log": ("Delta", ("",)),
+    ".hoodie": ("Hudi", ("",)),
+    "metadata": ("Iceberg", ("metadata.json", "-m0.avro")),
+}
 _LOOKED_AT = 1000  # files in such a folder: one request to S3
 
 

@@ -1,7 +1,6 @@
 """Apache Iceberg, through the library `pyiceberg`."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -29,15 +28,22 @@ class _OurFiles(PyArrowFileIO):
         return PyArrowFile(location, path, system)
 
 
+def _metadata(uri: str) -> TableMetadata:
+    return FromInputFile.table_metadata(_OurFiles().new_input(uri))
+
+
 class IcebergFiles:
     @staticmethod
     def current_version(location: str) -> str:
         """Without a catalog, the metadata file with the highest number."""
-        numbered = defaultdict(list)
-        for entry in files.walk(f"{location}/metadata"):
-            if found := _METADATA.search(entry.uri):
-                numbered[int(found[1])].append(entry.uri)
-        if len(latest := numbered[max(numbered, default=0)]) != 1:
+        found = ((_METADATA.search(entry.uri), entry) for entry in files.walk(f"{location}/metadata"))
+        numbers = {entry: int(name[1]) for name, entry in found if name}
+        highest = max(numbers.values(), default=0)
+        latest = [entry.uri for entry, number in numbers.items() if number == highest]
+        if len(latest) == 1 and (newest := max(numbers, key=lambda entry: entry.modified).uri) != latest[0]:
+            # A table that was dropped may have left its files, with higher numbers than its successor's.
+            latest += [newest] * (_metadata(newest).table_uuid != _metadata(latest[0]).table_uuid)
+        if len(latest) != 1:
             raise OffkilterError(
                 f"{location}: {len(latest)} metadata files could be the current one, and only the table's catalog "
                 "knows which is. Read it through Glue, or remove its orphan files."
@@ -45,7 +51,7 @@ class IcebergFiles:
         return latest[0]
 
     def __init__(self, _location: str, version: str) -> None:
-        metadata = FromInputFile.table_metadata(_OurFiles().new_input(version))
+        metadata = _metadata(version)
         table = StaticTable(("table",), metadata, version, _OurFiles(), NoopCatalog("none"))
         self.schema = table.schema().as_arrow()
         try:
