@@ -2,8 +2,12 @@
 
 import argparse
 import os
+import re
 import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
 from datetime import date, timedelta
+from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 
@@ -12,6 +16,8 @@ import yaml
 
 from benchmarks.anomaly_scale import PIPELINE, TODAY, GeneratedFleet
 from benchmarks.commands import offkilter
+from offkilter.config import load_pipeline
+from offkilter.sources.connector import connector_of
 from tests.postgres import Warehouse, running_postgres
 from tests.sources.tables.writers import Delta, Iceberg, Postgres
 
@@ -40,6 +46,8 @@ def main() -> None:
             load(TODAY - timedelta(back))
         warehouse.run("CREATE INDEX ON sales.orders (paid_at); ANALYZE")
         files = {"files": fleet.file} | {name: _pipeline(folder, name, table.keys) for name, table in tables.items()}
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            print(pool.submit(_copying_cost, files["PostgreSQL"]).result(), flush=True)
         first = {name: offkilter("run", file) for name, file in files.items()}
         seconds: dict[str, list[float]] = {name: [] for name in files}
         for ahead in range(1, given.runs + 1):
@@ -51,6 +59,13 @@ def main() -> None:
     for name, each in seconds.items():
         daily = f"a day {median(each):.1f} s, {median(each) / median(seconds['files']):.2f} times that of files"
         print(f"{name}: first run {first[name].seconds:.0f} s in {first[name].gigabytes:.1f} GB; {daily}")
+
+
+def _copying_cost(file: Path) -> str:
+    started = time.perf_counter()
+    connector_of(load_pipeline(file)).list_files()
+    peak = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+    return f"Copying the database's rows takes {time.perf_counter() - started:.0f} s, in {peak / 1e6:.2f} GB."
 
 
 def _pipeline(folder: Path, name: str, place: dict) -> Path:

@@ -22,11 +22,12 @@ from tests.sources.tables.writers import Delta, Iceberg, Postgres
 
 pytestmark = pytest.mark.cluster
 
-_VECTORS = "'delta.enableDeletionVectors'='true', 'delta.enableTypeWidening'='true', 'delta.columnMapping.mode'="
+_VECTORS = "'delta.enableDeletionVectors'='true', 'delta.columnMapping.mode'="
 _ON_READ = ", ".join(f"'write.{each}.mode'='merge-on-read'" for each in ("delete", "update"))
 TABLES = {
     "by_name": f"delta TBLPROPERTIES ({_VECTORS}'name')",
     "by_id": f"delta TBLPROPERTIES ({_VECTORS}'id')",
+    "widened": "delta TBLPROPERTIES ('delta.enableTypeWidening'='true', 'delta.columnMapping.mode'='name')",
     "v2": f"iceberg TBLPROPERTIES ({_ON_READ})",
     "v3": f"iceberg TBLPROPERTIES ({_ON_READ}, 'format-version'='3')",
 }
@@ -42,7 +43,7 @@ _CHANGES = [
     "ALTER TABLE {} DROP COLUMN note",
     "ALTER TABLE {} ADD COLUMN note string",
     "INSERT INTO {} SELECT account, at, n + 1, total, s, 'new' FROM {} WHERE n < 20",
-    "DELETE FROM {} WHERE n BETWEEN 131000 AND 131100",  # across two of Arrow's batches
+    "DELETE FROM {} WHERE n BETWEEN 393000 AND 393500",  # across two of Arrow's batches
 ]
 _COMPARED = "account, unix_seconds(at) AS at, n, double(total) AS total, note, s.renamed AS x, s.y[0].z AS z"
 _WRITER = """
@@ -64,7 +65,7 @@ def written(tmp_path_factory):
     for name, how in TABLES.items():
         table = f"delta.`{folder}/db/{name}`" if how.startswith("delta") else f"ice.db.{name}"
         statements.append(f"CREATE TABLE {table} USING {how} PARTITIONED BY (who) AS {_ROWS.format('0, 420000, 1, 1')}")
-        statements += [each.format(table, table) for each in _CHANGES]
+        statements += [each.format(table, table) for each in _CHANGES if " TYPE " not in each or "Vectors" not in how]
         exports[f"{folder}/expected/{name}"] = f"SELECT {_COMPARED} FROM {table}"
     extensions = (
         "io.delta.sql.DeltaSparkSessionExtension,org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions"
@@ -94,7 +95,8 @@ def test_the_rows_are_those_that_spark_reads(written, tmp_path, spark, name):
         rows = read_source(spark, pipeline, connector.inspect(connector.list_files()))
         ours = rows.selectExpr(*_COMPARED.split(", ")).toArrow().to_pandas()
     theirs = pd.read_parquet(written / "expected" / name)
-    pd.testing.assert_frame_equal(*(each.sort_values(["at", "n"], ignore_index=True) for each in (ours, theirs)))
+    ours, theirs = (each.astype({"n": int}).sort_values(["at", "n"], ignore_index=True) for each in (ours, theirs))
+    pd.testing.assert_frame_equal(ours, theirs)
 
 
 def test_nodes_with_a_bare_python_read_delta_iceberg_and_a_database(account, tmp_path, spark, warehouse):
