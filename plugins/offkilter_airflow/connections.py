@@ -45,8 +45,12 @@ class AirflowConnection:
         try:
             self._found = Connection.get(name)
         except AirflowNotFoundException:
+            if os.environ.get(variable := f"AIRFLOW_CONN_{name.upper()}"):
+                raise OffkilterError(
+                    f"{variable} is neither a URI nor JSON that Airflow can read. In a URI, write a password's "
+                    "special characters as %23 for #, %2F for /, %40 for @ and so on."
+                ) from None
             if name != _AWS_DEFAULT:
-                variable = f"AIRFLOW_CONN_{name.upper()}"
                 raise OffkilterError(f'Airflow has no connection "{name}". Add it there, or set {variable}.') from None
             self._found = Connection(conn_id=name, conn_type="aws")
         self.is_aws = self._found.conn_type == "aws"

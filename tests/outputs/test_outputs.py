@@ -11,6 +11,7 @@ import pytest
 from offkilter import OffkilterError, files, outputs
 from offkilter.anomaly.incidents.verdicts import record_verdict, undo_verdict
 from offkilter.cli.commands.doctor import run_checks
+from offkilter.config import load_pipeline
 from offkilter.maintenance.forget import forget_customer
 from offkilter.outputs import write_outputs
 from offkilter.outputs.database import _DatabaseTable
@@ -110,8 +111,8 @@ def test_forget_and_withdraw_reach_it(shop, output, command):
 def test_a_customer_who_is_forgotten_during_a_write_does_not_come_back(shop, output, monkeypatch):
     write = outputs._write
 
-    def then_forget(destination, content):
-        written = write(destination, content)
+    def then_forget(destination, content, replace):
+        written = write(destination, content, replace)
         if content.name == "history" and not shop.store.latest().forgotten:
             forget_customer(shop.pipeline, "cog")
         return written
@@ -121,10 +122,40 @@ def test_a_customer_who_is_forgotten_during_a_write_does_not_come_back(shop, out
     assert_equal(output, shop)
 
 
+def test_a_copy_of_the_pipeline_with_another_store_must_ask_to_replace_it(shop, output, tmp_path):
+    shutil.copytree(shop.store.root, tmp_path / "store/orders")
+    copy = load_pipeline(shutil.copy(shop.file, tmp_path))
+    forget_customer(copy, "cog")
+    write_outputs(shop.pipeline)
+    with pytest.raises(OffkilterError, match=r"another store.*--replace"):
+        write_outputs(copy)
+    assert_equal(output, shop)
+    write_outputs(copy, replace=True)
+    assert ("cog",) not in output.select("customer", "history")
+    with pytest.raises(OffkilterError, match="another store"):
+        write_outputs(shop.pipeline)
+
+
+def test_rows_that_somebody_deleted_or_added_are_put_right(shop, warehouse):
+    output, table = InDatabase(warehouse), '"My ""BI"" %s".orders_'
+    shop.configure(outputs=output.keys)
+    write_outputs(shop.pipeline)
+    warehouse.run(f"TRUNCATE {table}scores, {table}models; INSERT INTO {table}history (day) VALUES ('2030-01-01')")
+    assert rows_written(shop) == len(shop.rows("scores")) + len(shop.rows("models"))
+    assert_equal(output, shop)
+
+
+def test_forget_says_that_an_output_still_has_the_customer(shop, command):
+    shop.configure(outputs={"connection": "undefined"})
+    with pytest.raises(OffkilterError, match='may still hold the rows of "cog"'):
+        command("forget", shop.file, "cog")
+
+
 def test_a_table_that_is_no_longer_listed_keeps_no_rows(shop, output):
     write_outputs(shop.pipeline)
     shop.configure(outputs=output.keys | {"tables": ["scores"]})
-    write_outputs(shop.pipeline)
+    assert "Emptied history," in write_outputs(shop.pipeline)[0]
+    assert "Emptied" not in write_outputs(shop.pipeline)[0]
     assert output.select("customer", "scores")
     if isinstance(output, InFolder):
         assert sorted(each.name for each in output.folder.iterdir()) == ["_offkilter.json", "scores"]
@@ -148,7 +179,7 @@ def test_a_connection_that_is_lost_leaves_whole_tables_and_the_other_output_is_w
             warehouse.run(f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE {others}")
 
     monkeypatch.setattr(_DatabaseTable, "put", then_lose)
-    with pytest.raises(OffkilterError, match=r"was lost.*next run catches up"):
+    with pytest.raises(OffkilterError, match=r"was lost.*catches up"):
         write_outputs(shop.pipeline)
     monkeypatch.setattr(_DatabaseTable, "put", put)
     assert sorted(database.select("*", "history")) == before
@@ -160,9 +191,9 @@ def test_a_connection_that_is_lost_leaves_whole_tables_and_the_other_output_is_w
 
 def test_nobody_elses_table_or_folder_is_touched(shop, warehouse, tmp_path):
     warehouse.run("CREATE TABLE orders_scores AS SELECT 1 AS theirs")
-    files.write(f"{tmp_path}/_offkilter.json", b'{"pipeline": "other", "tables": {}}')
+    files.write(f"{tmp_path}/_offkilter.json", b'{"store": "other", "tables": {}}')
     shop.configure(outputs=[{"connection": "warehouse"}, {"path": str(tmp_path)}, {"path": "x", "tables": "incidnets"}])
-    with pytest.raises(OffkilterError, match=r'orders_scores exists.*pipeline "other".*Did you mean "incidents"'):
+    with pytest.raises(OffkilterError, match=r'orders_scores exists.*another store.*Did you mean "incidents"'):
         write_outputs(shop.pipeline)
     assert warehouse.run("SELECT * FROM orders_scores") == [(1,)]
     assert [verdict for verdict, name, _ in run_checks(shop.pipeline) if name == "output"] == ["ok", "FAILED", "FAILED"]

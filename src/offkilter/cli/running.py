@@ -76,12 +76,12 @@ def run_pipeline(
     return plan
 
 
-def update_outputs(pipeline: Pipeline) -> None:
+def update_outputs(pipeline: Pipeline, *, replace: bool = False) -> None:
     if pipeline.outputs:
         from offkilter.outputs import write_outputs
 
         with console.status("Writing the outputs"):
-            sentences = write_outputs(pipeline)
+            sentences = write_outputs(pipeline, replace=replace)
         for sentence in sentences:
             console.print(sentence)
 

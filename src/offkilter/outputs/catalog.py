@@ -11,11 +11,12 @@ import pyarrow as pa
 from offkilter.connections import Connection, glue
 from offkilter.errors import OffkilterError
 from offkilter.outputs.contents import Content
+from offkilter.outputs.destination import Writer
 
 _TYPES = {pa.string(): "string", pa.int64(): "bigint", pa.float64(): "double", pa.bool_(): "boolean"}
 _TYPES |= {pa.date32(): "date", pa.timestamp("us", "UTC"): "timestamp"}
 _HIVE = "org.apache.hadoop.hive.ql.io.parquet"
-_OWNER = "offkilter.pipeline"
+_OWNER = "offkilter.store"
 _MOST_CREATED, _MOST_DELETED = 100, 25  # partitions in one call
 
 
@@ -23,7 +24,7 @@ _MOST_CREATED, _MOST_DELETED = 100, 25  # partitions in one call
 class Catalog:
     connection: Connection
     database: str
-    pipeline: str
+    writer: Writer
 
     def check(self) -> str:
         with glue(self.connection, self.database) as client:
@@ -31,7 +32,7 @@ class Catalog:
         return f", and Glue {verb} the database {self.database}"
 
     def register(self, content: Content, folder: str) -> None:
-        name = re.sub(r"\W", "_", f"{self.pipeline}_{content.name}").lower()  # as Athena wants it
+        name = re.sub(r"\W", "_", f"{self.writer.pipeline}_{content.name}").lower()  # as Athena wants it
         partition_keys = [{"Name": "day", "Type": "date"}] * content.by_day
         fields = (each for each in content.schema if not (content.by_day and each.name == "day"))
         storage = {
@@ -42,7 +43,10 @@ class Catalog:
             "SerdeInfo": {"SerializationLibrary": f"{_HIVE}.serde.ParquetHiveSerDe"},
         }
         wanted: dict[str, Any] = {"Name": name, "TableType": "EXTERNAL_TABLE", "StorageDescriptor": storage}
-        wanted |= {"PartitionKeys": partition_keys, "Parameters": {"classification": "parquet", _OWNER: self.pipeline}}
+        wanted |= {
+            "PartitionKeys": partition_keys,
+            "Parameters": {"classification": "parquet", _OWNER: self.writer.store},
+        }
         with glue(self.connection, f"{self.database}.{name}") as client:
             self._put_table(client, wanted)
             if content.by_day:
@@ -62,9 +66,11 @@ class Catalog:
                 client.create_database(DatabaseInput={"Name": self.database})
             client.create_table(DatabaseName=self.database, TableInput=wanted)
             return
-        if found.get("Parameters", {}).get(_OWNER) != self.pipeline:
-            raise OffkilterError(f"{self.database}.{wanted['Name']} is not this pipeline's. Choose another schema.")
-        if not _is_as(found["StorageDescriptor"], wanted["StorageDescriptor"]):
+        name, owner = f"{self.database}.{wanted['Name']}", found.get("Parameters", {}).get(_OWNER)
+        if owner is None:
+            raise OffkilterError(f"Glue has a table {name}, and offkilter did not make it. Choose another schema.")
+        self.writer.require_own(name, owner)
+        if owner != self.writer.store or not _is_as(found["StorageDescriptor"], wanted["StorageDescriptor"]):
             client.update_table(DatabaseName=self.database, TableInput=wanted)
 
     def _put_partitions(self, client: Any, name: str, wanted: dict[str, dict[str, Any]]) -> None:

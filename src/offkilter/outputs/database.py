@@ -16,7 +16,7 @@ from offkilter.config.outputs import OutputKeys
 from offkilter.connections import database, open_connection
 from offkilter.errors import OffkilterError
 from offkilter.outputs.contents import WHOLE, Content, Piece
-from offkilter.outputs.destination import Stamp
+from offkilter.outputs.destination import BLANK, Stamp, Writer
 
 _TYPES: dict[pa.DataType, Any] = {pa.string(): sql.Text, pa.int64(): sql.BigInteger, pa.float64(): sql.Double}
 _TYPES |= {pa.bool_(): sql.Boolean, pa.date32(): sql.Date, pa.timestamp("us", "UTC"): sql.DateTime(timezone=True)}
@@ -26,48 +26,55 @@ _INSERTED_CELLS = 200_000  # at a time
 
 
 @contextmanager
-def open_database(pipeline: str, keys: OutputKeys) -> Iterator["Database"]:
+def open_database(writer: Writer, keys: OutputKeys) -> Iterator["Database"]:
     connection = open_connection(str(keys.connection))
     if connection.is_aws:
         raise OffkilterError(f'"{connection.name}" is an AWS connection, so the output needs an s3:// path.')
     with database(connection, keys.address) as session:
-        yield Database(session, keys.schema, pipeline)
+        output = Database(session, keys.schema, writer)
+        for name, owner in output.owners().items():
+            writer.require_own(f"{keys.address}: {writer.pipeline}_{name}", owner)
+        yield output
 
 
 @dataclass(frozen=True)
 class Database:
     session: sql.Connection
     schema: str | None
-    pipeline: str
+    writer: Writer
 
     @cached_property
     def record(self) -> sql.Table:
         keys = (sql.Column(name, sql.String(100), primary_key=True) for name in ("pipeline", "name", "day"))
-        stamp = (sql.Column(name, sql.String(32)) for name in Stamp._fields)
-        return sql.Table(_RECORD, sql.MetaData(self.schema), *keys, *stamp)
+        stamp = (sql.Column(name, sql.String(32)) for name in ("store", *Stamp._fields))
+        return sql.Table(_RECORD, sql.MetaData(self.schema), *keys, *stamp, sql.Column("row_count", sql.BigInteger))
 
     def of(self, name: str, day: str | None = None) -> sql.ColumnElement[bool]:
         """The record's rows."""
         columns = self.record.c
-        is_own = (columns.pipeline == self.pipeline) & (columns.name == name)
+        is_own = (columns.pipeline == self.writer.pipeline) & (columns.name == name)
         return is_own & (columns.day != _CLAIM if day is None else columns.day == day)
 
     def _has(self, table: str) -> bool:
         return sql.inspect(self.session).has_table(table, self.schema)
 
+    def owners(self) -> dict[str, str]:
+        """The store that has written each table of this pipeline's name."""
+        columns = self.record.c
+        claims = self.record.select().where(columns.pipeline == self.writer.pipeline, columns.day == _CLAIM)
+        return {row.name: row.store for row in self.session.execute(claims)} if self._has(_RECORD) else {}
+
     def tables(self) -> set[str]:
-        if not self._has(_RECORD):
-            return set()
-        return set(self.session.scalars(sql.select(self.record.c.name).where(self.record.c.pipeline == self.pipeline)))
+        return set(self.owners())
 
     @contextmanager
     def table(self, content: Content) -> Iterator["_DatabaseTable"]:
         # A column's key names its parameter, which no text of a user's may.
         columns = (sql.Column(each.name, _TYPES[each.type], key=f"c{at}") for at, each in enumerate(content.schema))
-        table = sql.Table(f"{self.pipeline}_{content.name}", sql.MetaData(self.schema), *columns)
+        table = sql.Table(f"{self.writer.pipeline}_{content.name}", sql.MetaData(self.schema), *columns)
         self._claim(content.name, table.name)
         # A second writer waits here until this one is done, and then finds the record as it left it.
-        self.session.execute(self.record.update().where(self.of(content.name, _CLAIM)).values(source=uuid.uuid4().hex))
+        self.session.execute(self.record.update().where(self.of(content.name, _CLAIM)).values(store=self.writer.store))
         day = table.c[content.schema.names.index("day")] if content.by_day else None
         if self._has(table.name):
             self._add_columns(table)
@@ -86,7 +93,9 @@ class Database:
         if self._has(table):
             raise OffkilterError(f"The table {table} exists, and offkilter did not make it. Choose another schema.")
         self._create_record()
-        self.session.execute(self.record.insert().values(pipeline=self.pipeline, name=name, day=_CLAIM))
+        self.session.execute(
+            self.record.insert().values(pipeline=self.writer.pipeline, name=name, day=_CLAIM, store=self.writer.store)
+        )
         self.session.commit()
 
     def _create_record(self) -> None:
@@ -105,11 +114,13 @@ class Database:
                     f"ALTER TABLE {dialect.identifier_preparer.format_table(table)} ADD {described}"
                 )
 
-    def empty(self, name: str) -> None:
-        if self._has(table := f"{self.pipeline}_{name}"):
+    def empty(self, name: str) -> bool:
+        if self._has(table := f"{self.writer.pipeline}_{name}"):
             self.session.execute(sql.table(table, schema=self.schema).delete())
-        self.session.execute(self.record.delete().where(self.of(name)))
+        had = self.session.execute(self.record.delete().where(self.of(name))).rowcount
+        self.session.execute(self.record.update().where(self.of(name, _CLAIM)).values(store=self.writer.store))
         self.session.commit()
+        return had > 0
 
     def check(self) -> str:
         if self.session.dialect.name != "postgresql":  # elsewhere, creating a table can not be rolled back
@@ -130,8 +141,14 @@ class _DatabaseTable:
     day: sql.ColumnElement | None
 
     def stamps(self) -> dict[str, Stamp]:
-        rows = self.output.session.execute(self.output.record.select().where(self.output.of(self.name)))
-        return {WHOLE if row.day == _ALL else row.day: Stamp(row.source, row.digest) for row in rows}
+        session, days = self.output.session, [] if self.day is None else [self.day]
+        counting = sql.select(sql.func.count(), *days).select_from(self.table).group_by(*days)
+        counts = {"".join(map(str, day)): count for count, *day in session.execute(counting) if None not in day}
+        stamps = dict.fromkeys(counts, BLANK)
+        for row in session.execute(self.output.record.select().where(self.output.of(self.name))):
+            key = WHOLE if row.day == _ALL else row.day
+            stamps[key] = Stamp(row.source, row.digest) if row.row_count == counts.get(key, 0) else BLANK
+        return stamps
 
     def put(self, piece: Piece, stamp: Stamp, *, is_new: bool) -> None:
         session, record, day = self.output.session, self.output.record, piece.key or _ALL
@@ -147,9 +164,8 @@ class _DatabaseTable:
         for batch in pa.table(cells, self.table.c.keys()).to_batches(_INSERTED_CELLS // len(cells) + 1):
             if batch.num_rows:
                 session.execute(self.table.insert(), batch.to_pylist())
-        session.execute(
-            record.insert().values(pipeline=self.output.pipeline, name=self.name, day=day, **stamp._asdict())
-        )
+        own = {"pipeline": self.output.writer.pipeline, "name": self.name, "day": day, "row_count": piece.rows.num_rows}
+        session.execute(record.insert().values(own | stamp._asdict()))
 
     def remove(self, key: str) -> None:
         rows = self.table.delete()

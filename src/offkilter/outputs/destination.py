@@ -3,7 +3,21 @@
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
+from offkilter.errors import OffkilterError
 from offkilter.outputs.contents import Content, Piece
+
+
+class Writer(NamedTuple):
+    pipeline: str
+    store: str  # its id. A colleague's copy of a pipeline file has the same name and outputs, but another store.
+    replace: bool  # write all again, whoever wrote it
+
+    def require_own(self, what: str, owner: str | None) -> None:
+        if owner not in (None, self.store) and not self.replace:
+            raise OffkilterError(
+                f"{what} holds the results of another store. Choose another place, or overwrite them with "
+                "`offkilter outputs FILE --replace`."
+            )
 
 
 class Stamp(NamedTuple):
@@ -11,9 +25,12 @@ class Stamp(NamedTuple):
     digest: str  # and of its rows
 
 
+BLANK = Stamp("", "")
+
+
 class TableCopy(Protocol):
     def stamps(self) -> dict[str, Stamp]:
-        """Of the pieces that it holds, by key."""
+        """Of the pieces that it holds, by key. One that somebody else has changed has a BLANK one."""
 
     def put(self, piece: Piece, stamp: Stamp, *, is_new: bool) -> None:
         """Replaces the stamp, and the rows if they are new."""
@@ -27,8 +44,8 @@ class Destination(Protocol):
 
     def table(self, content: Content) -> AbstractContextManager[TableCopy]: ...
 
-    def empty(self, name: str) -> None:
-        """A table that is no longer written must not keep rows that `forget` would miss."""
+    def empty(self, name: str) -> bool:
+        """A table that is no longer written must not keep rows that `forget` would miss. False if it had none."""
 
     def check(self) -> str:
         """For `doctor`. It leaves nothing behind."""

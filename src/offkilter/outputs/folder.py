@@ -14,25 +14,25 @@ from offkilter.connections import open_connection
 from offkilter.errors import OffkilterError
 from offkilter.outputs.catalog import Catalog
 from offkilter.outputs.contents import Content, Piece
-from offkilter.outputs.destination import Stamp
+from offkilter.outputs.destination import BLANK, Stamp, Writer
 from offkilter.sources.files.own_output import OUTPUT_FILE, OUTPUT_RECORD
 
 _PIECE = re.compile(rf"/(?:day=([\d-]+)/)?{re.escape(OUTPUT_FILE)}")
 
 
 @contextmanager
-def open_folder(pipeline: str, keys: OutputKeys) -> Iterator["Folder"]:
+def open_folder(writer: Writer, keys: OutputKeys) -> Iterator["Folder"]:
     connection = open_connection(keys.connection) if keys.connection else None
     if connection and not connection.is_aws:
         raise OffkilterError(f'"{connection.name}" is no AWS connection. To write to a database, leave path out.')
-    catalog = Catalog(connection, keys.schema, pipeline) if connection and keys.schema else None
-    yield Folder(keys.address, pipeline, connection and connection.client("s3"), catalog)
+    catalog = Catalog(connection, keys.schema, writer) if connection and keys.schema else None
+    yield Folder(keys.address, writer, connection and connection.client("s3"), catalog)
 
 
 @dataclass
 class Folder:
     root: str
-    pipeline: str
+    writer: Writer
     client: Any  # for S3. The store may need other credentials.
     catalog: Catalog | None
     # By table and key: the stamp, and the version that the file then had. A file with another is written again.
@@ -41,10 +41,7 @@ class Folder:
     def __post_init__(self) -> None:
         with suppress(FileNotFoundError, ValueError, KeyError), files.through_s3_client(self.client):
             stored = json.loads(files.read(f"{self.root}/{OUTPUT_RECORD}"))
-            if stored["pipeline"] != self.pipeline:
-                raise OffkilterError(
-                    f'{self.root} holds the output of the pipeline "{stored["pipeline"]}". Give each its own folder.'
-                )
+            self.writer.require_own(self.root, stored["store"])
             self.record = stored["tables"]
 
     def tables(self) -> set[str]:
@@ -52,7 +49,7 @@ class Folder:
 
     @contextmanager
     def table(self, content: Content) -> Iterator["_FolderTable"]:
-        if content.name not in self.record:  # first, so that no file is ever there without it
+        if content.name not in self.record or self.writer.replace:  # first, so that no file is there without it
             self.record[content.name] = {}
             self._save()
         before = dict(self.record[content.name])
@@ -64,12 +61,13 @@ class Folder:
         if self.catalog:
             self.catalog.register(content, copy.folder)
 
-    def empty(self, name: str) -> None:
+    def empty(self, name: str) -> bool:
         copy = _FolderTable(self, name)
         for key in copy.stamps():
             copy.remove(key)
         del self.record[name]
         self._save()
+        return True
 
     def check(self) -> str:
         with files.through_s3_client(self.client):
@@ -78,7 +76,7 @@ class Folder:
         return "can be written" + (self.catalog.check() if self.catalog else "")
 
     def _save(self) -> None:
-        content = json.dumps({"pipeline": self.pipeline, "tables": self.record}).encode()
+        content = json.dumps({"store": self.writer.store, "tables": self.record}).encode()
         with files.through_s3_client(self.client):
             files.write(f"{self.root}/{OUTPUT_RECORD}", content)
 
@@ -95,7 +93,7 @@ class _FolderTable:
 
     def stamps(self) -> dict[str, Stamp]:
         known = {key: Stamp(*each[:-1]) for key, each in self._record.items() if self._versions.get(key) == each[-1]}
-        return {key: known.get(key, Stamp("", "")) for key in self._versions}
+        return {key: known.get(key, BLANK) for key in self._versions}
 
     def put(self, piece: Piece, stamp: Stamp, *, is_new: bool) -> None:
         if is_new:

@@ -3,7 +3,7 @@
 import hashlib
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from pkgutil import resolve_name
 
@@ -52,6 +52,7 @@ class Scope:
     until: datetime
     side_files: dict[str, bytes]
     covariates: tuple[CovariateFiles, ...] = ()
+    side_tables: dict[str, bytes] = field(default_factory=dict)  # as `side_files`, but kept only while the run lasts
 
 
 def whole_source(pipeline: Pipeline, inputs: PlanInputs) -> Scope:
@@ -87,9 +88,10 @@ def make_plan(pipeline: Pipeline, request: Request, *, backtest: Store | None = 
     # Copies that may hold such rows last only as long as the run.
     side = bundle_folder(store, request.run) if forgotten else run_uri(store, request.run, "side")
     copies = _copy_covariates(scope, base, side)
-    for uri, content in scope.side_files.items():
+    for uri, content in (scope.side_files | scope.side_tables).items():
         name = f"side/{hashlib.sha256(content).hexdigest()[:16]}/{uri.rpartition('/')[2]}"
-        copies[uri] = run_uri(store, request.run, name)
+        is_brief = uri in scope.side_tables
+        copies[uri] = f"{bundle_folder(store, request.run)}/{name}" if is_brief else run_uri(store, request.run, name)
         files.write(copies[uri], content)
     plan = Plan(
         id="",

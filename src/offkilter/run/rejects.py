@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from offkilter.config import Pipeline
 from offkilter.errors import OffkilterError
 from offkilter.plurals import counted
-from offkilter.sources.origins import is_table_file
+from offkilter.sources.origins import is_table_file, naming_tables
 from offkilter.store.manifest import SourceFile
 
 
@@ -32,11 +32,12 @@ def too_many_rejected(pipeline: Pipeline, files: Sequence[SourceFile], examples:
     if rejected <= pipeline.source.max_rejected * rows:
         return []
     worst = max(files, key=lambda file: file.rejected)
+    where = "" if is_table_file(worst.uri) else f" {worst.uri} has {worst.rejected:,} of them."
     return [
         f"{rejected:,} of {rows:,} rows are unreadable ({rejected / rows:.1%}), more than source.max_rejected "
-        f"({pipeline.source.max_rejected * 100:g}%). {worst.uri} has {worst.rejected:,} of them.{_one(examples)}"
+        f"({pipeline.source.max_rejected * 100:g}%).{where}{_one(examples)}"
     ]
 
 
 def _one(examples: Sequence[str]) -> str:
-    return f" For example, {examples[0].rstrip('.')}." if examples else ""
+    return f" For example, {naming_tables(examples[0]).rstrip('.')}." if examples else ""

@@ -49,6 +49,11 @@ def table_file_uri(address: str, path: str, key: str) -> str:
     return f"{address.rstrip('/')}/{path.rpartition('/')[2]}#{key}"
 
 
+def naming_tables(message: str) -> str:
+    """With each file of a table as that table, which is all that the user knows of."""
+    return re.sub(r"/[^/]*#[0-9a-f]{16}\b", "", message)
+
+
 def is_table_file(uri: str) -> bool:
     return _OF_TABLE.search(uri) is not None
 

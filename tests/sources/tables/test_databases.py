@@ -119,7 +119,7 @@ def test_each_type_keeps_its_value(warehouse):
         ),
         ({}, "wr0ng-one", 'can not connect through "warehouse".*password authentication failed'),
         ({"connection": "wharehouse"}, PASSWORD, "AIRFLOW_CONN_WHAREHOUSE"),
-        ({"time": "att"}, PASSWORD, 'no column "att".*Did you mean "at"'),
+        ({"time": "att"}, PASSWORD, 'no column "att" in table://warehouse/sales.orders. Did you mean "at"'),
         ({"table": None, "query": "SELECT *, amount FROM sales.orders"}, PASSWORD, 'two columns are called "amount"'),
         ({"table": None, "query": "SELECT o.* FROM sales.orders o, cleared()"}, PASSWORD, "read-only transaction"),
         ({"table": None, "query": "SELECT * FROM sales.orders WHERE lasts(at)"}, PASSWORD, '"warehouse" was lost'),
@@ -141,6 +141,14 @@ def test_a_fault_is_one_sentence_and_changes_nothing(source, warehouse, monkeypa
     assert "\n" not in str(failure.value) and password not in str(failure.value)
     assert isinstance(failure.value, Unreachable) == ("connect" in message or "lost" in message)
     assert list(files.walk(Store.of(source.pipeline).root)) == []
+
+
+def test_a_password_that_spoils_the_uri_is_explained_and_not_repeated(source, monkeypatch, command):
+    monkeypatch.setenv("AIRFLOW_CONN_WAREHOUSE", uri := "postgres://me:s3cr3t#x@127.0.0.1:9/shop")
+    for words, message in {("orders", "--connection", "warehouse"): "%23 for #", (uri,): "--connection"}.items():
+        with pytest.raises(OffkilterError, match=message) as failure:
+            command("init", *words, "--out", source.folder)
+        assert "s3cr3t" not in str(failure.value)
 
 
 def test_the_connections_extras_hold(source, warehouse, monkeypatch):

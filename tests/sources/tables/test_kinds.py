@@ -123,6 +123,7 @@ def test_supervised_with_labels_in_a_table(tmp_path, spark, warehouse, features)
         run_day(file := write_pipeline(tmp_path, {"path": path, "id": "line"}, **keys), spark)
         found.append(tables(file, ("predictions", "evaluation")))
     assert_same(*found)
+    assert list((tmp_path / "of-lake").rglob("table.parquet")) == []
     write_outputs(load_pipeline(file))
     assert warehouse.run("SELECT count(*) FROM orders_predictions") == [(len(found[0]["predictions"]),)]
 
@@ -131,13 +132,13 @@ def test_supervised_with_labels_in_a_table(tmp_path, spark, warehouse, features)
 def test_init_proposes_what_it_does_for_files(tmp_path, warehouse, command, how):
     rows = pd.concat(map(orders, range(35)))
     write_rows(tmp_path, "rows", rows)
-    Delta(tmp_path / "lake").append(rows)
+    Delta(tmp_path / "lake", ["week"]).append(rows.assign(week=rows["at"].dt.strftime("W%V")))
     Postgres(warehouse).append(rows)
     given = {"table": "sales.orders", "query": "SELECT *\nFROM sales.orders"}
     words = [given[how], "--connection", "warehouse"] if how in given else [tmp_path / "lake"]
     command("init", tmp_path / "data", "--out", tmp_path / "files.yaml")
     command("init", *words, "--out", tmp_path / "table.yaml")
     of_files, of_table = (load_pipeline(tmp_path / f"{name}.yaml") for name in ("files", "table"))
-    assert (of_table.metrics, of_table.every) == (of_files.metrics, of_files.every)
+    assert (of_table.metrics, of_table.every, of_table.dimensions) == (of_files.metrics, of_files.every, [])
     assert (of_table.source.customer, of_table.source.time) == ("account", "at")
     assert {verdict for verdict, _, _ in run_checks(of_table)} == {"ok"}

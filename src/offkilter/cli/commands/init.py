@@ -49,6 +49,8 @@ def init(
     from offkilter.sources.origins import plain_name
     from offkilter.sources.tables.versions import fixed_tables
 
+    if re.match(r"[\w+]+://", data) and not is_s3(data):  # it is not repeated, since it may have a password
+        raise OffkilterError("DATA: of addresses, only s3:// is read. For a database, name a table and --connection.")
     if connection:
         is_query = re.match(r"(?is)\s*(select|with)\s|\s*(\(|--|/\*)", data)
         place = {"query" if is_query else "table": data, "connection": connection}

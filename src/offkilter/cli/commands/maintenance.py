@@ -28,7 +28,10 @@ def forget(file: PipelineFile, customer: Annotated[str, typer.Argument(help="The
     console.print(f'Erased "{customer}" from {store.root}. Later runs leave its rows out; the source is untouched.')
     if kept:
         console.print(f"Deleted {counted(len(kept), 'backtest')}: {', '.join(kept)}.")
-    update_outputs(pipeline)
+    try:
+        update_outputs(pipeline)
+    except OffkilterError as error:
+        raise OffkilterError(f'An output may still hold the rows of "{customer}". {error}') from None
 
 
 def repair(

@@ -45,7 +45,10 @@ def query(
     _write(query_tables(store, sql), out)
 
 
-def outputs(file: PipelineFile) -> None:
+def outputs(
+    file: PipelineFile,
+    replace: Annotated[bool, typer.Option("--replace", help="Write all again, also over another store's.")] = False,
+) -> None:
     """Bring the pipeline's outputs up to date now, as each run does."""
     from offkilter.cli.running import update_outputs
     from offkilter.store.published import require_published
@@ -54,7 +57,7 @@ def outputs(file: PipelineFile) -> None:
     if not pipeline.outputs:
         raise OffkilterError(f"{file.name} has no outputs. Add some, such as `outputs: [{{path: results}}]`.")
     require_published(store := Store.of(pipeline), store.latest())
-    update_outputs(pipeline)
+    update_outputs(pipeline, replace=replace)
 
 
 def report(

@@ -78,5 +78,5 @@ def table_notices(
     if days := {day for day in gone if day > decision.intact} if decision.intact else gone | decision.fuller_stays:
         yield (
             f"{address} has lost {'its' if decision.intact else 'nearly all'} rows of {day_range(days)}. That history "
-            f"stays. If those rows were wrong, run: {withdraw_command(days)}"
+            f"stays. If those rows were wrong, run: {withdraw_command(days)} --yes"
         )

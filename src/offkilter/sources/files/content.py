@@ -18,7 +18,7 @@ import pyarrow as pa
 from offkilter import files
 from offkilter.errors import DamagedFile, OffkilterError
 from offkilter.sources.bundles import Bundled, read_small_file
-from offkilter.sources.origins import is_table_file, plain_name
+from offkilter.sources.origins import is_table_file, naming_tables, plain_name
 from offkilter.sources.tables.table import Rendering
 from offkilter.sources.tables.versions import rendering_of
 
@@ -114,7 +114,7 @@ class Content:
         return plain_name(self._member_name or self.stored.uri)
 
     def __str__(self) -> str:
-        return self.stored.uri + (f" ({self._member_name})" if self._member_name else "")
+        return naming_tables(self.stored.uri) + (f" ({self._member_name})" if self._member_name else "")
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:

@@ -241,6 +241,7 @@ def breakdowns(columns: list[ColumnSample], series: SampleSeries) -> tuple[list[
     rows = len(series.rows)
     texts = [each for each in columns if each.everywhere and each.kind in {layout.TEXT, layout.BOOLEAN}]
     texts = [each for each in texts if each.filled > 0.5 and 1 < each.distinct <= max(rows / _ROWS_A_VALUE, 2)]
+    texts = [each for each in texts if not follows_the_date(each, series)]
     # A name is easier to read than its code, and one that never changes for a customer has no mix.
     texts.sort(key=lambda each: (np.mean(series.steps(each.codes[series.rows]) != 0) < 0.01, is_id(each)))
     dimensions: list[ColumnSample] = []
@@ -253,6 +254,15 @@ def breakdowns(columns: list[ColumnSample], series: SampleSeries) -> tuple[list[
         elif each.distinct <= _EXPLAINING_VALUES and not is_id(each):
             explaining.append(each)
     return [each.name for each in dimensions[:_MOST]], [each.name for each in explaining[:1]]
+
+
+def follows_the_date(column: ColumnSample, series: SampleSeries) -> bool:
+    """As a partition's month does. It changes at most once a day, at the midnight of some zone."""
+    order = np.argsort(series.wall, kind="stable")
+    days = series.wall[order] // DAY
+    changed_on = days[1:][np.diff(column.codes[series.rows[order]]) != 0]
+    has_many_a_day = len(days) > _ROWS_A_VALUE * len(np.unique(days))
+    return has_many_a_day and 0 < len(changed_on) == len(np.unique(changed_on))
 
 
 def _says_the_same(one: ColumnSample, other: ColumnSample) -> bool:

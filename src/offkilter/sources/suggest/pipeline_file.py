@@ -12,6 +12,7 @@ import yaml
 
 from offkilter.config.source import FILE
 from offkilter.errors import OffkilterError
+from offkilter.sources import layout
 from offkilter.sources.files.config import FileSource
 from offkilter.sources.needs import columns_in
 from offkilter.sources.origins import plain_name
@@ -198,7 +199,10 @@ def _anomaly(found: _Findings) -> _Choices:
         lines.append(_line("dimensions", dimensions, "watched for changes of mix, and used to explain"))
     if explain_by:
         lines.append(_line("explain_by", explain_by, "only used to explain"))
-    return _Choices(watched, lines, dimensions + explain_by, notes)
+    dated = (
+        each for each in found.columns if each.kind == layout.TEXT and metrics.follows_the_date(each, found.series)
+    )
+    return _Choices(watched, lines, dimensions + explain_by, notes, {each.name: "follows the date" for each in dated})
 
 
 def _forecast(found: _Findings) -> _Choices:
