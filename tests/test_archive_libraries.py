@@ -147,7 +147,7 @@ def install_wheel_for(tmp_path, monkeypatch):
             wheel.writestr("own-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: own\nVersion: 1\n")
             wheel.writestr("own-1.dist-info/WHEEL", f"Wheel-Version: 1.0\nTag: py3-none-{platform_tag}\n")
             wheel.writestr("own-1.dist-info/RECORD", "")
-        Archive("3.11", "aarch64", ("own==1",)).install_wheels(tmp_path / "deps")
+        Archive("3.11", "aarch64", ("own==1",), extras=()).install_wheels(tmp_path / "deps")
 
     (tmp_path / "pins.txt").touch()
     monkeypatch.setattr("offkilter.archive._PINS", tmp_path / "pins.txt")

@@ -11,8 +11,7 @@ from offkilter.run.rejects import account_rows
 from offkilter.series.covariates.merging import Deleted, file_days
 from offkilter.series.covariates.planning import left_out, unreadable
 from offkilter.series.covariates.versions import ALWAYS, Rewrite, covered_days, deleted_from_table
-from offkilter.sources.connector import connector_of
-from offkilter.sources.origins import name_key
+from offkilter.sources.origins import is_table_file, name_key
 from offkilter.store.manifest import CovariateFiles, SourceFile
 from offkilter_spark.failures import plain_errors
 from offkilter_spark.series.covariates_rows import TableRows
@@ -69,7 +68,7 @@ def _intake(
         for each in rewrites
         if each.is_same or not reader.is_own
     }
-    if connector_of(reader, list(files.values())).is_table:
+    if any(map(is_table_file, files)):
         replaced = deleted_from_table(before.values(), files.values(), is_timed=rows.is_timed)
     listed = {day for file in fresh.values() for day in file.days}
     # A table in a new place takes over from whatever supplied its columns before.

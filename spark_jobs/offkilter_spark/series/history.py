@@ -154,7 +154,7 @@ def _decide(attempt: Attempt, intake: Intake, past: Past, touched: set[date], ma
     fresh_keys = present.keys() - intake.unchanged_keys
     spans = attempt.workspace, past.parts("spans"), intake.spans, present, fresh_keys, touched
     if intake.is_table:
-        decision = TableDays(*spans, past.parts("activity")).replace_days()
+        decision = TableDays(*spans, past.parts("activity"), past.days).replace_days()
     else:
         conflicts, known_feeds = Conflicts(*spans), {feed_key(file.uri) for file in intake.before}
         shared_ids = {

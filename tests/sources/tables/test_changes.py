@@ -68,6 +68,18 @@ def test_late_rows_that_retention_leaves_behind_do_not_replace_their_days(source
     assert (source.read(), source.notices) == (truth(rows), [])
 
 
+def test_a_row_with_a_mistyped_date_does_not_hide_the_retention(source, tmp_path):
+    rows, table = events(5), Delta(tmp_path / "lake")
+    source.configure(table.keys)
+    table.append(rows)
+    source.read()
+    stray = rows[:1].assign(at=instant(-400))
+    for cut in (1.5, 2.6):
+        table.delete(f"at < {at(cut)}")
+        table.append(stray)
+        assert (source.read(), source.noticed("has lost")) == (truth(rows, stray), [])
+
+
 def test_a_later_day_that_is_deleted_stays_until_it_is_withdrawn(source, table):
     rows = events(4)
     source.configure(table.keys)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import Field
-from scipy.linalg import toeplitz
 from scipy.special import log_ndtr
 
 from offkilter.anomaly.history.screening import LASTING_DAYS
@@ -137,8 +136,8 @@ def fit_scan(
     daily = _day_deviations(noise, series, band)
     told = ordinary & ~np.isnan(daily)
     trend = float(np.median(daily[told]) * told.sum() / (told.sum() + _TREND_PRIOR_DAYS)) if told.any() else 0.0
-    steps, sums = (each[told] for each in _moving_sums(daily, band.steady, trend))
-    sds = [_drift_sd(steps, sums[:, place], days) for place, days in enumerate(_DRIFT_DAYS)]
+    sums = _moving_sums(daily, band.steady, trend)[1][told]
+    sds = [_drift_sd(sums[:, place], days) for place, days in enumerate(_DRIFT_DAYS)]
     usual, index = _bucket_range(noise.known_deviations(calm, expected))
     model = ScanModel(noise=noise, trend=trend, drift_sds=sds, tails=Tails(), bucket_range=usual, tail_index=index)
     deviations = model.deviations(series, band, slice(None))
@@ -157,15 +156,10 @@ def _without_strongest_drifts(deviations: np.ndarray) -> np.ndarray:
     return deviations
 
 
-def _drift_sd(steps: np.ndarray, sums: np.ndarray, days: int) -> float:
-    """Few moving sums are independent, and they may look calm by chance. An AR(1) model of the days sets a floor."""
+def _drift_sd(sums: np.ndarray, days: int) -> float:
     if len(sums) < max(_DRIFT_SAMPLES * days, 2 * WEEK):
         return 0.0
-    together, apart = (robust_sd(steps[1:] + sign * steps[:-1]) ** 2 for sign in (1, -1))
-    correlation = max((together - apart) / ((together + apart) or 1), 0)  # Gnanadesikan and Kettenring's
-    weights = _ramp(days)
-    modelled = robust_sd(steps) * np.sqrt(weights @ toeplitz(correlation ** np.arange(days)) @ weights)
-    return float(max(robust_sd(sums), modelled, np.linalg.norm(weights)) * (1 + days / len(sums) / 2))
+    return float(max(robust_sd(sums), float(np.linalg.norm(_ramp(days)))) * (1 + days / len(sums) / 2))
 
 
 def _bucket_range(deviations: np.ndarray) -> tuple[tuple[float, float], float]:

@@ -4,9 +4,10 @@ The exception is retention. It deletes the oldest rows, and seldom at a customer
 loading, it also leaves some late rows behind. History keeps those days as they were.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
+from statistics import median
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,24 +16,24 @@ from offkilter.buckets import by_month
 from offkilter.series.history.conflicts import Conflicts, Decision, among
 from offkilter.series.history.losses import day_range, withdraw_command
 from offkilter.series.tables import ACTIVITY
-from offkilter.store.manifest import Part, SourceFile, without_days
+from offkilter.store.manifest import DayTotals, Part, SourceFile, without_days
 from offkilter.store.parts import read_parts
 
 _STRAGGLERS = 0.25  # of a day's rows: with fewer left, it has expired
+_STRAYS = 0.05  # of a usual day's rows. So few, as with mistyped dates, do not show where the table begins.
 _RECENT_DAYS = 7  # on which a customer that is still in the table has rows
 
 
 @dataclass(frozen=True)
 class TableDays(Conflicts):
     activity: tuple[Part, ...]
+    totals: Mapping[date, DayTotals]  # of the days in history
 
     def replace_days(self) -> Decision:
-        supplied = sorted({day for file in self.files.values() for day in file.days})
-        intact = self._first_intact(supplied)
-        reopened = set(self._reopened)
+        supplied, reopened = sorted({day for file in self.files.values() for day in file.days}), set(self._reopened)
+        intact, expired = self._retention(supplied)
         decision = Decision((*without_days(self.stored, reopened), *without_days(self.fresh, reopened)), intact=intact)
-        eroded = self._eroded(intact) if intact else set()
-        staying = {day for day in reopened if intact is None or day < intact or day in eroded or day not in supplied}
+        staying = expired | reopened.difference(supplied)
         for days in by_month(reopened):
             lost = self._lost(staying.intersection(days))
             decision.spans += self._write(pa.concat_tables([self._present(days), lost]))
@@ -48,26 +49,39 @@ class TableDays(Conflicts):
         unchanged = self._read(self.stored, days, ~self._is_lost & ~among("file", self.fresh_files))
         return pa.concat_tables([unchanged, self._read(self.fresh, days)])
 
-    def _first_intact(self, supplied: Sequence[date]) -> date | None:
-        """The days before it have expired. A customer that was deleted from the table has no say in that."""
-        for day in supplied:
-            if not self._lost([day]).num_rows:
-                return day
-            still_in = among("customer", self._present([day, *supplied[-_RECENT_DAYS:]])["customer"].to_pylist())
-            had = read_parts(self.workspace.store, self.activity, ACTIVITY, days=[day], where=still_in)
-            if self._present([day])["rows"].to_numpy().sum() >= _STRAGGLERS * had["rows"].to_numpy().sum():
-                return day
-        return None
+    def _retention(self, supplied: Sequence[date]) -> tuple[date | None, set[date]]:
+        """The first day that is still there in earnest, and the days with rows that retention has been at."""
+        expired, last = set[date](), max(self.totals, default=date.min)
+        least = _STRAYS * median([each.rows for each in self.totals.values()] or [0])
+        for place, day in enumerate(supplied):
+            is_stray = day < last and (day not in self.totals or self.totals[day].rows < least)
+            if is_stray and day not in self._reopened:
+                continue
+            if self._has_expired(day, supplied):
+                expired.add(day)
+                continue
+            kept = set(supplied[:place]) - expired
+            expired |= self._cut(day, follows_expired=any(each < day and each not in kept for each in self.totals))
+            if not is_stray:
+                return day, expired
+        return None, expired
 
-    def _eroded(self, intact: date) -> set[date]:
+    def _has_expired(self, day: date, supplied: Sequence[date]) -> bool:
+        """A customer that was deleted from the whole table has no say in that."""
+        if not self._lost([day]).num_rows:
+            return False
+        still_in = among("customer", self._present([day, *supplied[-_RECENT_DAYS:]])["customer"].to_pylist())
+        had = read_parts(self.workspace.store, self.activity, ACTIVITY, days=[day], where=still_in)
+        return self._present([day])["rows"].to_numpy().sum() < _STRAGGLERS * had["rows"].to_numpy().sum()
+
+    def _cut(self, first: date, *, follows_expired: bool) -> set[date]:
         """Where retention has cut through a day. In customers' own zones, that can be on the next day too."""
-        start = pc.min(self._present([intact])["first"])
-        lost = self._lost([day for day in self._reopened if 0 <= (day - intact).days <= 1])
+        start = pc.min(self._present([first])["first"])
+        lost = self._lost([day for day in self._reopened if 0 <= (day - first).days <= 1])
         cut = lost.filter(pc.field("first") < start)
         customers, of_all = (pc.count_distinct(each["customer"]).as_py() for each in (cut, lost))
-        has_expired = any(day < intact for part in self.activity for day in part.days or ())
         # One customer's early rows may as well have been deleted for a reason of their own.
-        return set(cut["day"].to_pylist()) if has_expired or customers >= min(2, of_all) else set()
+        return set(cut["day"].to_pylist()) if follows_expired or customers >= min(2, of_all) else set()
 
 
 def table_notices(
