@@ -28,10 +28,11 @@ def import_airflow_quietly() -> None:
         os.environ.setdefault("AIRFLOW_HOME", str(cache_folder() / "airflow"))
     os.environ.setdefault("AIRFLOW__LOGGING__LOGGING_LEVEL", "CRITICAL")
     root = logging.getLogger()
-    handlers, root.handlers = root.handlers, []
+    level, handlers, root.handlers = root.level, root.handlers, []
     import airflow  # noqa: F401
 
     root.handlers = handlers or [logging.NullHandler()]  # it has set up logging to the terminal
+    root.setLevel(level)
     logging.captureWarnings(True)
 
 
