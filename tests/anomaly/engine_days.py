@@ -18,6 +18,7 @@ from offkilter.anomaly.config import AnomalyPipeline
 from offkilter.anomaly.incidents.linking import bearing_on, link, score_together
 from offkilter.anomaly.state import Fleet
 from offkilter.anomaly.tables import INCIDENTS, VERDICTS
+from offkilter.anomaly.training.fleet import Tasks
 from offkilter.buckets import day_buckets, days_between, first_day_of, last_closed, last_day_of, periods_between
 from offkilter.series.batch import YEARS_DAYS, Customer
 from offkilter.series.tables import BREAKDOWN, HISTORY
@@ -84,6 +85,13 @@ def aggregate(pipeline: AnomalyPipeline, events: pd.DataFrame) -> CustomerBatch:
     )
 
 
+def fleet_of(batch: CustomerBatch, previous: Fleet | None = None, force: bool = False, slots: int = 1) -> Fleet:
+    def load(customers, breakdown):
+        return replace(batch, customers=customers, breakdown=batch.breakdown if breakdown else batch.breakdown[:0])
+
+    return engine.train_fleet(load, batch.customers[: engine.FLEET_SAMPLE], previous, force, Tasks(slots))
+
+
 @dataclass
 class Replay:
     everything: CustomerBatch
@@ -113,9 +121,7 @@ class Replay:
         batch = self.batch(day - timedelta(days=1))
         due = engine.due(batch, force)
         if due or self.fleet is None:
-            fleet = engine.train_fleet(
-                replace(batch, customers=batch.customers[: engine.FLEET_SAMPLE]), self.fleet, force
-            )
+            fleet = fleet_of(batch, self.fleet, force)
             models, histograms = engine.evaluate(batch, fleet, engine.train(batch, fleet, due))
             self.fleet, evaluation = engine.calibrate(batch.pipeline, fleet, histograms)
             self.evaluation = dict(zip(*evaluation.to_pydict().values(), strict=True))

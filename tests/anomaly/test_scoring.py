@@ -11,7 +11,7 @@ import pytest
 
 from offkilter.anomaly import engine
 from offkilter.series.batch import Customer
-from tests.anomaly.engine_days import Replay
+from tests.anomaly.engine_days import Replay, fleet_of
 from tests.anomaly.fleets import (
     BOTH,
     DAY,
@@ -213,9 +213,14 @@ def test_every_customer_has_a_status_and_a_reason():
     assert set(run.table("scores")["customer"]) == {"fine"}
 
 
+def test_the_fleet_is_the_same_on_any_number_of_tasks(trained):
+    alone, shared = (fleet_of(trained.batch(DAY), slots=slots) for slots in (1, 3))
+    assert alone.customers > 1 and alone.pools and alone.to_json() == shared.to_json()
+
+
 def test_a_batch_with_no_customers(trained):
     empty = replace(trained.batch(DAY), customers=())
-    fleet = engine.train_fleet(empty, None, force=False)
+    fleet = fleet_of(empty)
     models, histograms = engine.evaluate(empty, fleet, engine.train(empty, fleet, engine.due(empty, force=True)))
     fleet, _ = engine.calibrate(empty.pipeline, fleet, histograms)
     assert (models.num_rows, engine.score(empty, fleet, [DAY]).customers.num_rows) == (0, 0)

@@ -9,7 +9,8 @@ from functools import partial
 from pyspark.sql import SparkSession
 
 from offkilter.anomaly import engine
-from offkilter.anomaly.batch import CustomerBatch
+from offkilter.anomaly.batch import BREAKDOWN_DAYS, CustomerBatch
+from offkilter.anomaly.training.fleet import Tasks
 from offkilter.buckets import first_day_of
 from offkilter.run.attempt import Attempt, Workspace
 from offkilter.series.batch import SCORING_DAYS, YEARS_DAYS, Customer
@@ -52,7 +53,7 @@ class _RoundTrainer:
         opens = first_day_of(as_of, self.loader.pipeline.period)
         known = [customer for group in groups for customer in group if customer.first_day < opens]
         sample = sorted(known, key=sample_rank)[: engine.FLEET_SAMPLE]
-        [fleet] = fan_out(spark, self._train_fleet, [sample])
+        fleet = self._train_fleet(spark, sample)
         work = [[each for each in group if each.id in ids] for group, ids in zip(groups, due, strict=True) if ids]
         models = tuple(part for parts in fan_out(spark, partial(self._train, fleet), work) for part in parts)
         previous, count = self.round.generation, sum(map(len, due))
@@ -64,9 +65,14 @@ class _RoundTrainer:
     def _due(self, group: CustomerGroup) -> set[str]:
         return set(engine.due(self._batch(group, history_days=SCORING_DAYS, breakdown_days=0), self.round.force))
 
-    def _train_fleet(self, sample: list[Customer]) -> Part:
+    def _train_fleet(self, spark: SparkSession, sample: list[Customer]) -> Part:
         earlier = self.loader.fleet(self.previous.tables["fleet"][0]) if self.previous else None
-        fleet = engine.train_fleet(self._batch(sample), earlier, self.round.force)
+
+        def load(customers: Sequence[Customer], breakdown: bool) -> CustomerBatch:
+            return self._batch(customers, breakdown_days=BREAKDOWN_DAYS * breakdown)
+
+        tasks = Tasks(task_slots(spark), partial(fan_out, spark))
+        fleet = engine.train_fleet(load, sample, earlier, self.round.force, tasks)
         return write_fleet(self.workspace, uuid.uuid4().hex[:12], fleet)
 
     def _train(self, fleet: Part, due: list[Customer]) -> tuple[Part, ...]:

@@ -21,7 +21,7 @@ from offkilter.anomaly.significance.common_factor import GroupSums, SharedEvent,
 from offkilter.anomaly.state import Fleet, state_of
 from offkilter.anomaly.tables import CUSTOMERS, INCIDENTS, SCORES
 from offkilter.anomaly.training.detection import evaluate_customer
-from offkilter.anomaly.training.fleet import learn_fleet
+from offkilter.anomaly.training.fleet import Tasks, learn_fleet
 from offkilter.anomaly.training.models import train_customer
 from offkilter.buckets import day_start
 from offkilter.series.batch import HISTORY_DAYS, SCORING_DAYS, Customer, Row
@@ -105,14 +105,27 @@ def _models(index: BatchIndex, fleet: Fleet, customer: Customer, fit: Callable[.
         return [row | {"metric": metric, "reason": reason} for metric in index.batch.pipeline.metrics]
 
 
-def train_fleet(sample: CustomerBatch, previous: Fleet | None, force: bool) -> Fleet:
-    """Keeps `previous` while the sample has little to add to it."""
-    index, last = BatchIndex(sample), sample.last_day
-    chosen = [customer for customer in index.customers if _trainable(index, customer)][:_FLEET_CUSTOMERS]
-    through = previous.trained_through if previous and previous.pools else None
+def train_fleet(
+    load: Callable[[Sequence[Customer], bool], CustomerBatch],
+    sample: Sequence[Customer],
+    previous: Fleet | None,
+    force: bool,
+    tasks: Tasks,
+) -> Fleet:
+    """Keeps `previous` while the sample has little to add to it. `load` is told whether the breakdown is needed."""
+
+    def choose(customers: Sequence[Customer]) -> tuple[AnomalyPipeline, date, list[Customer]]:
+        index = BatchIndex(batch := load(customers, False))
+        return batch.pipeline, batch.last_day, [each for each in index.customers if _trainable(index, each)]
+
+    def histories(customers: Sequence[Customer], breakdown: bool) -> Callable[[Customer], CustomerHistory]:
+        return partial(training_history, BatchIndex(load(customers, breakdown)), Fleet())
+
+    [(pipeline, last, trainable)] = tasks.map(choose, [sample])
+    chosen, through = trainable[:_FLEET_CUSTOMERS], previous.trained_through if previous and previous.pools else None
     if previous and through and not force and fleet_is_fresh(through, previous.customers, chosen, last):
         return previous
-    return learn_fleet(sample.pipeline, chosen, partial(training_history, index, Fleet()), last)
+    return learn_fleet(pipeline.model, chosen, histories, last, tasks)
 
 
 def train(batch: CustomerBatch, fleet: Fleet, customers: list[str]) -> pa.Table:

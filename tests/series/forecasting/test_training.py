@@ -37,6 +37,15 @@ def test_a_lightgbm_wins_where_it_has_something_to_learn():
     assert row["type"] == "lightgbm" and row["holdout_loss"] < 0.85 * row["baseline_loss"]
 
 
+def test_a_shortlist_costs_one_fit_where_it_finds_nothing_and_is_searched_where_it_does(monkeypatch):
+    pool = pool_of([inputs(AT, sales(AT, seed), 7) for seed in range(2)])
+    fits, booster = [], tuning._booster
+    monkeypatch.setattr(tuning, "_booster", lambda *given: fits.append(given) or booster(*given))
+    types = [fitted(inputs(AT, sales(AT, seed), 7), pool).row["type"] for seed in range(2, 12)]
+    assert set(types) == {"seasonal"} and len(fits) < 3 * len(types)  # a search takes 5
+    assert fitted(interacting()[0], pool).row["type"] == "lightgbm"
+
+
 def test_the_pooled_lightgbm_serves_a_history_too_short_for_its_own():
     pool = pool_of([interacting(seed)[0] for seed in range(1, 9)])
     series, values = interacting()

@@ -9,7 +9,6 @@ from pydantic import Field
 from offkilter.anomaly.history.customer import CustomerHistory
 from offkilter.anomaly.history.growth import steady_growth, without_growth
 from offkilter.anomaly.history.precedents import Precedents
-from offkilter.anomaly.history.screening import without_gross_errors
 from offkilter.anomaly.history.timeline import Timeline
 from offkilter.anomaly.significance.scan import ScanModel
 from offkilter.series.forecasting.effects import KnownEffects, known_effects
@@ -62,7 +61,7 @@ class Channel(Model):
         return series
 
     def _screened(self, timeline: Timeline) -> SeriesMatrix:
-        return without_gross_errors(timeline.series(self.metric, self.aspect, self.count_like))
+        return timeline.screened(self.metric, self.aspect, self.count_like)
 
     def known(self, history: CustomerHistory) -> KnownEffects:
         return known_effects(history.timeline.covariates, history.days, self.effects)
@@ -91,7 +90,7 @@ def find_channels(history: CustomerHistory) -> list[Channel]:
     for name, metric in pipeline.metrics.items():
         readings, is_sum = history.timeline.readings[name], metric.shape == "sum"
         events = readings.events[readings.events > 0]
-        screened = without_gross_errors(history.timeline.series(name, "value", count_like=False))
+        screened = history.timeline.screened(name, "value", count_like=False)
         negative = is_often_negative(screened.values[screened.weights > 0])
         size = _demand_size(history, name) if metric.adds_up else 0.0
         # A meter has about as many readings in every bucket. Orders do not, and their number and size are each far

@@ -52,6 +52,10 @@ class CustomerHistory:
     @property
     def excluded(self) -> np.ndarray:
         """Days that are kept from all that is learnt."""
+        return self._excluded.copy()
+
+    @cached_property
+    def _excluded(self) -> np.ndarray:
         memory = self.memory
         # An event that hit much of the fleet had a cause of its own, and says nothing of this customer's ways.
         shared = (row["day"] for episode in memory.episodes for row in episode.rows if row["parent"])

@@ -7,7 +7,7 @@ from offkilter.series.forecasting.additive import smoothed, weekly_means
 from offkilter.series.forecasting.anniversaries import anniversaries, at
 from offkilter.series.forecasting.calendar_effects import CalendarDays
 from offkilter.series.forecasting.inputs import Inputs
-from offkilter.series.forecasting.matrices import WEEK, median, ratio, robust_sd
+from offkilter.series.forecasting.matrices import WEEK, column_sds, median, ratio
 from offkilter.series.forecasting.yearly import Yearly
 from offkilter.series.stored import StoredModel
 
@@ -41,8 +41,10 @@ def find_precedents(record: Inputs, yearly: Yearly) -> Precedents:
     values[(series.weights == 0) | (usual.sum(axis=1, keepdims=True) < _CLOSED * usual.sum(axis=1).mean())] = np.nan
     coming = days.between(days.number[-1] + 1, days.number[-1] + _AHEAD)
     special = coming.holiday_period | (np.abs(yearly.events_of(coming)).max(axis=1) > _EVENT)
-    then, rushes, floors, ceilings = anniversaries(coming), _rushes(values, usual), {}, {}
-    for row, number in enumerate(coming.number.tolist()):
+    then, floors, ceilings = anniversaries(coming), {}, {}
+    rushes = np.nan_to_num(at(_rushes(values, usual), days.number[0], then.by_date)).max(axis=0)
+    for row in np.flatnonzero(special | coming.holiday | rushes.any(axis=1)).tolist():
+        number = int(coming.number[row])
         alike = _alike(days, coming, row, then.by_holiday[:, row]) if special[row] else np.zeros(0, int)
         if len(alike := alike[~np.isnan(values[alike]).all(axis=1)]):
             # A day off is the same on any weekday, and other events scale it. Either may hold.
@@ -53,8 +55,8 @@ def find_precedents(record: Inputs, yearly: Yearly) -> Precedents:
             ceilings[number] = np.fmax.reduce(values[alike])
         elif coming.holiday[row] and len(seen := values[days.holiday & ~np.isnan(values).all(axis=1)]) >= _ENOUGH:
             floors[number] = np.fmin.reduce(seen)
-        if (rush := np.nan_to_num(at(rushes, days.number[0], then.by_date[:, row])).max(axis=0)).any():
-            ceilings[number] = np.fmax(ceilings.get(number, 0), rush)
+        if rushes[row].any():
+            ceilings[number] = np.fmax(ceilings.get(number, 0), rushes[row])
     return Precedents(floors=_stored(floors, 1 / _MARGIN), ceilings=_stored(ceilings, _MARGIN))
 
 
@@ -68,7 +70,7 @@ def _rushes(values: np.ndarray, usual: np.ndarray) -> np.ndarray:
     """The values that lie far above the usual, and 0 elsewhere."""
     pseudocount = _PSEUDOCOUNT * usual.mean()
     bumps = np.log(ratio(values + pseudocount, usual + pseudocount, 1))
-    sds = np.array([robust_sd(np.append(slot[~np.isnan(slot)], 0)) for slot in bumps.T])
+    sds = column_sds(np.vstack([bumps, np.zeros(bumps.shape[1])]))
     return np.where(bumps > np.maximum(np.log(_RUSH), _RUSH_SDS * sds), values, 0)
 
 

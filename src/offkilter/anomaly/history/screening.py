@@ -13,7 +13,15 @@ from offkilter.series.forecasting.additive import (
     running_median,
 )
 from offkilter.series.forecasting.calendar_effects import CalendarDays
-from offkilter.series.forecasting.matrices import WEEK, SeriesMatrix, robust_sd, run_lengths
+from offkilter.series.forecasting.matrices import (
+    WEEK,
+    SeriesMatrix,
+    column_medians,
+    median,
+    ratio,
+    robust_sd,
+    run_lengths,
+)
 
 LASTING_DAYS = 4  # outliers on this many days running are a level shift, which forecasts have to follow
 # A gross error lies this many times the usual range beyond it. The range leaves out a tenth of the days at each end.
@@ -67,8 +75,8 @@ def _odd_hours(plain: SeriesMatrix, days: CalendarDays) -> np.ndarray:
     for alike in (days.weekend, ~days.weekend):
         rows = np.flatnonzero(alike & plain.weights.any(axis=1))
         if len(rows) >= _LIKE_DAYS and values.shape[1] > 1:
-            cells = np.ma.array(values, mask=plain.weights == 0)[rows]
-            apart = np.abs(cells - np.ma.median(cells, axis=0))
-            usual = np.maximum(np.ma.median(apart, axis=0), np.ma.median(apart.mean(axis=1)))
-            worst[rows] = (apart / usual).max(axis=1).filled(0)
+            cells = np.where(plain.weights[rows] == 0, np.nan, values[rows])
+            apart = np.abs(cells - column_medians(cells))
+            usual = np.maximum(column_medians(apart), median(np.nanmean(apart, axis=1)))
+            worst[rows] = np.fmax.reduce(ratio(apart, usual), axis=1, initial=0)
     return worst > max(_ODD_HOUR, np.quantile(worst, 1 - _MOST_ODD))

@@ -10,12 +10,22 @@ import pyarrow.compute as pc
 
 from offkilter.anomaly.batch import CustomerBatch
 from offkilter.anomaly.config import AnomalyPipeline
+from offkilter.anomaly.history.screening import without_gross_errors
 from offkilter.series.batch import YEARS_DAYS, Customer
 from offkilter.series.covariates.arrays import covariates_of
 from offkilter.series.forecasting.covariate import Covariate
 from offkilter.series.forecasting.covariate_effects import DAYS_AHEAD
+from offkilter.series.forecasting.matrices import SeriesMatrix
 from offkilter.series.grid import bucket_grid
-from offkilter.series.timeline import SeriesIndex, SeriesTimeline, by_customer, numbers_of, row_numbers_of, seconds_of
+from offkilter.series.timeline import (
+    Aspect,
+    SeriesIndex,
+    SeriesTimeline,
+    by_customer,
+    numbers_of,
+    row_numbers_of,
+    seconds_of,
+)
 
 
 @dataclass(frozen=True)
@@ -61,6 +71,13 @@ class Timeline(SeriesTimeline):
     def __init__(self, index: BatchIndex, customer: Customer, last: date, days: int) -> None:
         super().__init__(index, customer, last, days)
         self._breakdowns: dict[tuple[str, int], DimensionRows] = {}
+        self._screened: dict[tuple[str, Aspect, bool], SeriesMatrix] = {}
+
+    def screened(self, metric: str, aspect: Aspect, count_like: bool) -> SeriesMatrix:
+        """The series without its gross errors."""
+        if (key := (metric, aspect, count_like)) not in self._screened:
+            self._screened[key] = without_gross_errors(self.series(*key))
+        return self._screened[key]
 
     @cached_property
     def years(self) -> "Timeline":

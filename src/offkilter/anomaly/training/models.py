@@ -12,7 +12,7 @@ from offkilter.anomaly.history.screening import upsets
 from offkilter.anomaly.significance.scan import fit_scan
 from offkilter.anomaly.state import CustomerState, Fleet, MetricState, state_of
 from offkilter.series.batch import Row
-from offkilter.series.forecasting.baseline import INTERMITTENT, Baseline, adjusted, fit_baseline, forecast
+from offkilter.series.forecasting.baseline import INTERMITTENT, Baseline, adjusted, fit_baseline, rough_forecast
 from offkilter.series.forecasting.effects import fit_effects
 from offkilter.series.forecasting.matrices import WEEK
 from offkilter.series.forecasting.training import SEASONAL, described, train
@@ -36,7 +36,7 @@ def screen(history: CustomerHistory, fleet: Fleet) -> tuple[CustomerHistory, lis
         plain = adjusted(series.without(history.absent | history.days.holiday), history.days, baseline.effects)[0]
         lone, lasting = upsets(plain, history.days)
         past = series.without(hidden | lone | lasting)
-        rough = forecast(past, history.days, baseline)
+        rough = rough_forecast(past, history.days, baseline.effects)
         band = forecast_band(history, channel, past, rough, rough.expected, np.zeros_like(reference))
         scan, deviations = fit_scan(series, band, reference & past.weights.any(axis=1), reference & ~lasting)
         # The first week's forecasts are guesses.

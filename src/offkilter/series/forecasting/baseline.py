@@ -4,6 +4,7 @@ A forecast uses only the rows before its start, so it never follows an incident 
 """
 
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Self
 
 import numpy as np
@@ -123,9 +124,12 @@ def _unblended(
     components: np.ndarray,
     days: CalendarDays,
     blend: list[float],
+    count: int = len(RECENT),
 ) -> Forecast:
+    """With the first `count` of RECENT."""
     profiles, own = np.tensordot(blend, components, 1), slice(components.shape[1] - len(steps.target), None)
-    recent = smoothing.recent(plain, days, profiles[: len(effect)], profiles[own], steps)
+    recent = np.stack(list(islice(smoothing.recent(plain, days, profiles[: len(effect)], profiles[own], steps), count)))
+    recent = np.maximum(recent, 0) if plain.count_like else recent
     return Forecast(
         steps, profiles[own], effect[steps.target], profiles[own], profiles[own], components[:, own], recent
     )
@@ -133,7 +137,7 @@ def _unblended(
 
 def _blended(parts: Forecast, baseline: Baseline, count_like: bool) -> Forecast:
     leads = len(baseline.further) + 1
-    changes = np.tensordot(baseline.carries(leads), parts.recent - parts.profile, 1)
+    changes = np.tensordot(baseline.carries(leads)[:, : len(parts.recent)], parts.recent - parts.profile, 1)
     level = parts.profile + (changes * lead_weights(parts.lead, leads)).sum(axis=0)
     return parts.at_level(np.maximum(level, 0) if count_like else level, count_like)
 
@@ -141,6 +145,13 @@ def _blended(parts: Forecast, baseline: Baseline, count_like: bool) -> Forecast:
 def forecast(series: SeriesMatrix, days: CalendarDays, baseline: Baseline, steps: Steps | None = None) -> Forecast:
     """Without `steps`, of each row from the rows before it, as in all that follows."""
     parts = _unblended(*_parts(series, days, baseline, steps), days, baseline.blend)
+    return _blended(parts, baseline, series.count_like)
+
+
+def rough_forecast(series: SeriesMatrix, days: CalendarDays, effects: dict[str, float]) -> Forecast:
+    """By the default baseline, with these calendar effects. It lacks the recent forecasters that only trees need."""
+    baseline = Baseline(effects=effects)
+    parts = _unblended(*_parts(series, days, baseline, None), days, baseline.blend, len(baseline.carry))
     return _blended(parts, baseline, series.count_like)
 
 
@@ -194,21 +205,22 @@ def _convex_weights(
     """Shares for the forecasters with these `errors`, by non-negative ridge regression toward `default`."""
     from scipy.optimize import nnls  # slow to import, and scoring does without it
 
-    used = weights > 0
-    errors, shares = errors[:, used] * np.sqrt(weights[used]), default
-    size, care = len(default), np.ones(used.sum())
-    for _ in range(1 + robust * _REWEIGHTINGS):
-        gram = (errors * care) @ errors.T
+    size, used = len(default), np.flatnonzero(weights > 0)
+    errors, shares = errors.reshape(size, -1).take(used, axis=1) * np.sqrt(weights.take(used)), default
+    for reweighting in range(1 + robust * _REWEIGHTINGS):
+        gram = (errors * _huber_weights(shares @ errors) if reweighting else errors) @ errors.T
         if not (scale := max(gram.diagonal().min(), 1e-9 * gram.diagonal().max())) > 0:
             break
         root = np.linalg.cholesky(gram / scale + (penalty + 1e-6) * np.eye(size))
         rows = np.vstack([root.T, np.full(size, _SUM_TO_ONE)])
         shares = nnls(rows, np.append(np.linalg.solve(root, penalty * default), _SUM_TO_ONE))[0]
         shares = shares / shares.sum()
-        missed = np.abs(shares @ errors)
-        limit = _HUBER * missed.mean()
-        care = np.minimum(ratio(np.full_like(missed, limit), missed, 1), 1)
     return shares
+
+
+def _huber_weights(errors: np.ndarray) -> np.ndarray:
+    missed = np.abs(errors)
+    return np.minimum(ratio(np.full_like(missed, _HUBER * missed.mean()), missed, 1), 1)
 
 
 def _weekend(series: SeriesMatrix, days: CalendarDays) -> list[int]:
@@ -226,7 +238,7 @@ def _weekend(series: SeriesMatrix, days: CalendarDays) -> list[int]:
 
 def find_effects(series: SeriesMatrix, days: CalendarDays, common: dict[str, float]) -> dict[str, float]:
     """Forward selection of the calendar effects that this series has. `common` has those of the fleet."""
-    residuals, reliability = daily_residuals(series, forecast(series, days, Baseline()).expected)
+    residuals, reliability = daily_residuals(series, rough_forecast(series, days, {}).expected)
     seen = reliability > RELIABLE
     effects = {}
     holidays = residuals[seen & days.holiday]

@@ -100,10 +100,19 @@ class Examples:
     def fit(self, params: tuning.Params, rows: np.ndarray | None = None) -> lightgbm.Booster:
         return tuning.fit(self._binned if rows is None else self._binned.subset(rows.tolist()), _OBJECTIVE | params)
 
+    def shows_promise(self, candidate: tuning.Params, folds: int) -> bool:
+        """Whether one fit, judged on the latest fold, gains half of what a search's winner must."""
+        latest = self.folds(folds)[:1]
+        [trial] = tuning.search_lightgbm(self._binned, latest, [candidate], _OBJECTIVE)
+        return trial.loss < (1 - _LEAST_GAIN / 2) * self._unchanged(latest[0][1])
+
+    def _unchanged(self, rows: np.ndarray) -> float:
+        return float(np.average(self.target[rows] ** 2, weights=self.weight[rows]))
+
     def earns_its_keep(self, trial: tuning.Trial, folds: int) -> bool:
         """Whether the search's winner beats no change on all folds, by more than noise would."""
         splits = self.folds(folds)
-        unchanged = [np.average(self.target[rows] ** 2, weights=self.weight[rows]) for _, rows in splits]
+        unchanged = [self._unchanged(rows) for _, rows in splits]
         if trial.loss > (1 - _LEAST_GAIN) * np.mean(unchanged[: len(trial.scores)]):
             return False
         changes = [predict(self.fit(trial.params, fitted), self.features[judged]) for fitted, judged in splits[::-1]]

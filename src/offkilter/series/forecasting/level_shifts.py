@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from offkilter.series.forecasting.baseline import RELIABLE, Baseline, daily_residuals, forecast, robust_sd
+from offkilter.series.forecasting.baseline import RELIABLE, daily_residuals, robust_sd, rough_forecast
 from offkilter.series.forecasting.calendar_effects import CalendarDays
 from offkilter.series.forecasting.matrices import WEEK, SeriesMatrix, ratio
 
@@ -19,7 +19,7 @@ _PLAIN_FACTOR = 1.5  # from which a gauge's swings have changed with its level
 def restated(series: SeriesMatrix, hidden: np.ndarray, days: CalendarDays, start: int) -> SeriesMatrix:
     """After a shift at row `start`, so that forecasts jump to the right level at once."""
     row = np.arange(len(series.values))
-    usual = forecast(series.without(hidden | (row >= start)), days, Baseline()).profile
+    usual = rough_forecast(series.without(hidden | (row >= start)), days, {}).profile
     if end := _recovery(series, usual, hidden, days, start):
         return series.without((row >= start) & (row < end))
     since = series.without(hidden | days.holiday | (row < start) | (row >= start + _NEW_DAYS)).weights

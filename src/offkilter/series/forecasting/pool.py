@@ -15,7 +15,7 @@ from offkilter.series.forecasting.baseline import Baseline
 from offkilter.series.forecasting.effects import common_effects, remainder
 from offkilter.series.forecasting.inputs import Inputs
 from offkilter.series.forecasting.matrices import SeriesMatrix
-from offkilter.series.forecasting.model import BaselineFit, Prior, Trees, fit_without_trees
+from offkilter.series.forecasting.model import BaselineFit, Model, Prior, Trees, fit_without_trees
 from offkilter.series.model_keys import ModelKeys
 from offkilter.series.stored import StoredModel
 
@@ -83,15 +83,17 @@ def _without_trees(sample: list[Inputs]) -> tuple[Prior, dict[int, BaselineFit]]
     """And the fits that worked, by their place in the sample."""
     prior = Prior(effects=common_effects(list(each_that_works(remainder, sample))))
 
-    def fits() -> Iterator[tuple[int, BaselineFit]]:
-        return each_that_works(lambda each: (each[0], _checked(fit_without_trees(each[1], prior))), enumerate(sample))
+    def fit(place: int) -> tuple[int, BaselineFit]:
+        return place, _checked(fit_without_trees(sample[place], prior, models.get(place)))
 
-    if len(some := [fit.model.baseline for _, fit in islice(fits(), _BLEND_SAMPLE)]) >= _FEWEST:
+    models: dict[int, Model] = {}  # whose effects need no second fit
+    models |= {place: each.model for place, each in islice(each_that_works(fit, range(len(sample))), _BLEND_SAMPLE)}
+    if len(some := [model.baseline for model in models.values()]) >= _FEWEST:
         leads = max(len(each.further) for each in some) + 1
         carry, *further = np.mean([each.carries(leads) for each in some], axis=0).tolist()
         blend = np.mean([each.blend for each in some], axis=0).tolist()
         prior = prior.changed(baseline=Baseline(blend=blend, carry=carry, further=further))
-    return prior, dict(fits())
+    return prior, dict(each_that_works(fit, range(len(sample))))
 
 
 def _checked(fit: BaselineFit) -> BaselineFit:

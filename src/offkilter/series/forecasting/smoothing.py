@@ -1,5 +1,6 @@
 """Simple forecasters by exponential smoothing. The baseline is a blend of them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -107,30 +108,30 @@ def residual(series: SeriesMatrix, sums: np.ndarray, buckets: int) -> np.ndarray
 
 def recent(
     series: SeriesMatrix, days: CalendarDays, past_profile: np.ndarray, profile: np.ndarray, steps: Steps
-) -> np.ndarray:
-    """RECENT by steps by slots. `past_profile` is each row's from the rows before it, and `profile` the steps'."""
+) -> Iterator[np.ndarray]:
+    """Each of RECENT, as steps by slots. `past_profile` is each row's from the rows before it, `profile` the steps'."""
     slots, cells = series.values.shape[1], cell_sums(series, past_profile)
     both, start = cells[:, ::2].copy(), steps.start
     cells[: days.cycle] = 0
-    levels = [residual(series, exponential_sums(cells.sum(axis=2), life), slots) for life in _LEVELS]
-    shape = residual(series, exponential_sums(cells, _SHAPE)[start], 1)
-    last_bucket = residual(series, cells[start - 1, :, -1] * (start > 0)[:, None], 1)
-    day, week, shaped, latest_level = (
-        shifted(profile, each, series.count_like) for each in (levels[0][start], levels[1][start], shape, last_bucket)
-    )
-    level = week if days.cycle > 1 else day
+    by_row = cells.sum(axis=2)
+
+    def level_of(sums: np.ndarray, buckets: int) -> np.ndarray:
+        return shifted(profile, residual(series, sums, buckets), series.count_like)
+
+    day, week = (level_of(exponential_sums(by_row, life)[start], slots) for life in _LEVELS)
+    yield from (day, week)
     growth = _slope(both, days.cycle)[start] * _damped(steps.ahead - 1, _DAMPING)
     height = profile.mean(axis=1, keepdims=True)
-    trend = level + growth[:, None] * (ratio(profile, height) if series.count_like else 1)
+    yield (week if days.cycle > 1 else day) + growth[:, None] * (ratio(profile, height) if series.count_like else 1)
+    yield level_of(exponential_sums(cells, _SHAPE)[start], 1)
+    yield _mean(_of_like_rows(both, days.weekday, _LAST_WEEKS, steps), profile)
+    yield (latest := _mean(exponential_sums(both, _LATEST)[start], profile))
     # Brown's double smoothing, of each slot.
     once = _mean(exponential_sums(both, _LOCAL_TREND), 0)
     twice = _mean(exponential_sums(np.stack([once[1:] * both[:, 1], both[:, 1]], axis=1), _LOCAL_TREND), 0)
     pace = _damped(steps.ahead, _LOCAL_DAMPING)[:, None] * (np.exp2(1 / _LOCAL_TREND) - 1)
-    latest = _mean(exponential_sums(both, _LATEST)[start], profile)
-    local = np.where(once[start] != 0, once[start] + (once - twice)[start] * (1 + pace), latest)
-    weekday = _mean(_of_like_rows(both, days.weekday, _LAST_WEEKS, steps), profile)
-    found = np.stack([day, week, trend, shaped, weekday, latest, local, latest_level])
-    return np.maximum(found, 0) if series.count_like else found
+    yield np.where(once[start] != 0, once[start] + (once - twice)[start] * (1 + pace), latest)
+    yield level_of(cells[start - 1, :, -1] * (start > 0)[:, None], 1)
 
 
 def _slope(both: np.ndarray, cycle: int) -> np.ndarray:

@@ -75,6 +75,8 @@ def _chosen(
     first, today = (period_start(int(days.number[row]), days.period) for row in (0, fit.inputs.known - 1))
     if previous and previous.searched and _is_recent(previous.searched, first, today):
         return fit.with_model(params=previous.params, searched=previous.searched), left
+    if pool.shortlist and not left.shows_promise(pool.shortlist[0], keys.folds):
+        return fit.with_model(searched=today), left
     best = left.search(pool.shortlist or all_candidates(keys), keys.folds)[0]
     return fit.with_model(params=best.params if left.earns_its_keep(best, keys.folds) else None, searched=today), left
 

@@ -9,7 +9,7 @@ from pydantic import Field
 from offkilter.series.forecasting.additive import running_median, smoothed
 from offkilter.series.forecasting.anniversaries import Anniversaries, anniversaries, at
 from offkilter.series.forecasting.calendar_effects import CalendarDays
-from offkilter.series.forecasting.matrices import garrote, interpolated, median, ratio, robust_sd
+from offkilter.series.forecasting.matrices import column_sds, garrote, interpolated, median, ratio, robust_sd
 from offkilter.series.stored import StoredModel
 
 _SEASON_WEEKS = 4  # either side, over which a season is smooth. What is shorter is an event.
@@ -106,17 +106,19 @@ def _median(others: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def events(bumps: np.ndarray, days: CalendarDays, lone: np.ndarray) -> np.ndarray:
     """Those that other years agree on. One year alone is enough on the `lone` rows. `bumps` are rows by slots."""
     then, known = anniversaries(days), ~np.isnan(bumps)
-    sd = np.array([robust_sd(column[rows]) if rows.any() else 0 for column, rows in zip(bumps.T, known.T, strict=True)])
+    sd = column_sds(bumps)
     between = np.vstack([bumps[:1], (bumps[:-2] + bumps[2:]) / 2, bumps[-1:]])[: len(bumps)]
     bumps, found = np.where(known, bumps, between), np.zeros_like(bumps)  # a Sunday last year may be a Monday now
+    blank = np.isnan(bumps).all(axis=1)
 
     def years_known(numbers: np.ndarray) -> np.ndarray:
-        return (at(np.isnan(bumps).all(axis=1), days.number[0], numbers) == 0).sum(axis=0)
+        return (at(blank, days.number[0], numbers) == 0).sum(axis=0)
 
     lone = lone & ((then.names != "") | (years_known(then.by_date) < 2))
     for numbers in (then.by_weekday, then.by_date, then.by_holiday)[-3 if days.cycle > 1 else -1 :]:
         trusted = lone & (numbers is then.by_holiday)
-        rows = np.flatnonzero(years_known(numbers) > 1 - trusted)
+        if not len(rows := np.flatnonzero(years_known(numbers) > 1 - trusted)):
+            continue
         count, middle, agreed = _median(at(bumps, days.number[0], numbers[:, rows]))
         middle = np.clip(middle, -_STRONGEST * np.abs(agreed), _STRONGEST * np.abs(agreed))
         effect = middle * garrote(agreed, np.where(count > 1, _RECURRING, _LONE) * np.maximum(sd, median(sd)))
