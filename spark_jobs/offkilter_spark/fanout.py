@@ -56,8 +56,8 @@ def use_task_cores() -> None:
 
 def task_slots(spark: SparkSession) -> int:
     """How many tasks can run at once. Executors may still be starting, so those asked for count too."""
-    conf = spark.sparkContext.getConf()
-    asked = int(conf.get("spark.executor.instances") or 0) * int(conf.get("spark.executor.cores") or 1)
+    instances, cores = (spark.conf.get(f"spark.executor.{key}", None) for key in ("instances", "cores"))
+    asked = int(instances or 0) * int(cores or 1)
     return max(spark.sparkContext.defaultParallelism, asked, 1)
 
 

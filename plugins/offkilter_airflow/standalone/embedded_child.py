@@ -4,6 +4,7 @@ embedded_child run PIPELINE_FILE FORM
 embedded_child clean_up PIPELINE_FILE RUN_ID
 """
 
+import gc
 import json
 import os
 import runpy
@@ -24,6 +25,7 @@ from offkilter_airflow.clusters.base import ClusterRun, use_connection
 from offkilter_airflow.clusters.jobs import release_if_held
 from offkilter_airflow.standalone.embedded import CLEAN_UP_FAILED
 
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # with Python's 700, a quarter of Airflow's start goes to collecting garbage
 _STATE_AT = {"execute": "running", "retry": "up_for_retry", "success": "success", "failure": "failed"}
 _DAG_FILE = """\
 from datetime import timedelta
@@ -104,6 +106,7 @@ def clean_up(file: str, run_id: str) -> None:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     {"run": run, "clean_up": clean_up}[sys.argv[1]](*sys.argv[2:])
     # Airflow's in-process API server leaves threads that an orderly exit would wait for.
     sys.stderr.flush()

@@ -97,7 +97,7 @@ class Noise(StoredModel):
             terms.append(self._relative_variance(expected) * weights)
         running = np.zeros((len(terms), len(weights), self.slots + 1))
         np.cumsum(terms, axis=2, out=running[:, :, 1:])
-        actual, usual, weight, known, *variance = running[:, :, end] - running[:, :, start]
+        actual, usual, weight, known, *variance = running.take(end, axis=2) - running.take(start, axis=2)
         valid = known >= self.coverage * (end - start)
         if self.count_like:
             return WindowTotals(actual, self._floored(usual), weight, weight, valid, end - start)
