@@ -18,6 +18,7 @@ from mlforecast.lag_transforms import ExponentiallyWeightedMean, RollingMean
 from mlforecast.target_transforms import Differences, LocalStandardScaler
 
 from benchmarks.commands import backtest_table, offkilter, pipeline_file
+from benchmarks.m4 import m4_rows
 
 KEYS, HORIZON = ["customer", "time"], 48
 FLAGS = ["Open", "Promo", "SchoolHoliday", "StateHoliday"]
@@ -58,14 +59,7 @@ def rossmann(file: Path) -> Protocol:
 
 
 def m4_hourly(folder: Path) -> Protocol:
-    """The series have no dates. Each is given hours that end at the same midnight."""
-    train, test = (pd.read_csv(folder / f"Hourly-{part}.csv.gz", index_col=0) for part in ("train", "test"))
-    last, parts = pd.Timestamp("2021-06-20 23:00"), []
-    for name, values in train.iterrows():
-        y = np.append(values.dropna(), test.loc[name])
-        parts.append(
-            pd.DataFrame({"customer": name, "time": pd.date_range(end=last, periods=len(y), freq="h"), "y": y})
-        )
+    last = pd.Timestamp("2021-06-20 23:00")
 
     def rival() -> MLForecast:
         """The settings that mlforecast's own tests have for this set."""
@@ -80,9 +74,7 @@ def m4_hourly(folder: Path) -> Protocol:
         means = {lag: [ExponentiallyWeightedMean(0.3), RollingMean(168), RollingMean(336)] for lag in (24, 48)}
         return MLForecast({"mlforecast": model}, "h", range(24, 337, 24), means, target_transforms=[Differences([24])])
 
-    return Protocol(
-        pd.concat(parts, ignore_index=True), "h", 24, pd.DatetimeIndex([last.floor("D") - pd.Timedelta(days=2)]), rival
-    )
+    return Protocol(m4_rows(folder, last), "h", 24, pd.DatetimeIndex([last.floor("D") - pd.Timedelta(days=2)]), rival)
 
 
 def written(protocol: Protocol, folder: Path) -> Path:

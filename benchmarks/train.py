@@ -1,9 +1,8 @@
 """The first training of a fleet on real data, beside `applyInPandas` with `GridSearchCV`, and with one untuned fit.
 
-Each year of each of Auckland's pedestrian counters is a customer. The years are moved by whole weeks to end together.
 Our time is that of the stages train and evaluate, with all their reading, screening and calibration. The recipes are
 handed our seasonal baseline's features and errors, and only their LightGBM is timed. The grid has our 36 candidates and
-4 time-ordered folds. All are judged a day ahead on the 28 days after training, which none has seen.
+4 time-ordered folds. All are judged a day ahead on the days after training, which none has seen.
 """
 
 import argparse
@@ -22,6 +21,8 @@ from sklearn.model_selection import GridSearchCV, TimeSeriesSplit
 
 from benchmarks.commands import pipeline_file
 from benchmarks.detection_footfall import counts_of
+from benchmarks.detection_unlabelled import water_daiad
+from benchmarks.m4 import m4_rows
 from offkilter.anomaly.engine import training_history
 from offkilter.anomaly.history.timeline import BatchIndex
 from offkilter.anomaly.state import state_of
@@ -37,8 +38,7 @@ from offkilter_spark.anomaly.batches import BatchLoader
 from offkilter_spark.job import run_stage
 from offkilter_spark.session import local_session
 
-_YEAR, _TEST = timedelta(weeks=52), timedelta(days=28)
-_FIRST_TESTED, _YEARS = date(2025, 10, 6), 6
+_YEAR, _YEARS = timedelta(weeks=52), 6
 _COMPLETE = 0.95  # of a counter's hours, without which its year is left out
 
 
@@ -52,15 +52,40 @@ def untuned(features: np.ndarray, target: np.ndarray) -> LGBMRegressor:
     return LGBMRegressor(n_jobs=1, verbosity=-1).fit(features, target)
 
 
-def counter_years(file: Path) -> pd.DataFrame:
-    """On the wall clock, which is passed off as UTC so that no clock change moves with a year."""
-    counts, start, years = counts_of(file), pd.Timestamp(_FIRST_TESTED, tz="UTC"), []
+def counter_years(folder: Path, start: pd.Timestamp, test: timedelta) -> pd.DataFrame:
+    """Each year of each of Auckland's pedestrian counters is a customer. They are moved by whole weeks to end together.
+
+    The wall clock is passed off as UTC, so that no clock change moves with a year.
+    """
+    counts, years = counts_of(folder / "auckland" / "hourly_counts.csv.gz"), []
     counts["time"] = counts["time"].dt.tz_localize(None).dt.tz_localize("UTC")
     for back in range(_YEARS):
         moved = counts.assign(time=counts["time"] + back * _YEAR, customer=counts["customer"] + f", {back} years back")
-        years.append(moved[moved["time"].between(start - _YEAR, start + _TEST, "left")])
+        years.append(moved[moved["time"].between(start - _YEAR, start + test, "left")])
     rows = pd.concat(years)
-    return rows[rows.groupby("customer")["time"].transform("size") > _COMPLETE * (_YEAR + _TEST) / timedelta(hours=1)]
+    return rows[rows.groupby("customer")["time"].transform("size") > _COMPLETE * (_YEAR + test) / timedelta(hours=1)]
+
+
+def m4_series(folder: Path, start: pd.Timestamp, test: timedelta) -> pd.DataFrame:
+    """Those of 42 days. The others are too short for a model and a test."""
+    rows = m4_rows(folder / "m4-hourly", start + test - pd.Timedelta(hours=1)).rename(columns={"y": "value"})
+    return rows[rows.groupby("customer")["time"].transform("size") == rows["customer"].value_counts().max()]
+
+
+def water_meters(folder: Path, start: pd.Timestamp, test: timedelta) -> pd.DataFrame:
+    """The meters that have readings on nearly all of the test days."""
+    rows = water_daiad(folder)[0].rename(columns={"litres": "value"})
+    rows = rows[rows["time"] < start + test]
+    days = rows[rows["time"] >= start].groupby("customer")["time"].agg(lambda times: times.dt.date.nunique())
+    return rows[rows["customer"].isin(days.index[days > _COMPLETE * test.days])]
+
+
+# Each set, the first day that is tested, and how many are.
+SETS = {
+    "auckland": (counter_years, date(2025, 10, 6), 28),
+    "m4-hourly": (m4_series, date(2021, 6, 14), 7),
+    "water-daiad": (water_meters, date(2017, 1, 30), 28),
+}
 
 
 def recipe(spark: SparkSession, fit: Callable, examples: dict[str, boosting.Examples]) -> tuple[float, dict[str, str]]:
@@ -89,27 +114,31 @@ def recipe(spark: SparkSession, fit: Callable, examples: dict[str, boosting.Exam
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file", type=Path, help="hourly_counts.csv.gz")
+    parser.add_argument("folder", type=Path, help="has a folder for each set")
+    parser.add_argument("set", choices=SETS)
     parser.add_argument("--step", type=int, default=1, help="the grid is run for one customer in this many")
     given = parser.parse_args()
+    load, first_tested, days = SETS[given.set]
+    test = timedelta(days=days)
     with tempfile.TemporaryDirectory() as folder:
-        counter_years(given.file).to_parquet(Path(folder, "counts.parquet"), index=False, coerce_timestamps="us")
-        source = {"path": "counts.parquet", "customer": "customer", "time": "time"}
-        metrics = {"people": {"sql": "sum(value)", "missing": "unknown"}}
+        events = load(given.folder, pd.Timestamp(first_tested, tz="UTC"), test)
+        events.to_parquet(Path(folder, "rows.parquet"), index=False, coerce_timestamps="us")
+        source = {"path": "rows.parquet", "customer": "customer", "time": "time"}
+        metrics = {"value": {"sql": "sum(value)", "missing": "unknown"}}
         file = pipeline_file(Path(folder), kind="anomaly", source=source, metrics=metrics)
         spark = local_session("local[*]", {}, Path(folder) / "spark.log")
-        plan = make_plan(load_pipeline(file), Request(run="benchmark", now=datetime.now(UTC), day=_FIRST_TESTED))
+        plan = make_plan(load_pipeline(file), Request(run="benchmark", now=datetime.now(UTC), day=first_tested))
         outputs, started = {"features": run_stage(plan, "features", spark)}, time.perf_counter()
         outputs["evaluate"] = run_stage(plan, "evaluate", spark)
         seconds = {"offkilter": time.perf_counter() - started}
 
         loader = BatchLoader.of(Attempt("", plan, Workspace(plan.store, ""), outputs))
         [version], everyone = outputs["evaluate"].generations, [each for group in loader.divide(1) for each in group]
-        fleet, last = loader.fleet(version.tables["fleet"][0]), _FIRST_TESTED - timedelta(days=1)
-        known, later = (BatchIndex(loader.batch(everyone, day, version)) for day in (last, last + _TEST))
+        fleet, last = loader.fleet(version.tables["fleet"][0]), first_tested - timedelta(days=1)
+        known, later = (BatchIndex(loader.batch(everyone, day, version)) for day in (last, last + test))
         examples, cases = {}, {}
         for customer in everyone:
-            row = known.models(customer)["people"]
+            row = known.models(customer)["value"]
             state = state_of(row)
             channel, outliers = state.channels[0], state.customer.outliers
             prior = fleet.pool(channel).latest
@@ -128,7 +157,7 @@ def main() -> None:
     losses = {}
     for name in sample:
         (channel, inputs, ours), features = cases[name], examples[name].names
-        rows = np.arange(inputs.known - _TEST.days, inputs.known)
+        rows = np.arange(inputs.known - days, inputs.known)
         trees = {"offkilter": ours, "baseline": []}
         trees |= {
             key: [Trees(text=each[name], features=features)] for key, each in (("untuned", plain), ("grid", tuned))
