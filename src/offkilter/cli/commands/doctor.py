@@ -1,6 +1,5 @@
 import uuid
 from collections.abc import Iterator
-from difflib import get_close_matches
 from functools import partial
 from pkgutil import resolve_name
 
@@ -11,7 +10,7 @@ from offkilter.cli.console import PipelineFile, results
 from offkilter.config import Pipeline, load_pipeline
 from offkilter.config.outputs import OutputKeys
 from offkilter.config.source import Source
-from offkilter.errors import OffkilterError
+from offkilter.errors import OffkilterError, did_you_mean
 from offkilter.kinds import KINDS
 from offkilter.plurals import counted
 from offkilter.series.config import SeriesPipeline
@@ -80,7 +79,7 @@ def _sql(pipeline: Pipeline) -> str:
     known, notes = [name for name in dir(functions) if name.islower()], []
     for key, sql in pipeline.expressions().items():
         for name in unknown_functions(sql, known):
-            guess = "".join(f" Did you mean {each}()?" for each in get_close_matches(name, known, 1))
+            guess = did_you_mean(name, known)
             notes.append(f"{key}: {name}() is not a known function of Spark, so a run would probably fail.{guess}")
     if notes:
         raise DoctorWarning(" ".join(notes))

@@ -108,5 +108,5 @@ def test_a_misspelt_function_is_noted_and_sparks_own_are_not(tmp_path):
     metrics = {"spend": "summ(amount)", "large": "count_if(tinyint(nvl(amount, 0)) > 5)", "odd": "sum(if(true, 1, 0))"}
     assert problems(write_pipeline(tmp_path, metrics=metrics)) == {
         "SQL": "metrics.spend: summ() is not a known function of Spark, so a run would probably fail. "
-        "Did you mean sum()?"
+        'Did you mean "sum"?'
     }
