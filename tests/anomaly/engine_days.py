@@ -97,7 +97,7 @@ class Replay:
     everything: CustomerBatch
     fleet: Fleet | None = None
     evaluation: dict[str, float] = field(default_factory=dict)
-    results: list[engine.ScoredDays] = field(default_factory=list)
+    results: list[engine.ScoredDay] = field(default_factory=list)
 
     def batch(self, last: date) -> CustomerBatch:
         """What a run would load."""
@@ -144,7 +144,7 @@ class Replay:
         return self
 
     def _score(self, batch: CustomerBatch, events: list) -> tuple:
-        scoring = engine.score(batch, self.fleet, [batch.last_day], events)
+        scoring = engine.score(batch, self.fleet, batch.last_day, events)
         return scoring, scoring.incidents, scoring.sums
 
     def table(self, name: str) -> pd.DataFrame:

@@ -65,12 +65,7 @@ def test_later_data_never_changes_a_day(rows, trained):
     later = during(rows["time"], 1, 3)
     other = replay(rows[~later], rows[later].assign(amount=1e6, product="new")[::3], **KEYS).run(DAY)
     assert_same(other.results, fork(trained).run(DAY).results[0])
-    assert_same(other.results, engine.score(other.batch(day(3)), other.fleet, [DAY]))
-
-
-def test_days_scored_at_once_equal_days_scored_in_turn(trained):
-    in_turn = fork(trained).run(DAY, day(1)).run(day(3)).results
-    assert_same(in_turn, engine.score(trained.batch(day(3)), trained.fleet, [DAY, day(1), day(3)]))
+    assert_same(other.results, engine.score(other.batch(day(3)), other.fleet, DAY))
 
 
 def test_neither_row_order_nor_batching_matters(trained):
@@ -89,8 +84,8 @@ def test_neither_row_order_nor_batching_matters(trained):
     for customer in whole.customers:
         batch = alone(before, customer)
         models, _ = engine.evaluate(batch, trained.fleet, engine.train(batch, trained.fleet, [customer.id]))
-        parts.append(engine.score(replace(alone(whole, customer), models=models), trained.fleet, [DAY]))
-    assert_same(parts, engine.score(whole, trained.fleet, [DAY]))
+        parts.append(engine.score(replace(alone(whole, customer), models=models), trained.fleet, DAY))
+    assert_same(parts, engine.score(whole, trained.fleet, DAY))
 
 
 def test_a_partial_day_is_not_a_silence_and_keeps_its_incidents_id(trained):
@@ -223,7 +218,7 @@ def test_a_batch_with_no_customers(trained):
     fleet = fleet_of(empty)
     models, histograms = engine.evaluate(empty, fleet, engine.train(empty, fleet, engine.due(empty, force=True)))
     fleet, _ = engine.calibrate(empty.pipeline, fleet, histograms)
-    assert (models.num_rows, engine.score(empty, fleet, [DAY]).customers.num_rows) == (0, 0)
+    assert (models.num_rows, engine.score(empty, fleet, DAY).customers.num_rows) == (0, 0)
 
 
 def test_holidays_are_the_calendars_or_the_customers_own():

@@ -15,21 +15,20 @@ from offkilter.anomaly.batch import USUAL_DAYS
 from offkilter.anomaly.incidents.linking import bearing_on, link, score_together
 from offkilter.anomaly.significance.common_factor import GroupSums, SharedEvent, add
 from offkilter.anomaly.tables import CUSTOMERS, INCIDENTS, INCOMPLETE, TOO_WIDE
-from offkilter.buckets import during, named_span, period_name, periods_apart
+from offkilter.buckets import during, named_span, period_name
 from offkilter.hashing import digest
 from offkilter.plurals import counted
 from offkilter.run.attempt import Attempt, Workspace
 from offkilter.series.batch import SCORING_DAYS
-from offkilter.series.scoring_plan import Round, followed_incidents
+from offkilter.series.scoring_plan import followed_incidents
 from offkilter.series.training import FAILED, check_failures
 from offkilter.store.manifest import Manifest, ModelVersion, Output, Part, Scored
 from offkilter_spark.anomaly.batches import BatchLoader
 from offkilter_spark.fanout import fan_out, task_slots
-from offkilter_spark.series.batches import CustomerGroup
+from offkilter_spark.series.batches import CustomerGroup, of_customers
 
 _WRITTEN_BY_TASKS = ("scores", "contributions")
 _MANY = 0.5  # of a day's customers, beyond which missing values are worth a sentence
-_Rounds = list[tuple[Round, ModelVersion]]
 
 
 @dataclass(frozen=True)
@@ -42,23 +41,18 @@ class _Scored:
 
 def run(attempt: Attempt, spark: SparkSession) -> Output:
     loader, workspace = BatchLoader.of(attempt), attempt.workspace
-    scoring_plan, fingerprint = loader.scoring_plan, loader.pipeline.model_fingerprint()
-    rounds = []
+    scoring_plan, groups = loader.scoring_plan, loader.divide(task_slots(spark))
+    owners = {each.id: each.owner for group in groups for each in group if each.owner}
+    scored, held_back = _joined([]), list[date]()
+    # One day after another, as daily runs would: a day's fleet incidents change what the next day remembers.
     for each in scoring_plan.rounds:
-        model_version = attempt.view.model_version_for(each.as_of, fingerprint)
+        model_version = attempt.view.model_version_for(each.as_of, loader.pipeline.model_fingerprint())
         assert model_version is not None  # train and evaluate made one where there was none
-        rounds.append((each, model_version))
-    groups = loader.divide(task_slots(spark))
-    scored, events = score_together(loader.pipeline, partial(_pass, spark, loader, workspace, rounds, groups))
-    customers, incidents, held_back = scored.customers, scored.incidents, list[date]()
-    for day in scoring_plan.days:
-        today = customers.filter(pc.field("day") == day)
-        failed = today.filter(pc.field("status") == FAILED).slice(0, 1).to_pylist()
-        check_failures(Counter(today["status"].to_pylist()), failed, loader.pipeline.model.max_failed)
-    if scoring_plan.days:
-        earlier = loader.kept_incidents(scoring_plan.days[-1], bearing_on(incidents))
-        owners = {each.id: each.owner for group in groups for each in group if each.owner}
-        incidents, held_back = link(loader.pipeline, incidents, customers, earlier, events, owners, loader.verdicts)
+        for day in each.days:
+            scorer = _DayScorer(loader, workspace, day, model_version, scored.incidents)
+            today, is_held_back = scorer.run(spark, groups, owners)
+            scored, held_back = _joined([scored, today]), held_back + [day] * is_held_back
+    customers, incidents = scored.customers, scored.incidents
     tables = {
         **{name: tuple(parts) for name, parts in scored.written.items()},
         "customers": workspace.write("customers", customers, by_day=True),
@@ -73,16 +67,40 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
     )
 
 
-def _pass(
-    spark: SparkSession,
-    loader: BatchLoader,
-    workspace: Workspace,
-    rounds: _Rounds,
-    groups: list[CustomerGroup],
-    events: list[SharedEvent],
-) -> tuple[_Scored, pa.Table, GroupSums]:
-    scored = _joined(fan_out(spark, partial(_score, loader, workspace, rounds, events), groups))
-    return scored, scored.incidents, scored.sums
+@dataclass(frozen=True)
+class _DayScorer:
+    loader: BatchLoader
+    workspace: Workspace
+    day: date
+    model_version: ModelVersion
+    unpublished: pa.Table  # the incidents of this run's earlier days
+
+    def run(self, spark: SparkSession, groups: list[CustomerGroup], owners: dict[str, str]) -> tuple[_Scored, bool]:
+        """The day's results, and whether a verdict held back a fleet incident."""
+        pipeline, verdicts = self.loader.pipeline, self.loader.verdicts
+
+        def score(events: list[SharedEvent]) -> tuple[_Scored, pa.Table, GroupSums]:
+            scored = _joined(fan_out(spark, partial(self._score, events), groups))
+            return scored, scored.incidents, scored.sums
+
+        scored, events = score_together(pipeline, score)
+        failed = scored.customers.filter(pc.field("status") == FAILED).slice(0, 1).to_pylist()
+        check_failures(Counter(scored.customers["status"].to_pylist()), failed, pipeline.model.max_failed)
+        related = bearing_on(scored.incidents)
+        earlier = pa.concat_tables([self.loader.kept_incidents(self.day, related), self.unpublished.filter(related)])
+        incidents, is_held_back = link(pipeline, scored.incidents, scored.customers, earlier, events, owners, verdicts)
+        return replace(scored, incidents=incidents, sums={}), is_held_back
+
+    def _score(self, events: list[SharedEvent], group: CustomerGroup) -> _Scored:
+        loader, version = self.loader, self.model_version
+        batch = loader.batch(group, self.day, version, history_days=SCORING_DAYS, breakdown_days=USUAL_DAYS + 1)
+        theirs = self.unpublished.filter(of_customers(group))
+        batch = replace(batch, incidents=pa.concat_tables([batch.incidents, theirs]))
+        scoring = engine.score(batch, loader.fleet(version.tables["fleet"][0]), self.day, events)
+        tables = zip(_WRITTEN_BY_TASKS, (scoring.scores, scoring.contributions), strict=True)
+        write = partial(self.workspace.write, by_day=True)
+        written = {name: list(write(name, rows.sort_by("customer"))) for name, rows in tables}
+        return _Scored(written, scoring.customers, scoring.incidents, scoring.sums)
 
 
 def _joined(pieces: list[_Scored]) -> _Scored:
@@ -95,23 +113,6 @@ def _joined(pieces: list[_Scored]) -> _Scored:
         pa.concat_tables([INCIDENTS.empty_table(), *(each.incidents for each in pieces)]),
         sums,
     )
-
-
-def _score(
-    loader: BatchLoader, workspace: Workspace, rounds: _Rounds, events: list[SharedEvent], group: CustomerGroup
-) -> _Scored:
-    pieces: list[_Scored] = []
-    for each, model_version in rounds:
-        span = periods_apart(each.as_of, each.days[-1], loader.pipeline.period)
-        batch = loader.batch(
-            group, each.days[-1], model_version, history_days=SCORING_DAYS + span, breakdown_days=USUAL_DAYS + 1 + span
-        )
-        batch = replace(batch, incidents=pa.concat_tables([batch.incidents, *(piece.incidents for piece in pieces)]))
-        scoring = engine.score(batch, loader.fleet(model_version.tables["fleet"][0]), list(each.days), events)
-        tables = zip(_WRITTEN_BY_TASKS, (scoring.scores, scoring.contributions), strict=True)
-        written = {name: list(workspace.write(name, rows.sort_by("customer"), by_day=True)) for name, rows in tables}
-        pieces.append(_Scored(written, scoring.customers, scoring.incidents, scoring.sums))
-    return _joined(pieces)
 
 
 def _day_states(loader: BatchLoader, view: Manifest, incidents: pa.Table) -> dict[date, Scored]:

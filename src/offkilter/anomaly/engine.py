@@ -183,7 +183,7 @@ def calibrate(pipeline: AnomalyPipeline, fleet: Fleet, histograms: pa.Table) -> 
 
 
 @dataclass(frozen=True)
-class ScoredDays:
+class ScoredDay:
     scores: pa.Table
     customers: pa.Table
     incidents: pa.Table
@@ -191,36 +191,33 @@ class ScoredDays:
     sums: GroupSums
 
 
-def score(batch: CustomerBatch, fleet: Fleet, days: list[date], events: Sequence[SharedEvent] = ()) -> ScoredDays:
-    """Every customer that has begun gets a status for each of `days`, which ascend."""
+def score(batch: CustomerBatch, fleet: Fleet, day: date, events: Sequence[SharedEvent] = ()) -> ScoredDay:
+    """Every customer that has begun gets a status."""
     sums: GroupSums = {}
     index, scores, statuses, incidents, contributions = BatchIndex(batch), [], [], [], []
-    for customer in index.customers:
-        active, models, found = index.active_days(customer), index.models(customer), list[Row]()
-        zone, unknown = customer.timezone, index.wholly_unknown(customer)
-        for day in (day for day in days if day >= customer.first_day):
-            status: Row = {"customer": customer.id, "day": day}
-            statuses.append(status)
-            if excuse := _unscored(batch, customer, active, models, day, unknown.get(day)):
-                status["status"], status["reason"] = excuse
-                continue
-            try:
-                timeline = Timeline(index, customer, day, SCORING_DAYS)
-                history = CustomerHistory(timeline, recall(index, customer, day, found), fleet.events)
-                result = score_day(history, fleet, [models[metric] for metric in batch.pipeline.metrics], events)
-            except Exception as error:  # one customer must not stop the rest
-                status |= {"status": FAILED, "reason": f"Scoring failed. {failure(error)}"}
-                continue
-            status |= {"status": "scored", "reason": result.remark, "surprise": result.surprise}
-            scores += [(customer.id, metric, day, columns) for metric, columns in result.scores.items()]
-            keys = {"customer": customer.id, "day": day, "time": day_start(timeline.grid.day(timeline.today), zone)}
-            contributions += [keys | each for each in result.contributions]
-            found += [result.incident] if result.incident else []
-            for metric, deviations in result.deviations.items():
-                add(sums, for_groups(day, metric, customer.owner, deviations))
-        incidents += found
+    for customer in (customer for customer in index.customers if customer.first_day <= day):
+        models, unknown = index.models(customer), index.wholly_unknown(customer).get(day)
+        status: Row = {"customer": customer.id, "day": day}
+        statuses.append(status)
+        if excuse := _unscored(batch, customer, index.active_days(customer), models, day, unknown):
+            status["status"], status["reason"] = excuse
+            continue
+        try:
+            timeline = Timeline(index, customer, day, SCORING_DAYS)
+            history = CustomerHistory(timeline, recall(index, customer, day), fleet.events)
+            result = score_day(history, fleet, [models[metric] for metric in batch.pipeline.metrics], events)
+        except Exception as error:  # one customer must not stop the rest
+            status |= {"status": FAILED, "reason": f"Scoring failed. {failure(error)}"}
+            continue
+        status |= {"status": "scored", "reason": result.remark, "surprise": result.surprise}
+        scores += [(customer.id, metric, day, columns) for metric, columns in result.scores.items()]
+        start = day_start(timeline.grid.day(timeline.today), customer.timezone)
+        contributions += [{"customer": customer.id, "day": day, "time": start} | each for each in result.contributions]
+        incidents += [result.incident] if result.incident else []
+        for metric, deviations in result.deviations.items():
+            add(sums, for_groups(day, metric, customer.owner, deviations))
     tables = pa.Table.from_pylist(statuses, CUSTOMERS), pa.Table.from_pylist(incidents, INCIDENTS)
-    return ScoredDays(_scores_table(scores), *tables, pa.Table.from_pylist(contributions, CONTRIBUTIONS), sums)
+    return ScoredDay(_scores_table(scores), *tables, pa.Table.from_pylist(contributions, CONTRIBUTIONS), sums)
 
 
 def _unscored(

@@ -42,7 +42,7 @@ def read_file(store: Store, part: Part) -> pa.Buffer:
     """The whole file, checked."""
     uri = store.uri(part.path)
     try:
-        content = pa.py_buffer(files.read(uri))
+        content = in_arrow_memory(files.read(uri))
     except FileNotFoundError:
         if part.path not in store.latest().paths():  # retention or `forget` has moved on from the reader's version
             raise
@@ -51,6 +51,13 @@ def read_file(store: Store, part: Part) -> pa.Buffer:
     if not sound:
         raise store.damaged(uri)
     return content
+
+
+def in_arrow_memory(content: bytes) -> pa.Buffer:
+    """A scan's thread may let go of its file last. If that is Python's, and Python is exiting, the process aborts."""
+    sink = pa.BufferOutputStream()
+    sink.write(content)
+    return sink.getvalue()
 
 
 def _parses(part: Part, content: pa.Buffer) -> bool:

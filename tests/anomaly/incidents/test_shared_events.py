@@ -117,21 +117,21 @@ def test_an_incident_that_runs_into_a_storm_outlives_its_verdict(shops):
     assert [(row["id"], bool(row["parent"])) for row in own] == [(own[0]["id"], n == 2) for n in range(4)]
 
 
-def test_days_scored_at_once_and_in_batches_equal_days_scored_in_turn(shops):
+def test_a_day_scored_in_batches_equals_one_scored_whole(shops):
     def storm():
         return shops(lambda _, at: scaled(0.7, 0, 1)(at))
 
     def score(events):
         halves = [replace(batch, customers=batch.customers[half::2]) for half in (0, 1)]
-        one, other = (engine.score(half, run.fleet, [day(n) for n in range(3)], events) for half in halves)
+        one, other = (engine.score(half, run.fleet, DAY, events) for half in halves)
         tables = [pa.concat_tables([getattr(one, name), getattr(other, name)]) for name in ("incidents", "customers")]
         return tables, tables[0], {key: one.sums[key] + other.sums[key] for key in one.sums}
 
     run = storm()
-    batch = run.batch(day(2))
+    batch = run.batch(DAY)
     (found, customers), events = score_together(batch.pipeline, score)
     linked = link(batch.pipeline, found, customers, found[:0], events, {}, batch.verdicts)[0].to_pylist()
-    assert sorted(linked, key=lambda row: row["day"]) == incidents(storm().run(DAY, day(2))) != []
+    assert linked == incidents(storm().run(DAY)) != []
 
 
 def test_a_few_slow_hours_for_everyone_are_found_with_their_hours():

@@ -60,6 +60,14 @@ def test_a_fleets_verdict_does_not_reach_an_incident_that_began_alone(tmp_path):
     assert current(store) == {"fleet": "false_alarm", "m1": "false_alarm"}
 
 
+def test_a_fleets_verdict_leaves_that_of_an_earlier_one_on_the_members_who_went_on(tmp_path):
+    earlier = [incident("flood", None, YESTERDAY), incident("m2", "cogs", YESTERDAY, parent="flood")]
+    store = store_in(tmp_path, [*INCIDENTS, *earlier])
+    record_verdict(store, "flood", "real", "user")
+    record_verdict(store, "fleet", "false_alarm", "user")
+    assert current(store) == {"flood": "real", "m2": "real", "fleet": "false_alarm", "m1": "false_alarm"}
+
+
 def test_no_verdicts_is_an_empty_table(store):
     assert current_verdicts(store) == VERDICTS.empty_table()
 

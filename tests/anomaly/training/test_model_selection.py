@@ -44,7 +44,7 @@ def test_a_runaway_booster_stays_near_the_baseline(learnt):
         [model] = learnt.everything.models.to_pylist()
         models = pa.Table.from_pylist([model | {"booster": booster}], learnt.everything.models.schema)
         return (
-            engine.score(replace(learnt.batch(DAY), models=models), learnt.fleet, [DAY])
+            engine.score(replace(learnt.batch(DAY), models=models), learnt.fleet, DAY)
             .scores["expected"]
             .to_numpy()
             .sum()
@@ -107,5 +107,5 @@ def test_a_lightgbm_of_format_1_scores_by_its_baseline_and_is_due(learnt):
         )
 
     old, plain = batch(DAY, state=json.dumps(state)), batch(DAY, booster=None)
-    assert engine.score(old, learnt.fleet, [DAY]).scores.equals(engine.score(plain, learnt.fleet, [DAY]).scores)
+    assert engine.score(old, learnt.fleet, DAY).scores.equals(engine.score(plain, learnt.fleet, DAY).scores)
     assert engine.due(batch(day(-1), state=json.dumps(state)), force=False) == ["acme"]

@@ -69,19 +69,18 @@ class IncidentMemory:
         return None if episode is None or episode.settled else episode
 
 
-def recall(index: BatchIndex, customer: Customer, day: date, unpublished: list[Row] | None = None) -> IncidentMemory:
+def recall(index: BatchIndex, customer: Customer, day: date) -> IncidentMemory:
     """As it stands on `day`, from the incidents of earlier days."""
-    incidents = index.incidents[customer.id] + (unpublished or [])
-    by_id = defaultdict(list)
+    incidents, by_id = index.incidents[customer.id], defaultdict(list)
     for row in sorted((row for row in incidents if row["day"] < day), key=lambda row: (row["day"], row["id"])):
         by_id[row["id"]].append(row)
     own, of_fleets = ({each["incident"]: each for each in index.verdicts[who]} for who in (customer.id, None))
     period, episodes = index.batch.pipeline.period, []
     for key, rows in by_id.items():
-        # An incident that began on its own is not settled by a fleet's that it later ran into.
-        theirs = [of_fleets[row["parent"]] for row in rows if rows[0]["parent"] and row["parent"] in of_fleets]
-        given = own.get(key) or next(iter(theirs), {})
-        episodes.append(Episode(rows, given.get("verdict"), period, any(given["at"] == each["at"] for each in theirs)))
+        # An incident is settled only by the fleet's that it began in, not by one that it later ran into.
+        theirs = of_fleets.get(rows[0]["parent"], {})
+        given = own.get(key) or theirs
+        episodes.append(Episode(rows, given.get("verdict"), period, bool(theirs) and given["at"] == theirs["at"]))
     muted, shifts = False, {days[0] for episode in episodes if (days := episode.new_level)}
     judged: dict[str, set[date]] = defaultdict(set)
     for episode in episodes:

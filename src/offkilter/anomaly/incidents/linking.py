@@ -2,10 +2,10 @@
 
 import json
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import date, timedelta
+from datetime import timedelta
 from statistics import median
 from typing import TypeVar
 
@@ -46,21 +46,17 @@ Result = TypeVar("Result")
 def score_together(
     pipeline: AnomalyPipeline, score: Callable[[list[SharedEvent]], tuple[Result, pa.Table, GroupSums]]
 ) -> tuple[Result, list[SharedEvent]]:
-    """`score` gives its result, incidents and sums. It runs again if these show shared events, to find their members.
-
-    A day's members change the forecasts of the days after it, so each further pass settles one more day at least.
-    """
-    events, refuted = list[SharedEvent](), set[SharedEvent]()
-    while True:
-        result, incidents, sums = score(events)
-        found = [each for each in shared_events(pipeline, sums) if each not in refuted]
-        if found == events:
-            members = Counter(incidents["parent"].to_pylist())
-            few = [each for each in events if members[each.key] < max(MOST_OF_THEM * each.customers, LEAST_MEMBERS)]
-            if not few:
-                return result, found
-            refuted.update(each for each in few if each.day == few[0].day)
-        events = [each for each in found if each not in refuted]
+    """`score` gives a day's result, incidents and sums. If these show shared events, it runs again for the members."""
+    result, _, sums = score([])
+    events = shared_events(pipeline, sums)
+    while events:
+        with_members, incidents, _ = score(events)
+        members = Counter(incidents["parent"].to_pylist())
+        upheld = [each for each in events if members[each.key] >= max(MOST_OF_THEM * each.customers, LEAST_MEMBERS)]
+        if upheld == events:
+            return with_members, events
+        events = upheld
+    return result, []
 
 
 @dataclass(frozen=True)
@@ -83,28 +79,26 @@ def link(
     events: Sequence[SharedEvent],
     owners: Mapping[str, str],
     verdicts: pa.Table,
-) -> tuple[pa.Table, list[date]]:
-    """`incidents` with fleet incidents added and `parent` set; and the days on which a verdict held one back.
+) -> tuple[pa.Table, bool]:
+    """One day's `incidents`, with fleet incidents added and `parent` set; and whether a verdict held one back.
 
-    `earlier` has the published rows that are `bearing_on` them.
+    `earlier` has the earlier days' rows that are `bearing_on` them.
     """
-    rows = sorted(incidents.to_pylist(), key=lambda row: (row["day"], row["customer"]))
-    groups: dict[tuple[date, int], list[Row]] = defaultdict(list)
-    for row in rows:
-        groups[row["day"], direction(row)].append(row)
+    rows = sorted(incidents.to_pylist(), key=lambda row: row["customer"])
     published, parents = earlier.filter(pc.field("customer").is_null()).to_pylist(), list[Row]()
-    for (day, way), group in sorted(groups.items()):
-        scored = customers.filter((pc.field("status") == "scored") & (pc.field("day") == day))["customer"]
-        sizes = Counter(map(owners.get, scored.to_pylist()) if owners else ())
-        sizes[None] = len(scored)
-        shared = [each for each in events if (each.day, each.sign) == (day, way)]
-        found = _events(pipeline, group, shared, owners, sizes)
+    scored = customers.filter(pc.field("status") == "scored")["customer"]
+    sizes = Counter(map(owners.get, scored.to_pylist()) if owners else ())
+    sizes[None] = len(scored)
+    for way in sorted(set(map(direction, rows))):
+        group = [row for row in rows if direction(row) == way]
+        found = _events(pipeline, group, [each for each in events if each.sign == way], owners, sizes)
         for row in group:
             row["parent"] = None
         for event in found:
             parent = _parent(pipeline, event, way, max(sizes[event.owner], len(event.members)))
+            day = parent["day"]
             since = min(day - _PAUSE, last_day_of(day, pipeline.period, -1))
-            alike = (row for row in published + parents if (direction(row), row["drivers"]) == (way, parent["drivers"]))
+            alike = (row for row in published if (direction(row), row["drivers"]) == (way, parent["drivers"]))
             going_on = [row for row in alike if since <= row["day"] < day]
             # If most of the customers' own incidents are new, so is the fleet's.
             begun_today = sum(row["id"] == incident_id(row["customer"], day) for row in event.members)
@@ -115,7 +109,7 @@ def link(
             parents.append(parent)
     raised = without_repeats(parents, published, verdicts)
     linked = pa.Table.from_pylist(raised + after_their_parents(pipeline, rows, raised, earlier), INCIDENTS)
-    return linked, sorted({row["day"] for row in parents if row not in raised})
+    return linked, len(raised) < len(parents)
 
 
 def _events(

@@ -4,7 +4,6 @@ Each verdict or undo is a new file. Writers take turns, so that what one has che
 Now and then a writer folds the files into one, so that a reader never needs more than a few.
 """
 
-import io
 import json
 import time
 import uuid
@@ -24,7 +23,7 @@ from offkilter.anomaly.tables import INCIDENTS, VERDICTS
 from offkilter.errors import OffkilterError, did_you_mean
 from offkilter.spellings import is_customer
 from offkilter.store import Store
-from offkilter.store.parts import read_parts
+from offkilter.store.parts import in_arrow_memory, read_parts
 from offkilter.store.read_cache import ROWS
 from offkilter.threads import side_by_side
 
@@ -66,11 +65,11 @@ def record_verdict(
         raise OffkilterError(f'No published incident has the id "{incident}".')
     if until is not None and until < days[-1]:
         raise OffkilterError(f"A mute until {until} would end before the incident's last day, {days[-1]}.")
-    # A fleet's verdict says nothing of an incident that had begun on its own.
-    covered = {incident, *begun_as_members(every_day.select(["id", "parent"]).to_pylist())}
+    # A fleet's verdict says nothing of an incident that had begun on its own, or in an earlier one of the fleet's.
+    began_in = first_parents(every_day.select(["id", "parent"]).to_pylist())
     # The span is kept with the verdict, so that it holds whatever later runs make of these days.
     judged: dict[str, dict[str, Any]] = {}
-    for row in (row for row in rows if row["id"] in covered):
+    for row in (row for row in rows if incident in (row["id"], began_in[row["id"]])):
         first = {"incident": row["id"]} | {key: row[key] for key in ("customer", "metric", "start")}
         first["fleet"] = None if row["id"] == incident else incident
         judged.setdefault(row["id"], first)["end"] = row["end"]
@@ -86,9 +85,9 @@ def record_verdict(
     return len(judged.keys() - keep_their_own)
 
 
-def begun_as_members(rows: list[dict[str, Any]]) -> set[str]:
-    """Of rows in order of day, the ids whose first has a parent."""
-    return {key for key, parent in {row["id"]: row["parent"] for row in reversed(rows)}.items() if parent}
+def first_parents(rows: list[dict[str, Any]]) -> dict[str, str | None]:
+    """Of rows in order of day, each id's `parent` on its first day."""
+    return {row["id"]: row["parent"] for row in reversed(rows)}
 
 
 def undo_verdict(store: Store, incident: str, user: str, *, replaces: str | None = None) -> None:
@@ -235,6 +234,6 @@ def _snapshot(store: Store) -> dict[str, pa.Table]:
 
 def _read(uri: str) -> pa.Table:
     try:
-        return read_json(io.BytesIO(files.read(uri)), parse_options=_AS_TEXT).cast(LOG)
+        return read_json(pa.BufferReader(in_arrow_memory(files.read(uri))), parse_options=_AS_TEXT).cast(LOG)
     except pa.ArrowInvalid:
         raise OffkilterError(f"{uri}: is damaged. Restore it, or delete it and the verdicts in it with it.") from None
