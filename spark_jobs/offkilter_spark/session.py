@@ -1,6 +1,7 @@
 """Spark sessions with the settings that the stages rely on."""
 
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -37,6 +38,7 @@ def local_session(master: str, settings: dict[str, str], log: Path) -> SparkSess
     log.parent.mkdir(parents=True, exist_ok=True)
     # The JVM inherits these descriptors when it starts, and keeps them after ours are restored.
     saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
+    on_interrupt = signal.getsignal(signal.SIGINT)
     try:
         with log.open("ab") as sink:
             for descriptor in saved:
@@ -44,6 +46,9 @@ def local_session(master: str, settings: dict[str, str], log: Path) -> SparkSess
         with plain_errors():
             return builder.getOrCreate()
     finally:
+        # PySpark's own handler talks to the JVM in the middle of another call, so that Ctrl-C looks like a crash.
+        if signal.getsignal(signal.SIGINT) is not on_interrupt:
+            signal.signal(signal.SIGINT, on_interrupt)
         for descriptor, original in saved.items():
             os.dup2(original, descriptor)
             os.close(original)

@@ -121,7 +121,10 @@ def during(period: Period) -> str:
 
 def named_span(days: Sequence[date], period: Period) -> str:
     names = [period_name(day, period) for day in days]
-    return " and ".join(names) if len(days) <= 2 else f"{len(days)} {period}s from {names[0]} to {names[-1]}"
+    if len(days) <= 2:
+        return " and ".join(names)
+    has_holes = periods_apart(days[0], days[-1], period) >= len(days)
+    return f"{len(days)} {'of the ' * has_holes}{period}s from {names[0]} to {names[-1]}"
 
 
 def window_start(last: date, rows: int, period: Period) -> date:

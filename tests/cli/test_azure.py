@@ -59,9 +59,9 @@ def test_a_pipeline_gives_the_same_tables_as_on_disk_and_can_be_kept_up(
     assert "The store is repaired" in command("repair", file).output
     assert_same_tables(file, shop.file)
 
-    assert "Wrote 0 rows" not in command("forget", file, "anvil").output
+    assert "is up to date" not in command("forget", file, "anvil").output
     assert command("query", file, count).stdout.split()[1:] == ["5"]
-    assert "Wrote 0 rows" in command("outputs", file).output
+    assert "is up to date" in command("outputs", file).output
     written = [files.read(entry.uri) for folder in (store.root, f"{azure}/bi") for entry in files.walk(folder)]
     assert written and not any(KEY.encode() in content for content in written)
 

@@ -203,6 +203,15 @@ def counts(*means, times=HOURS):
     return [(at, *row) for at, row in zip(times, draws.tolist(), strict=True)]
 
 
+@pytest.mark.parametrize(("opens", "hours", "change"), [(6, 24, "06:00"), (6, 17, None), (0, 24, None)])
+def test_the_hour_at_which_the_date_changes_is_found_in_daily_files(init, opens, hours, change):
+    def file(day):
+        rows = [(shop, day, f"{(opens + hour) % 24}:00", 5 + hour) for shop in "abc" for hour in range(hours)]
+        return table("shop,date,hour,visits", rows)
+
+    assert init({f"{at.date()}.csv": file(at.date()) for at in HOURS[::24]}).source.date_changes_at == change
+
+
 @pytest.mark.parametrize("kind", ["anomaly", "forecast"])
 def test_a_column_for_each_customer(init, kind):
     rows = [

@@ -2,8 +2,10 @@
 
 import csv
 import io
+import signal
 import subprocess
 import sys
+import time
 from datetime import date
 
 import pyarrow.parquet as pq
@@ -30,6 +32,23 @@ def test_a_run_shows_its_stages_and_a_summary_and_keeps_the_noise_in_a_log(publi
     assert "features" in run.stderr and "Customers on 2025-03-03: 2 learning." in run.stderr
     assert "WARN" not in run.stderr and len(run.stderr.splitlines()) < 20
     assert "WARN" in next((file.parent / "store/orders/logs").iterdir()).read_text()
+
+
+def test_ctrl_c_in_a_spark_stage_is_an_interruption_and_no_crash(tmp_path):
+    write_rows(tmp_path, "rows", day_of_orders(date(2025, 3, 3), ["a"]))
+    file = write_pipeline(tmp_path)
+    with subprocess.Popen(
+        [sys.executable, "-m", "offkilter", "run", file],
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background shell job ignores it
+    ) as command:
+        assert any("create_cluster" in line for line in command.stderr)
+        time.sleep(1)  # to be in a call to Spark, as it nearly always is
+        command.send_signal(signal.SIGINT)
+        said = command.stderr.read()
+    assert (command.returncode, said.strip()) == (130, "")
+    assert "failed" in offkilter("query", file, "select status from runs").stdout
 
 
 def test_export_and_query_write_csv_or_parquet(published, tmp_path):

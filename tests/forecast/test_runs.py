@@ -60,6 +60,16 @@ def test_the_first_run_forecasts_the_horizon_for_old_and_new_customers(demand):
     )
 
 
+def test_a_day_that_lacks_most_shops_brings_a_notice_although_the_wait_is_over(tmp_path, spark):
+    demand, shops = Demand(tmp_path, spark), {f"shop {number}": 100 + number for number in range(6)}
+    demand.configure()
+    demand.deliver("history", sales(-35, -1, shops), sales(0, 0, shops)[:2])
+    [notice] = demand.run().notices
+    assert "rows for 2 of the 6 customers who always have some on a Thursday. The others count as" in notice
+    demand.deliver("rest", sales(0, 0, shops)[2:])
+    assert not demand.run().notices
+
+
 def test_rows_after_the_origin_change_nothing(demand, tmp_path):
     wiser = Demand(tmp_path, demand.spark)
     wiser.configure()

@@ -71,4 +71,4 @@ def refuse_cross_site(request: Request) -> None:
     else:
         own = True
     if not own or headers.get("x-requested-with") != "offkilter":
-        raise HTTPException(403, "Verdicts are taken only from the review page.")
+        raise HTTPException(403, "Verdicts are taken only from this site, with the header X-Requested-With: offkilter.")

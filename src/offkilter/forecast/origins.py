@@ -58,6 +58,7 @@ def plan_origins(plan: Plan, completeness: Completeness, zones: Collection[str])
     data = judge(known, min(states))
     states = _with_actuals(pipeline, view, states, data, known)
     missed = [max(published) + _DAY] if plan.catch_up and published else []
+    fresh = days_between(min([origin, *missed]), origin) if asked and pipeline.period == "day" else []
     return OriginPlan(
         day=origin,
         rounds=_rounds(plan, view, origins, asked),
@@ -65,10 +66,16 @@ def plan_origins(plan: Plan, completeness: Completeness, zones: Collection[str])
         skipped={},
         gaps={day: after for day, after in data.gaps.items() if not _was_closed(completeness, day)},
         awaited=data.awaited,
-        notices=(*judge(origin, *missed).notices, *filter(None, [overdue])),
+        notices=(*judge(origin, *missed).notices, *_taken_as_they_are(completeness, fresh), *filter(None, [overdue])),
         known=known,
         states={day: state for day, state in states.items() if day in origins or state != published[day]},
     )
+
+
+def _taken_as_they_are(completeness: Completeness, days: list[date]) -> list[str]:
+    """A forecast raises no incident for customers who are absent, so nothing else would tell of them."""
+    found = (completeness.shortfall(day) for day in days if completeness.is_final(day))
+    return [f"{each} The others count as having had none, unless their rows still come." for each in found if each]
 
 
 def _origin(plan: Plan, completeness: Completeness, day: date) -> tuple[date, str | None]:

@@ -32,7 +32,7 @@ def write_outputs(pipeline: Pipeline, *, replace: bool = False) -> list[str]:
         except OffkilterError as error:
             errors.append(error)
     if errors:
-        said = " ".join([*map(str, errors), "Once that is mended, the next run or `offkilter outputs` catches up."])
+        said = "\n".join([*map(str, errors), "Once that is mended, the next run or `offkilter outputs` catches up."])
         raise (Unreachable if any(isinstance(each, Unreachable) for each in errors) else OffkilterError)(said)
     return sentences
 
@@ -75,7 +75,8 @@ def _catch_up(store: Store, keys: OutputKeys, destination: Destination) -> str:
             if store.latest().number == manifest.number:
                 raise
         done, manifest = manifest.number, store.latest()
-    return f"Wrote {counted(written, 'row')} to {keys.address}.{emptied}"
+    said = f"Wrote {counted(written, 'row')} to {keys.address}." if written else f"{keys.address} is up to date."
+    return said + emptied
 
 
 def _write(destination: Destination, content: Content) -> int:

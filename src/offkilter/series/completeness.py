@@ -203,24 +203,29 @@ class Completeness:
 
     def thin(self, days: Iterable[date]) -> dict[date, str]:
         """A notice for each day that is not final, and lacks many of the customers who are always there."""
-        share, notices = self.pipeline.source.ready.min_share, {}
-        for day in days:
-            if not self.has_arrived(day) or self.is_final(day) or self._is_trusted(day, earlier := self._earlier(day)):
-                continue
-            if self.days[day].customers >= share * (usual := self._usual_customers(earlier)):
-                continue
-            present = self._customers([day, *earlier])
-            regulars = set.intersection(
-                *(present[each] for each in earlier if self.days[each].customers >= share * usual)
-            )
-            came = len(regulars & present[day])
-            if len(regulars) >= max(_MIN_FLEET, usual / 2) and came < share * len(regulars):
-                notices[day] = (
-                    f"The data for {day} looks half-delivered: it has rows for {came:,} of the {len(regulars):,} "
-                    f"customers who always have some on a {day:%A}. The others count as silent if theirs have not "
-                    f"come by {self.deadline(day).astimezone(ZoneInfo(self._zone)):%Y-%m-%d %H:%M}."
-                )
-        return notices
+        return {
+            day: f"{found} The others count as silent if theirs have not "
+            f"come by {self.deadline(day).astimezone(ZoneInfo(self._zone)):%Y-%m-%d %H:%M}."
+            for day in days
+            if not self.is_final(day) and (found := self.shortfall(day))
+        }
+
+    def shortfall(self, day: date) -> str | None:
+        """A sentence, if the day lacks many of the customers who are always there."""
+        share = self.pipeline.source.ready.min_share
+        if not self.has_arrived(day) or self._is_trusted(day, earlier := self._earlier(day)):
+            return None
+        if self.days[day].customers >= share * (usual := self._usual_customers(earlier)):
+            return None
+        present = self._customers([day, *earlier])
+        regulars = set.intersection(*(present[each] for each in earlier if self.days[each].customers >= share * usual))
+        came = len(regulars & present[day])
+        if len(regulars) < max(_MIN_FLEET, usual / 2) or came >= share * len(regulars):
+            return None
+        return (
+            f"The data for {day} looks half-delivered: it has rows for {came:,} of the {len(regulars):,} "
+            f"customers who always have some on a {day:%A}."
+        )
 
     def _customers(self, days: list[date]) -> dict[date, set[str]]:
         rows = read_parts(self.store, self.manifest.parts("activity"), ACTIVITY, days=days)

@@ -113,7 +113,8 @@ def _data(pipeline: Pipeline) -> str:
             connector.inspect(connector.sample_files())
         return f"{pipeline.source.address} can be read, with the columns that are named"
     found = inspected_files(pipeline, Store.of(pipeline).latest())
-    return f"{len(found):,} files, {sum(file.size for file in found) / 1e6:,.1f} MB, with the columns that are named"
+    megabytes = sum(file.size for file in found) / 1e6
+    return f"{counted(len(found), 'file')}, {megabytes:,.1f} MB, with the columns that are named"
 
 
 def _covariates(pipeline: SeriesPipeline) -> str:

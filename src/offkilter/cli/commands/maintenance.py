@@ -77,7 +77,8 @@ def withdraw(
     pipeline = load_pipeline(file)
     done = withdraw_range(pipeline, first, last, yes=yes)
     if done.unsupplied:
-        fate = "They are dropped for good." if yes else "They were kept. Add --yes to drop them for good."
+        fate = "The rows that it lacks are dropped for good."
+        fate = fate if yes else "Nothing of that was changed. Add --yes to keep only the rows that it still has."
         days = ", ".join(map(str, done.unsupplied))
         console.print(f"The source can not supply {counted(len(done.unsupplied), 'day')} again in full: {days}. {fate}")
     if done.dropped:

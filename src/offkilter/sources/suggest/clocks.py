@@ -59,12 +59,12 @@ def zone_of(times: ColumnSample) -> str | None:
 def date_change(wall: np.ndarray) -> str | None:
     """The clock at which the date changes, if the hours after midnight follow the evening under its date.
 
-    `wall` is in the order of the rows.
+    `wall` is in the order of the rows. Their files may be any few of the days.
     """
     wall = wall[::-1] if np.sign(np.diff(wall)).sum() < 0 else wall
     clocks, dates = wall % DAY, np.diff(wall // DAY)
     wraps = np.sum((dates == 0) & (np.diff(clocks) < -DAY // 2))
-    firsts, counts = np.unique(clocks[1:][dates == 1], return_counts=True)
+    firsts, counts = np.unique(clocks[1:][dates != 0], return_counts=True)
     if not len(firsts) or 2 * wraps < counts.sum():
         return None
     change = int(firsts[counts.argmax()]) // MINUTE

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -116,8 +117,7 @@ def with_local_clocks(shape: Shape, *, has_zone: bool) -> Shape:
     zone = None if has_zone else clocks.zone_of(times[0])
     if zone:
         notes.append(f"The times are those of {zone}. For days in another zone, pass --timezone.")
-    wall = timestamps.wall(sample.source.timezone)[timestamps.valid]
-    change = clocks.date_change(wall) if len(times) == 2 else None
+    change = _date_change(sample, times, timestamps) if len(times) == 2 else None
     if change:
         notes.append(
             f"Each date's rows run from {change} past midnight, so clocks before {change} are read as the next day's."
@@ -125,6 +125,15 @@ def with_local_clocks(shape: Shape, *, has_zone: bool) -> Shape:
         )
     source = sample.source.model_copy(update={"timezone": zone or sample.source.timezone, "date_changes_at": change})
     return replace(shape, sample=replace(sample, source=source), notes=tuple(notes))
+
+
+def _date_change(sample: SourceSample, times: list[ColumnSample], timestamps: Timestamps) -> str | None:
+    """From each customer's rows in turn, since a day's file may start that day again for each of them."""
+    wall = timestamps.wall(sample.source.timezone)[timestamps.valid]
+    with suppress(OffkilterError):  # which column it is gets asked later, if it matters
+        if isinstance(customer := roles.choose_customer(sample, times, timestamps), ColumnSample):
+            wall = wall[np.argsort(customer.codes[timestamps.valid], kind="stable")]
+    return clocks.date_change(wall)
 
 
 def _is_in_time_order(sample: SourceSample, timestamps: Timestamps) -> bool:
