@@ -25,7 +25,9 @@ def report(rows: pd.DataFrame, every: str, promo: bool, top: int) -> None:
         key = customer, random.choice(sorted(set(own) & set(scored)))
         planted[key] = FACTORS[place % len(FACTORS)]
         rows.loc[own.index[own == key[1]], "sales"] *= planted[key]
-    replay = backtest(rows, *SCORED[every], metrics={"sales": "sum(sales)"}, every=every, covariates=["promo"] * promo)
+    # Without the calendar, a holiday on which every shop is shut is a missing day, and its period is not scored.
+    keys = {"every": every, "covariates": ["promo"] * promo, "calendar": {"holidays": "DE"}}
+    replay = backtest(rows, *SCORED[every], metrics={"sales": "sum(sales)"}, **keys)
     incidents, statuses = replay.incidents, replay.customers["status"].value_counts()
     found = set(zip(incidents["customer"], incidents["day"], strict=True))
     raised = alerts(pa.Table.from_pandas(incidents).to_pylist()).values()
