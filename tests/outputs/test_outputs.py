@@ -66,7 +66,8 @@ def assert_equal(output, shop):
 
 
 def rows_written(shop):
-    return int(write_outputs(shop.pipeline)[0].split()[1].replace(",", ""))
+    said = write_outputs(shop.pipeline)[0]
+    return 0 if said.endswith("is up to date.") else int(said.split()[1].replace(",", ""))
 
 
 def test_it_follows_runs_repairs_and_verdicts(shop, output):
@@ -179,7 +180,7 @@ def test_a_connection_that_is_lost_leaves_whole_tables_and_the_other_output_is_w
             warehouse.run(f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE {others}")
 
     monkeypatch.setattr(_DatabaseTable, "put", then_lose)
-    with pytest.raises(OffkilterError, match=r"was lost.*catches up"):
+    with pytest.raises(OffkilterError, match=r"was lost.*\n.*catches up"):
         write_outputs(shop.pipeline)
     monkeypatch.setattr(_DatabaseTable, "put", put)
     assert sorted(database.select("*", "history")) == before
@@ -193,7 +194,7 @@ def test_nobody_elses_table_or_folder_is_touched(shop, warehouse, tmp_path):
     warehouse.run("CREATE TABLE orders_scores AS SELECT 1 AS theirs")
     files.write(f"{tmp_path}/_offkilter.json", b'{"store": "other", "tables": {}}')
     shop.configure(outputs=[{"connection": "warehouse"}, {"path": str(tmp_path)}, {"path": "x", "tables": "incidnets"}])
-    with pytest.raises(OffkilterError, match=r'orders_scores exists.*another store.*Did you mean "incidents"'):
+    with pytest.raises(OffkilterError, match=r'(?s)orders_scores exists.*another store.*Did you mean "incidents"'):
         write_outputs(shop.pipeline)
     assert warehouse.run("SELECT * FROM orders_scores") == [(1,)]
     assert [verdict for verdict, name, _ in run_checks(shop.pipeline) if name == "output"] == ["ok", "FAILED", "FAILED"]

@@ -16,9 +16,10 @@ from offkilter.maintenance.upkeep import upkeep_of
 from offkilter.run.folder import drop_lease, run_key, take_lease
 from offkilter.run.source_files import names_one_of
 from offkilter.series.covariates.tables import DESCRIBED
+from offkilter.series.covariates.upkeep import unsupplied_values
 from offkilter.spellings import is_customer, plain_id
 from offkilter.store import Damaged, Store, backtests
-from offkilter.store.manifest import Manifest, ModelVersion, Part, Snapshot, SourceFile, forgotten_name
+from offkilter.store.manifest import CovariateFiles, Manifest, ModelVersion, Part, Snapshot, SourceFile, forgotten_name
 from offkilter.store.mentions import mentioning
 from offkilter.store.parts import read_parts, write_part
 from offkilter.store.published import holds_rows, require_published
@@ -98,7 +99,14 @@ def _without(pipeline: Pipeline, folder: str, manifest: Manifest, customer: str,
         changed = {"tables": rewrite_all(stored.tables), "sources": sources}
         return stored.with_model_versions(erase_models).model_copy(update=changed)
 
-    covariates = tuple(each.model_copy(update={"files": unnamed(each.files)}) for each in manifest.covariates)
+    def erase_names(table: CovariateFiles) -> CovariateFiles:
+        """If such a file is gone, nothing else would say that its days can not be read again."""
+        kept = unnamed(table.files)
+        days = {day for file in table.files if file not in kept for day in file.days}
+        gone = days & unsupplied_values(pipeline, manifest) if days else days
+        return table.model_copy(update={"files": kept, "gone": tuple(sorted({*table.gone, *gone}))})
+
+    covariates = tuple(map(erase_names, manifest.covariates))
     changed = {"set_aside": tuple(map(erase, manifest.set_aside)), "covariates": covariates}
     return erase(manifest).model_copy(update=changed)
 

@@ -103,7 +103,7 @@ def test_a_scored_day_is_scored_again_for_a_late_value_but_not_for_a_new_key(sho
 
 
 def test_repair_withdraw_and_forget(shops):
-    write(shops, "old", {1: 1})
+    write(shops, "week 2", {1: 1})  # `forget` takes that for a name of the customer
     write(shops, "new", {2: 2, 3: 3})
     shops.write("stores.csv", "store,manager", "1,Ada", "2,Grace")
     shops.configure(PLAN, {"path": "stores.csv", "customer": "store"})
@@ -120,7 +120,7 @@ def test_repair_withdraw_and_forget(shops):
     shops.read()
     assert (shops.values("price"), shops.values("manager", "2")) == ([1, 2, 3, None], ["Grace"])
 
-    (shops.folder / "plan/old.csv").unlink()
+    (shops.folder / "plan/week 2.csv").unlink()
     assert withdraw_range(shops.pipeline, day(1), day(2)).unsupplied == [day(1)]
     forget_customer(shops.pipeline, "2")
     assert not [path for path in (shops.folder / "store").rglob("*.parquet") if "Grace" in str(pq.read_table(path))]
