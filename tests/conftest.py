@@ -3,6 +3,7 @@
 import logging
 import os
 import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -29,6 +30,16 @@ os.environ.update(
 pytest_plugins = ["tests.shop_fixtures", "tests.postgres", "tests.azurite"]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def airflow_database():
+    """Before any test: the first to open a database that is not there would leave an empty one for the rest."""
+    from offkilter_airflow.standalone.home import prepare_home
+
+    home = Path(os.environ["AIRFLOW_HOME"])
+    with (home / "migration.log").open("wb") as log:
+        prepare_home(home, log)
 
 
 @pytest.fixture(scope="session")

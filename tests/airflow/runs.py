@@ -2,14 +2,9 @@
 
 import os
 import runpy
-import shutil
 import signal
-import tempfile
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
-
-from offkilter_airflow.standalone.home import prepare_home
 
 _DAG_FILE = """\
 from datetime import timedelta
@@ -18,19 +13,6 @@ from offkilter_airflow import build_dag
 
 dag = build_dag({file!r}, default_args={{"retry_delay": timedelta(0)}})
 """
-
-
-@cache
-def _dags_folder():
-    from airflow import settings
-
-    with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("wb") as log:
-        prepare_home(Path(folder), log)
-        home = Path(os.environ["AIRFLOW_HOME"])
-        if not (home / "airflow.db").exists():
-            shutil.copyfile(Path(folder, "airflow.db"), home / "airflow.db")
-    Path(settings.DAGS_FOLDER).mkdir(exist_ok=True)
-    return Path(settings.DAGS_FOLDER)
 
 
 @dataclass
@@ -43,7 +25,7 @@ class Outcome:
 
 
 def load_dag(text):
-    path = _dags_folder() / "under_test.py"
+    path = Path(os.environ["AIRFLOW_HOME"], "dags", "under_test.py")
     path.write_text(text)
     return runpy.run_path(str(path))["dag"]
 

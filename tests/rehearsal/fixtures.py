@@ -42,9 +42,9 @@ def emr(emr_service, aws, monkeypatch):
 def no_noted_jobs():
     """Tests share one Airflow, whose reaper would ask a later test's services about this one's jobs."""
     yield
-    if (database := Path(os.environ["AIRFLOW_HOME"], "airflow.db")).exists():
-        with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
-            connection.execute("DELETE FROM variable WHERE key LIKE 'offkilter_job_%'")
+    database = Path(os.environ["AIRFLOW_HOME"], "airflow.db")
+    with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
+        connection.execute("DELETE FROM variable WHERE key LIKE 'offkilter_job_%'")
 
 
 @pytest.fixture
