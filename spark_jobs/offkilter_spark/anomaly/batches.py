@@ -12,7 +12,7 @@ from offkilter.anomaly.batch import BREAKDOWN_DAYS, CustomerBatch
 from offkilter.anomaly.config import AnomalyPipeline
 from offkilter.anomaly.incidents.verdicts import current_verdicts
 from offkilter.anomaly.state import Fleet
-from offkilter.anomaly.tables import VERDICTS
+from offkilter.anomaly.tables import INCIDENTS, VERDICTS
 from offkilter.buckets import last_closed
 from offkilter.run.attempt import Attempt, Workspace
 from offkilter.series.batch import HISTORY_DAYS, YEARS_DAYS, Customer
@@ -25,18 +25,20 @@ from offkilter_spark.series.batches import SeriesLoader, of_customers
 class BatchLoader(SeriesLoader):
     pipeline: AnomalyPipeline
     verdicts: pa.Table = field(default_factory=VERDICTS.empty_table)
+    unpublished: pa.Table = field(default_factory=INCIDENTS.empty_table)  # the incidents of this run's earlier days
 
     @classmethod
     def of(cls, attempt: Attempt) -> Self:
         return replace(super().of(attempt), verdicts=current_verdicts(attempt.plan.store))
 
     def fleet(self, part: Part) -> Fleet:
-        return Fleet.model_validate_json(read_file(self.store, part).to_pybytes())
+        return Fleet.model_validate_json(read_file(self.store, part))
 
     def kept_incidents(self, last_day: date, where: pc.Expression) -> pa.Table:
-        """Published incidents, but not those that this run replaces."""
+        """This run's incidents so far, and the published ones that it does not replace."""
         replaced = {*self.scoring_plan.days, *self.scoring_plan.skipped}
-        return self.read("incidents", set(self.window(last_day, HISTORY_DAYS)) - replaced, where)
+        published = self.read("incidents", set(self.window(last_day, HISTORY_DAYS)) - replaced, where)
+        return pa.concat_tables([published, self.unpublished.filter(where)])
 
     def batch(
         self,

@@ -25,7 +25,7 @@ from offkilter.series.training import FAILED, check_failures
 from offkilter.store.manifest import Manifest, ModelVersion, Output, Part, Scored
 from offkilter_spark.anomaly.batches import BatchLoader
 from offkilter_spark.fanout import fan_out, task_slots
-from offkilter_spark.series.batches import CustomerGroup, of_customers
+from offkilter_spark.series.batches import CustomerGroup
 
 _WRITTEN_BY_TASKS = ("scores", "contributions")
 _MANY = 0.5  # of a day's customers, beyond which missing values are worth a sentence
@@ -49,7 +49,7 @@ def run(attempt: Attempt, spark: SparkSession) -> Output:
         model_version = attempt.view.model_version_for(each.as_of, loader.pipeline.model_fingerprint())
         assert model_version is not None  # train and evaluate made one where there was none
         for day in each.days:
-            scorer = _DayScorer(loader, workspace, day, model_version, scored.incidents)
+            scorer = _DayScorer(replace(loader, unpublished=scored.incidents), workspace, day, model_version)
             today, is_held_back = scorer.run(spark, groups, owners)
             scored, held_back = _joined([scored, today]), held_back + [day] * is_held_back
     customers, incidents = scored.customers, scored.incidents
@@ -73,7 +73,6 @@ class _DayScorer:
     workspace: Workspace
     day: date
     model_version: ModelVersion
-    unpublished: pa.Table  # the incidents of this run's earlier days
 
     def run(self, spark: SparkSession, groups: list[CustomerGroup], owners: dict[str, str]) -> tuple[_Scored, bool]:
         """The day's results, and whether a verdict held back a fleet incident."""
@@ -86,16 +85,13 @@ class _DayScorer:
         scored, events = score_together(pipeline, score)
         failed = scored.customers.filter(pc.field("status") == FAILED).slice(0, 1).to_pylist()
         check_failures(Counter(scored.customers["status"].to_pylist()), failed, pipeline.model.max_failed)
-        related = bearing_on(scored.incidents)
-        earlier = pa.concat_tables([self.loader.kept_incidents(self.day, related), self.unpublished.filter(related)])
+        earlier = self.loader.kept_incidents(self.day, bearing_on(scored.incidents))
         incidents, is_held_back = link(pipeline, scored.incidents, scored.customers, earlier, events, owners, verdicts)
         return replace(scored, incidents=incidents, sums={}), is_held_back
 
     def _score(self, events: list[SharedEvent], group: CustomerGroup) -> _Scored:
         loader, version = self.loader, self.model_version
         batch = loader.batch(group, self.day, version, history_days=SCORING_DAYS, breakdown_days=USUAL_DAYS + 1)
-        theirs = self.unpublished.filter(of_customers(group))
-        batch = replace(batch, incidents=pa.concat_tables([batch.incidents, theirs]))
         scoring = engine.score(batch, loader.fleet(version.tables["fleet"][0]), self.day, events)
         tables = zip(_WRITTEN_BY_TASKS, (scoring.scores, scoring.contributions), strict=True)
         write = partial(self.workspace.write, by_day=True)

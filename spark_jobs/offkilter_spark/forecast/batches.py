@@ -48,7 +48,7 @@ class OriginLoader(SeriesLoader):
         return self.batch(customers, origin, model_version, history_days=YEARS_DAYS)
 
     def learnt_pool(self, part: Part) -> LearntPool:
-        return LearntPool.model_validate_json(read_file(self.store, part).to_pybytes())
+        return LearntPool.model_validate_json(read_file(self.store, part))
 
     def pools(self, parts: Sequence[Part]) -> Pools:
         """A model version has one for each metric, in the pipeline file's order."""

@@ -215,7 +215,7 @@ def score(batch: CustomerBatch, fleet: Fleet, day: date, events: Sequence[Shared
         contributions += [{"customer": customer.id, "day": day, "time": start} | each for each in result.contributions]
         incidents += [result.incident] if result.incident else []
         for metric, deviations in result.deviations.items():
-            add(sums, for_groups(day, metric, customer.owner, deviations))
+            add(sums, for_groups(metric, customer.owner, deviations))
     tables = pa.Table.from_pylist(statuses, CUSTOMERS), pa.Table.from_pylist(incidents, INCIDENTS)
     return ScoredDay(_scores_table(scores), *tables, pa.Table.from_pylist(contributions, CONTRIBUTIONS), sums)
 

@@ -38,11 +38,11 @@ def write_file(store: Store, path: str, content: bytes, days: tuple[date, ...] |
     return Part(path=path, size=len(content), days=days, checksum=zlib.crc32(content))
 
 
-def read_file(store: Store, part: Part) -> pa.Buffer:
+def read_file(store: Store, part: Part) -> bytes:
     """The whole file, checked."""
     uri = store.uri(part.path)
     try:
-        content = in_arrow_memory(files.read(uri))
+        content = files.read(uri)
     except FileNotFoundError:
         if part.path not in store.latest().paths():  # retention or `forget` has moved on from the reader's version
             raise
@@ -60,17 +60,17 @@ def in_arrow_memory(content: bytes) -> pa.Buffer:
     return sink.getvalue()
 
 
-def _parses(part: Part, content: pa.Buffer) -> bool:
+def _parses(part: Part, content: bytes) -> bool:
     """All that can be asked of a file without a checksum."""
     try:
         if part.path.endswith(".parquet"):
             for batch in pq.ParquetFile(pa.BufferReader(content)).iter_batches():
                 batch.validate(full=True)
         elif part.path.endswith(".json"):
-            json.loads(content.to_pybytes())
+            json.loads(content)
     except _UNREADABLE:
         return False
-    return content.size == part.size
+    return len(content) == part.size
 
 
 def large_parts(parts: Iterable[Part]) -> list[Part]:
@@ -79,7 +79,7 @@ def large_parts(parts: Iterable[Part]) -> list[Part]:
 
 
 def verify_parts(store: Store, parts: Sequence[Part]) -> None:
-    side_by_side(lambda part: read_file(store, part).size, parts)
+    side_by_side(lambda part: len(read_file(store, part)), parts)
 
 
 @contextmanager
@@ -142,10 +142,13 @@ def _rows_of(
     *,
     is_whole: bool,
 ) -> pa.Table:
+    def whole() -> pa.Buffer:
+        return in_arrow_memory(read_file(store, part))
+
     if part.size <= _SMALL_BYTES:
-        file = PARQUET.make_fragment(FILES.get(store, (part.path, part.checksum), partial(read_file, store, part), len))
+        file = PARQUET.make_fragment(FILES.get(store, (part.path, part.checksum), whole, len))
     elif is_whole:
-        file = PARQUET.make_fragment(read_file(store, part))
+        file = PARQUET.make_fragment(whole())
     else:
         filesystem, path = files.arrow_path(store.uri(part.path))
         file = PARQUET.make_fragment(path, filesystem)

@@ -23,7 +23,7 @@ class TableRecord(Record):
         if plan.request.force or not (parts := base.tables.get(f"{cls.table}_record")):
             return None
         try:
-            record = cls.model_validate_json(read_file(plan.store, parts[0]).to_pybytes())
+            record = cls.model_validate_json(read_file(plan.store, parts[0]))
         except (Damaged, ValueError):
             return None
         return record if (record.definition, record.paths) == (definition, paths_of(base.parts(cls.table))) else None

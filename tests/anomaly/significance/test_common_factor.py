@@ -5,7 +5,7 @@ import pytest
 
 from offkilter.anomaly.significance.common_factor import GroupSum, shared_events
 from tests.anomaly.engine_days import pipeline_of
-from tests.anomaly.fleets import COUNT, DAY
+from tests.anomaly.fleets import COUNT
 
 PIPELINE = pipeline_of(COUNT)
 
@@ -13,7 +13,7 @@ PIPELINE = pipeline_of(COUNT)
 def events(means, counts):
     deviations = np.round(1000 * means * counts).astype(int)
     sums = GroupSum(deviations, counts, np.stack([deviations[-1], counts[-1]]), np.zeros((2, counts.shape[1]), int))
-    return shared_events(PIPELINE, {(DAY, "orders", None): sums})
+    return shared_events(PIPELINE, {("orders", None): sums})
 
 
 @pytest.mark.parametrize("hours", [1, 24])

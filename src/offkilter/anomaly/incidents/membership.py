@@ -20,7 +20,7 @@ def as_member(
     """Its row for the day: `own`, unless it takes part in one of the day's `events`."""
     timeline, episodes = customer.timeline, customer.history.memory.episodes
     for event in () if own and is_dead(own) else events:
-        if event.day != timeline.last or event.owner not in (None, timeline.customer.owner):
+        if event.owner not in (None, timeline.customer.owner):
             continue
         if not (description := _described(customer, event)):
             continue

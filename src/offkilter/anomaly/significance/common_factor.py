@@ -5,7 +5,6 @@ Tasks add up their customers' deviations, so what reaches the driver does not gr
 
 import math
 from dataclasses import dataclass, field, replace
-from datetime import date
 from functools import partial
 from typing import Self
 
@@ -68,13 +67,12 @@ class GroupSum:
         return type(self)(deviations, counts, np.stack(whole(*today)), volumes)
 
 
-GroupSums = dict[tuple[date, str, str | None], GroupSum]  # by day, metric and owner, which is None for the fleet
+GroupSums = dict[tuple[str, str | None], GroupSum]  # of one day, by metric and owner, which is None for the fleet
 _ALL_OWNERS = ""  # the fleet by whole days, for its owners to be compared with
 
 
 @dataclass(frozen=True)
 class SharedEvent:
-    day: date
     metric: str
     owner: str | None
     sign: int
@@ -85,7 +83,7 @@ class SharedEvent:
     @property
     def key(self) -> str:
         """Stands in for its members' `parent` until they are linked."""
-        return digest([self.day, self.metric, self.owner, self.sign])
+        return digest([self.metric, self.owner, self.sign])
 
     def slots(self, count: int) -> tuple[int, int]:
         first, end, parts = self.hours
@@ -111,10 +109,10 @@ def contribution(history: CustomerHistory, value: ChannelForecast, has_incident:
     return GroupSum(sums[0], sums[1], today, np.round(np.clip(volumes, 0, _FURTHEST) * _UNIT).astype(np.int64))
 
 
-def for_groups(day: date, metric: str, owner: str | None, part: GroupSum) -> GroupSums:
+def for_groups(metric: str, owner: str | None, part: GroupSum) -> GroupSums:
     """Owners may be many, so theirs are kept by whole days."""
-    owners = (day, metric, _ALL_OWNERS), (day, metric, owner or _ALL_OWNERS)
-    return {(day, metric, None): part} | dict.fromkeys(owners, part.by_whole_days())
+    owners = (metric, _ALL_OWNERS), (metric, owner or _ALL_OWNERS)
+    return {(metric, None): part} | dict.fromkeys(owners, part.by_whole_days())
 
 
 def add(sums: GroupSums, more: GroupSums) -> None:
@@ -123,15 +121,13 @@ def add(sums: GroupSums, more: GroupSums) -> None:
 
 
 def shared_events(pipeline: AnomalyPipeline, sums: GroupSums) -> list[SharedEvent]:
-    """At most one for each group, day and direction. The fleet's takes in those of its owners, or gives way to them."""
-    found = (event for key in sums if key[2] != _ALL_OWNERS and (event := _tested(pipeline, sums, *key)))
-    strongest = {
-        (each.day, each.sign, each.owner): each for each in sorted(found, key=lambda each: (each.surprise, each.key))
-    }
+    """At most one for each group and direction. The fleet's takes in those of its owners, or gives way to them."""
+    found = (event for key in sums if key[1] != _ALL_OWNERS and (event := _tested(pipeline, sums, *key)))
+    strongest = {(each.sign, each.owner): each for each in sorted(found, key=lambda each: (each.surprise, each.key))}
     events = []
-    for day, sign in sorted({key[:2] for key in strongest}):
-        fleet = strongest.get((day, sign, None))
-        owners = [each for key, each in strongest.items() if key[:2] == (day, sign) and each.owner is not None]
+    for sign in (-1, 1):
+        fleet = strongest.get((sign, None))
+        owners = [each for each in strongest.values() if each.sign == sign and each.owner is not None]
         events += [fleet] if fleet and _goes_beyond(fleet, owners, sums) else sorted(owners, key=lambda each: each.key)
     return events
 
@@ -139,7 +135,7 @@ def shared_events(pipeline: AnomalyPipeline, sums: GroupSums) -> list[SharedEven
 def _goes_beyond(fleet: SharedEvent, owners: list[SharedEvent], sums: GroupSums) -> bool:
     def today(owner: str | None) -> np.ndarray:
         """The sum of its customers' deviations, and their number."""
-        key = fleet.day, fleet.metric, owner
+        key = fleet.metric, owner
         return sums[key].today[:, 0] * (fleet.sign, 1) if key in sums else np.zeros(2)
 
     theirs = sum((today(each.owner) for each in owners), np.zeros(2))
@@ -147,25 +143,21 @@ def _goes_beyond(fleet: SharedEvent, owners: list[SharedEvent], sums: GroupSums)
     return bool(not theirs[1] or rest[1] <= 0 or rest[0] / rest[1] > _WIDER * theirs[0] / theirs[1])
 
 
-def _tested(
-    pipeline: AnomalyPipeline, sums: GroupSums, day: date, metric: str, owner: str | None
-) -> SharedEvent | None:
+def _tested(pipeline: AnomalyPipeline, sums: GroupSums, metric: str, owner: str | None) -> SharedEvent | None:
     """Without the customers who have an incident, unless they are most, or several with the rest leaning their way."""
-    own = sums[day, metric, owner]
-    test = partial(_strongest, day, metric, owner, sums[day, metric, _ALL_OWNERS] - own if owner else None)
+    own = sums[metric, owner]
+    test = partial(_strongest, metric, owner, sums[metric, _ALL_OWNERS] - own if owner else None)
     event, left_out = test(own), (own.today[1] - own.counts[-1]).max()
     if left_out >= LEAST_MEMBERS and not (event and event.surprise >= pipeline.alert_threshold):
         whole = test(own.of_everyone())
         leaning = event and whole and event.sign == whole.sign and event.surprise >= _LEANING
         # `link` finds such a crowd too, but without an owner's other customers. With no owners, it saves a pass.
-        most = left_out >= MOST_OF_THEM * own.today[1].max() and any(each for _, _, each in sums)
+        most = left_out >= MOST_OF_THEM * own.today[1].max() and any(each for _, each in sums)
         event = whole if leaning or most else None
     return event if event and event.surprise >= pipeline.alert_threshold else None
 
 
-def _strongest(
-    day: date, metric: str, owner: str | None, others: GroupSum | None, sums: GroupSum
-) -> SharedEvent | None:
+def _strongest(metric: str, owner: str | None, others: GroupSum | None, sums: GroupSum) -> SharedEvent | None:
     total, count = sums.deviations / _UNIT, sums.counts.astype(float)
     customers, parts = int(sums.today[1].max()), count.shape[1]
     count = count * (count >= LEAST_MEMBERS - 1)
@@ -190,7 +182,7 @@ def _strongest(
     actual, expected = sums.volumes[:, hours[0] : hours[1]].sum(axis=1)
     weight = np.interp(abs(actual / expected - 1), _CHANGES, np.log10(_BUDGETS)) if expected else 0
     surprise = float(Calibration().surprise(nats.max()) + weight + math.log10(min(customers / _FULL_BUDGET, 1)))
-    return SharedEvent(day, metric, owner, sign, hours, int(sums.today[1, hours[0] : hours[1]].max()), surprise)
+    return SharedEvent(metric, owner, sign, hours, int(sums.today[1, hours[0] : hours[1]].max()), surprise)
 
 
 def _apart_from(others: GroupSum, mean: np.ndarray, past: np.ndarray) -> np.ndarray:
