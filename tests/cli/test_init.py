@@ -204,12 +204,15 @@ def counts(*means, times=HOURS):
 
 
 @pytest.mark.parametrize(("opens", "hours", "change"), [(6, 24, "06:00"), (6, 17, None), (0, 24, None)])
-def test_the_hour_at_which_the_date_changes_is_found_in_daily_files(init, opens, hours, change):
+@pytest.mark.parametrize("days_apart", [1, 2])
+def test_the_hour_at_which_the_date_changes_is_found_in_daily_files(init, opens, hours, change, days_apart):
     def file(day):
         rows = [(shop, day, f"{(opens + hour) % 24}:00", 5 + hour) for shop in "abc" for hour in range(hours)]
         return table("shop,date,hour,visits", rows)
 
-    assert init({f"{at.date()}.csv": file(at.date()) for at in HOURS[::24]}).source.date_changes_at == change
+    assert (
+        init({f"{at.date()}.csv": file(at.date()) for at in HOURS[:: 24 * days_apart]}).source.date_changes_at == change
+    )
 
 
 @pytest.mark.parametrize("kind", ["anomaly", "forecast"])

@@ -16,7 +16,7 @@ from offkilter.maintenance.upkeep import upkeep_of
 from offkilter.run.folder import drop_lease, run_key, take_lease
 from offkilter.run.source_files import names_one_of
 from offkilter.series.covariates.tables import DESCRIBED
-from offkilter.series.covariates.upkeep import unsupplied_values
+from offkilter.series.covariates.upkeep import readers_by_key, unsupplied_days
 from offkilter.spellings import is_customer, plain_id
 from offkilter.store import Damaged, Store, backtests
 from offkilter.store.manifest import CovariateFiles, Manifest, ModelVersion, Part, Snapshot, SourceFile, forgotten_name
@@ -90,20 +90,23 @@ def _without(pipeline: Pipeline, folder: str, manifest: Manifest, customer: str,
             model_version = upkeep.models_without(spelling, model_version, f"{folder}/{uuid.uuid4().hex[:8]}")
         return model_version.model_copy(update={"tables": rewrite_all(model_version.tables)})
 
-    def unnamed(listed: tuple[SourceFile, ...]) -> tuple[SourceFile, ...]:
+    def unnamed(reader: Pipeline, listed: tuple[SourceFile, ...]) -> tuple[SourceFile, ...]:
         """A file with the id in its name is read again, unless it has no other customer's rows."""
-        return tuple(file for file in listed if not names_one_of(pipeline, file.uri, names))
+        return tuple(file for file in listed if not names_one_of(reader, file.uri, names))
 
     def erase(stored: Stored) -> Stored:
-        sources = stored.sources and stored.sources.model_copy(update={"files": unnamed(stored.sources.files)})
+        sources = stored.sources
+        sources = sources and sources.model_copy(update={"files": unnamed(pipeline, sources.files)})
         changed = {"tables": rewrite_all(stored.tables), "sources": sources}
         return stored.with_model_versions(erase_models).model_copy(update=changed)
 
     def erase_names(table: CovariateFiles) -> CovariateFiles:
         """If such a file is gone, nothing else would say that its days can not be read again."""
-        kept = unnamed(table.files)
-        days = {day for file in table.files if file not in kept for day in file.days}
-        gone = days & unsupplied_values(pipeline, manifest) if days else days
+        reader = readers_by_key(pipeline).get(table.key)
+        kept = unnamed(reader or pipeline, table.files)
+        uris = {file.uri for file in kept}
+        days = {day for file in table.files if file.uri not in uris for day in file.days}
+        gone = days & unsupplied_days(reader, table) if days else days
         return table.model_copy(update={"files": kept, "gone": tuple(sorted({*table.gone, *gone}))})
 
     covariates = tuple(map(erase_names, manifest.covariates))

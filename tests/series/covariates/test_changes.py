@@ -135,6 +135,15 @@ def test_repair_withdraw_and_forget(shops):
     assert shops.values("price") == [None, 2, 3, None]
 
 
+def test_forget_takes_no_folder_above_a_covariate_for_a_name_of_the_customer(shops):
+    shops.write("region 2/plan/week 1.csv", "store,date,price", f"1,{day(1)},1")
+    shops.write("region 2/plan/week 2.csv", "store,date,price", f"1,{day(2)},2")
+    shops.configure(PLAN | {"path": "region 2/plan"})
+    shops.read()
+    forget_customer(shops.pipeline, "2")
+    assert [file.uri.rpartition("/")[2] for file in shops.manifest.covariates[0].files] == ["week 1.csv"]
+
+
 def test_a_forecast_says_where_its_values_end_and_keeps_its_past_origins(shops):
     weekdays = [number for number in range(-40, 11) if day(number).weekday() < 5]
     shops.write("data/sales.csv", "store,date,amount", *(f"1,{day(number)},{50 + number}" for number in weekdays))

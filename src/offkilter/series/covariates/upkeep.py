@@ -16,17 +16,26 @@ from offkilter.sources.origins import file_key
 from offkilter.store.manifest import CovariateFiles, Manifest, without_days
 
 
-def unsupplied_values(pipeline: Pipeline, manifest: Manifest, *, own: bool = True) -> set[date]:
-    """The days with values from files that are gone or have changed. `own`: those from the source's files too."""
+def readers_by_key(pipeline: Pipeline) -> dict[str, TableReader]:
     readers = TableReader.all_of(pipeline) if isinstance(pipeline, SeriesPipeline) else []
-    by_key, days = {table_key(reader): reader for reader in readers}, set[date]()
+    return {table_key(reader): reader for reader in readers}
+
+
+def unsupplied_days(reader: TableReader | None, table: CovariateFiles) -> set[date]:
+    """The days with values from files that are gone or have changed. Without a reader, no file can be read again."""
+    present = set()
+    with suppress(OffkilterError):
+        present = set(map(file_key, connector_of(reader).list_files(table.files) if reader else ()))
+    return set(table.gone).union(*(file.days for file in table.files if file_key(file) not in present))
+
+
+def unsupplied_values(pipeline: Pipeline, manifest: Manifest, *, own: bool = True) -> set[date]:
+    """`unsupplied_days` of every table. `own`: of those in the source's files too."""
+    readers, days = readers_by_key(pipeline), set[date]()
     for table in manifest.covariates:
-        reader, present = by_key.get(table.key), set()
-        if reader and reader.is_own and not own:
-            continue
-        with suppress(OffkilterError):
-            present = set(map(file_key, connector_of(reader).list_files(table.files) if reader else ()))
-        days.update(table.gone, *(file.days for file in table.files if file_key(file) not in present))
+        reader = readers.get(table.key)
+        if own or not (reader and reader.is_own):
+            days |= unsupplied_days(reader, table)
     return days
 
 
