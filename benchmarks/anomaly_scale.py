@@ -1,6 +1,6 @@
 """How long an anomaly pipeline's commands take, each from a cold start.
 
-python -m benchmarks.anomaly_scale {daily,backtest,demo,fleet,skew} [--beside PYTHON]
+python -m benchmarks.anomaly_scale {daily,backtest,demo,fleet,driver,skew} [--beside PYTHON]
 
 With `--beside`, the offkilter that another Python has installed does the same work, in turn with this one.
 """
@@ -32,15 +32,20 @@ source: {path: data, customer: account, time: paid_at}
 metrics: {orders: count(*), spend: sum(amount)}
 dimensions: [product, country]
 """
+EXECUTORS_APART = """
+cluster:
+  master: local-cluster[2,1,3072]
+  spark: {spark.executor.memory: 3g, spark.driver.memory: 1g}
+"""
 
 
 class GeneratedFleet:
     """Customers with office hours, quiet weekends and noisy days. A Parquet file a day."""
 
-    def __init__(self, folder, customers, events, days, giant=1):
+    def __init__(self, folder, customers, events, days, giant=1, keys=""):
         self.file, random = Path(folder) / uuid.uuid4().hex / "payments.yaml", np.random.default_rng(0)
         (self.file.parent / "data").mkdir(parents=True)
-        self.file.write_text(PIPELINE)
+        self.file.write_text(PIPELINE + keys)
         self.names = pa.array([f"account-{index:06}" for index in range(customers)])
         peaks, widths = random.uniform(11, 15, (customers, 1)), random.uniform(2.5, 4, (customers, 1))
         shape = 0.02 + np.exp(-0.5 * ((np.arange(24) - peaks) / widths) ** 2)
@@ -68,7 +73,7 @@ class GeneratedFleet:
     def command(self, version, name, *arguments):
         """Each version has a store of its own."""
         file = self.file.with_stem(version.name)
-        file.write_text(f"{PIPELINE}store: store-{version.name}\n")
+        file.write_text(f"{self.file.read_text()}store: store-{version.name}\n")
         return offkilter(name, file, *arguments, quiet=True, python=version.python)
 
     def table(self, version, name, *arguments):
@@ -124,12 +129,18 @@ def demo(folder, versions, _):
         print(f"{version.name}: {', '.join(f'{each:.1f}' for each in times)} s")
 
 
-def fleet(folder, versions, options):
+def fleet(folder, versions, options, keys=""):
     """A first run on ten times the customers."""
-    fleets = [GeneratedFleet(folder, options.customers * times, options.events, options.days) for times in (1, 10)]
+    sizes = options.customers, 10 * options.customers
+    fleets = [GeneratedFleet(folder, size, options.events, options.days, keys=keys) for size in sizes]
     for version in versions:
         small, large = (each.first_run(version) for each in fleets)
         print(f"Ten times the customers take {large / small:.1f} times as long.")
+
+
+def driver(folder, versions, options):
+    """`fleet` with executors in processes of their own, as on a cluster, so that the driver's memory is its alone."""
+    fleet(folder, versions, options, EXECUTORS_APART)
 
 
 def skew(folder, versions, options):
@@ -141,7 +152,7 @@ def skew(folder, versions, options):
 
 
 def main():
-    cases = {case.__name__: case for case in (daily, backtest, demo, fleet, skew)}
+    cases = {case.__name__: case for case in (daily, backtest, demo, fleet, driver, skew)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=cases)
     parser.add_argument("--customers", type=int, default=500)

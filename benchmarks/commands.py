@@ -17,7 +17,7 @@ import yaml
 class Cost:
     seconds: float
     gigabytes: float  # the peak of the resident memory of the command, its JVM and its workers, added up
-    driver_gigabytes: float  # without Python's workers. Here the JVM is the executor too.
+    driver_gigabytes: float  # without executors and Python's workers. In local mode, its JVM is the executor too.
 
 
 def pipeline_file(folder: Path, **keys: object) -> Path:
@@ -34,13 +34,19 @@ def offkilter(*arguments: object, quiet: bool = False, python: str | Path = sys.
         while process.poll() is None:
             with suppress(psutil.Error, subprocess.TimeoutExpired):
                 command = psutil.Process(process.pid)
-                peak = max(peak, sum(each.memory_info().rss for each in (command, *command.children(recursive=True))))
-                driver = max(driver, sum(each.memory_info().rss for each in (command, *command.children())))
+                memory = {each: each.memory_info().rss for each in (command, *command.children(recursive=True))}
+                peak = max(peak, sum(memory.values()))
+                alive = {each: size for each, size in memory.items() if size}  # a zombie has no command line
+                driver = max(driver, sum(size for each, size in alive.items() if not _runs_tasks(each)))
                 process.wait(0.5)
         if process.returncode:
             said.seek(0)
             raise SystemExit(said.read() or process.returncode)
     return Cost(time.perf_counter() - started, peak / 1e9, driver / 1e9)
+
+
+def _runs_tasks(process: psutil.Process) -> bool:
+    return any(word.endswith(("CoarseGrainedExecutorBackend", "pyspark.worker")) for word in process.cmdline())
 
 
 def backtest_table(file: Path, name: str) -> pd.DataFrame:
