@@ -32,14 +32,16 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-@pytest.fixture(scope="session", autouse=True)
-def airflow_database():
+def _prepare_airflow():
     """Before any test: the first to open a database that is not there would leave an empty one for the rest."""
     from offkilter_airflow.standalone.home import prepare_home
 
     home = Path(os.environ["AIRFLOW_HOME"])
     with (home / "migration.log").open("wb") as log:
         prepare_home(home, log)
+
+
+_prepare_airflow()
 
 
 @pytest.fixture(scope="session")
